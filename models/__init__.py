@@ -1,0 +1,1 @@
+"""One adapter per engine. The core finds them by entry point."""

@@ -1,0 +1,1 @@
+"""The embedded chat model, on llama.cpp."""

@@ -1,0 +1,1 @@
+"""Piper voices, with the vocoder run in chunks."""

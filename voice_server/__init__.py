@@ -1,0 +1,1 @@
+"""An open voice agent server."""

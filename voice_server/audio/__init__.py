@@ -1,0 +1,1 @@
+"""Moving audio: frames, the bus, resampling and playout."""

@@ -1,0 +1,1 @@
+"""One conversation, whatever carries it."""

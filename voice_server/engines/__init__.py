@@ -1,0 +1,1 @@
+"""What the core asks of models, and how it runs them."""

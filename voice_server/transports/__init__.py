@@ -1,0 +1,1 @@
+"""Ways for a caller to reach a call."""
