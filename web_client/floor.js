@@ -1,0 +1,43 @@
+const CALL_LABELS = { idle: "Not in a call", connecting: "Connecting…" };
+const HOLDER_LABELS = new Map([
+  ["idle", "Listening"],
+  ["caller", "You are speaking"],
+  ["pause", "You paused"],
+  ["thinking", "Thinking"],
+  ["agent", "Agent is speaking"],
+]);
+
+/** Says who has the floor, or why nobody does. */
+export class FloorDisplay {
+  #element;
+  #callState = "idle";
+  #holder = "idle";
+  #muted = false;
+
+  constructor(element) {
+    this.#element = element;
+  }
+
+  showCallState(state) {
+    this.#callState = state;
+    if (state === "idle") this.#holder = "idle";
+    this.#render();
+  }
+
+  showHolder(holder) {
+    this.#holder = holder;
+    this.#render();
+  }
+
+  showMuted(muted) {
+    this.#muted = muted;
+    this.#render();
+  }
+
+  #render() {
+    const holderLabel =
+      this.#muted && this.#holder === "idle" ? "You are muted" : HOLDER_LABELS.get(this.#holder);
+    this.#element.textContent = CALL_LABELS[this.#callState] ?? holderLabel ?? "In a call";
+    this.#element.dataset.floor = this.#callState === "live" ? this.#holder : "";
+  }
+}

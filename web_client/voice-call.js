@@ -1,0 +1,437 @@
+/**
+ * A voice call to a voice-server, over WebRTC. This file has no imports, so it works in any page:
+ *
+ *     const call = new VoiceCall({ url: "https://voice.example.com/" });
+ *     call.addEventListener("journal", ({ detail }) => console.log(detail.type, detail));
+ *     button.onclick = () => call.start().catch((error) => alert(error.message));
+ */
+
+const MAX_TEXT_LENGTH = 4000;
+// The server learns our address from our first packet; only STUN and TURN candidates are worth a wait.
+const LOCAL_GATHERING_MS = 100;
+const ICE_SERVER_GATHERING_MS = 2000;
+const QUIETEST_LEVEL_DB = -60;
+
+const SENTENCES = {
+  "insecure-context":
+    "Browsers allow the microphone only on secure pages. Open this page over HTTPS, or at localhost.",
+  unsupported: "This browser cannot make WebRTC calls. Use a recent Chrome, Edge, Firefox or Safari.",
+  "microphone-refused":
+    "The microphone is blocked. Allow it in this site's settings, beside the address bar, and try again.",
+  "microphone-missing": "The microphone was not found. Plug one in or choose another, and try again.",
+  "microphone-busy":
+    "The microphone could not be opened. Close other apps that use it or choose another, and try again.",
+  "server-unreachable": "The server cannot be reached. Check that it is running and that you are online.",
+  "server-busy": "The server cannot take a call now. Try again in a moment.",
+  "server-refused": "The server refused the call.",
+  "connect-failed":
+    "The call did not connect. Check that no firewall or VPN blocks UDP between you and the server.",
+  "connection-lost": "The connection to the server was lost. Start the call again.",
+  cancelled: "The call was hung up before it connected.",
+  "wrong-state": "The call is not live.",
+  "invalid-text": `A typed turn needs between 1 and ${MAX_TEXT_LENGTH} characters.`,
+};
+
+/** Any failure of a call. Branch on `code`; show `message`, a sentence for the person calling. */
+export class VoiceCallError extends Error {
+  /**
+   * @param {keyof typeof SENTENCES} code
+   * @param {{message?: string, cause?: unknown}} [options]
+   */
+  constructor(code, { message = SENTENCES[code], cause } = {}) {
+    super(message, { cause });
+    this.name = "VoiceCallError";
+    this.code = code;
+  }
+}
+
+/**
+ * One caller's line to a server. It can be started again after each call.
+ *
+ * It dispatches these `CustomEvent`s:
+ * - `statechange`: `detail` is the new `state`.
+ * - `journal`: `detail` is one of the server's events, `{type, at, ...}`. Ignore types you do not know.
+ * - `error`: `detail` is a `VoiceCallError` that struck a live call. Methods report their own failures.
+ * - `audioblocked`: the browser refused to play the agent. Call `resumeAudio()` from a click.
+ */
+export class VoiceCall extends EventTarget {
+  /** @type {string | undefined} The pipeline of the next call; the server's default if unset. */
+  pipeline;
+
+  #server;
+  #audio;
+  #iceServers;
+  #connectTimeoutMs;
+  #microphoneId;
+  #muted = false;
+  #state = "idle";
+  /** @type {Connection | null} */
+  #connection = null;
+
+  /**
+   * @param {object} [options]
+   * @param {string | URL} [options.url] The server's root, with any path prefix. Default: this page's folder.
+   * @param {string} [options.pipeline] Default: the server's choice.
+   * @param {string} [options.microphoneId] A `deviceId` from `enumerateDevices()`. Default: the system's.
+   * @param {HTMLAudioElement} [options.audio] Plays the agent. Default: an element outside the document.
+   * @param {RTCIceServer[]} [options.iceServers] Default: none.
+   * @param {number} [options.connectTimeoutMs] Counted from when the microphone is granted.
+   */
+  constructor({
+    url = ".",
+    pipeline,
+    microphoneId,
+    audio = new Audio(),
+    iceServers = [],
+    connectTimeoutMs = 15000,
+  } = {}) {
+    super();
+    this.#server = new URL(url, document.baseURI);
+    if (!this.#server.pathname.endsWith("/")) this.#server.pathname += "/";
+    this.pipeline = pipeline;
+    this.#microphoneId = microphoneId;
+    this.#audio = audio;
+    this.#iceServers = iceServers;
+    this.#connectTimeoutMs = connectTimeoutMs;
+  }
+
+  /** @returns {"idle" | "connecting" | "live"} */
+  get state() {
+    return this.#state;
+  }
+
+  /** @returns {boolean} Whether silence is sent in place of the microphone. Lasts from call to call. */
+  get muted() {
+    return this.#muted;
+  }
+
+  set muted(muted) {
+    this.#muted = Boolean(muted);
+    if (this.#connection?.microphone) this.#connection.microphone.enabled = !this.#muted;
+  }
+
+  /** @returns {string | undefined} The chosen microphone, or undefined for the system's default. */
+  get microphoneId() {
+    return this.#microphoneId;
+  }
+
+  /** @returns {{caller: number, agent: number}} Each side's loudness now, from 0 (-60 dBFS) to 1 (0 dBFS). */
+  get levels() {
+    return {
+      caller: this.#connection?.callerMeter.level ?? 0,
+      agent: this.#connection?.agentMeter.level ?? 0,
+    };
+  }
+
+  /**
+   * Places the call. Call it straight from a click or key handler, or the browser may not play sound.
+   * @returns {Promise<void>} Resolves once live. Rejects with a `VoiceCallError`, with everything released;
+   *   its code is `cancelled` if `hangUp()` came first.
+   */
+  async start() {
+    if (this.#connection) throw new VoiceCallError("wrong-state", { message: "A call is in progress." });
+    if (!window.isSecureContext) throw new VoiceCallError("insecure-context");
+    if (!window.RTCPeerConnection || !navigator.mediaDevices) throw new VoiceCallError("unsupported");
+
+    const connection = new Connection();
+    this.#connection = connection;
+    window.addEventListener("pagehide", () => this.hangUp(), { signal: connection.signal });
+    // Safari grants playback only during the click, and the permission prompt outlasts it.
+    this.#audio.srcObject = new MediaStream();
+    this.resumeAudio();
+    this.#setState("connecting");
+    try {
+      await Promise.race([connection.ended, this.#connect(connection)]);
+      connection.signal.throwIfAborted();
+    } catch (cause) {
+      const error = cause instanceof VoiceCallError ? cause : new VoiceCallError("connect-failed", { cause });
+      this.#end(connection, error);
+      throw error;
+    }
+    this.#setState("live");
+  }
+
+  /** Ends the call, or the attempt to connect, and releases the microphone. Does nothing when idle. */
+  hangUp() {
+    if (this.#connection) this.#end(this.#connection, new VoiceCallError("cancelled"));
+  }
+
+  /**
+   * Sends a typed turn. It comes back as a `turn_ended` journal event.
+   * @param {string} text At most 4,000 characters.
+   * @throws {VoiceCallError} `wrong-state` unless the call is live, or `invalid-text`.
+   */
+  sendText(text) {
+    const channel = this.#connection?.channel;
+    if (channel?.readyState !== "open") throw new VoiceCallError("wrong-state");
+    if (typeof text !== "string" || !text.trim() || [...text].length > MAX_TEXT_LENGTH) {
+      throw new VoiceCallError("invalid-text");
+    }
+    channel.send(JSON.stringify({ type: "text", text }));
+  }
+
+  /**
+   * Chooses the microphone, for the call in progress and later ones.
+   * @param {string} [microphoneId] Leave out for the system's default.
+   * @returns {Promise<void>} Rejects with a `VoiceCallError`, and then the previous one stays in use.
+   */
+  async setMicrophone(microphoneId) {
+    if (this.#connection) await this.#useMicrophone(this.#connection, microphoneId);
+    else this.#microphoneId = microphoneId;
+  }
+
+  /** Retries playback after `audioblocked`, which fires again if it is refused again. */
+  resumeAudio() {
+    const connection = this.#connection;
+    if (!connection) return;
+    // Only the level meters depend on the context, so its failure is no reason to disturb the call.
+    connection.audioContext.resume().catch(() => {});
+    this.#audio.play().catch((error) => {
+      if (error.name === "NotAllowedError" && !connection.signal.aborted) this.#emit("audioblocked");
+    });
+  }
+
+  async #connect(connection) {
+    // Microphone first: without the permission, Firefox offers only addresses that a server cannot use.
+    await this.#useMicrophone(connection, this.#microphoneId);
+    connection.signal.throwIfAborted();
+    connection.deadline = setTimeout(() => {
+      this.#end(
+        connection,
+        new VoiceCallError(connection.peer.remoteDescription ? "connect-failed" : "server-unreachable"),
+      );
+    }, this.#connectTimeoutMs);
+
+    const peer = this.#createPeer(connection);
+    const opened = new Promise((resolve) => connection.channel.addEventListener("open", resolve));
+    await peer.setLocalDescription(await peer.createOffer());
+    await gathered(peer, this.#iceServers.length ? ICE_SERVER_GATHERING_MS : LOCAL_GATHERING_MS);
+    connection.signal.throwIfAborted();
+    const sdp = await this.#postOffer(connection, peer.localDescription.sdp);
+    connection.signal.throwIfAborted();
+    await peer.setRemoteDescription({ type: "answer", sdp });
+    await opened;
+    clearTimeout(connection.deadline);
+  }
+
+  #createPeer(connection) {
+    const { signal } = connection;
+    const peer = new RTCPeerConnection({ iceServers: this.#iceServers, bundlePolicy: "max-bundle" });
+    connection.peer = peer;
+    connection.sender = peer.addTrack(connection.microphone, new MediaStream([connection.microphone]));
+    connection.channel = peer.createDataChannel("events");
+
+    const play = ({ track, receiver }) => {
+      if ("jitterBufferTarget" in receiver) receiver.jitterBufferTarget = 0;
+      else receiver.playoutDelayHint = 0;
+      this.#audio.srcObject = new MediaStream([track]);
+      connection.agentMeter.listenTo(track);
+      this.resumeAudio();
+    };
+    const lose = () => {
+      this.#fail(
+        connection,
+        new VoiceCallError(this.#state === "live" ? "connection-lost" : "connect-failed"),
+      );
+    };
+    const loseIfDown = () => {
+      if (peer.connectionState === "failed" || peer.connectionState === "closed") lose();
+    };
+    peer.addEventListener("track", play, { signal });
+    peer.addEventListener("connectionstatechange", loseIfDown, { signal });
+    connection.channel.addEventListener("close", lose, { signal });
+    connection.channel.addEventListener("message", ({ data }) => this.#receive(connection, data), { signal });
+    return peer;
+  }
+
+  async #postOffer(connection, offer) {
+    const url = new URL("calls", this.#server);
+    if (this.pipeline) url.searchParams.set("pipeline", this.pipeline);
+    let response;
+    let body;
+    try {
+      // A hang-up does not abort this request: only its response names the call slot to give back.
+      response = await fetch(url, {
+        method: "POST",
+        headers: { "Content-Type": "application/sdp" },
+        body: offer,
+        signal: AbortSignal.timeout(this.#connectTimeoutMs),
+      });
+      // The server may not know the prefix that a proxy puts it under, so take only the id.
+      const id = response.ok && response.headers.get("Location")?.split("/").pop();
+      if (id) connection.deleteOnClose(new URL(`calls/${id}`, this.#server));
+      body = await response.text();
+    } catch (cause) {
+      throw new VoiceCallError("server-unreachable", { cause });
+    }
+    if (!response.ok) throw refusal(response.status, body);
+    return body;
+  }
+
+  #receive(connection, message) {
+    const event = parseJson(message);
+    if (typeof event?.type !== "string") return;
+    this.#emit("journal", event);
+    if (event.type === "call_ended") {
+      this.#end(connection, new VoiceCallError("server-refused", { message: "The server ended the call." }));
+    }
+  }
+
+  #useMicrophone(connection, microphoneId) {
+    // One change at a time, so that the last choice wins however long each device takes to open.
+    const change = connection.microphoneChange.then(() => this.#swapMicrophone(connection, microphoneId));
+    connection.microphoneChange = change.catch(() => {});
+    return change;
+  }
+
+  async #swapMicrophone(connection, microphoneId) {
+    const track = connection.signal.aborted ? null : await openMicrophone(microphoneId);
+    try {
+      if (connection.signal.aborted) return;
+      track.enabled = !this.#muted;
+      await connection.sender?.replaceTrack(track);
+      if (connection.signal.aborted) return;
+      track.enabled = !this.#muted;
+      track.addEventListener("ended", () => this.#replaceUnpluggedMicrophone(connection));
+      connection.microphone?.stop();
+      connection.microphone = track;
+      connection.callerMeter.listenTo(track);
+      this.#microphoneId = microphoneId;
+    } catch (cause) {
+      throw new VoiceCallError("microphone-busy", { cause });
+    } finally {
+      if (connection.microphone !== track) track?.stop();
+    }
+  }
+
+  #replaceUnpluggedMicrophone(connection) {
+    // The call stays up without one: the caller can still type, or choose another.
+    this.#useMicrophone(connection, undefined).catch((error) => {
+      if (!connection.signal.aborted) this.#emit("error", error);
+    });
+  }
+
+  #fail(connection, error) {
+    const wasLive = this.#state === "live";
+    this.#end(connection, error);
+    if (wasLive) this.#emit("error", error);
+  }
+
+  /** `reason` is what a `start()` still waiting on this connection rejects with. */
+  #end(connection, reason) {
+    if (connection !== this.#connection) return;
+    this.#connection = null;
+    connection.close(reason);
+    this.#audio.srcObject = null;
+    this.#setState("idle");
+  }
+
+  #setState(state) {
+    this.#state = state;
+    this.#emit("statechange", state);
+  }
+
+  #emit(type, detail) {
+    this.dispatchEvent(new CustomEvent(type, { detail }));
+  }
+}
+
+/** All that one call holds, apart from `VoiceCall` so that its late results cannot touch the next call. */
+class Connection {
+  #closing = new AbortController();
+  signal = this.#closing.signal;
+  ended = new Promise((resolve) => this.signal.addEventListener("abort", resolve));
+  audioContext = new AudioContext();
+  callerMeter = new LevelMeter(this.audioContext);
+  agentMeter = new LevelMeter(this.audioContext);
+  microphoneChange = Promise.resolve();
+  microphone;
+  peer;
+  sender;
+  channel;
+  deadline;
+
+  deleteOnClose(url) {
+    // If this request is lost, the server still sees the peer connection close.
+    const remove = () => fetch(url, { method: "DELETE", keepalive: true }).catch(() => {});
+    if (this.signal.aborted) remove();
+    else this.signal.addEventListener("abort", remove);
+  }
+
+  close(reason) {
+    this.#closing.abort(reason);
+    clearTimeout(this.deadline);
+    this.microphone?.stop();
+    this.peer?.close();
+    this.audioContext.close().catch(() => {});
+  }
+}
+
+class LevelMeter {
+  #analyser;
+  #samples;
+  #source;
+
+  constructor(audioContext) {
+    this.#analyser = audioContext.createAnalyser();
+    this.#samples = new Float32Array(this.#analyser.fftSize);
+  }
+
+  listenTo(track) {
+    this.#source?.disconnect();
+    this.#source = this.#analyser.context.createMediaStreamSource(new MediaStream([track]));
+    this.#source.connect(this.#analyser);
+  }
+
+  get level() {
+    this.#analyser.getFloatTimeDomainData(this.#samples);
+    const power = this.#samples.reduce((sum, sample) => sum + sample * sample, 0) / this.#samples.length;
+    return Math.min(1, Math.max(0, 1 - (10 * Math.log10(power)) / QUIETEST_LEVEL_DB));
+  }
+}
+
+async function openMicrophone(microphoneId) {
+  const audio = { echoCancellation: true, channelCount: 1 };
+  if (microphoneId) audio.deviceId = { exact: microphoneId };
+  try {
+    return (await navigator.mediaDevices.getUserMedia({ audio })).getAudioTracks()[0];
+  } catch (cause) {
+    const codes = {
+      NotAllowedError: "microphone-refused",
+      SecurityError: "microphone-refused",
+      NotFoundError: "microphone-missing",
+      OverconstrainedError: "microphone-missing",
+    };
+    throw new VoiceCallError(codes[cause.name] ?? "microphone-busy", { cause });
+  }
+}
+
+function gathered(peer, limitMs) {
+  return new Promise((resolve) => {
+    const resolveIfComplete = () => peer.iceGatheringState === "complete" && resolve();
+    peer.addEventListener("icegatheringstatechange", resolveIfComplete);
+    resolveIfComplete();
+    setTimeout(resolve, limitMs);
+  });
+}
+
+function refusal(status, body) {
+  const detail = parseJson(body)?.detail;
+  const cause = typeof detail === "string" ? detail.replace(/\.?$/, ".") : `HTTP status ${status}.`;
+  if (status === 429 || status === 503) {
+    return new VoiceCallError("server-busy", {
+      message: `The server cannot take a call now: ${cause} Try again in a moment.`,
+    });
+  }
+  // These two come from a proxy with no server behind it.
+  if (status === 502 || status === 504) return new VoiceCallError("server-unreachable");
+  return new VoiceCallError("server-refused", { message: `The server refused the call: ${cause}` });
+}
+
+function parseJson(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
