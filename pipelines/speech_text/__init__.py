@@ -1,1 +1,6 @@
-"""From a model's token stream to clauses that are fit to be spoken."""
+"""Turns a chat model's token stream into clauses fit for a speech synthesiser."""
+
+from .clause import Clause, Word
+from .segmenter import Segmenter
+
+__all__ = ["Clause", "Segmenter", "Word"]

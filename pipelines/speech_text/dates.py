@@ -1,0 +1,89 @@
+"""Says dates and times of day in English."""
+
+import re
+
+from .numerals import cardinal, ordinal, year
+
+# Not from `calendar`, whose names follow the process's locale.
+_MONTHS = (
+    "January", "February", "March", "April", "May", "June",
+    "July", "August", "September", "October", "November", "December",
+)  # fmt: skip
+WEEKDAYS = "(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day"
+MONTH = "(?:" + "|".join([*_MONTHS, "Sept", *(name[:3] for name in _MONTHS)]) + ")"
+SHORT_MONTH = "(?:" + "|".join(["Sept", *(name[:3] for name in _MONTHS if len(name) > 3)]) + ")"
+MERIDIEM = r"(?:[apAP]\.[mM]\b\.?|[apAP][mM]\b)"
+DAY = r"(?:3[01]|[12]\d|0?[1-9])"
+ORDINAL_SUFFIX = "(?:st|nd|rd|th)"
+
+_DAYS = rf"(?P<day>{DAY}){ORDINAL_SUFFIX}?(?:[-–](?P<last>{DAY}){ORDINAL_SUFFIX}?)?(?!\w|[.,:]\d)"
+_NAMED_MONTH = rf"(?P<month>{SHORT_MONTH}\.(?= \d)|{MONTH}\b)"
+_YEAR = r"(?:,? (?P<year>[12]\d{3})\b)?"
+_MONTH_FIRST = re.compile(rf"\b{_NAMED_MONTH} {_DAYS}{_YEAR}")
+_DAY_FIRST = re.compile(rf"(?<![\w.,:$£€]){_DAYS} {_NAMED_MONTH}{_YEAR}")
+_MONTH_AND_YEAR = re.compile(rf"\b{_NAMED_MONTH} (?P<year>[12]\d{{3}})\b")
+_ISO = re.compile(rf"\b([12]\d{{3}})[-/](0[1-9]|1[0-2])[-/]({DAY})(?:(T)(?=\d)|\b)")
+_NUMERIC = re.compile(r"(?<![\w./])(\d\d?)([/.-])(\d\d?)\2([12]\d{3})\b")
+_CLOCK = rf"\d\d?(?::\d\d)?(?: ?{MERIDIEM})?"
+_TIME_RANGE = re.compile(rf"(?<![\d:-])({_CLOCK}) ?[-–] ?(?=\d\d?(?::\d\d| ?{MERIDIEM}))")
+_TIME = re.compile(
+    rf"(?<![\w:.,])(2[0-4]|[01]?\d)(?:(?::|\.(?=\d\d ?{MERIDIEM}))([0-5]\d)(?::([0-5]\d))?)?"
+    rf"(?: ?({MERIDIEM}))?(?!\d)"
+)
+
+
+def say_dates(text: str) -> str:
+    text = _ISO.sub(_say_iso, text)
+    text = _NUMERIC.sub(_say_numeric, text)
+    text = _MONTH_FIRST.sub(lambda m: f"{_month(m)} {_days(m)}{_year_suffix(m)}", text)
+    text = _DAY_FIRST.sub(lambda m: f"{_days(m)} of {_month(m)}{_year_suffix(m)}", text)
+    return _MONTH_AND_YEAR.sub(lambda m: f"{_month(m)} {year(m['year'])}", text)
+
+
+def say_times(text: str) -> str:
+    return _TIME.sub(_say_time, _TIME_RANGE.sub(r"\1 to ", text))
+
+
+def _month(match: re.Match[str]) -> str:
+    return next(name for name in _MONTHS if name.startswith(match["month"][:3]))
+
+
+def _days(match: re.Match[str]) -> str:
+    return " to ".join(ordinal(day) for day in match.group("day", "last") if day)
+
+
+def _year_suffix(match: re.Match[str]) -> str:
+    return f", {year(match['year'])}" if match["year"] else ""
+
+
+def _say_iso(match: re.Match[str]) -> str:
+    return _say_date(match[2], match[3], match[1]) + (" at " if match[4] else "")
+
+
+def _say_numeric(match: re.Match[str]) -> str:
+    first, _, second, full_year = match.groups()
+    month, day = sorted((first, second), key=int)
+    if 1 <= int(month) <= 12 and (12 < int(day) <= 31 or int(day) == int(month)):
+        return _say_date(month, day, full_year)
+    # Either number could be the month, so the listener gets them as written.
+    return f"{cardinal(first)}, {cardinal(second)}, {year(full_year)}"
+
+
+def _say_date(month: str, day: str, full_year: str) -> str:
+    return f"{_MONTHS[int(month) - 1]} {ordinal(day)}, {year(full_year)}"
+
+
+def _say_time(match: re.Match[str]) -> str:
+    hour, minute, second, meridiem = match.groups()
+    if not minute and not meridiem:
+        return match[0]
+    words = [cardinal(hour)]
+    if minute and int(minute):
+        words.append(("oh " if int(minute) < 10 else "") + cardinal(minute))
+    elif not meridiem:
+        words.append("o'clock" if 1 <= int(hour) <= 12 else "hundred")
+    if second and int(second):
+        words.append(f"and {cardinal(second)} second{'' if int(second) == 1 else 's'}")
+    if meridiem:
+        words.append(meridiem[0].upper() + "M")  # espeak spells capitals, but reads "am" as the verb
+    return " ".join(words)
