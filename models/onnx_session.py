@@ -1,0 +1,24 @@
+"""ONNX Runtime, set up to share a few cores politely and to contact nobody."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from voice_server.errors import EngineError
+
+
+def open_session(path: Path, threads: int, device: str = "cpu") -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    providers = ["CPUExecutionProvider"]
+    if device == "cuda":
+        providers.insert(0, "CUDAExecutionProvider")
+        if providers[0] not in onnxruntime.get_available_providers():
+            raise EngineError("device is cuda, but this onnxruntime has no CUDA: install onnxruntime-gpu.")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(str(path), options, providers=providers)

@@ -1,0 +1,75 @@
+"""Any OpenAI-compatible chat endpoint: Ollama, vLLM, llama.cpp, or a hosted model."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from voice_server.engines.protocols import Chat, ChatModel, Message
+from voice_server.engines.scheduler import Scheduler
+from voice_server.errors import EngineError
+from voice_server.settings import Settings
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
+KEEP_ALIVE_SECONDS = 120  # across the silence between two turns, so that no turn pays for a handshake
+
+
+class OpenAIChat(ChatModel):
+    def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
+        if not settings.llm_url:
+            raise EngineError("The openai chat model needs llm_url.")
+        self._url, self._settings = settings.llm_url, settings
+        self._client: AsyncOpenAI | None = None
+
+    async def start(self) -> None:
+        """Sends nothing: the endpoint may be down, and requests cost money."""
+        key = self._settings.llm_api_key
+        self._client = await asyncio.to_thread(connect, self._url, key.get_secret_value() if key else None)
+
+    async def aclose(self) -> None:
+        if self._client:
+            await self._client.close()
+
+    def open(self) -> Chat:
+        assert self._client
+        # OpenAI's newer models refuse the older name, and Ollama knows only that one.
+        limit = "max_completion_tokens" if self._client.base_url.host == "api.openai.com" else "max_tokens"
+        request = {"model": self._settings.llm_model or "default", limit: self._settings.llm_max_tokens}
+        return EndpointChat(self._client, request | self._settings.engine_options.get("openai", {}))
+
+
+def connect(url: str, key: str | None) -> "AsyncOpenAI":
+    import httpx2
+    from openai import AsyncOpenAI, DefaultAsyncHttpxClient
+
+    limits = httpx2.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS)
+    local = httpx2.URL(url).host in ("127.0.0.1", "localhost", "::1")  # never through a proxy
+    http = DefaultAsyncHttpxClient(limits=limits, trust_env=not local)
+    # A key is always given, or the SDK would send OPENAI_API_KEY to whichever endpoint this is.
+    return AsyncOpenAI(base_url=url, api_key=key or "none", max_retries=0, http_client=http)
+
+
+class EndpointChat(Chat):
+    def __init__(self, client: "AsyncOpenAI", request: dict[str, Any]) -> None:
+        self._client, self._request = client, request
+
+    def reply(self, messages: Sequence[Message]) -> AsyncGenerator[str]:
+        return self._stream(messages)
+
+    async def _stream(self, messages: Sequence[Message], **overrides: Any) -> AsyncGenerator[str]:
+        from openai import APIConnectionError, AsyncStream
+
+        body = self._request | overrides | {"messages": list(messages), "stream": True}
+        try:
+            # Plain dictionaries: the typed route spends milliseconds on the event loop for each message.
+            chunks = await self._client.post(
+                "/chat/completions", cast_to=object, body=body, stream=True, stream_cls=AsyncStream[Any]
+            )
+        except APIConnectionError as error:
+            raise EngineError(f"Cannot reach the chat model at {self._client.base_url.netloc.decode()}.") from error
+        async with chunks:
+            async for chunk in chunks:
+                for choice in (chunk.get("choices") or [])[:1]:
+                    if text := (choice.get("delta") or {}).get("content"):
+                        yield text

@@ -1,0 +1,81 @@
+import re
+from collections.abc import AsyncGenerator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from voice_server.audio.frames import Samples
+from voice_server.engines.protocols import ModelFiles, Speech, Synthesiser
+from voice_server.engines.scheduler import Scheduler
+from voice_server.errors import EngineError
+from voice_server.settings import Settings
+
+from ..store import CachedModel
+from . import convert
+from .voice import Voice
+
+REPOSITORY = "rhasspy/piper-voices"
+LICENCES = {"en_US-ljspeech-medium": "public domain"}
+AUDIBLE = 0.01
+RUN_UP_SECONDS = 0.005
+TAIL_FRAMES = 2  # kept after a clause that is about to be continued
+FADE_SAMPLES = 200
+
+
+class Piper(Synthesiser):
+    def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
+        self._settings, self._scheduler = settings, scheduler
+        self._voices: dict[str, Voice] = {}
+
+    def files(self) -> Sequence[ModelFiles]:
+        return [self._files_of(self._settings.voice)]
+
+    async def start(self) -> None:
+        await self._scheduler.synthesis.run(lambda: self._voice(self._settings.voice))
+
+    async def speak(self, text: str, voice: str) -> AsyncGenerator[Speech]:
+        run = self._scheduler.synthesis.run
+        speaker = self._voices.get(voice) or await run(lambda: self._voice(voice))
+        continued = text[-1:].isalnum()
+        # A comma keeps the pitch up; the pause that it adds is not made.
+        if not (plan := await run(lambda: speaker.plan(text + "," * continued))):
+            return
+        chunks = list(speaker.chunks(plan, plan.last_sound + TAIL_FRAMES if continued else plan.frames.shape[2]))
+        skipped, begun = 0, False
+        for start, stop in chunks:
+            audio, word_ends = await run(partial(speaker.vocode, plan, start, stop)), []
+            if stop == chunks[-1][1]:
+                audio[-FADE_SAMPLES:] *= np.linspace(1, 0, FADE_SAMPLES)
+            if not begun:  # leading silence is pure delay
+                lead = _silent_lead(audio, speaker.rate)
+                audio, skipped = audio[lead:], skipped + lead
+                if not (begun := bool(len(audio))):
+                    continue
+                word_ends = [(end * speaker.hop - skipped) / speaker.rate for end in plan.word_ends]
+            yield Speech(audio, speaker.rate, word_ends)
+
+    def _voice(self, name: str) -> Voice:
+        if name not in self._voices:
+            self._voices[name] = Voice(self._files_of(name).fetch(), self._settings.device, self._scheduler.threads)
+        return self._voices[name]
+
+    def _files_of(self, name: str) -> CachedModel:
+        if name.lower().endswith(".onnx"):
+            path = Path(name).expanduser()
+            if not path.is_file():
+                raise EngineError(f"There is no voice at {path}.")
+            source, file = str(path.parent), path.name
+        elif parts := re.fullmatch(r"([a-z]+)_([a-z]+)-(.+)-(\w+)", name, re.IGNORECASE):
+            language, region, speaker, quality = parts[1].lower(), parts[2].upper(), parts[3], parts[4].lower()
+            name = f"{language}_{region}-{speaker}-{quality}"
+            source, file = REPOSITORY, f"{language}/{language}_{region}/{speaker}/{quality}/{name}.onnx"
+        else:
+            raise EngineError(f"The voice {name!r} is neither an .onnx file nor a name like en_US-john-medium.")
+        licence = LICENCES.get(name, CachedModel.licence)
+        return CachedModel(name, source, self._settings.cache_dir, partial(convert.build, file), licence)
+
+
+def _silent_lead(audio: Samples, rate: int) -> int:
+    loud = np.flatnonzero(np.abs(audio) > AUDIBLE)
+    return max(int(loud[0]) - round(RUN_UP_SECONDS * rate), 0) if len(loud) else len(audio)

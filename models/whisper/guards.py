@@ -1,0 +1,52 @@
+"""Catches what Whisper makes up: words from noise, words from the padding, and loops."""
+
+import re
+
+TOKENS_PER_SECOND = 8  # a fast talker makes about 6
+SPARE_TOKENS = 10
+PHRASE_TOKENS = 4  # anything shorter may truly be said twice
+
+# Learnt from subtitles, and said by nobody on a call.
+_OUTRO = re.compile(
+    r"thanks? (you )?(so much )?for watching|subtitles? (by|created)|amara\.org|like and subscribe"
+    r"|see you in the next video|ご視聴|untertitel (der|im|von)|sous-titr",
+    re.IGNORECASE,
+)
+
+
+def token_limit(seconds: float) -> int:
+    return round(seconds * TOKENS_PER_SECOND) + SPARE_TOKENS
+
+
+def is_invented(text: str, no_speech: float, mean_log_probability: float) -> bool:
+    if not any(char.isalnum() for char in text):
+        return True
+    if _OUTRO.search(text):
+        return no_speech > 0.1 or mean_log_probability < -0.6
+    return no_speech > 0.6 and mean_log_probability < -0.8
+
+
+def without_loops(segments: list[tuple[float, list[int]]], seconds: float, limit: int) -> list[int]:
+    """The tokens of the segments that can be real. A true "five five five five" survives."""
+    tokens: list[int] = []
+    for start, segment in segments:
+        in_padding = start > seconds - 0.3
+        again = len(segment) >= PHRASE_TOKENS and segment[:PHRASE_TOKENS] == tokens[:PHRASE_TOKENS]
+        if tokens and (in_padding or again):
+            break
+        tokens += segment
+    ran_to_limit = sum(len(segment) + 2 for _, segment in segments) >= limit
+    return _cut_loop(tokens, shortest=1 if ran_to_limit else PHRASE_TOKENS + 1)
+
+
+def _cut_loop(tokens: list[int], shortest: int) -> list[int]:
+    """Where the text ends by going round a loop of at least `shortest` different tokens, keep one round."""
+    best = tokens
+    for period in range(1, len(tokens) // 2 + 1):
+        start = len(tokens) - period
+        while start and tokens[start - 1] == tokens[start - 1 + period]:
+            start -= 1
+        loop = tokens[start : start + period]
+        if len(tokens) - start >= 2 * period and len(set(loop)) >= shortest:
+            best = min(best, tokens[: start + period], key=len)
+    return best

@@ -1,0 +1,81 @@
+"""One turn's recognition. Settled words leave the window, so a long turn ends as quickly as a short one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from voice_server.audio.frames import CALLER_RATE, Samples, silence
+from voice_server.engines.protocols import Recognition
+from voice_server.engines.scheduler import Lane
+
+from .model import Encoded, WhisperModel
+
+SETTLE_AFTER_SECONDS = 4.0
+UNSETTLED_SECONDS = 1.2  # the newest words can still change with what follows them
+LONGEST_WINDOW_SECONDS = 20
+SEAM_SEARCH_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class _Seam:
+    tokens: int
+    samples: int
+
+
+class WhisperStream(Recognition):
+    def __init__(self, model: WhisperModel, lane: Lane, language: str) -> None:
+        self._model, self._lane, self._language = model, lane, language
+        self._settled: list[int] = []
+        self._pieces = [silence(0)]
+
+    def feed(self, samples: Samples) -> None:
+        self._pieces.append(samples)
+
+    async def partial(self) -> str:
+        return await self._transcribe(settle=True)
+
+    async def flush(self) -> str:
+        while sum(map(len, self._pieces)) > LONGEST_WINDOW_SECONDS * CALLER_RATE:
+            await self._transcribe(settle=True)
+        return await self._transcribe(settle=False)
+
+    async def _transcribe(self, *, settle: bool) -> str:
+        """Each step is a job of its own, so that a finished turn waits for one step of a partial at most."""
+        model, settled = self._model, self._settled
+        task = model.task(self._language)
+        self._pieces = [np.concatenate(self._pieces)]
+        audio = self._pieces[0][: LONGEST_WINDOW_SECONDS * CALLER_RATE]
+        encoded = await self._lane.run(lambda: model.encode(audio))
+        tokens = await self._lane.run(lambda: model.decode(encoded, task, settled))
+        if settle and encoded.seconds > SETTLE_AFTER_SECONDS:
+            seam = await self._lane.run(lambda: self._find_seam(audio, encoded, task, tokens))
+            self._settled = settled + tokens[: seam.tokens]
+            self._pieces = [np.concatenate(self._pieces)[seam.samples :]]
+        return model.text(settled + tokens).strip()
+
+    def _find_seam(self, audio: Samples, encoded: Encoded, task: list[int], tokens: list[int]) -> _Seam:
+        """The best gap between two words at which to cut: late, quiet, and after punctuation if possible."""
+        latest = encoded.seconds - UNSETTLED_SECONDS
+        starts = self._model.token_starts(encoded, task, tokens) if tokens else []
+        loudness = np.sqrt(np.mean(audio**2)) + 1e-6
+        seams = []
+        for index in range(1, len(tokens)):
+            word, before = self._model.text(tokens[index : index + 1]), self._model.text(tokens[:index])
+            punctuated = not before[-1:].isalnum() and not before.endswith("\ufffd")
+            if 1 < starts[index] <= latest and (word.startswith(" ") or before.endswith(tuple("。，？！、"))):
+                at, level = _quietest_near(audio, starts[index])
+                merit = starts[index] + 1.5 * punctuated - 3 * level / loudness
+                seams.append((merit, _Seam(index, at)))
+        if seams:
+            return max(seams, key=lambda seam: seam[0])[1]
+        if not tokens or encoded.seconds >= LONGEST_WINDOW_SECONDS / 2:
+            return _Seam(sum(start < latest for start in starts), _quietest_near(audio, latest)[0])
+        return _Seam(0, 0)
+
+
+def _quietest_near(audio: Samples, seconds: float) -> tuple[int, float]:
+    """The middle of the quietest 20 ms near a time, and its level."""
+    step, reach = CALLER_RATE // 50, round(SEAM_SEARCH_SECONDS * CALLER_RATE)
+    first = round(seconds * CALLER_RATE) - reach
+    levels = np.sqrt(np.mean(audio[first : first + 2 * reach].reshape(-1, step) ** 2, axis=1))
+    return first + int(levels.argmin()) * step + step // 2, float(levels.min())

@@ -1,0 +1,64 @@
+"""Turns the caller's frames into speech events, and passes the speech on to be transcribed."""
+
+import numpy as np
+
+from voice_server.audio.frames import CALLER_RATE, Frame, Samples, silence
+from voice_server.call.call import Call
+from voice_server.journal.events import SpeechPaused, SpeechStarted
+
+from .activity import Activity
+from .transcriber import Transcriber
+
+RUN_UP = round(0.35 * CALLER_RATE)  # a soft first sound comes before the detector is sure
+
+
+class Listener:
+    def __init__(self, call: Call, transcriber: Transcriber) -> None:
+        self._call, self._transcriber = call, transcriber
+        self._detection = call.engines.detector.open()
+        self._activity = Activity()
+        self._revision = 0
+        self._received = 0  # samples
+        self._unread = silence(0)
+        self._run_up = silence(0)
+        self._failing = False
+
+    async def run(self) -> None:
+        with self._call.bus.caller.subscribe() as frames:
+            while True:
+                await self.hear(await frames.get())
+
+    async def hear(self, frame: Frame) -> None:
+        origin = frame.at - self._received / CALLER_RATE  # sample zero, on the call's clock
+        self._received += len(frame.samples)
+        audio, size = np.concatenate([self._unread, frame.samples]), self._call.engines.detector.window
+        whole = len(audio) // size * size
+        windows, self._unread = audio[:whole].reshape(-1, size), audio[whole:]
+        if whole:
+            for window, chance in zip(windows, await self._score(windows), strict=True):
+                self._read(window, chance, origin)
+
+    async def _score(self, windows: Samples) -> list[float]:
+        try:
+            chances, self._failing = list(await self._detection.score(windows)), False
+        except Exception as error:
+            if not self._failing:
+                self._call.report("detector", error)
+            # Loudness is a poor detector, but it keeps the call going.
+            chances, self._failing = [float(np.std(window) > 0.01) for window in windows], True
+        return chances
+
+    def _read(self, window: Samples, chance: float, origin: float) -> None:
+        change = self._activity.read(window, chance)
+        since = round(origin + change.since / CALLER_RATE, 4) if change else 0.0
+        if change and change.speaking:
+            self._revision += 1
+            self._call.journal.record(SpeechStarted(self._revision, since))
+            self._transcriber.resume(self._revision)
+            window, self._run_up = np.concatenate([self._run_up, window]), silence(0)
+        if self._activity.speaking or change:
+            self._transcriber.feed(window)
+        else:
+            self._run_up = np.concatenate([self._run_up, window])[-RUN_UP:]
+        if change and not change.speaking:
+            self._call.journal.record(SpeechPaused(self._revision, since))

@@ -1,0 +1,153 @@
+"""Makes one reply: the model's words, cut into clauses, voiced into an utterance."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from contextlib import aclosing, suppress
+
+from voice_server.agent import base_language
+from voice_server.audio.utterance import Utterance
+from voice_server.call.call import Call
+from voice_server.engines.protocols import Chat, Message
+from voice_server.engines.scheduler import Priority, working
+from voice_server.errors import EngineError
+from voice_server.journal.events import Span
+
+from .speech_text import Clause, Segmenter
+from .voicing import Voicing, clause_of
+
+FIRST_WORDS = 3
+ATTEMPTS = 2
+SECONDS_AHEAD = 3.0  # audio made further ahead than this is mostly wasted on an interruption
+HURRY_SECONDS = 0.35  # with this little audio left, take the words there are
+POLL_SECONDS = 0.05
+PAUSED_STREAM_SECONDS = 0.25
+SYNTHESIS_DEADLINE_SECONDS = 20
+
+
+class Reply:
+    """With `streamed` off, the whole text is made first, then the whole audio."""
+
+    def __init__(self, call: Call, number: int, *, streamed: bool, answers: bool = True) -> None:
+        self.utterance = Utterance(number, answers=answers)
+        self._call, self._streamed = call, streamed
+        self._voicing = Voicing(self.utterance, hold_back=not streamed)
+        self._clauses: asyncio.Queue[Clause | None] = asyncio.Queue()
+        self._segmenter = self._new_segmenter()
+        self._stage_since = call.journal.now()
+        self._stages_done: set[str] = set()
+
+    async def generate(self, chat: Chat, messages: Sequence[Message]) -> None:
+        async with asyncio.TaskGroup() as group:
+            writing = group.create_task(self._write(chat, messages))
+            voiced = await self._voice()
+            written = writing.done() and writing.result()
+            writing.cancel()
+        self._finish(apologise=not (voiced and written))
+
+    async def say(self, text: str) -> None:
+        self._queue(self._segmenter.feed(text) + self._segmenter.finish())
+        self._clauses.put_nowait(None)
+        self._finish(apologise=not await self._voice())
+
+    async def apologise(self) -> None:
+        self._finish(apologise=True)
+
+    def _new_segmenter(self) -> Segmenter:
+        return Segmenter(base_language(self._call.agent), FIRST_WORDS if self._streamed else None)
+
+    async def _write(self, chat: Chat, messages: Sequence[Message]) -> bool:
+        try:
+            for _ in range(ATTEMPTS):
+                try:
+                    await self._read_model(chat, messages)
+                    return True
+                except Exception as error:
+                    self._call.report("chat model", error)
+                    self._segmenter = self._new_segmenter()
+                    if self.utterance.words:  # another try would say them again
+                        break
+            return False
+        finally:
+            self._clauses.put_nowait(None)
+
+    async def _read_model(self, chat: Chat, messages: Sequence[Message]) -> None:
+        patience, clock = self._call.settings.llm_timeout, asyncio.get_running_loop().time
+        held: list[Clause] = []
+        try:
+            with working(Priority.TURN) as work:
+                async with asyncio.timeout(patience) as deadline, aclosing(chat.reply(messages)) as pieces:
+                    async for piece in pieces:
+                        self._stage_done("first_token", work.queued)
+                        held += self._segmenter.feed(piece)
+                        if held or self.utterance.words:  # until then, tokens that only dribble do not count
+                            deadline.reschedule(clock() + patience)
+                        if self._streamed:
+                            self._queue(held)
+                            held = []
+        except TimeoutError:
+            raise EngineError(f"It said nothing for {patience:g} s (the llm_timeout setting).") from None
+        self._queue(held + self._segmenter.finish())
+
+    def _queue(self, clauses: Iterable[Clause]) -> None:
+        for clause in clauses:
+            self._stage_done("first_clause")
+            self.utterance.add_words(word.written for word in clause.words)
+            self._clauses.put_nowait(clause)
+
+    async def _voice(self) -> bool:
+        try:
+            while clause := await self._next_clause():
+                await self._voice_clause(clause)
+        except Exception as error:
+            self._call.report("synthesiser", error)
+            return False
+        return True
+
+    async def _next_clause(self) -> Clause | None:
+        while self._streamed and self._clauses.empty():
+            patience = PAUSED_STREAM_SECONDS
+            if self.utterance.length:
+                patience = max(self.utterance.seconds_ahead - HURRY_SECONDS, POLL_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    return await self._clauses.get()
+            if self.utterance.seconds_ahead <= HURRY_SECONDS + POLL_SECONDS:
+                self._queue(self._segmenter.hurry())
+        return await self._clauses.get()
+
+    async def _voice_clause(self, clause: Clause) -> None:
+        call, utterance = self._call, self.utterance
+        while self._streamed and utterance.seconds_ahead > SECONDS_AHEAD:
+            await asyncio.sleep(utterance.seconds_ahead - SECONDS_AHEAD + POLL_SECONDS)
+        self._voicing.begin(clause)
+        speech = call.engines.synthesiser.speak(clause.spoken, call.agent.voice or call.settings.voice)
+        with working(self._urgency()) as work:
+            async with asyncio.timeout(SYNTHESIS_DEADLINE_SECONDS), aclosing(speech):
+                async for chunk in speech:
+                    self._voicing.add(chunk)
+                    if self._streamed:
+                        self._stage_done("first_audio", work.queued)
+                    work.priority = self._urgency()
+        self._voicing.end()
+
+    def _urgency(self) -> Priority:
+        return Priority.DUE if self.utterance.seconds_ahead < 1 else Priority.AHEAD
+
+    def _finish(self, *, apologise: bool) -> None:
+        if apologise:
+            self._voicing.abandon()
+            self.utterance.answers &= bool(self.utterance.length)
+            clause = clause_of(self._call.settings.apology, after_words=bool(self.utterance.words))
+            self.utterance.add_words(word.written for word in clause.words)
+            self._voicing.begin(clause)
+            for chunk in self._call.engines.apology:
+                self._voicing.add(chunk)
+            self._voicing.end()
+        self._voicing.finish()
+        self._stage_done("first_audio")
+
+    def _stage_done(self, stage: str, queued: float = 0.0) -> None:
+        if stage not in self._stages_done:
+            self._stages_done.add(stage)
+            self._call.journal.record(Span(stage, self._stage_since, round(queued, 4), self.utterance.reply))
+            self._stage_since = self._call.journal.now()

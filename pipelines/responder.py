@@ -1,0 +1,92 @@
+"""Owns the agent's side of a call: its one live reply, the author's hook, and the model's prompt cache."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+
+from voice_server.call.call import Call
+from voice_server.engines.protocols import Chat, Message
+from voice_server.engines.scheduler import Priority, working
+from voice_server.journal.events import Span
+
+from .reply import Reply
+from .slot import Slot
+
+HOOK_DEADLINE_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class _TurnContext:
+    call_id: str
+    history: list[Message]
+
+
+class Responder:
+    def __init__(self, call: Call, group: asyncio.TaskGroup, chat: Chat, *, streamed: bool) -> None:
+        self._call, self._group, self._chat, self._streamed = call, group, chat, streamed
+        self._making, self._gating, self._prefilling = Slot(group), Slot(group), Slot(group)
+        self._reply: Reply | None = None
+        self._verdict: asyncio.Task[str | Exception | None] | None = None
+
+    def prepare(self, number: int, open_turn: str) -> None:
+        self._prefilling.cancel()
+        self._reply = Reply(self._call, number, streamed=self._streamed)
+        self._making.start(self._reply.generate(self._chat, self._call.history.prompt(open_turn)))
+
+    def release(self) -> None:
+        assert self._reply
+        if self._verdict:
+            self._gating.start(self._release_after(self._verdict, self._reply))
+        else:
+            self._call.playout.play(self._reply.utterance)
+
+    def say(self, number: int, text: str | None, *, answers: bool = False) -> None:
+        """Fixed words, or the apology."""
+        self._reply = Reply(self._call, number, streamed=self._streamed, answers=answers)
+        self._making.start(self._reply.apologise() if text is None else self._reply.say(text))
+        self._call.playout.play(self._reply.utterance)
+
+    def cancel(self) -> None:
+        self._making.cancel()
+        self._gating.cancel()
+        self._call.playout.cut()
+
+    def turn_ended(self, text: str) -> None:
+        """The hook may act on the world, so it never sees a guess, and an interruption does not stop it."""
+        if self._call.agent.on_turn:
+            context = _TurnContext(self._call.id, [dict(message) for message in self._call.history.messages])
+            self._verdict = self._group.create_task(self._run_hook(text, context))
+
+    def prefill(self, open_turn: str = "") -> None:
+        if self._streamed and not self._making.busy and not self._prefilling.busy:
+            self._prefilling.start(self._prefill(self._call.history.prompt(open_turn or "So")))
+
+    def stop_prefill(self) -> None:
+        self._prefilling.cancel()
+
+    async def _prefill(self, messages: list[Message]) -> None:
+        with working(Priority.AHEAD), suppress(Exception):  # a real fault shows when the reply is asked for
+            await self._chat.prefill(messages)
+
+    async def _run_hook(self, text: str, context: _TurnContext) -> str | Exception | None:
+        assert self._call.agent.on_turn
+        try:
+            async with asyncio.timeout(HOOK_DEADLINE_SECONDS):
+                verdict = await self._call.agent.on_turn(text, context)
+            if not isinstance(verdict, str | None):
+                raise TypeError(f"on_turn must return a string or None, not {type(verdict).__name__}")
+        except Exception as error:
+            self._call.report("on_turn", error)
+            return error
+        return verdict
+
+    async def _release_after(self, hook: asyncio.Task[str | Exception | None], reply: Reply) -> None:
+        number, since = reply.utterance.reply, self._call.journal.now()
+        verdict = await asyncio.shield(hook)
+        self._call.journal.record(Span("on_turn", since, reply=number))
+        if verdict is None:
+            self._call.playout.play(reply.utterance)
+        elif isinstance(verdict, str):
+            self.say(number, verdict, answers=True)
+        else:
+            self.say(number, None)

@@ -1,0 +1,3 @@
+from voice_server.cli.main import main
+
+main()

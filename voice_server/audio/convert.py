@@ -1,0 +1,42 @@
+"""Converts a stream of audio, of any layout, sample type and rate, to mono at one rate."""
+
+import av
+import numpy as np
+
+from voice_server.audio.frames import Samples, silence
+
+
+class Converter:
+    """Built on FFmpeg's resampler, which holds back 1 ms where soxr's stream holds back 20 to 30."""
+
+    def __init__(self, rate: int) -> None:
+        self._rate = rate
+        self._source: tuple[str, str, int] | None = None
+        self._resampler: av.AudioResampler | None = None
+
+    def convert(self, samples: Samples, rate: int) -> Samples:
+        if not len(samples):
+            return silence(0)
+        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples, np.float32)[None], "flt", "mono")
+        frame.sample_rate = rate
+        return self.convert_frame(frame)
+
+    def convert_frame(self, frame: av.AudioFrame) -> Samples:
+        source = (frame.format.name, frame.layout.name, frame.sample_rate)
+        tail = silence(0)
+        if self._resampler is None or source != self._source:
+            tail = self.flush()
+            # Channels are averaged here: FFmpeg's own downmix can exceed full scale.
+            self._resampler, self._source = av.AudioResampler("flt", frame.layout, self._rate), source
+        frame.pts = None
+        return np.concatenate([tail, _mono(self._resampler.resample(frame))])
+
+    def flush(self) -> Samples:
+        """What the filter still holds. The next audio starts a new stream."""
+        resampler, self._resampler = self._resampler, None
+        return _mono(resampler.resample(None) if resampler else [])
+
+
+def _mono(frames: list[av.AudioFrame]) -> Samples:
+    pieces = [f.to_ndarray().reshape(f.samples, -1).mean(axis=1, dtype=np.float32) for f in frames]
+    return np.concatenate([silence(0), *pieces])

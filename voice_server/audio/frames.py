@@ -1,0 +1,26 @@
+"""Audio inside a call is mono float32, at one rate in each direction."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Samples = NDArray[np.float32]
+
+CALLER_RATE = 16_000
+AGENT_RATE = 24_000
+FRAME_SECONDS = 0.02
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    samples: Samples
+    at: float  # the first sample's time on the call's clock
+
+
+def silence(samples: int) -> Samples:
+    return np.zeros(samples, np.float32)
+
+
+def to_pcm16(samples: Samples) -> NDArray[np.int16]:
+    return (np.clip(samples, -1, 1) * 32767).astype(np.int16)

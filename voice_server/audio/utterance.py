@@ -1,0 +1,45 @@
+"""One stretch of the agent's speech: audio that may still be growing, and where its words end."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+
+import numpy as np
+
+from voice_server.audio.frames import AGENT_RATE, Samples, silence
+
+
+class Utterance:
+    def __init__(self, reply: int, *, answers: bool = True) -> None:
+        self.reply = reply
+        self.answers = answers
+        self.words: list[str] = []  # each with its leading space
+        self.word_ends: list[int] = []  # in samples; words that have no audio yet have none
+        self.length = 0
+        self.position = 0
+        self.complete = False
+        self._audio = silence(4 * AGENT_RATE)
+
+    def add_audio(self, samples: Samples) -> None:
+        end = self.length + len(samples)
+        if end > len(self._audio):
+            self._audio = np.concatenate([self._audio, silence(end)])
+        self._audio[self.length : end] = samples
+        self.length = end
+
+    def add_words(self, words: Iterable[str]) -> None:
+        self.words.extend(words)
+
+    def peek(self, count: int) -> Samples:
+        """The next samples, padded with silence."""
+        ahead = self._audio[self.position : self.position + count]
+        return np.concatenate([ahead, silence(count - len(ahead))])
+
+    @property
+    def seconds_ahead(self) -> float:
+        return (self.length - self.position) / AGENT_RATE
+
+    @property
+    def words_played(self) -> int:
+        if self.complete and self.position >= self.length:
+            return len(self.word_ends)
+        return bisect_right(self.word_ends, self.position)

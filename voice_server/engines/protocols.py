@@ -1,0 +1,99 @@
+"""What an engine must offer. Its entry point is a callable `(Settings, Scheduler) -> engine`."""
+
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from voice_server.audio.frames import Samples
+
+Message = dict[str, str]  # "role" and "content"
+
+
+class ModelFiles(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def licence(self) -> str: ...
+    @property
+    def path(self) -> Path: ...
+    def is_ready(self) -> bool: ...
+    def fetch(self) -> Path:
+        """Blocks until the model is whole on disk."""
+
+
+class Engine(Protocol):
+    """Making one is cheap and loads nothing. Subclass an engine's protocol to inherit these defaults."""
+
+    def files(self) -> Sequence[ModelFiles]:
+        return ()
+
+    async def start(self) -> None:
+        """Load and warm, once `files` are fetched."""
+        return
+
+    async def aclose(self) -> None:
+        return
+
+
+class Detection(Protocol):
+    async def score(self, windows: Samples) -> Sequence[float]:
+        """The chance of speech in each row of 16 kHz audio. Rows follow on from the last call's."""
+
+
+class Detector(Engine, Protocol):
+    window: int  # samples in a row; a multiple of 4
+
+    def open(self) -> Detection:
+        """State of its own for one call."""
+
+
+class Recognition(Protocol):
+    """One turn: 16 kHz audio in, its whole text so far out."""
+
+    def feed(self, samples: Samples) -> None: ...
+
+    async def partial(self) -> str:
+        """The best guess while the caller talks. May be cancelled."""
+
+    async def flush(self) -> str:
+        """The text of all that was fed. More audio may follow, and this may be cancelled."""
+
+    def close(self) -> None:
+        return
+
+
+class Recogniser(Engine, Protocol):
+    def open(self, language: str) -> Recognition: ...
+
+
+class Chat(Protocol):
+    """One call's use of a chat model."""
+
+    def reply(self, messages: Sequence[Message]) -> AsyncGenerator[str]:
+        """Pieces of text. Closing the generator stops the model."""
+
+    async def prefill(self, messages: Sequence[Message]) -> None:
+        """A hint that the next prompt will begin like this. Ignore it where requests cost money."""
+        return
+
+    def close(self) -> None:
+        return
+
+
+class ChatModel(Engine, Protocol):
+    def open(self) -> Chat: ...
+
+
+@dataclass(frozen=True)
+class Speech:
+    samples: Samples
+    rate: int
+    # When each space-separated word ends, in seconds from the start of the text's audio. Give them in
+    # order, no later than the audio that they mark. Without them, words are spread evenly.
+    word_ends: Sequence[float] = ()
+
+
+class Synthesiser(Engine, Protocol):
+    def speak(self, text: str, voice: str) -> AsyncGenerator[Speech]:
+        """Chunks of any size and rate. Text that ends without punctuation is about to be continued."""

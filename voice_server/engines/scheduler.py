@@ -1,0 +1,119 @@
+"""Runs models off the event loop, most urgent first."""
+
+import asyncio
+import heapq
+import itertools
+import os
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+MOST_THREADS = 8
+
+
+class Priority(IntEnum):
+    DUE = 0  # audio that is to be played next
+    TURN = 1
+    AHEAD = 2  # partials, prefill, and audio that is not needed yet
+
+
+@dataclass
+class Work:
+    priority: Priority
+    queued: float = 0.0
+
+
+_work: ContextVar[Work | None] = ContextVar("work", default=None)
+
+
+@contextmanager
+def working(priority: Priority) -> Iterator[Work]:
+    """Gives a priority to all model work that this task asks for, and adds up its time in queues."""
+    token = _work.set(work := Work(priority))
+    try:
+        yield work
+    finally:
+        _work.reset(token)
+
+
+class Lane:
+    """One job at a time. A job that is cancelled while it queues never starts."""
+
+    def __init__(self, name: str) -> None:
+        self._thread = ThreadPoolExecutor(1, name)
+        self._waiting: list[tuple[Priority, int, asyncio.Future[None]]] = []
+        self._order = itertools.count()
+        self._busy = False
+
+    async def run(self, job: Callable[[], T]) -> T:
+        """Run a blocking job. It cannot be stopped, so it keeps the lane even if its caller leaves."""
+        await self._acquire()
+        running = asyncio.get_running_loop().run_in_executor(self._thread, job)
+        running.add_done_callback(lambda _: self._release())
+        running.add_done_callback(lambda done: done.cancelled() or done.exception())  # nobody may be left to ask
+        return await asyncio.shield(running)
+
+    @asynccontextmanager
+    async def hold(self) -> AsyncIterator[None]:
+        """Keep the lane for work that another process does on the same cores."""
+        await self._acquire()
+        try:
+            yield
+        finally:
+            self._release()
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)
+
+    async def _acquire(self) -> None:
+        if not self._busy:
+            self._busy = True
+            return
+        loop, work = asyncio.get_running_loop(), _work.get() or Work(Priority.TURN)
+        turn, since = loop.create_future(), loop.time()
+        heapq.heappush(self._waiting, (work.priority, next(self._order), turn))
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():  # the lane had just been handed over
+                self._release()
+            raise
+        work.queued += loop.time() - since
+
+    def _release(self) -> None:
+        while self._waiting:
+            *_, turn = heapq.heappop(self._waiting)
+            if not turn.done():
+                turn.set_result(None)
+                return
+        self._busy = False
+
+
+class Scheduler:
+    """Inference cannot be pre-empted, so the two kinds of work that audio waits for have their own lanes."""
+
+    def __init__(self, threads: int | None = None) -> None:
+        self.threads = threads or min(usable_cores(), MOST_THREADS)
+        self.detection = Lane("detection")
+        self.synthesis = Lane("synthesis")
+        self.inference = Lane("inference")
+
+    def close(self) -> None:
+        for lane in (self.detection, self.synthesis, self.inference):
+            lane.close()
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, within its affinity and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return max(1, min(cores, int(quota) // int(period)))
+    except (OSError, ValueError):
+        return cores

@@ -1,0 +1,63 @@
+"""What can be asked of a call from outside."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from voice_server.errors import BadRequest
+
+MAX_TEXT_CHARACTERS = 4000
+MAX_MESSAGE_BYTES = 64 * 1024
+MAX_NESTING = 32
+
+
+@dataclass(frozen=True)
+class TypeText:
+    text: str
+
+
+@dataclass(frozen=True)
+class Notify:
+    name: str
+    data: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class HangUp:
+    reason: str
+
+
+Command = TypeText | Notify | HangUp
+
+
+def parse_command(message: str | bytes) -> Command:
+    """A client's JSON message, from the events route or the data channel."""
+    if len(message) > MAX_MESSAGE_BYTES:
+        raise BadRequest(f"The event is larger than {MAX_MESSAGE_BYTES} bytes.")
+    try:
+        fields = json.loads(message, parse_constant=_refuse_constant)
+    except (ValueError, RecursionError) as error:
+        raise BadRequest(f"The event is not valid JSON: {error}.") from None
+    if not isinstance(fields, dict) or not isinstance(kind := fields.pop("type", None), str) or not kind:
+        raise BadRequest('The event must be a JSON object with a "type".')
+    if kind != "text":
+        _check_nesting(fields, MAX_NESTING)
+        return Notify(kind, fields)
+    if not isinstance(text := fields.get("text"), str) or not text.strip():
+        raise BadRequest('A "text" event needs a "text" that is not empty.')
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise BadRequest(f"The text is longer than {MAX_TEXT_CHARACTERS} characters.")
+    # JSON can carry half a surrogate pair, which no model's API accepts.
+    return TypeText(text.strip().encode(errors="replace").decode())
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a number")
+
+
+def _check_nesting(value: object, room: int) -> None:
+    if isinstance(value, dict | list):
+        if not room:
+            raise BadRequest(f"The event is nested more than {MAX_NESTING} deep.")
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_nesting(item, room - 1)

@@ -1,0 +1,147 @@
+"""Everything that can happen in a call. Times are seconds on the call's clock."""
+
+import json
+import re
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Literal
+
+
+@dataclass(frozen=True)
+class Event:
+    type: ClassVar[str]
+    at: float = field(default=0.0, kw_only=True)
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        cls.type = name or re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
+
+    def to_json(self) -> str:
+        return json.dumps({"type": self.type} | {f.name: getattr(self, f.name) for f in fields(self)})
+
+
+@dataclass(frozen=True)
+class CallStarted(Event):
+    pipeline: str
+
+
+@dataclass(frozen=True)
+class CallConnected(Event):
+    """Audio can flow."""
+
+
+@dataclass(frozen=True)
+class CallEnded(Event):
+    reason: str
+
+
+@dataclass(frozen=True)
+class Failure(Event, name="error"):
+    source: str
+    message: str
+
+
+@dataclass(frozen=True)
+class OutsideEvent(Event):
+    name: str
+    data: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class TextReceived(Event):
+    text: str
+
+
+@dataclass(frozen=True)
+class SpeechStarted(Event):
+    """Each stretch of speech is a new revision of the caller's turn, and makes older work stale."""
+
+    revision: int
+    since: float
+
+
+@dataclass(frozen=True)
+class SpeechPaused(Event):
+    revision: int
+    since: float  # the last sound of speech
+
+
+@dataclass(frozen=True)
+class Transcript(Event):
+    """All the words of the open turn so far. A final one reaches up to its revision's pause."""
+
+    revision: int
+    text: str
+    final: bool
+    doubt: float = 0.0  # the chance that the caller has more to say
+
+
+@dataclass(frozen=True)
+class TranscriptFailed(Event):
+    revision: int
+
+
+@dataclass(frozen=True)
+class TurnEnded(Event):
+    turn: int
+    text: str
+    source: Literal["speech", "text"]
+
+
+@dataclass(frozen=True)
+class TurnDropped(Event):
+    """The open turn was not one after all."""
+
+
+@dataclass(frozen=True)
+class SayRequested(Event):
+    text: str
+
+
+@dataclass(frozen=True)
+class TimerFired(Event):
+    due: float
+
+
+@dataclass(frozen=True)
+class FloorChanged(Event, name="floor"):
+    state: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Span(Event):
+    """One stage of work, which ended at `at` and spent `queued` seconds waiting for a model."""
+
+    stage: str
+    since: float
+    queued: float = 0.0
+    reply: int | None = None
+
+
+@dataclass(frozen=True)
+class ReplyStarted(Event):
+    """Its first audio is leaving."""
+
+    reply: int
+    answers: bool  # false for a greeting or an apology
+
+
+@dataclass(frozen=True)
+class WordsHeard(Event):
+    reply: int
+    text: str
+
+
+@dataclass(frozen=True)
+class ReplyEnded(Event):
+    reply: int
+    heard: str
+    unheard: str
+    cut: bool
+
+
+@dataclass(frozen=True)
+class TurnTiming(Event):
+    turn: int
+    reply: int
+    gap_ms: float
+    stages: dict[str, float]

@@ -1,0 +1,42 @@
+"""The ordered record of one call, and its clock."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
+
+from voice_server.journal.events import CallEnded, Event
+
+
+class Journal:
+    def __init__(self) -> None:
+        self._clock = asyncio.get_running_loop().time
+        self._origin = self._clock()
+        self._events: list[Event] = []
+        self._grown = asyncio.Event()
+
+    def now(self) -> float:
+        return round(self._clock() - self._origin, 4)
+
+    @property
+    def events(self) -> Sequence[Event]:
+        return self._events
+
+    @property
+    def ended(self) -> bool:
+        return bool(self._events) and isinstance(self._events[-1], CallEnded)
+
+    def record(self, event: Event) -> None:
+        if not self.ended:
+            self._events.append(replace(event, at=self.now()))
+            self._grown.set()
+
+    async def follow(self) -> AsyncIterator[Event]:
+        """Every event from the first to the last, at the reader's own pace."""
+        seen = 0
+        while seen < len(self._events) or not self.ended:
+            if seen < len(self._events):
+                yield self._events[seen]
+                seen += 1
+            else:
+                self._grown.clear()
+                await self._grown.wait()
