@@ -10,7 +10,9 @@ from .store import Source
 
 class Checkpoint:
     def __init__(self, source: Source) -> None:
-        shards = [name for name in source.names() if name.startswith("model") and name.endswith(".safetensors")]
+        shards = [
+            name for name in source.names() if name.startswith("model") and name.endswith(".safetensors")
+        ]
         if not shards:
             raise ValueError("it has no model.safetensors")
         files = [safe_open(source.file(name), "numpy") for name in shards]

@@ -67,7 +67,9 @@ class EndpointChat(Chat):
                 "/chat/completions", cast_to=object, body=body, stream=True, stream_cls=AsyncStream[Any]
             )
         except APIConnectionError as error:
-            raise EngineError(f"Cannot reach the chat model at {self._client.base_url.netloc.decode()}.") from error
+            raise EngineError(
+                f"Cannot reach the chat model at {self._client.base_url.netloc.decode()}."
+            ) from error
         async with chunks:
             async for chunk in chunks:
                 for choice in (chunk.get("choices") or [])[:1]:

@@ -71,4 +71,6 @@ class Voicing:
 def clause_of(text: str, *, after_words: bool) -> Clause:
     """Text that is spoken just as it is written."""
     words = text.split()
-    return Clause(tuple(Word(" " * bool(index or after_words) + word, word) for index, word in enumerate(words)))
+    return Clause(
+        tuple(Word(" " * bool(index or after_words) + word, word) for index, word in enumerate(words))
+    )

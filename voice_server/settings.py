@@ -1,6 +1,7 @@
 """Every setting. Each is also a flag, a `VOICE_SERVER_*` variable and a key in a TOML file."""
 
 import ipaddress
+import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -18,6 +19,10 @@ def _lower(value: object) -> object:
 
 def _listed(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _parsed(value: object) -> object:
+    return json.loads(value) if isinstance(value, str) else value
 
 
 def _http_url(value: str) -> str:
@@ -40,7 +45,9 @@ Folder = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True, allow_inf_nan=False)
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, env_ignore_empty=True, frozen=True, allow_inf_nan=False
+    )
 
     host: str = Field("127.0.0.1", description="Address to listen on.")
     port: int = Field(8000, ge=0, le=65535, description="Port to listen on; 0 picks a free one.")
@@ -61,7 +68,9 @@ class Settings(BaseSettings):
     eagerness: float = Field(
         0.5, ge=0, le=1, description="From 0 (rarely cuts the caller off) to 1 (answers soonest)."
     )
-    silence_timeout: float = Field(0.8, gt=0, le=10, description="Seconds of silence that end a cascade turn.")
+    silence_timeout: float = Field(
+        0.8, gt=0, le=10, description="Seconds of silence that end a cascade turn."
+    )
     apology: str = Field(
         "Sorry, something went wrong. Could you say that again?",
         min_length=1,
@@ -83,5 +92,9 @@ class Settings(BaseSettings):
     device: Annotated[Literal["cpu", "cuda"], BeforeValidator(_lower)] = Field(
         "cpu", description="Where models run: cpu or cuda."
     )
-    threads: int | None = Field(None, ge=1, description="Threads for each model; by default the cores, up to 8.")
-    engine_options: dict[str, dict[str, Any]] = Field({}, description="Further options, by engine name.")
+    threads: int | None = Field(
+        None, ge=1, description="Threads for each model; by default the cores, up to 8."
+    )
+    engine_options: Annotated[dict[str, dict[str, Any]], NoDecode, BeforeValidator(_parsed)] = Field(
+        {}, description="Further options by engine name, as JSON."
+    )

@@ -74,7 +74,9 @@ class Llama(ChatModel):
             if line.startswith(b"http://"):
                 return line.decode().strip()
         log.seek(0)
-        lines = [line for line in log.read().decode(errors="replace").splitlines() if not line.startswith(" ")]
+        lines = [
+            line for line in log.read().decode(errors="replace").splitlines() if not line.startswith(" ")
+        ]
         raise EngineError(f"llama.cpp could not load {options['model']}: {' '.join(lines[-3:])}")
 
     async def aclose(self) -> None:

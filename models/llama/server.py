@@ -24,7 +24,9 @@ def main() -> None:
     params.n_batch = params.n_ubatch = PREFILL_BATCH
     params.n_gpu_layers = -1 if options["device"] == "cuda" else 0
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = options["threads"]
-    params.load_mode = xllamacpp.llama_load_mode.LLAMA_LOAD_MODE_NONE  # mapped and repacked would be two copies
+    params.load_mode = (
+        xllamacpp.llama_load_mode.LLAMA_LOAD_MODE_NONE
+    )  # mapped and repacked would be two copies
     params.cache_ram_mib, params.cache_idle_slots = 0, False
     params.fit_params, params.ui, params.offline, params.verbosity = False, False, True, 1
     server = xllamacpp.Server(params)

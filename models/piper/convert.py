@@ -26,5 +26,7 @@ def build(name: str, source: Source, folder: Path) -> None:
         for tensor in seams + lengths
     )
     extractor = Extractor(model)
-    onnx.save(extractor.extract_model([given.name for given in graph.input], lengths + seams), folder / PLANNER)
+    onnx.save(
+        extractor.extract_model([given.name for given in graph.input], lengths + seams), folder / PLANNER
+    )
     onnx.save(extractor.extract_model(seams, [graph.output[0].name]), folder / VOCODER)

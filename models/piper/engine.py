@@ -41,7 +41,9 @@ class Piper(Synthesiser):
         # A comma keeps the pitch up; the pause that it adds is not made.
         if not (plan := await run(lambda: speaker.plan(text + "," * continued))):
             return
-        chunks = list(speaker.chunks(plan, plan.last_sound + TAIL_FRAMES if continued else plan.frames.shape[2]))
+        chunks = list(
+            speaker.chunks(plan, plan.last_sound + TAIL_FRAMES if continued else plan.frames.shape[2])
+        )
         skipped, begun = 0, False
         for start, stop in chunks:
             audio, word_ends = await run(partial(speaker.vocode, plan, start, stop)), []
@@ -57,7 +59,9 @@ class Piper(Synthesiser):
 
     def _voice(self, name: str) -> Voice:
         if name not in self._voices:
-            self._voices[name] = Voice(self._files_of(name).fetch(), self._settings.device, self._scheduler.threads)
+            self._voices[name] = Voice(
+                self._files_of(name).fetch(), self._settings.device, self._scheduler.threads
+            )
         return self._voices[name]
 
     def _files_of(self, name: str) -> CachedModel:
@@ -67,11 +71,18 @@ class Piper(Synthesiser):
                 raise EngineError(f"There is no voice at {path}.")
             source, file = str(path.parent), path.name
         elif parts := re.fullmatch(r"([a-z]+)_([a-z]+)-(.+)-(\w+)", name, re.IGNORECASE):
-            language, region, speaker, quality = parts[1].lower(), parts[2].upper(), parts[3], parts[4].lower()
+            language, region, speaker, quality = (
+                parts[1].lower(),
+                parts[2].upper(),
+                parts[3],
+                parts[4].lower(),
+            )
             name = f"{language}_{region}-{speaker}-{quality}"
             source, file = REPOSITORY, f"{language}/{language}_{region}/{speaker}/{quality}/{name}.onnx"
         else:
-            raise EngineError(f"The voice {name!r} is neither an .onnx file nor a name like en_US-john-medium.")
+            raise EngineError(
+                f"The voice {name!r} is neither an .onnx file nor a name like en_US-john-medium."
+            )
         licence = LICENCES.get(name, CachedModel.licence)
         return CachedModel(name, source, self._settings.cache_dir, partial(convert.build, file), licence)
 

@@ -40,7 +40,9 @@ class Voice:
 
     def phonemes(self, text: str) -> list[str]:
         known = self._config.phoneme_id_map
-        sentences = self._piper.phonemize(text.replace("[[", " ").replace("]]", " "))  # those mean raw phonemes
+        sentences = self._piper.phonemize(
+            text.replace("[[", " ").replace("]]", " ")
+        )  # those mean raw phonemes
         return [sound for sentence in sentences for sound in (*sentence, " ") if sound in known][:-1]
 
     def plan(self, text: str) -> Plan | None:
@@ -57,7 +59,9 @@ class Voice:
             given["sid"] = np.zeros(1, np.int64)
         lengths, frames, *conditions = self._planner.run(None, given)
         # The ids are: start, pad, then each phoneme's own ids and a pad.
-        last_ids = list(accumulate((len(config.phoneme_id_map[sound]) + 1 for sound in phonemes), initial=1))[1:]
+        last_ids = list(accumulate((len(config.phoneme_id_map[sound]) + 1 for sound in phonemes), initial=1))[
+            1:
+        ]
         ends = np.cumsum(lengths.ravel()).astype(int)[last_ids]
         word_ends = [int(ends[index]) for index in self._last_phonemes(text.split(), phonemes, sounds)]
         return Plan(frames, conditions, word_ends, int(ends[sounds[-1]]))

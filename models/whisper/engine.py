@@ -28,7 +28,9 @@ class Whisper(Recogniser):
         return [self._files]
 
     async def start(self) -> None:
-        self._model = await asyncio.to_thread(WhisperModel, self._files.path, self._device, self._scheduler.threads)
+        self._model = await asyncio.to_thread(
+            WhisperModel, self._files.path, self._device, self._scheduler.threads
+        )
         warming = self.open("en")
         warming.feed(silence(CALLER_RATE // 2))
         await warming.flush()

@@ -33,7 +33,9 @@ class WhisperModel:
 
         if not (folder / "tokenizer.json").exists():
             raise EngineError(f"The Whisper model in {folder} has no tokenizer.json.")
-        self._model = ctranslate2.models.Whisper(str(folder), device, compute_type="int8", intra_threads=threads)
+        self._model = ctranslate2.models.Whisper(
+            str(folder), device, compute_type="int8", intra_threads=threads
+        )
         self._as_storage = ctranslate2.StorageView.from_array
         self._features = FeatureExtractor(feature_size=self._model.n_mels)
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))

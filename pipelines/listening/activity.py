@@ -49,7 +49,9 @@ class Activity:
             self._onset = start + int(loud[0]) * part
         # In a pause, the first sign of more speech must hold the reply back.
         resuming = start - self._last_sound < RECENT_SECONDS * CALLER_RATE
-        starts = not self.speaking and (resuming or self._position - self._onset >= START_SECONDS * CALLER_RATE)
+        starts = not self.speaking and (
+            resuming or self._position - self._onset >= START_SECONDS * CALLER_RATE
+        )
         if starts or self.speaking:
             self.speaking, self._last_sound = True, start + (int(loud[-1]) + 1) * part
         return Change(True, self._onset) if starts else None

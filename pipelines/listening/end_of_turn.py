@@ -3,8 +3,7 @@
 import re
 
 UNFINISHED = frozenset(
-    "um uh er erm hmm and but or so because if the a an my your our their to of for with from at about "
-    "is are was i i'm i'd dot".split()
+    ["um", "uh", "er", "erm", "hmm", "and", "but", "or", "so", "because", "if", "the", "a", "an", "my", "your", "our", "their", "to", "of", "for", "with", "from", "at", "about", "is", "are", "was", "i", "i'm", "i'd", "dot"]
 )
 
 

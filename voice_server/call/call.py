@@ -27,7 +27,9 @@ class Pipeline(Protocol):
 
 
 class Call:
-    def __init__(self, agent: Agent, engines: Engines, settings: Settings, pipeline: str | None = None) -> None:
+    def __init__(
+        self, agent: Agent, engines: Engines, settings: Settings, pipeline: str | None = None
+    ) -> None:
         name = (pipeline or settings.pipeline).lower()
         self._pipeline: Pipeline = load_plugin("pipeline", name)
         self.id = secrets.token_hex(16)
@@ -67,7 +69,9 @@ class Call:
         reason = "The server stopped."
         try:
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(job) for job in (self._pipeline(self), self.inlet.run(), self._play())]
+                tasks = [
+                    group.create_task(job) for job in (self._pipeline(self), self.inlet.run(), self._play())
+                ]
                 await self._time_turns()
                 for task in tasks:
                     task.cancel()

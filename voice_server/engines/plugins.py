@@ -15,7 +15,9 @@ def installed(kind: str) -> dict[str, EntryPoint]:
 
 def load_plugin(kind: str, name: str) -> Any:
     if not (point := installed(kind).get(name.lower())):
-        raise VoiceServerError(f"There is no {kind} named {name!r}. Choose from: {', '.join(installed(kind))}.")
+        raise VoiceServerError(
+            f"There is no {kind} named {name!r}. Choose from: {', '.join(installed(kind))}."
+        )
     try:
         return point.load()
     except ImportError as error:

@@ -56,7 +56,9 @@ class Lane:
         await self._acquire()
         running = asyncio.get_running_loop().run_in_executor(self._thread, job)
         running.add_done_callback(lambda _: self._release())
-        running.add_done_callback(lambda done: done.cancelled() or done.exception())  # nobody may be left to ask
+        running.add_done_callback(
+            lambda done: done.cancelled() or done.exception()
+        )  # nobody may be left to ask
         return await asyncio.shield(running)
 
     @asynccontextmanager

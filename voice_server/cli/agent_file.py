@@ -1,0 +1,57 @@
+"""Runs the author's file and finds the agent in it. A mistake is reported by its place in their code."""
+
+import sys
+import traceback
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
+from pathlib import Path
+
+from voice_server.agent import Agent
+from voice_server.errors import VoiceServerError
+
+MODULE = "__agent__"
+DEMO = Agent(
+    "You are a friendly voice assistant. Answer in one or two short spoken sentences.",
+    greeting="Hello! What would you like to talk about?",
+)
+
+
+def load_agent(path: Path) -> Agent:
+    if not path.is_file():
+        raise VoiceServerError(f"There is no agent file at {path}.")
+    path = path.resolve()
+    sys.path.insert(0, str(path.parent))
+    loader = SourceFileLoader(MODULE, str(path))
+    spec = spec_from_loader(MODULE, loader)
+    assert spec
+    module = sys.modules[MODULE] = module_from_spec(spec)
+    try:
+        # Not through the bytecode cache, which misses an edit made within a second of the last.
+        exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
+    except (Exception, SystemExit) as error:
+        raise VoiceServerError(_describe(error, path)) from None
+    if (agent := vars(module).get("agent")) is None:
+        raise VoiceServerError(
+            f'{path} has no `agent`. Add a line such as: agent = Agent("You are helpful.")'
+        )
+    if not isinstance(agent, Agent):
+        raise VoiceServerError(f"{path}: `agent` must be an Agent, not {type(agent).__name__}.")
+    return agent
+
+
+def _describe(error: BaseException, path: Path) -> str:
+    if isinstance(error, SyntaxError):
+        file, line, text, message = error.filename or str(path), error.lineno, error.text, error.msg
+    else:
+        theirs = [
+            frame
+            for frame in traceback.extract_tb(error.__traceback__)
+            if Path(frame.filename).is_relative_to(path.parent)
+            and not Path(frame.filename).is_relative_to(Path(__file__).parents[1])
+            and "site-packages" not in frame.filename
+        ]
+        if not theirs:
+            return f"{path}: {error}"
+        file, line, text, message = theirs[-1].filename, theirs[-1].lineno, theirs[-1].line, str(error)
+    place = f"{file}, line {line}" if line else file
+    return f"{place}: {type(error).__name__}: {message}" + (f"\n    {text.strip()}" if text else "")

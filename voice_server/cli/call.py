@@ -1,0 +1,88 @@
+"""`voice-server call`."""
+
+import asyncio
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from voice_server.audio.files import read_audio, write_wav
+from voice_server.audio.frames import Samples
+from voice_server.errors import VoiceServerError
+from voice_server.transports.webrtc.dialler import FRAME, RATE, Line, dial
+
+GREETING_SECONDS = 0.7  # a greeting has begun by then
+SETTLED_SECONDS = 0.5
+PATIENCE_SECONDS = 120
+SPEECH_BELOW_PEAK = 10 ** (-32 / 20)
+
+
+def place_call(
+    file: Path, url: str, out: Path | None, pipeline: str | None, media_address: str | None
+) -> None:
+    speech = read_audio(file, RATE)
+    if out and out.exists() and out.samefile(file):
+        raise VoiceServerError(f"--out would overwrite {file}.")
+    if out and not out.parent.is_dir():
+        raise VoiceServerError(f"Cannot write {out}: there is no folder {out.parent}.")
+    line, began = asyncio.run(_converse(speech, url, pipeline, media_address))
+    if out:
+        write_wav(out, line.recording(), RATE)
+    if not any(event["type"] == "turn_ended" for event in line.events):
+        raise VoiceServerError(f"The agent heard no words in {file}.")
+    if not any(event["type"] == "turn_timing" for event in line.events):
+        raise VoiceServerError("The agent did not answer.")
+    finished = began + _last_sound(speech)
+    if (voice := line.audible(finished - 0.1)) and voice[0] > finished:
+        print(f"Gap at the caller's ear: {1000 * (voice[0] - finished):.0f} ms")
+
+
+async def _converse(
+    speech: Samples, url: str, pipeline: str | None, address: str | None
+) -> tuple[Line, float]:
+    async with dial(url, pipeline=pipeline, media_address=address) as line:
+        printed = await _follow(line, 0, time.perf_counter() + GREETING_SECONDS)
+        began = line.say(speech)
+        await _follow(line, printed, began + len(speech) / RATE + SETTLED_SECONDS)
+    return line, began
+
+
+async def _follow(line: Line, printed: int, not_before: float) -> int:
+    """Prints events until nobody has the floor. Returns how many have been dealt with."""
+    while time.perf_counter() < not_before + PATIENCE_SECONDS:
+        await asyncio.sleep(0.1)
+        for event in line.events[printed:]:
+            if text := _describe(event):
+                print(re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text), flush=True)  # no terminal escapes
+        printed = len(line.events)
+        if line.events and line.events[-1]["type"] == "call_ended":
+            break
+        states = [event["state"] for event in line.events if event["type"] == "floor"]
+        if time.perf_counter() > not_before and states[-1:] in ([], ["idle"]):
+            await asyncio.sleep(0.1)  # for the last frames
+            break
+    return printed
+
+
+def _describe(event: dict[str, Any]) -> str | None:
+    match event:
+        case {"type": "turn_ended", "text": text}:
+            return f"Caller: {text}"
+        case {"type": "reply_ended", "heard": heard, "cut": cut} if heard:
+            return f"Agent:  {heard}{' [interrupted]' * cut}"
+        case {"type": "turn_timing", "gap_ms": gap, "stages": stages}:
+            parts = ", ".join(f"{name.replace('_', ' ')} {ms:.0f}" for name, ms in stages.items())
+            return f"        gap {gap:.0f} ms: {parts}"
+        case {"type": "error", "source": source, "message": message}:
+            return f"Error in {source}: {message}"
+        case {"type": "call_ended", "reason": reason}:
+            return f"The call ended: {reason}"
+    return None
+
+
+def _last_sound(speech: Samples) -> float:
+    frames = np.pad(speech, (0, -len(speech) % FRAME)).reshape(-1, FRAME)
+    levels = np.sqrt(np.mean(frames**2, axis=1))
+    return float(np.flatnonzero(levels >= levels.max() * SPEECH_BELOW_PEAK)[-1] + 1) * FRAME / RATE

@@ -1,0 +1,116 @@
+"""Settings from flags, variables and a TOML file, in that order of strength. Errors name their source."""
+
+import codecs
+import difflib
+import inspect
+import logging
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from pydantic import ValidationError
+
+from voice_server.errors import VoiceServerError
+from voice_server.settings import PREFIX, Settings
+
+log = logging.getLogger("voice_server")
+MAX_FILE_BYTES = 1024 * 1024
+SECRETS = ("llm_api_key",)  # no flags: a command line is visible to every user of the machine
+
+Given = dict[str, tuple[Any, str]]  # by setting: its value, and where that was written
+ConfigFile = Annotated[
+    Path | None, typer.Option("--config", envvar=f"{PREFIX}CONFIG", help="A TOML file of settings.")
+]
+
+
+def with_setting_flags(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command a flag for each named setting, or for all. They arrive in its `**flags`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
+        flags = [_flag(name) for name in names or Settings.model_fields if name not in SECRETS]
+        command.__signature__ = inspect.Signature(own + flags)  # type: ignore[attr-defined]
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in own + flags}
+        return command
+
+    return decorate
+
+
+def _flag(name: str) -> inspect.Parameter:
+    field = Settings.model_fields[name]
+    default = field.get_default(call_default_factory=True)
+    shown = str(default) if default or default == 0 else False
+    option = typer.Option(help=field.description, show_default=shown, metavar="VALUE")
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, kind, default=None, annotation=Annotated[str | None, option])
+
+
+def load_settings(flags: dict[str, str | None], file: Path | None = None) -> Settings:
+    given = (_from_file(file) if file else {}) | _from_variables()
+    given |= {
+        name: (value, f"--{name.replace('_', '-')}") for name, value in flags.items() if value is not None
+    }
+    try:
+        return Settings(**{name: value for name, (value, _) in given.items()})
+    except ValidationError as error:
+        problems = (
+            f"{given[str(problem['loc'][0])][1]}: {problem['msg'].removeprefix('Value error, ')}."
+            for problem in error.errors()
+        )
+        raise VoiceServerError("\n".join(problems)) from None
+
+
+def _from_variables() -> Given:
+    given: Given = {}
+    for variable, value in os.environ.items():
+        if variable.upper().startswith(PREFIX) and value:
+            if (name := variable[len(PREFIX) :].lower()) in Settings.model_fields:
+                given[name] = value, variable
+            elif name != "config":
+                known = (f"{PREFIX}{name.upper()}" for name in Settings.model_fields)
+                log.warning("%s is not a setting.%s", variable, _suggestion(variable, known, 0.9))
+    return given
+
+
+def _from_file(path: Path) -> Given:
+    text = _read_text(path)
+    try:
+        table = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise VoiceServerError(f"{path} is not valid TOML: {error}.") from None
+    given: Given = {}
+    for key, value in table.items():
+        found = re.search(rf"^[ \t\[\"']*{re.escape(key)}\b", text, re.MULTILINE)
+        line = text.count("\n", 0, found.end()) + 1 if found else 1
+        name, place = key.strip().lower().replace("-", "_"), f"{path}, line {line}: {key}"
+        if name not in Settings.model_fields:
+            raise VoiceServerError(
+                f"{place} is not a setting.{_suggestion(name, Settings.model_fields, 0.6)}"
+            )
+        if name in given:
+            raise VoiceServerError(f"{place} is set twice.")
+        given[name] = value, place
+    return given
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise VoiceServerError(f"{path} is larger than {MAX_FILE_BYTES} bytes.")
+        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell writes
+        return re.sub(r"\r\n?", "\n", content.decode("utf-16" if wide else "utf-8-sig"))
+    except OSError as error:
+        raise VoiceServerError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise VoiceServerError(f"{path} is not UTF-8 text.") from None
+
+
+def _suggestion(word: str, known: Iterable[str], likeness: float) -> str:
+    close = difflib.get_close_matches(word, list(known), 1, likeness)
+    return f" Did you mean {close[0]}?" if close else ""

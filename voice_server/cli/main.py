@@ -1,0 +1,85 @@
+"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from voice_server.cli.configuration import ConfigFile, load_settings, with_setting_flags
+from voice_server.errors import VoiceServerError
+
+MODEL_SETTINGS = (
+    *("cache_dir", "detector", "recogniser", "recogniser_model"),
+    *("synthesiser", "voice", "llm", "llm_url", "llm_model"),
+)
+
+app = typer.Typer(
+    help="A fast, open voice agent server.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.command()
+@with_setting_flags()
+def serve(
+    agent_file: Annotated[
+        Path | None, typer.Argument(metavar="[AGENT.py]", help="Defines `agent`. Without it, a demo runs.")
+    ] = None,
+    config: ConfigFile = None,
+    reload: Annotated[bool, typer.Option("--reload", help="Restart when the agent's code changes.")] = False,
+    **flags: str | None,
+) -> None:
+    """Take calls."""
+    from voice_server.cli.serve import run_reloading, run_server
+
+    if reload:
+        run_reloading(agent_file, config, flags)
+    else:
+        run_server(agent_file, load_settings(flags, config))
+
+
+@app.command()
+@with_setting_flags("media_address")
+def call(
+    file: Annotated[Path, typer.Argument(help="What to say: WAV, FLAC, MP3, Ogg or M4A.")],
+    url: Annotated[str, typer.Option(help="The server.")] = "http://127.0.0.1:8000",
+    out: Annotated[Path | None, typer.Option(help="A WAV file for what the agent says.")] = None,
+    pipeline: Annotated[str | None, typer.Option(help="Instead of the server's default.")] = None,
+    **flags: str | None,
+) -> None:
+    """Play an audio file into a real call, and print the transcript and timings."""
+    from voice_server.cli.call import place_call
+
+    place_call(file, url, out, pipeline, load_settings(flags).media_address)
+
+
+@app.command()
+@with_setting_flags(*MODEL_SETTINGS)
+def models(
+    action: Annotated[str, typer.Argument(metavar="[list|fetch]")] = "list",
+    config: ConfigFile = None,
+    **flags: str | None,
+) -> None:
+    """List the models that the settings choose, or fetch them ahead of their first use."""
+    from voice_server.cli.models import show_models
+
+    if action.lower() not in ("list", "fetch"):
+        raise typer.BadParameter(f"{action!r} is neither list nor fetch.")
+    show_models(load_settings(flags, config), fetch=action.lower() == "fetch")
+
+
+def main() -> None:
+    # Both are read on import. numpy's threads would spin on the cores that the models need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    logging.getLogger("voice_server").setLevel(logging.INFO)
+    try:
+        app(prog_name="voice-server")
+    except VoiceServerError as error:
+        sys.exit(f"Error: {error}")

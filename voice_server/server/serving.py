@@ -1,0 +1,88 @@
+"""Runs the server: listens at once, takes calls when the models are warm, and hangs up before it exits."""
+
+import asyncio
+import gc
+import signal
+import socket
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+import uvicorn
+
+from voice_server.agent import Agent
+from voice_server.engines.engines import Engines
+from voice_server.errors import VoiceServerError
+from voice_server.server.app import create_app
+from voice_server.server.switchboard import Switchboard
+from voice_server.settings import Settings
+
+
+class _Http(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # `serve` handles them, so that calls end before the routes do
+
+
+def listen(settings: Settings) -> socket.socket:
+    """Also tries the media address, so that a wrong one shows now and not at the first call."""
+    if address := settings.media_address:
+        try:
+            with socket.socket(_family(address), socket.SOCK_DGRAM) as probe:
+                probe.bind((address, 0))
+        except OSError:
+            raise VoiceServerError(f"media_address: {address} is not an address of this machine.") from None
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=_family(settings.host))
+    except OSError as error:
+        cause = str(error.strerror).split(" (")[0]
+        raise VoiceServerError(
+            f"Cannot listen on {settings.host} port {settings.port}: {cause}. Change --host or --port."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _family(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
+
+
+@asynccontextmanager
+async def serving(
+    agent: Agent, engines: Engines, settings: Settings, listener: socket.socket
+) -> AsyncIterator[str]:
+    """Yields the server's address once it is ready."""
+    switchboard = Switchboard(agent, engines, settings)
+    config = uvicorn.Config(
+        create_app(switchboard), log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=2
+    )
+    http = _Http(config)
+    host = "localhost" if settings.host in ("0.0.0.0", "::") else settings.host
+    url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    routes = asyncio.create_task(http.serve([listener]))
+    try:
+        async with engines.running(settings.apology, settings.voice):
+            switchboard.ready = True
+            try:
+                yield url
+            finally:
+                await switchboard.close()
+    finally:
+        http.should_exit = True
+        await routes
+
+
+async def serve(
+    agent: Agent,
+    engines: Engines,
+    settings: Settings,
+    listener: socket.socket,
+    on_ready: Callable[[str], None],
+) -> None:
+    """Until it is cancelled or gets SIGTERM."""
+    stop = asyncio.Event()
+    with suppress(NotImplementedError):
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+    async with serving(agent, engines, settings, listener) as url:
+        gc.freeze()  # a full collection over all that is loaded would hold up audio for a tenth of a second
+        on_ready(url)
+        await stop.wait()

@@ -1,0 +1,120 @@
+"""The caller's side of a WebRTC call: plays audio in real time, and keeps what comes back."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import httpx2
+import numpy as np
+from aiortc import RTCSessionDescription
+
+from voice_server.audio.frames import AGENT_RATE, FRAME_SECONDS, Frame, Samples, silence
+from voice_server.errors import VoiceServerError
+
+from .peer import LOOPBACK, gather, is_loopback, new_peer, use_opus
+from .receiving import OpusReceiver
+from .sending import OpusTrack
+
+RATE = AGENT_RATE
+FRAME = round(RATE * FRAME_SECONDS)
+AUDIBLE_RMS = 0.004
+CONNECT_SECONDS = 15
+
+
+class Line:
+    """Times are those of `time.perf_counter`."""
+
+    def __init__(self) -> None:
+        self.location = ""
+        self.events: list[dict[str, Any]] = []
+        self.heard: list[Frame] = []  # each with the time at which it arrived
+        self.opened = asyncio.Event()
+        self._to_say = silence(0)
+        self._next_at = 0.0
+
+    def say(self, samples: Samples) -> float:
+        """Queues audio at `RATE`, and returns when its first sample is spoken."""
+        start = self._next_at + len(self._to_say) / RATE
+        self._to_say = np.concatenate([self._to_say, samples])
+        return start
+
+    def audible(self, since: float = 0.0) -> list[float]:
+        """When frames with the agent's voice arrived."""
+        return [f.at for f in self.heard if f.at >= since and np.sqrt(np.mean(f.samples**2)) > AUDIBLE_RMS]
+
+    def recording(self) -> Samples:
+        return np.concatenate([silence(0), *(frame.samples for frame in self.heard)])
+
+    async def next_frame(self) -> Frame:
+        """Like a microphone, gives a frame when its last sample has been spoken."""
+        if not self.opened.is_set():
+            self._next_at = time.perf_counter()
+            self.opened.set()
+        at, self._next_at = self._next_at, self._next_at + FRAME_SECONDS
+        samples, self._to_say = self._to_say[:FRAME], self._to_say[FRAME:]
+        await asyncio.sleep(self._next_at - time.perf_counter())
+        return Frame(np.pad(samples, (0, FRAME - len(samples))), at)
+
+    def receive(self, samples: Samples) -> None:
+        if len(samples):
+            self.heard.append(Frame(samples, time.perf_counter()))
+
+
+@asynccontextmanager
+async def dial(
+    url: str, *, pipeline: str | None = None, media_address: str | None = None
+) -> AsyncIterator[Line]:
+    """Calls the server at `url`, given with or without `/calls`, and hangs up on leaving."""
+    target = _calls_url(url)
+    if pipeline:
+        target = target.copy_set_param("pipeline", pipeline)
+    local, line, peer = is_loopback(target.host), Line(), new_peer()
+    use_opus(transceiver := peer.addTransceiver(OpusTrack(RATE, line.next_frame)))
+    OpusReceiver(RATE, line.receive).attach(transceiver.receiver)
+    peer.createDataChannel("events").on("message", lambda text: line.events.append(json.loads(text)))
+    async with httpx2.AsyncClient(trust_env=not local, timeout=CONNECT_SECONDS) as http:
+        try:
+            offer = await gather(
+                peer, await peer.createOffer(), media_address or (LOOPBACK if local else None)
+            )
+            response = await _post_offer(http, target, offer)
+            line.location = str(target.join(response.headers.get("location", "")))
+            await peer.setRemoteDescription(RTCSessionDescription(response.text, "answer"))
+            try:
+                await asyncio.wait_for(line.opened.wait(), CONNECT_SECONDS)
+            except TimeoutError:
+                raise VoiceServerError(
+                    "Audio did not connect. Check --media-address on both sides."
+                ) from None
+            yield line
+        finally:
+            if line.location:
+                with suppress(httpx2.HTTPError):
+                    await http.delete(line.location)
+            await peer.close()
+
+
+def _calls_url(url: str) -> httpx2.URL:
+    try:
+        parsed = httpx2.URL(url if "://" in url else f"http://{url}")
+    except httpx2.InvalidURL as error:
+        raise VoiceServerError(f"{url} is not a server's address: {error}") from None
+    return parsed.copy_with(path=parsed.path.rstrip("/").removesuffix("/calls") + "/calls")
+
+
+async def _post_offer(http: httpx2.AsyncClient, url: httpx2.URL, offer: str) -> httpx2.Response:
+    try:
+        response = await http.post(url, content=offer, headers={"Content-Type": "application/sdp"})
+    except httpx2.HTTPError as error:
+        raise VoiceServerError(
+            f"Cannot reach {url}: {error or type(error).__name__}. Is it running?"
+        ) from None
+    if response.status_code != 201 or not response.text.startswith("v=0"):
+        detail = response.reason_phrase
+        with suppress(ValueError, KeyError, TypeError):
+            detail = response.json()["detail"]
+        raise VoiceServerError(f"{url} did not take the call ({response.status_code}): {detail}")
+    return response

@@ -1,0 +1,51 @@
+"""Checks a caller's SDP offer before aiortc sees it."""
+
+from dataclasses import dataclass
+
+from aiortc.sdp import SessionDescription
+
+from voice_server.errors import BadRequest
+
+from .peer import is_loopback
+
+MAX_OFFER_BYTES = 64 * 1024
+MAX_MEDIA_SECTIONS = 8
+MAX_CANDIDATES = 100
+
+
+@dataclass(frozen=True)
+class Offer:
+    sdp: str
+    reachable_on_loopback: bool
+
+
+def read_offer(body: bytes) -> Offer:
+    try:
+        lines = [line.strip() for line in body.decode("utf-8-sig").splitlines() if line.strip()]
+    except UnicodeDecodeError:
+        raise BadRequest("The SDP offer is not text.") from None
+    if not lines or lines[0] != "v=0":
+        raise BadRequest('The body is not an SDP offer: it must start with "v=0".')
+    if sum(line.startswith("m=") for line in lines) > MAX_MEDIA_SECTIONS:
+        raise BadRequest(f"The SDP offer has more than {MAX_MEDIA_SECTIONS} media sections.")
+    if sum(line.startswith("a=candidate") for line in lines) > MAX_CANDIDATES:
+        raise BadRequest(f"The SDP offer has more than {MAX_CANDIDATES} ICE candidates.")
+    sdp = "".join(f"{line}\r\n" for line in lines if not _delays_ice(line))
+    try:
+        media = SessionDescription.parse(sdp).media
+    except Exception as error:  # the parser raises whatever it trips over
+        raise BadRequest(f"The SDP offer is malformed: {error or type(error).__name__}.") from None
+    if not (audio := next((section for section in media if section.kind == "audio"), None)):
+        raise BadRequest("The SDP offer has no audio section.")
+    if not any(codec.mimeType.lower() == "audio/opus" for codec in audio.rtp.codecs):
+        raise BadRequest("The SDP offer's audio does not include Opus.")
+    if audio.direction in ("sendonly", "inactive"):
+        raise BadRequest(f"The SDP offer's audio is {audio.direction}, so the agent could not be heard.")
+    if not audio.dtls or not audio.dtls.fingerprints:
+        raise BadRequest("The SDP offer has no DTLS fingerprint or setup role.")
+    return Offer(sdp, any(is_loopback(candidate.ip) for candidate in audio.ice_candidates))
+
+
+def _delays_ice(line: str) -> bool:
+    """Resolving a browser's `.local` names takes a second, and its own checks reveal its address anyway."""
+    return line == "a=end-of-candidates" or (line.startswith("a=candidate") and ".local " in line.lower())
