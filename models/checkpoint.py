@@ -1,5 +1,7 @@
 """Reads a Transformers checkpoint's safetensors with numpy, so that no conversion needs torch."""
 
+from typing import Any
+
 import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +17,7 @@ class Checkpoint:
         ]
         if not shards:
             raise ValueError("it has no model.safetensors")
-        files = [safe_open(source.file(name), "numpy") for name in shards]
+        files: list[Any] = [safe_open(source.file(name), "numpy") for name in shards]
         self._file_of = {name: file for file in files for name in file.keys()}  # noqa: SIM118
 
     def names(self) -> list[str]:

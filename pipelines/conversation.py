@@ -2,23 +2,33 @@
 
 import asyncio
 from contextlib import closing
+from dataclasses import asdict, replace
 from typing import assert_never
 
 from voice_server.call.call import Call
 from voice_server.engines.protocols import Chat
 from voice_server.floor import actions
-from voice_server.floor.floor import Floor, State, step
+from voice_server.floor.actions import Do
+from voice_server.floor.floor import decision, step
 from voice_server.floor.policy import Policy
+from voice_server.floor.state import Floor, State
 from voice_server.journal import events
+from voice_server.journal.commands import HangUp
 
-from .listening.end_of_turn import doubt
+from .listening.cleaning import Cleaner
+from .listening.judge import Judge
 from .listening.listener import Listener
 from .listening.transcriber import Transcriber
+from .murmurs import Murmurs
 from .responder import Responder
 from .slot import Slot
 
+LAST_WORD_SECONDS = 0.3  # for the goodbye to get through the caller's buffers
+
 
 async def converse(call: Call, policy: Policy) -> None:
+    policy = replace(policy, idle_timeout=call.agent.idle_timeout, longest_turn=call.settings.longest_turn)
+    call.journal.record(events.PolicyChosen(asdict(policy)))
     with closing(call.engines.chat_model.open()) as chat:
         async with asyncio.TaskGroup() as group:
             await _Conversation(call, policy, group, chat).run()
@@ -27,11 +37,17 @@ async def converse(call: Call, policy: Policy) -> None:
 class _Conversation:
     def __init__(self, call: Call, policy: Policy, group: asyncio.TaskGroup, chat: Chat) -> None:
         self._call, self._floor = call, Floor(policy)
-        self._transcriber = Transcriber(call, group, partials=policy.works_early, doubt=doubt)
+        judge = Judge(call, duplex=policy.duplex)
+        self._transcriber = Transcriber(call, group, judge, partials=policy.works_early)
         self._responder = Responder(call, group, chat, streamed=policy.works_early)
-        self._timer = Slot(group)
+        self._murmurs = Murmurs(call)
+        self._timer, self._farewell = Slot(group), Slot(group)
         self._turns = 0
-        group.create_task(Listener(call, self._transcriber).run())
+        cancel_echo = policy.duplex and call.settings.echo_cancellation
+        cleaner = Cleaner(cancel_echo=cancel_echo, suppress_noise=call.settings.noise_suppression)
+        group.create_task(Listener(call, self._transcriber, judge, cleaner).run())
+        if policy.murmur_every:
+            group.create_task(self._murmurs.prepare())
 
     async def run(self) -> None:
         try:
@@ -44,9 +60,9 @@ class _Conversation:
     def _decide(self, event: events.Event) -> None:
         before = self._floor
         self._floor, wanted = step(before, event)
-        if self._floor.state is not before.state:
-            self._call.journal.record(events.FloorChanged(self._floor.state, self._floor.reason))
-        if self._floor.due != before.due:
+        if decided := decision(before, self._floor):
+            self._call.journal.record(decided)
+        if self._floor.due != before.due or isinstance(event, events.TimerFired):
             self._timer.cancel()
             if self._floor.due is not None:
                 self._timer.start(self._ring(self._floor.due))
@@ -54,6 +70,7 @@ class _Conversation:
             self._perform(action)
 
     def _perform(self, action: actions.Action) -> None:
+        journal, playout = self._call.journal, self._call.playout
         match action:
             case actions.Transcribe(revision):
                 self._responder.stop_prefill()
@@ -62,26 +79,40 @@ class _Conversation:
                 if source == "speech":
                     self._transcriber.close_turn(self._floor.revision)
                 self._turns += 1
-                self._call.journal.record(events.TurnEnded(self._turns, text, source))
+                journal.record(events.TurnEnded(self._turns, text, source))
                 self._responder.turn_ended(text)
-            case actions.DropTurn():
+            case Do.DROP_TURN:
                 self._transcriber.close_turn(self._floor.revision)
-                self._call.journal.record(events.TurnDropped())
+                journal.record(events.TurnDropped())
+            case Do.REOPEN_TURN:
+                journal.record(events.TurnReopened(self._turns))
+                self._turns -= 1
             case actions.Prepare(reply, open_turn):
                 self._responder.prepare(reply, open_turn)
             case actions.Release():
                 self._responder.release()
-            case actions.Say(reply, text):
-                self._responder.say(reply, text)
+            case actions.Say(reply, words):
+                self._responder.say(reply, words)
             case actions.Cancel():
                 self._responder.cancel()
+            case Do.DUCK:
+                playout.duck()
+            case Do.HOLD:
+                playout.hold()
+            case Do.RESUME:
+                playout.resume()
+            case Do.MURMUR:
+                self._murmurs.play()
+            case Do.HANG_UP:
+                self._farewell.start(self._hang_up())
             case _:
                 assert_never(action)
 
     def _work_ahead(self, event: events.Event) -> None:
+        agent = self._call.agent
         match event:
-            case events.CallConnected() if self._call.agent.greeting:
-                self._call.journal.record(events.SayRequested(self._call.agent.greeting))
+            case events.CallConnected() if agent.greeting:
+                self._call.journal.record(events.SayRequested(agent.greeting, agent.greeting_interruptible))
             case events.CallStarted() | events.ReplyEnded():
                 self._responder.prefill()
             case events.Transcript(text=text) if self._floor.state is State.CALLER:
@@ -90,3 +121,7 @@ class _Conversation:
     async def _ring(self, due: float) -> None:
         await asyncio.sleep(due - self._call.journal.now())
         self._call.journal.record(events.TimerFired(due))
+
+    async def _hang_up(self) -> None:
+        await asyncio.sleep(LAST_WORD_SECONDS)
+        self._call.send(HangUp("Nobody spoke, so the agent hung up."))

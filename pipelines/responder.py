@@ -2,12 +2,12 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass
 
 from voice_server.call.call import Call
 from voice_server.engines.protocols import Chat, Message
 from voice_server.engines.scheduler import Priority, working
-from voice_server.journal.events import Span
+from voice_server.floor.actions import Phrase
+from voice_server.journal.events import SayRequested, Span
 
 from .reply import Reply
 from .slot import Slot
@@ -15,10 +15,16 @@ from .slot import Slot
 HOOK_DEADLINE_SECONDS = 30
 
 
-@dataclass(frozen=True)
 class _TurnContext:
-    call_id: str
-    history: list[Message]
+    def __init__(self, call: Call) -> None:
+        self._journal = call.journal
+        self.call_id = call.id
+        self.history = call.history.messages
+
+    def say(self, text: str, *, interruptible: bool = True, urgent: bool = False) -> None:
+        if not isinstance(text, str):
+            raise TypeError(f"say needs a string, not {type(text).__name__}")
+        self._journal.record(SayRequested(text, interruptible, urgent))
 
 
 class Responder:
@@ -40,10 +46,12 @@ class Responder:
         else:
             self._call.playout.play(self._reply.utterance)
 
-    def say(self, number: int, text: str | None, *, answers: bool = False) -> None:
-        """Fixed words, or the apology."""
+    def say(self, number: int, words: str | Phrase, *, answers: bool = False) -> None:
+        agent = self._call.agent
+        if isinstance(words, Phrase) and words is not Phrase.APOLOGY:
+            words = agent.idle_prompt if words is Phrase.IDLE_PROMPT else agent.idle_goodbye
         self._reply = Reply(self._call, number, streamed=self._streamed, answers=answers)
-        self._making.start(self._reply.apologise() if text is None else self._reply.say(text))
+        self._making.start(self._reply.say(words) if isinstance(words, str) else self._reply.apologise())
         self._call.playout.play(self._reply.utterance)
 
     def cancel(self) -> None:
@@ -54,8 +62,7 @@ class Responder:
     def turn_ended(self, text: str) -> None:
         """The hook may act on the world, so it never sees a guess, and an interruption does not stop it."""
         if self._call.agent.on_turn:
-            context = _TurnContext(self._call.id, [dict(message) for message in self._call.history.messages])
-            self._verdict = self._group.create_task(self._run_hook(text, context))
+            self._verdict = self._group.create_task(self._run_hook(text, _TurnContext(self._call)))
 
     def prefill(self, open_turn: str = "") -> None:
         if self._streamed and not self._making.busy and not self._prefilling.busy:
@@ -89,4 +96,4 @@ class Responder:
         elif isinstance(verdict, str):
             self.say(number, verdict, answers=True)
         else:
-            self.say(number, None)
+            self.say(number, Phrase.APOLOGY)

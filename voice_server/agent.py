@@ -1,6 +1,7 @@
 """What an author writes."""
 
 import inspect
+import math
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass
@@ -8,7 +9,7 @@ from typing import Protocol
 
 
 class TurnContext(Protocol):
-    """What `on_turn` is told besides the caller's words."""
+    """What `on_turn` gets besides the caller's words. It may be kept, and used until the call ends."""
 
     @property
     def call_id(self) -> str: ...
@@ -16,6 +17,12 @@ class TurnContext(Protocol):
     @property
     def history(self) -> list[dict[str, str]]:
         """What has been said and heard, as `role` and `content`, ending with this turn."""
+
+    def say(self, text: str, *, interruptible: bool = True, urgent: bool = False) -> None:
+        """Has the agent say this once the floor is free, ahead of an answer that has not begun.
+
+        Urgent words take the floor from whoever has it, and cannot be interrupted.
+        """
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,10 @@ class Agent:
     Args:
         instructions: The system prompt.
         greeting: Said as soon as the call connects.
+        greeting_interruptible: If false, the greeting is heard whole, and answers wait for it.
+        backchannels: Whether the agent says "uh-huh" now and then in the pauses of a long turn.
+        idle_timeout: Seconds of silence after which the agent says `idle_prompt`. After as long
+            again, it says `idle_goodbye` and hangs up.
         voice: The synthesiser's voice, instead of the `voice` setting.
         language: What the caller speaks, as a code such as "en" or "de-AT".
         on_turn: `async (text, ctx)`, run once for each finished turn. A returned string is said
@@ -34,15 +45,23 @@ class Agent:
     instructions: str
     _: KW_ONLY
     greeting: str | None = None
+    greeting_interruptible: bool = True
+    backchannels: bool = False
+    idle_timeout: float | None = None
+    idle_prompt: str = "Are you still there?"
+    idle_goodbye: str = "I can't hear you, so I'll hang up now. Goodbye."
     voice: str | None = None
     language: str = "en"
     on_turn: Callable[[str, TurnContext], Awaitable[str | None]] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("instructions", "language", "greeting", "voice"):
+        for name in ("instructions", "language", "greeting", "voice", "idle_prompt", "idle_goodbye"):
             value = getattr(self, name)
             if not isinstance(value, str) and not (value is None and name in ("greeting", "voice")):
                 raise TypeError(f"{name} must be a string, not {type(value).__name__}")
+        timeout = self.idle_timeout
+        if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
+            raise ValueError(f"idle_timeout must be a number of seconds above 0, not {timeout!r}")
         if not re.fullmatch(r"[A-Za-z]{2,3}([-_]\w+)*", self.language):
             raise ValueError(f'language must be a code such as "en" or "de-AT", not {self.language!r}')
         if self.on_turn is not None and not _is_turn_hook(self.on_turn):

@@ -41,7 +41,7 @@ def _stun_url(value: str) -> str:
 Name = Annotated[str, BeforeValidator(_lower)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 Address = Annotated[str, AfterValidator(lambda value: str(ipaddress.ip_address(value.strip())))]
-Folder = Annotated[Path, AfterValidator(Path.expanduser)]
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
 class Settings(BaseSettings):
@@ -49,52 +49,77 @@ class Settings(BaseSettings):
         env_prefix=PREFIX, env_ignore_empty=True, frozen=True, allow_inf_nan=False
     )
 
-    host: str = Field("127.0.0.1", description="Address to listen on.")
-    port: int = Field(8000, ge=0, le=65535, description="Port to listen on; 0 picks a free one.")
-    media_address: Address | None = Field(None, description="Gather ICE candidates on this address only.")
+    host: str = Field(default="127.0.0.1", description="Address to listen on.")
+    port: int = Field(default=8000, ge=0, le=65535, description="Port to listen on; 0 picks a free one.")
+    media_address: Address | None = Field(
+        default=None, description="Gather ICE candidates on this address only."
+    )
     stun_url: Annotated[str, AfterValidator(_stun_url)] | None = Field(
-        None, description="A STUN server, as stun:HOST:PORT. None is used otherwise."
+        default=None, description="A STUN server, as stun:HOST:PORT. None is used otherwise."
     )
     allowed_origins: Annotated[list[HttpUrl], NoDecode, BeforeValidator(_listed)] = Field(
-        [], description="Other sites whose pages may place calls, separated by commas."
+        default=[], description="Other sites whose pages may place calls, separated by commas."
     )
-    max_calls: int = Field(8, ge=1, description="Calls at once; more get 503.")
-    data_dir: Folder | None = Field(None, description="Folder for stored data. Nothing is stored yet.")
-    cache_dir: Folder = Field(
+    max_calls: int = Field(default=8, ge=1, description="Calls at once; more get 503.")
+    data_dir: UserPath | None = Field(
+        default=None, description="Folder for stored data. Nothing is stored yet."
+    )
+    cache_dir: UserPath = Field(
         default_factory=lambda: user_cache_path("voice-server"), description="Folder for models."
     )
 
-    pipeline: Name = Field("streaming", description="The pipeline of calls that name none.")
+    pipeline: Name = Field(default="duplex", description="The pipeline of calls that name none.")
     eagerness: float = Field(
-        0.5, ge=0, le=1, description="From 0 (rarely cuts the caller off) to 1 (answers soonest)."
+        default=0.5, ge=0, le=1, description="From 0 (rarely cuts the caller off) to 1 (answers soonest)."
     )
     silence_timeout: float = Field(
-        0.8, gt=0, le=10, description="Seconds of silence that end a cascade turn."
+        default=0.8, gt=0, le=10, description="Seconds of silence that end a cascade turn."
+    )
+    longest_turn: float = Field(
+        default=60, ge=5, description="Seconds of talk after which the agent answers anyway."
+    )
+    echo_cancellation: bool = Field(default=True, description="Whether duplex cancels the agent's own echo.")
+    noise_suppression: bool = Field(
+        default=False, description="Whether steady noise is taken out of the caller's audio."
     )
     apology: str = Field(
-        "Sorry, something went wrong. Could you say that again?",
+        default="Sorry, something went wrong. Could you say that again?",
         min_length=1,
         description="Said when a model fails.",
     )
 
-    detector: Name = Field("silero", description="Speech detector: silero or webrtc.")
-    recogniser: Name = Field("whisper", description="Speech recognition engine.")
-    recogniser_model: str = Field("openai/whisper-base", description="A Whisper repository or folder.")
-    synthesiser: Name = Field("piper", description="Speech synthesis engine.")
-    voice: str = Field("en_US-ljspeech-medium", description="A Piper voice's name or .onnx file.")
-    llm: Name | None = Field(None, description="Chat engine: openai if llm_url is set, otherwise llama.")
-    llm_url: HttpUrl | None = Field(None, description="An OpenAI-compatible base URL for the chat model.")
-    llm_model: str | None = Field(None, description="The endpoint's model name, or a GGUF to embed.")
-    llm_api_key: SecretStr | None = Field(None, description="The endpoint's key.")
-    llm_timeout: float = Field(5, gt=0, description="Seconds that the model may take to say something.")
-    llm_max_tokens: int = Field(200, ge=1, description="The longest reply.")
-    llm_context_tokens: int = Field(2048, ge=512, description="Room for instructions, history and reply.")
+    detector: Name = Field(default="silero", description="Speech detector: silero or webrtc.")
+    turn_detector: Name | None = Field(default=None, description="A further end-of-turn model: smart-turn.")
+    turn_detector_model: UserPath | None = Field(
+        default=None, description="Its .onnx file, instead of a download."
+    )
+    recogniser: Name = Field(default="whisper", description="Speech recognition engine.")
+    recogniser_model: str = Field(
+        default="openai/whisper-base", description="A Whisper repository or folder."
+    )
+    synthesiser: Name = Field(default="piper", description="Speech synthesis engine.")
+    voice: str = Field(default="en_US-ljspeech-medium", description="A Piper voice's name or .onnx file.")
+    llm: Name | None = Field(
+        default=None, description="Chat engine: openai if llm_url is set, otherwise llama."
+    )
+    llm_url: HttpUrl | None = Field(
+        default=None, description="An OpenAI-compatible base URL for the chat model."
+    )
+    llm_model: str | None = Field(default=None, description="The endpoint's model name, or a GGUF to embed.")
+    llm_api_key: SecretStr | None = Field(default=None, description="The endpoint's key.")
+    llm_timeout: float = Field(
+        default=5, gt=0, description="Seconds that the model may take to say something."
+    )
+    llm_max_tokens: int = Field(default=200, ge=1, description="The longest reply.")
+    llm_context_tokens: int = Field(
+        default=2048, ge=512, description="Room for instructions, history and reply."
+    )
     device: Annotated[Literal["cpu", "cuda"], BeforeValidator(_lower)] = Field(
-        "cpu", description="Where models run: cpu or cuda."
+        default="cpu", description="Where models run: cpu or cuda."
     )
     threads: int | None = Field(
-        None, ge=1, description="Threads for each model; by default the cores, up to 8."
+        default=None, ge=1, description="Threads for each model; by default the cores, up to 8."
     )
     engine_options: Annotated[dict[str, dict[str, Any]], NoDecode, BeforeValidator(_parsed)] = Field(
-        {}, description="Further options by engine name, as JSON."
+        default={}, description="Further options by engine name, as JSON."
     )

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +68,7 @@ class Voice:
 
     def _last_phonemes(self, words: list[str], phonemes: list[str], sounds: list[int]) -> list[int]:
         """Which phoneme ends each word."""
-        gaps = [a for a, b in zip(sounds, sounds[1:], strict=False) if " " in phonemes[a:b]] + sounds[-1:]
+        gaps = [a for a, b in pairwise(sounds) if " " in phonemes[a:b]] + sounds[-1:]
         if len(gaps) == len(words):
             return gaps
         # espeak has joined words ("on the") or split one: count each word's sounds instead.

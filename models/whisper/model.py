@@ -1,5 +1,6 @@
 """One pass of Whisper over a short window. Everything here blocks."""
 
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,8 +55,8 @@ class WhisperModel:
         states = self._model.encode(self._as_storage(np.ascontiguousarray(features[None], np.float32)))
         return Encoded(states, len(audio) / CALLER_RATE)
 
-    def decode(self, encoded: Encoded, task: list[int], context: list[int]) -> list[int]:
-        """The text's tokens: one greedy pass, capped by the audio's length, with no retries."""
+    def decode(self, encoded: Encoded, task: list[int], context: list[int]) -> tuple[list[int], float]:
+        """Tokens and their confidence: one greedy pass, capped by the audio's length, with no retries."""
         prompt = [self._token("startofprev"), *context[-CONTEXT_TOKENS:], *task] if context else task
         limit = token_limit(encoded.seconds)
         result = self._model.generate(
@@ -68,7 +69,7 @@ class WhisperModel:
         )[0]
         tokens = without_loops(self._segments(result.sequences_ids[0]), encoded.seconds, limit)
         invented = is_invented(self.text(tokens), result.no_speech_prob, result.scores[0])
-        return [] if invented else tokens
+        return [] if invented else tokens, math.exp(result.scores[0]) * (1 - result.no_speech_prob)
 
     def token_starts(self, encoded: Encoded, task: list[int], tokens: list[int]) -> list[float]:
         """When each token begins, in seconds."""

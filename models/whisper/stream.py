@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from voice_server.audio.frames import CALLER_RATE, Samples, silence
-from voice_server.engines.protocols import Recognition
+from voice_server.engines.protocols import Recognition, Words
 from voice_server.engines.scheduler import Lane
 
 from .model import Encoded, WhisperModel
@@ -31,27 +31,27 @@ class WhisperStream(Recognition):
     def feed(self, samples: Samples) -> None:
         self._pieces.append(samples)
 
-    async def partial(self) -> str:
+    async def partial(self) -> Words:
         return await self._transcribe(settle=True)
 
-    async def flush(self) -> str:
+    async def flush(self) -> Words:
         while sum(map(len, self._pieces)) > LONGEST_WINDOW_SECONDS * CALLER_RATE:
             await self._transcribe(settle=True)
         return await self._transcribe(settle=False)
 
-    async def _transcribe(self, *, settle: bool) -> str:
+    async def _transcribe(self, *, settle: bool) -> Words:
         """Each step is a job of its own, so that a finished turn waits for one step of a partial at most."""
         model, settled = self._model, self._settled
         task = model.task(self._language)
         self._pieces = [np.concatenate(self._pieces)]
         audio = self._pieces[0][: LONGEST_WINDOW_SECONDS * CALLER_RATE]
         encoded = await self._lane.run(lambda: model.encode(audio))
-        tokens = await self._lane.run(lambda: model.decode(encoded, task, settled))
+        tokens, confidence = await self._lane.run(lambda: model.decode(encoded, task, settled))
         if settle and encoded.seconds > SETTLE_AFTER_SECONDS:
             seam = await self._lane.run(lambda: self._find_seam(audio, encoded, task, tokens))
             self._settled = settled + tokens[: seam.tokens]
             self._pieces = [np.concatenate(self._pieces)[seam.samples :]]
-        return model.text(settled + tokens).strip()
+        return Words(model.text(settled + tokens).strip(), confidence)
 
     def _find_seam(self, audio: Samples, encoded: Encoded, task: list[int], tokens: list[int]) -> _Seam:
         """The best gap between two words at which to cut: late, quiet, and after punctuation if possible."""

@@ -1,20 +1,24 @@
 """Finds where speech starts and pauses, from the detector's scores and the sound's level."""
 
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
 
 from voice_server.audio.frames import CALLER_RATE, Samples
 
-START_CHANCE, KEEP_CHANCE = 0.5, 0.3
+START_CHANCE, RESUME_CHANCE, KEEP_CHANCE = 0.4, 0.5, 0.3
 START_SECONDS = 0.06
 PAUSE_SECONDS = 0.12  # just longer than the silence inside a word, before a "t" or a "p"
 RECENT_SECONDS = 1.5
 # A detector's score lingers for a tenth of a second after the last sound; the level does not.
 QUIET_BELOW_PEAK_DB = 32
 PEAK_FALL_DB_PER_SECOND = 4
-SILENT_DB = -66
+SILENT_DB = -66.0
 PARTS = 4
+RECENT_WINDOWS, VOICE_WINDOWS = 80, 300
+STEADY_DB = 4  # speech varies by far more than this
+DISTANT_DB = 18  # below the caller's own voice
 
 
 @dataclass(frozen=True)
@@ -23,22 +27,32 @@ class Change:
     since: int  # in samples
 
 
+def decibels(audio: Samples) -> Samples:
+    """The level of each row."""
+    levels: Samples = 10 * np.log10(np.mean(audio**2, axis=-1) + 1e-12)
+    return levels
+
+
 class Activity:
     def __init__(self) -> None:
         self.speaking = False
         self._position = 0
-        self._peak = float(SILENT_DB)
+        self._peak = self._background = SILENT_DB
         self._last_sound = -round(RECENT_SECONDS * CALLER_RATE)
         self._onset: int | None = None
+        self._recent: deque[float] = deque(maxlen=RECENT_WINDOWS)
+        self._voice: deque[float] = deque(maxlen=VOICE_WINDOWS)
+        self._windows_of_speech = 0
 
     def read(self, window: Samples, chance: float) -> Change | None:
         start, self._position = self._position, self._position + len(window)
-        levels = 10 * np.log10(np.mean(window.reshape(PARTS, -1) ** 2, axis=1) + 1e-12)
-        self._peak -= PEAK_FALL_DB_PER_SECOND * len(window) / CALLER_RATE
-        if chance >= START_CHANCE:
-            self._peak = max(self._peak, float(levels.max()))
+        levels = decibels(window.reshape(PARTS, -1))
+        self._follow_levels(level := float(decibels(window)), chance, len(window))
         loud = np.flatnonzero(levels > max(self._peak - QUIET_BELOW_PEAK_DB, SILENT_DB))
-        if not len(loud) or chance < (KEEP_CHANCE if self.speaking else START_CHANCE):
+        # In a pause, the first sign of more speech must hold the reply back.
+        resuming = start - self._last_sound < RECENT_SECONDS * CALLER_RATE
+        needed = KEEP_CHANCE if self.speaking else RESUME_CHANCE if resuming else START_CHANCE
+        if not len(loud) or chance < needed or level < self._background:
             self._onset = None
             if self.speaking and self._position - self._last_sound >= PAUSE_SECONDS * CALLER_RATE:
                 self.speaking = False
@@ -47,11 +61,30 @@ class Activity:
         part = len(window) // PARTS
         if self._onset is None:
             self._onset = start + int(loud[0]) * part
-        # In a pause, the first sign of more speech must hold the reply back.
-        resuming = start - self._last_sound < RECENT_SECONDS * CALLER_RATE
-        starts = not self.speaking and (
-            resuming or self._position - self._onset >= START_SECONDS * CALLER_RATE
-        )
+        lasted = self._position - self._onset >= START_SECONDS * CALLER_RATE
+        starts = not self.speaking and (resuming or lasted)
         if starts or self.speaking:
             self.speaking, self._last_sound = True, start + (int(loud[-1]) + 1) * part
+            self._note_speech(level)
         return Change(True, self._onset) if starts else None
+
+    def discount(self) -> None:
+        """The recent sound is not the caller. Until it stops, only what is louder counts."""
+        self._background = float(np.percentile(self._recent, 95)) + 3
+
+    def _follow_levels(self, level: float, chance: float, samples: int) -> None:
+        self._recent.append(level)
+        self._peak -= PEAK_FALL_DB_PER_SECOND * samples / CALLER_RATE
+        if chance >= START_CHANCE:
+            self._peak = max(self._peak, level)
+        if self._background > SILENT_DB and max(self._recent) < self._background - 10:
+            self._background = SILENT_DB
+
+    def _note_speech(self, level: float) -> None:
+        self._voice.append(level)
+        self._windows_of_speech += 1
+        if self._windows_of_speech % (RECENT_WINDOWS // 4) or len(self._recent) < RECENT_WINDOWS:
+            return
+        steady = max(self._recent) - min(self._recent) < STEADY_DB
+        if steady or max(self._recent) < np.percentile(self._voice, 85) - DISTANT_DB:
+            self.discount()

@@ -7,14 +7,16 @@ from voice_server.call.call import Call
 from voice_server.journal.events import SpeechPaused, SpeechStarted
 
 from .activity import Activity
+from .cleaning import Cleaner
+from .judge import Judge
 from .transcriber import Transcriber
 
-RUN_UP = round(0.35 * CALLER_RATE)  # a soft first sound comes before the detector is sure
+RUN_UP = round(0.4 * CALLER_RATE)  # a soft first sound comes before the detector is sure
 
 
 class Listener:
-    def __init__(self, call: Call, transcriber: Transcriber) -> None:
-        self._call, self._transcriber = call, transcriber
+    def __init__(self, call: Call, transcriber: Transcriber, judge: Judge, cleaner: Cleaner) -> None:
+        self._call, self._transcriber, self._judge, self._cleaner = call, transcriber, judge, cleaner
         self._detection = call.engines.detector.open()
         self._activity = Activity()
         self._revision = 0
@@ -24,14 +26,18 @@ class Listener:
         self._failing = False
 
     async def run(self) -> None:
-        with self._call.bus.caller.subscribe() as frames:
+        with self._call.bus.caller.subscribe() as frames, self._call.bus.agent.subscribe() as played:
             while True:
-                await self.hear(await frames.get())
+                frame = await frames.get()
+                while not played.empty():
+                    self._cleaner.note_played(played.get_nowait())
+                await self._hear(frame)
 
-    async def hear(self, frame: Frame) -> None:
+    async def _hear(self, frame: Frame) -> None:
         origin = frame.at - self._received / CALLER_RATE  # sample zero, on the call's clock
         self._received += len(frame.samples)
-        audio, size = np.concatenate([self._unread, frame.samples]), self._call.engines.detector.window
+        audio = np.concatenate([self._unread, self._cleaner.clean(frame)])
+        size = self._call.engines.detector.window
         whole = len(audio) // size * size
         windows, self._unread = audio[:whole].reshape(-1, size), audio[whole:]
         if whole:
@@ -49,16 +55,22 @@ class Listener:
         return chances
 
     def _read(self, window: Samples, chance: float, origin: float) -> None:
+        if self._transcriber.has_run_dry():
+            self._activity.discount()
         change = self._activity.read(window, chance)
         since = round(origin + change.since / CALLER_RATE, 4) if change else 0.0
         if change and change.speaking:
             self._revision += 1
             self._call.journal.record(SpeechStarted(self._revision, since))
-            self._transcriber.resume(self._revision)
-            window, self._run_up = np.concatenate([self._run_up, window]), silence(0)
+            self._judge.speech_started(since)
+            self._transcriber.resume(self._revision, self._run_up)
+            self._run_up = silence(0)
+        self._judge.add(window, chance)
         if self._activity.speaking or change:
             self._transcriber.feed(window)
         else:
             self._run_up = np.concatenate([self._run_up, window])[-RUN_UP:]
         if change and not change.speaking:
+            self._judge.speech_paused(since)
+            self._transcriber.pause()
             self._call.journal.record(SpeechPaused(self._revision, since))

@@ -1,45 +1,59 @@
 """Keeps the open turn's recognition: partials while the caller talks, and a final at each pause."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 
 from voice_server.agent import base_language
 from voice_server.audio.frames import CALLER_RATE, Samples
 from voice_server.call.call import Call
-from voice_server.engines.protocols import Recognition
+from voice_server.engines.protocols import Recognition, Words
 from voice_server.engines.scheduler import Priority, working
 from voice_server.journal.events import Span, Transcript, TranscriptFailed
 
 from ..slot import Slot
+from .judge import Judge
 
 PARTIAL_EVERY = round(1.2 * CALLER_RATE)
+PARTIAL_EVERY_OVER_AGENT = round(0.7 * CALLER_RATE)
+DRY_PARTIALS = 2  # in a row that add no word, after which the sound is taken for noise or music
 DEADLINE_SECONDS = 10  # and as long again as the turn lasted
 
 
 class Transcriber:
-    def __init__(
-        self, call: Call, group: asyncio.TaskGroup, *, partials: bool, doubt: Callable[[str], float]
-    ) -> None:
-        self._call, self._partials, self._doubt = call, partials, doubt
+    def __init__(self, call: Call, group: asyncio.TaskGroup, judge: Judge, *, partials: bool) -> None:
+        self._call, self._judge, self._partials = call, judge, partials
         self._pass = Slot(group)
         self._recognition: Recognition | None = None
         self._revision = 0
+        self._talking = False
         self._stretch: list[Samples] = []  # the newest revision's audio
         self._fed = 0  # how many of its pieces the recogniser has
         self._turn_samples = 0
         self._since_pass = 0
+        self._text, self._dry_partials = "", 0
 
-    def resume(self, revision: int) -> None:
-        self._revision, self._stretch, self._fed, self._since_pass = revision, [], 0, 0
+    def resume(self, revision: int, run_up: Samples) -> None:
+        self._revision, self._stretch, self._fed, self._since_pass = revision, [run_up], 0, 0
+        self._talking, self._dry_partials = True, 0
+
+    def pause(self) -> None:
+        self._talking = False
 
     def feed(self, samples: Samples) -> None:
         self._stretch.append(samples)
         self._since_pass += len(samples)
         with suppress(Exception):  # the next pass tries again, and reports it
             self._caught_up()
-        if self._partials and self._since_pass >= PARTIAL_EVERY and not self._pass.busy:
+        every = PARTIAL_EVERY_OVER_AGENT if self._call.playout.speaking else PARTIAL_EVERY
+        if self._partials and self._since_pass >= every and not self._pass.busy:
+            self._since_pass = 0
             self._pass.start(self._partial(self._revision))
+
+    def has_run_dry(self) -> bool:
+        """True once each time that sound has gone on for a while without new words."""
+        if dry := self._dry_partials >= DRY_PARTIALS:
+            self._dry_partials = 0
+        return dry
 
     def transcribe(self, revision: int) -> None:
         self._pass.start(self._final(revision))
@@ -47,9 +61,11 @@ class Transcriber:
     def close_turn(self, revision: int) -> None:
         """Forget the turn up to this revision. Speech that has begun since then opens the next one."""
         self._pass.cancel()
+        self._judge.close_turn(more=self._talking or self._revision > revision)
         if self._revision <= revision:
             self._stretch = []
-        recognition, self._recognition, self._fed, self._turn_samples = self._recognition, None, 0, 0
+        recognition, self._recognition = self._recognition, None
+        self._fed, self._turn_samples, self._text = 0, 0, ""
         if recognition:
             recognition.close()
 
@@ -63,14 +79,15 @@ class Transcriber:
         return self._recognition
 
     async def _partial(self, revision: int) -> None:
-        self._since_pass = 0
         try:
-            with working(Priority.AHEAD):
-                text = await self._caught_up().partial()
+            with working(Priority.TURN if self._call.playout.speaking else Priority.AHEAD):
+                words = await self._caught_up().partial()
         except Exception as error:
             self._call.report("recogniser", error)
         else:
-            self._call.journal.record(Transcript(revision, text, final=False))
+            self._dry_partials = self._dry_partials + 1 if words.text == self._text else 0
+            self._text = words.text
+            self._call.journal.record(Transcript(revision, words.text, False, self._judge.intent(words)))
 
     async def _final(self, revision: int) -> None:
         journal = self._call.journal
@@ -79,10 +96,13 @@ class Transcriber:
             recognition = self._caught_up()
             with working(Priority.TURN) as work:
                 async with asyncio.timeout(DEADLINE_SECONDS + self._turn_samples / CALLER_RATE):
-                    text = (await recognition.flush()).strip()
+                    words, detected = await asyncio.gather(recognition.flush(), self._judge.detect_end())
         except Exception as error:
             self._call.report("recogniser", error)
             journal.record(TranscriptFailed(revision))
         else:
+            text = self._text = words.text.strip()
+            intent = self._judge.intent(Words(text, words.confidence))
+            doubt = round(self._judge.doubt(text, detected), 3)
             journal.record(Span("recognition", since, round(work.queued, 4)))
-            journal.record(Transcript(revision, text, final=True, doubt=round(self._doubt(text), 3)))
+            journal.record(Transcript(revision, text, True, intent, doubt))

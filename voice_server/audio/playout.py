@@ -12,7 +12,9 @@ from voice_server.journal.events import ReplyEnded, ReplyStarted, Span, WordsHea
 from voice_server.journal.journal import Journal
 
 FRAME = round(AGENT_RATE * FRAME_SECONDS)
-FADE_OUT = np.linspace(1, 0, FRAME, dtype=np.float32)
+DUCKED_GAIN = 10 ** (-17 / 20)
+RISE_PER_FRAME = 0.25
+THREAD_LOST_SECONDS = 1.0  # after a longer hold, a listener needs the phrase again
 LONGEST_CATCH_UP_SECONDS = 0.2
 
 
@@ -29,18 +31,50 @@ class Playout:
         self._journal = journal
         self._channel = channel
         self._playing: _Playing | None = None
-        self._fading: Samples | None = None
+        self._aside = silence(0)  # sound that is no part of a reply: a fade, or a murmur
+        self._gain = self._wanted_gain = 1.0
+        self._held_since: float | None = None
+        self.latest: Utterance | None = None  # the last one to have sounded, and when
+        self.sounded_at = 0.0
+
+    @property
+    def speaking(self) -> bool:
+        """Part-way through an utterance, even if it is held."""
+        return bool(self._playing and self._playing.started)
 
     def play(self, utterance: Utterance) -> None:
-        self.cut()
+        """A hold that came first stays in force."""
+        if self._playing:
+            self.cut()
         self._playing = _Playing(utterance, self._journal.now())
 
     def cut(self) -> None:
         """Stop with a short fade. What was heard is in the journal when this returns."""
-        if playing := self._playing:
-            if playing.started:
-                self._fading = playing.utterance.peek(FRAME) * FADE_OUT
-            self._end(playing, cut=True)
+        self.hold()
+        if self._playing:
+            self._end(self._playing, cut=True)
+        self._reset()
+
+    def duck(self) -> None:
+        if self._playing:
+            self._wanted_gain = DUCKED_GAIN
+
+    def hold(self) -> None:
+        if self._held_since is None:
+            self._held_since = self._journal.now()
+            if self._playing and self._playing.started:
+                self._aside, self._gain = self._playing.utterance.peek(FRAME) * _ramp(self._gain, 0), 0.0
+
+    def resume(self) -> None:
+        """Back to full voice, from a natural boundary if it was held."""
+        if self._held_since is not None and self._playing:
+            long = self._journal.now() - self._held_since > THREAD_LOST_SECONDS
+            self._playing.utterance.rewind(to_phrase=long)
+            self._gain = max(self._gain, 1 - 2 * RISE_PER_FRAME)
+        self._held_since, self._wanted_gain = None, 1.0
+
+    def murmur(self, samples: Samples) -> None:
+        self._aside = samples
 
     async def run(self) -> None:
         """Publishes one frame, sound or silence, at each 20 ms deadline."""
@@ -53,11 +87,16 @@ class Playout:
             await asyncio.sleep(deadline - self._journal.now())
 
     def _next_frame(self) -> Samples:
-        if self._fading is not None:
-            frame, self._fading = self._fading, None
-            return frame
-        if not (playing := self._playing):
-            return silence(FRAME)
+        aside, self._aside = self._aside[:FRAME], self._aside[FRAME:]
+        frame = silence(FRAME)
+        if self._playing and self._held_since is None:
+            gain = min(self._wanted_gain, self._gain + RISE_PER_FRAME)
+            ramp, self._gain = _ramp(self._gain, gain), gain
+            frame = self._advance(self._playing) * ramp
+        frame[: len(aside)] += aside
+        return frame
+
+    def _advance(self, playing: _Playing) -> Samples:
         utterance = playing.utterance
         waiting = utterance.length - utterance.position
         frame = silence(FRAME)
@@ -66,7 +105,7 @@ class Playout:
                 playing.started = True
                 self._journal.record(Span("playout", playing.released, reply=utterance.reply))
                 self._journal.record(ReplyStarted(utterance.reply, utterance.answers))
-            frame = utterance.peek(FRAME)
+            frame, self.latest, self.sounded_at = utterance.peek(FRAME), utterance, self._journal.now()
             utterance.position += min(waiting, FRAME)
         if words := utterance.words[playing.words_heard : utterance.words_played]:
             playing.words_heard += len(words)
@@ -77,6 +116,14 @@ class Playout:
 
     def _end(self, playing: _Playing, *, cut: bool) -> None:
         self._playing = None
+        self._reset()
         words, count = playing.utterance.words, playing.words_heard
         heard, unheard = "".join(words[:count]), "".join(words[count:])
         self._journal.record(ReplyEnded(playing.utterance.reply, heard, unheard, cut))
+
+    def _reset(self) -> None:
+        self._gain, self._wanted_gain, self._held_since = 1.0, 1.0, None
+
+
+def _ramp(start: float, end: float) -> Samples:
+    return np.linspace(start, end, FRAME, dtype=np.float32)

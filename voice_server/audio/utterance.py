@@ -7,6 +7,8 @@ import numpy as np
 
 from voice_server.audio.frames import AGENT_RATE, Samples, silence
 
+LONGEST_REWIND = round(2.5 * AGENT_RATE)
+
 
 class Utterance:
     def __init__(self, reply: int, *, answers: bool = True) -> None:
@@ -33,6 +35,17 @@ class Utterance:
         """The next samples, padded with silence."""
         ahead = self._audio[self.position : self.position + count]
         return np.concatenate([ahead, silence(count - len(ahead))])
+
+    def rewind(self, *, to_phrase: bool) -> None:
+        """Go back to the start of this word, or of this phrase if that is near."""
+        played = self.words_played
+        starts = [0, *self.word_ends[:played]]
+        phrases = [
+            0,
+            *(end for end, word in zip(starts[1:], self.words, strict=False) if not word[-1:].isalnum()),
+        ]
+        near = self.position - phrases[-1] <= LONGEST_REWIND
+        self.position = min(phrases[-1] if to_phrase and near else starts[-1], self.position)
 
     @property
     def seconds_ahead(self) -> float:

@@ -13,6 +13,7 @@ MODULE = "__agent__"
 DEMO = Agent(
     "You are a friendly voice assistant. Answer in one or two short spoken sentences.",
     greeting="Hello! What would you like to talk about?",
+    backchannels=True,
 )
 
 

@@ -12,7 +12,7 @@ from voice_server.cli.configuration import ConfigFile, load_settings, with_setti
 from voice_server.errors import VoiceServerError
 
 MODEL_SETTINGS = (
-    *("cache_dir", "detector", "recogniser", "recogniser_model"),
+    *("cache_dir", "detector", "recogniser", "recogniser_model", "turn_detector", "turn_detector_model"),
     *("synthesiser", "voice", "llm", "llm_url", "llm_model"),
 )
 

@@ -6,7 +6,15 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
 from voice_server.engines.plugins import load_plugin
-from voice_server.engines.protocols import ChatModel, Detector, Engine, Recogniser, Speech, Synthesiser
+from voice_server.engines.protocols import (
+    ChatModel,
+    Detector,
+    Engine,
+    Recogniser,
+    Speech,
+    Synthesiser,
+    TurnDetector,
+)
 from voice_server.engines.scheduler import Scheduler
 from voice_server.errors import EngineError, VoiceServerError
 from voice_server.settings import Settings
@@ -18,6 +26,7 @@ class Engines:
     recogniser: Recogniser
     chat_model: ChatModel
     synthesiser: Synthesiser
+    turn_detector: TurnDetector | None = None
     scheduler: Scheduler = field(default_factory=Scheduler)
     # Made at start-up, so that it can be said even when it is the synthesiser that has failed.
     apology: list[Speech] = field(default_factory=list)
@@ -31,6 +40,9 @@ class Engines:
             load_plugin("recogniser", settings.recogniser)(settings, scheduler),
             load_plugin("chat model", chat_model)(settings, scheduler),
             load_plugin("synthesiser", settings.synthesiser)(settings, scheduler),
+            load_plugin("turn detector", name)(settings, scheduler)
+            if (name := settings.turn_detector)
+            else None,
             scheduler,
         )
 
@@ -40,7 +52,7 @@ class Engines:
             "recogniser": self.recogniser,
             "chat model": self.chat_model,
             "synthesiser": self.synthesiser,
-        }
+        } | ({"turn detector": self.turn_detector} if self.turn_detector else {})
 
     def fetch(self) -> None:
         for engine in self.by_role().values():

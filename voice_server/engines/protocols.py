@@ -48,15 +48,21 @@ class Detector(Engine, Protocol):
         """State of its own for one call."""
 
 
+@dataclass(frozen=True)
+class Words:
+    text: str
+    confidence: float = 1.0  # from 0 to 1
+
+
 class Recognition(Protocol):
     """One turn: 16 kHz audio in, its whole text so far out."""
 
     def feed(self, samples: Samples) -> None: ...
 
-    async def partial(self) -> str:
+    async def partial(self) -> Words:
         """The best guess while the caller talks. May be cancelled."""
 
-    async def flush(self) -> str:
+    async def flush(self) -> Words:
         """The text of all that was fed. More audio may follow, and this may be cancelled."""
 
     def close(self) -> None:
@@ -65,6 +71,11 @@ class Recognition(Protocol):
 
 class Recogniser(Engine, Protocol):
     def open(self, language: str) -> Recognition: ...
+
+
+class TurnDetector(Engine, Protocol):
+    async def finished(self, audio: Samples) -> float:
+        """The chance that the turn which ends with this 16 kHz audio is over."""
 
 
 class Chat(Protocol):

@@ -1,6 +1,7 @@
 """What the floor asks a pipeline to do."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Literal
 
 
@@ -16,11 +17,6 @@ class EndTurn:
 
 
 @dataclass(frozen=True)
-class DropTurn:
-    pass
-
-
-@dataclass(frozen=True)
 class Prepare:
     """Start a reply to the history and `open_turn`. Nothing is heard before `Release`."""
 
@@ -33,12 +29,18 @@ class Release:
     reply: int
 
 
+class Phrase(Enum):
+    APOLOGY = auto()
+    IDLE_PROMPT = auto()
+    GOODBYE = auto()
+
+
 @dataclass(frozen=True)
 class Say:
-    """Prepare and release fixed words; `None` stands for the apology."""
+    """Prepare and release fixed words."""
 
     reply: int
-    text: str | None
+    words: str | Phrase
 
 
 @dataclass(frozen=True)
@@ -46,4 +48,14 @@ class Cancel:
     reply: int
 
 
-Action = Transcribe | EndTurn | DropTurn | Prepare | Release | Say | Cancel
+class Do(Enum):
+    DROP_TURN = auto()
+    REOPEN_TURN = auto()
+    DUCK = auto()
+    HOLD = auto()
+    RESUME = auto()
+    MURMUR = auto()
+    HANG_UP = auto()
+
+
+Action = Transcribe | EndTurn | Prepare | Release | Say | Cancel | Do

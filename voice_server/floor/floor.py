@@ -1,116 +1,139 @@
 """Who may speak. `step` does no I/O and has no clock, so a journal replays to the same decisions."""
 
-from dataclasses import dataclass, replace
-from enum import StrEnum
+from collections.abc import Iterable
+from dataclasses import replace
 
-from voice_server.floor.actions import Action, Cancel, DropTurn, EndTurn, Prepare, Release, Say, Transcribe
+from voice_server.floor import overlap, turns
+from voice_server.floor.actions import Do, Phrase, Transcribe
 from voice_server.floor.policy import Policy
+from voice_server.floor.state import Floor, State, Step, Turn, Voice, cancel, enter, then
 from voice_server.journal import events
 
-
-class State(StrEnum):
-    IDLE = "idle"
-    CALLER = "caller"  # the caller is talking
-    PAUSE = "pause"  # the caller is silent, and may not have finished
-    THINKING = "thinking"  # a reply is released, and has no audio yet
-    AGENT = "agent"  # the agent is talking
-
-
-@dataclass(frozen=True)
-class Floor:
-    policy: Policy
-    state: State = State.IDLE
-    reason: str = ""
-    revision: int = 0
-    silent_since: float = 0.0
-    transcript: events.Transcript | None = None  # of this revision, once final
-    due: float | None = None  # when the floor wants a `TimerFired`
-    reply: int | None = None  # the one live reply
-    replies: int = 0
-    owes_answer: bool = False  # a turn has ended, and nothing has been said to it
-
-
-Step = tuple[Floor, list[Action]]
+CALLERS = (State.IDLE, State.CALLER, State.PAUSE)  # in the others, a reply is released
+MOST_WAITING = 100
 
 
 def step(floor: Floor, event: events.Event) -> Step:
+    voice = floor.voice
     match event:
-        case events.SpeechStarted(revision=revision):
-            floor, actions = _cancel(floor)
-            return _enter(floor, State.CALLER, "speech", revision=revision), actions
-        case events.SpeechPaused(revision=floor.revision) if floor.state is State.CALLER:
-            floor = _enter(floor, State.PAUSE, "silence", silent_since=event.since)
-            if floor.policy.works_early:
-                return floor, [Transcribe(floor.revision)]
-            return replace(floor, due=event.since + floor.policy.shortest_wait), []
-        case events.Transcript(revision=floor.revision, final=True) if floor.state is State.PAUSE:
-            return _wait(replace(floor, transcript=event), event.at)
-        case events.TimerFired(due=floor.due) if floor.state is State.PAUSE:
-            if floor.transcript is None:
-                return replace(floor, due=None), [Transcribe(floor.revision)]
-            return _wait(floor, max(event.at, event.due))
-        case events.TranscriptFailed(revision=floor.revision) if floor.state is State.PAUSE:
-            return _say(floor, None, "recognition failed", DropTurn())
-        case events.TextReceived(text=text):
-            return _typed(floor, text)
-        case events.SayRequested(text=text) if floor.state is State.IDLE:
-            return _say(floor, text, "the author's words")
-        case events.ReplyStarted(reply=floor.reply):
-            return _enter(floor, State.AGENT, "first audio", owes_answer=False), []
-        case events.ReplyEnded(reply=floor.reply):
-            return _enter(floor, State.IDLE, "reply finished", reply=None, owes_answer=False), []
+        case events.SpeechStarted():
+            return _speech_started(floor, event)
+        case events.SpeechPaused(revision=floor.revision) if floor.talking:
+            return _speech_paused(replace(floor, talking=False, silent_since=event.since))
+        case events.Transcript() if floor.turn and event.revision >= floor.turn.first_revision:
+            return _transcript(floor, floor.turn, event)
+        case events.TranscriptFailed() if floor.turn and _is_awaited(floor, floor.turn, event.revision):
+            return _transcript_failed(floor, event.at)
+        case events.TimerFired(due=floor.due):
+            return _timer(replace(floor, due=None), max(event.at, event.due))
+        case events.TextReceived() | events.SayRequested() if len(floor.waiting) < MOST_WAITING:
+            return _request(floor, event)
+        case events.ReplyStarted() if voice and voice.number == event.reply:
+            owes_answer = floor.owes_answer and voice.words is not None
+            floor = replace(floor, voice=replace(voice, started=event.at), owes_answer=owes_answer)
+            return enter(floor, State.AGENT, "first audio") if floor.state is State.THINKING else floor, []
+        case events.ReplyEnded() if voice and voice.number == event.reply:
+            return _reply_ended(floor, voice, event.at)
+        case events.CallConnected() if floor.state is State.IDLE:
+            return turns.settle(replace(floor, idle_since=event.at), event.at, floor.reason)
     return floor, []
 
 
-def _wait(floor: Floor, now: float) -> Step:
-    """The words are known: begin the reply shortly before the wait is over, and release it when it is."""
-    assert floor.transcript
-    text = floor.transcript.text
-    if not text:
-        if floor.owes_answer:
-            return _answer(floor, "no more words", DropTurn())
-        return _enter(floor, State.IDLE, "no words"), [DropTurn()]
-    over = floor.silent_since + floor.policy.wait(floor.transcript.doubt)
-    if now >= over:
-        return _answer(floor, "turn over", EndTurn(text, "speech"))
-    if floor.reply is not None:
-        return replace(floor, due=over), []
-    if now < over - floor.policy.lead:
-        return replace(floor, due=over - floor.policy.lead), []
-    floor, reply = _new_reply(floor)
-    return replace(floor, due=over), [Prepare(reply, text)]
+def decision(before: Floor, after: Floor) -> events.FloorChanged | None:
+    """What the journal records of a step."""
+    changed = after.state is not before.state or (
+        after.state is State.THINKING and after.replies != before.replies
+    )
+    return events.FloorChanged(after.state, after.reason) if changed else None
 
 
-def _typed(floor: Floor, text: str) -> Step:
-    floor, actions = _cancel(floor)
-    actions.append(EndTurn(text, "text"))
-    if floor.state in (State.CALLER, State.PAUSE):  # answered together with what is being said
-        return replace(floor, owes_answer=True), actions
-    return _answer(floor, "typed turn", *actions)
+def replay(journal: Iterable[events.Event]) -> list[events.FloorChanged]:
+    """The decisions that a call's events lead to, under the policy that its journal names."""
+    journal = list(journal)
+    policy = next(event.policy for event in journal if isinstance(event, events.PolicyChosen))
+    floor, decisions = Floor(Policy(**policy)), []
+    for event in journal:
+        before, (floor, _) = floor, step(floor, event)
+        if decided := decision(before, floor):
+            decisions.append(decided)
+    return decisions
 
 
-def _answer(floor: Floor, reason: str, *first: Action) -> Step:
-    actions, reply = list(first), floor.reply
-    if reply is None:
-        floor, reply = _new_reply(floor)
-        actions.append(Prepare(reply, ""))
-    return _enter(floor, State.THINKING, reason, owes_answer=True), [*actions, Release(reply)]
+def _speech_started(floor: Floor, event: events.SpeechStarted) -> Step:
+    turn = replace(floor.turn, transcript=None) if floor.turn else Turn(event.revision, event.since)
+    floor = replace(floor, revision=event.revision, talking=True, turn=turn)
+    if turn.overdue:
+        return floor, []
+    if floor.state not in CALLERS:
+        return overlap.begin(floor, event)
+    floor, actions = cancel(floor)
+    return then(actions, turns.settle(floor, event.since, "speech"))
 
 
-def _say(floor: Floor, text: str | None, reason: str, *first: Action) -> Step:
-    floor, actions = _cancel(floor)
-    floor, reply = _new_reply(floor)
-    return _enter(floor, State.THINKING, reason), [*first, *actions, Say(reply, text)]
+def _speech_paused(floor: Floor) -> Step:
+    if floor.turn and floor.turn.overdue:
+        return floor, []
+    if floor.state is State.CALLER:
+        if not floor.policy.works_early:
+            return enter(floor, State.PAUSE, "silence", floor.silent_since + floor.policy.shortest_wait), []
+        floor = enter(floor, State.PAUSE, "silence")
+    return floor, [Transcribe(floor.revision)]
 
 
-def _new_reply(floor: Floor) -> tuple[Floor, int]:
-    reply = floor.replies + 1
-    return replace(floor, reply=reply, replies=reply), reply
+def _is_awaited(floor: Floor, turn: Turn, revision: int) -> bool:
+    return turn.overdue or (revision == floor.revision and not floor.talking)
 
 
-def _cancel(floor: Floor) -> Step:
-    return replace(floor, reply=None), [] if floor.reply is None else [Cancel(floor.reply)]
+def _transcript(floor: Floor, turn: Turn, event: events.Transcript) -> Step:
+    complete = event.final and _is_awaited(floor, turn, event.revision)
+    if complete:
+        floor = replace(floor, turn=replace(turn, transcript=event))
+    if floor.state not in CALLERS:
+        return overlap.judge(floor, event)
+    return turns.wait(floor, event.at) if complete else (floor, [])
 
 
-def _enter(floor: Floor, state: State, reason: str, **changes: object) -> Floor:
-    return replace(floor, state=state, reason=reason, due=None, transcript=None, **changes)  # type: ignore[arg-type]
+def _transcript_failed(floor: Floor, now: float) -> Step:
+    if floor.voice and floor.voice.protected:
+        return overlap.dismiss(floor, now, "recognition failed")
+    floor = replace(turns.close_turn(floor, now), owes_answer=False)
+    return then([Do.DROP_TURN], turns.say(floor, Phrase.APOLOGY, "recognition failed"))
+
+
+def _reply_ended(floor: Floor, voice: Voice, now: float) -> Step:
+    if voice.words is Phrase.GOODBYE and not floor.turn and not floor.waiting:
+        return enter(replace(floor, voice=None), State.IDLE, "goodbye"), [Do.HANG_UP]
+    owes_answer = floor.owes_answer and voice.words is not None
+    floor = replace(floor, voice=None, owes_answer=owes_answer, unheard_since=None, idle_since=now)
+    # The hold may have come just after the last frame, and must not pass to the next reply.
+    return then([Do.RESUME] if floor.state is State.HELD else [], turns.settle(floor, now, "reply finished"))
+
+
+def _timer(floor: Floor, now: float) -> Step:
+    match floor.state:
+        case State.IDLE:
+            phrase = Phrase.GOODBYE if floor.prompted else Phrase.IDLE_PROMPT
+            return turns.say(replace(floor, prompted=True), phrase, "nobody speaks")
+        case State.CALLER:
+            return turns.insist(floor)
+        case State.PAUSE if floor.turn and floor.turn.transcript:
+            return turns.wait(floor, now)
+        case State.PAUSE:
+            return floor, [Transcribe(floor.revision)]
+        case _:
+            return enter(floor, State.HELD, "undecided"), [Do.HOLD]
+
+
+def _request(floor: Floor, request: events.SayRequested | events.TextReceived) -> Step:
+    floor, voice = replace(floor, waiting=(*floor.waiting, request)), floor.voice
+    pressing = isinstance(request, events.TextReceived) or request.urgent
+    # The author's words go ahead of an answer that has not begun, so "one moment" is said in time.
+    answer_pending = floor.state is State.THINKING and voice is not None and voice.words is None
+    busy = (voice and voice.protected) or (floor.turn and floor.turn.overdue)
+    if busy or not (pressing or answer_pending or floor.state is State.IDLE):
+        return floor, []
+    owed_transcript = floor.state is State.PAUSE and floor.due and floor.turn and not floor.turn.transcript
+    floor, actions = cancel(floor)
+    if owed_transcript:
+        actions.append(Transcribe(floor.revision))
+    return then(actions, turns.settle(floor, request.at, "request"))

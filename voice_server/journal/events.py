@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal
 
+Intent = Literal["turn", "backchannel", "echo", "background", "no words"]
+
 
 @dataclass(frozen=True)
 class Event:
@@ -21,6 +23,13 @@ class Event:
 @dataclass(frozen=True)
 class CallStarted(Event):
     pipeline: str
+
+
+@dataclass(frozen=True)
+class PolicyChosen(Event, name="policy"):
+    """The floor's numbers, so that the journal can be replayed."""
+
+    policy: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -71,7 +80,8 @@ class Transcript(Event):
     revision: int
     text: str
     final: bool
-    doubt: float = 0.0  # the chance that the caller has more to say
+    intent: Intent = "turn"
+    doubt: float = 0.0  # from 0, surely finished, to 1, surely not
 
 
 @dataclass(frozen=True)
@@ -92,7 +102,23 @@ class TurnDropped(Event):
 
 
 @dataclass(frozen=True)
+class TurnReopened(Event):
+    """The caller had not finished after all. The turn will end again, with all of its words."""
+
+    turn: int
+
+
+@dataclass(frozen=True)
 class SayRequested(Event):
+    text: str
+    interruptible: bool = True
+    urgent: bool = False
+
+
+@dataclass(frozen=True)
+class Murmured(Event):
+    """The agent's own "mm-hm". It is no reply, and stays out of the history."""
+
     text: str
 
 

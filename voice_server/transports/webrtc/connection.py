@@ -35,7 +35,7 @@ class Connection:
 
     async def answer(self, offer: Offer) -> str:
         peer, settings = self._peer, self._call.settings
-        # Browsers offer no loopback candidate, and Firefox will not use one, so they need the other interfaces.
+        # Browsers offer no loopback candidate, and Firefox will not use one: they need other interfaces.
         local = is_loopback(settings.host) and offer.reachable_on_loopback
         try:
             use_opus(ours := peer.addTransceiver(OpusTrack(AGENT_RATE, self._next_frame)))

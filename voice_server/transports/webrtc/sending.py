@@ -1,7 +1,8 @@
-"""Sends frames as Opus packets. Handing aiortc packets spares it a thread hop and a loop over every sample."""
+"""Sends frames as Opus packets, which spares aiortc a thread hop and a loop over every sample."""
 
 from collections.abc import Awaitable, Callable
 from fractions import Fraction
+from typing import Any
 
 import av
 from aiortc import MediaStreamTrack
@@ -25,7 +26,7 @@ class OpusTrack(MediaStreamTrack):
         self._encoder.options = {"application": "audio", "compression_level": "5"}
         self._origin: float | None = None
 
-    async def recv(self) -> av.Packet:
+    async def recv(self) -> "av.Packet[Any]":
         frame = await self._next_frame()
         if self._origin is None:
             self._origin = frame.at

@@ -1,0 +1,80 @@
+"""All that the floor remembers."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from voice_server.floor.actions import Action, Cancel, Phrase
+from voice_server.floor.policy import Policy
+from voice_server.journal.events import SayRequested, TextReceived, Transcript
+
+
+class State(StrEnum):
+    IDLE = "idle"
+    CALLER = "caller"  # the caller is talking
+    PAUSE = "pause"  # the caller is silent, and may not have finished
+    THINKING = "thinking"  # a reply is released, and has no audio yet
+    AGENT = "agent"  # the agent is talking
+    DUCKED = "ducked"  # and, more quietly, over a sound that has not been judged yet
+    HELD = "held"  # the reply waits for that judgement
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Sound from the caller that has been neither answered nor dismissed."""
+
+    first_revision: int
+    since: float  # its start, or the agent's last murmur in it
+    earlier: str = ""  # the words of the ended turn that this one continues
+    reopened: bool = False
+    transcript: Transcript | None = None  # the final one, while the caller stays silent
+    overdue: bool = False  # it is being ended although the sound goes on
+
+
+@dataclass(frozen=True)
+class Voice:
+    """The one live reply."""
+
+    number: int
+    answers: str = ""  # the spoken turn that it answers
+    words: str | Phrase | None = None  # unless they are the model's
+    protected: bool = False
+    started: float | None = None
+
+
+@dataclass(frozen=True)
+class Floor:
+    policy: Policy
+    state: State = State.IDLE
+    reason: str = ""
+    due: float | None = None  # when the floor wants a `TimerFired`
+    revision: int = 0
+    talking: bool = False
+    silent_since: float = 0.0
+    turn: Turn | None = None
+    voice: Voice | None = None
+    replies: int = 0
+    owes_answer: bool = False  # a turn has ended, and no reply to it has begun
+    waiting: tuple[SayRequested | TextReceived, ...] = ()
+    unheard_since: float | None = None  # since when sound has kept the agent from speaking
+    idle_since: float = 0.0
+    prompted: bool = False  # the agent has asked whether anyone is there
+
+
+Step = tuple[Floor, list[Action]]
+
+
+def enter(floor: Floor, state: State, reason: str, due: float | None = None) -> Floor:
+    return replace(floor, state=state, reason=reason, due=due)
+
+
+def new_voice(floor: Floor, words: str | Phrase | None = None) -> tuple[Floor, Voice]:
+    voice = Voice(floor.replies + 1, words=words)
+    return replace(floor, voice=voice, replies=voice.number), voice
+
+
+def cancel(floor: Floor) -> Step:
+    return replace(floor, voice=None), [Cancel(floor.voice.number)] if floor.voice else []
+
+
+def then(first: list[Action], step: Step) -> Step:
+    return step[0], first + step[1]

@@ -1,0 +1,93 @@
+"""Passing the floor when only one side wants it: ending the caller's turn, and choosing what comes next."""
+
+from dataclasses import replace
+
+from voice_server.floor.actions import Action, Do, EndTurn, Phrase, Prepare, Release, Say, Transcribe
+from voice_server.floor.state import Floor, State, Step, Turn, cancel, enter, new_voice, then
+from voice_server.journal.events import SayRequested, TextReceived
+
+MURMUR_SECONDS = 0.5
+
+
+def settle(floor: Floor, now: float, reason: str) -> Step:
+    """Nothing of the agent's is live: give the floor to whoever is waiting for it."""
+    for request in floor.waiting:
+        if isinstance(request, TextReceived) or request.urgent or not floor.turn:
+            floor = replace(floor, waiting=tuple(other for other in floor.waiting if other is not request))
+            if isinstance(request, SayRequested):
+                protected = request.urgent or not request.interruptible
+                return say(floor, request.text, "the author's words", protected=protected)
+            floor = replace(floor, owes_answer=True, prompted=False)
+            floor = replace(floor, turn=floor.turn and not_continuing(floor.turn))
+            return then([EndTurn(request.text, "text")], settle(floor, now, "typed turn"))
+    if floor.turn and floor.talking:
+        since = now if floor.unheard_since is None else floor.unheard_since
+        floor = replace(floor, unheard_since=since)
+        return enter(floor, State.CALLER, reason, since + floor.policy.longest_turn), []
+    if floor.turn:
+        floor = enter(floor, State.PAUSE, reason)
+        return wait(floor, now) if floor.turn and floor.turn.transcript else (floor, [])
+    if floor.owes_answer:
+        return answer(floor, reason)
+    timeout = floor.policy.idle_timeout
+    due = None if timeout is None else max(floor.idle_since + timeout, now)
+    return enter(replace(floor, unheard_since=None), State.IDLE, reason, due), []
+
+
+def not_continuing(turn: Turn) -> Turn:
+    """Only the newest turn can be reopened."""
+    return turn if turn.reopened else replace(turn, earlier="")
+
+
+def wait(floor: Floor, now: float) -> Step:
+    """The words are known: begin the reply shortly before the wait is over, and release it when it is."""
+    turn, policy = floor.turn, floor.policy
+    assert turn and turn.transcript
+    heard = turn.transcript.text if turn.transcript.intent == "turn" else ""
+    if not heard and not turn.reopened:
+        floor, actions = cancel(close_turn(floor, now))
+        return then([*actions, Do.DROP_TURN], settle(floor, now, turn.transcript.intent))
+    if turn.earlier and not turn.reopened:
+        return then([Do.REOPEN_TURN], wait(replace(floor, turn=replace(turn, reopened=True)), now))
+    text = f"{turn.earlier} {heard}".strip()
+    over = floor.silent_since + policy.wait(turn.transcript.doubt)
+    if turn.overdue or now >= over:
+        floor = replace(close_turn(floor, now), prompted=False)
+        reason = "turn too long" if turn.overdue else "turn over"
+        return then([EndTurn(text, "speech")], answer(floor, reason, text, protected=turn.overdue))
+    if floor.voice:
+        return replace(floor, due=over), []
+    if policy.murmur_every and now - turn.since >= policy.murmur_every and over - now >= MURMUR_SECONDS:
+        return then([Do.MURMUR], wait(replace(floor, turn=replace(turn, since=now)), now))
+    if now < over - policy.lead:
+        return replace(floor, due=over - policy.lead), []
+    floor, voice = new_voice(floor)
+    return replace(floor, due=over), [Prepare(voice.number, text)]
+
+
+def close_turn(floor: Floor, now: float) -> Floor:
+    """Sound that is still going on opens the next turn."""
+    return replace(floor, turn=Turn(floor.revision, now) if floor.talking else None)
+
+
+def insist(floor: Floor) -> Step:
+    """A television never stops for an answer."""
+    assert floor.turn
+    floor = replace(floor, turn=replace(floor.turn, overdue=True), unheard_since=None)
+    return enter(floor, State.PAUSE, "turn too long"), [Transcribe(floor.revision)]
+
+
+def answer(floor: Floor, reason: str, spoken_turn: str = "", *, protected: bool = False) -> Step:
+    actions: list[Action] = []
+    if not (voice := floor.voice):
+        floor, voice = new_voice(floor)
+        actions.append(Prepare(voice.number, ""))
+    floor = replace(floor, voice=replace(voice, answers=spoken_turn, protected=protected), owes_answer=True)
+    return enter(floor, State.THINKING, reason), [*actions, Release(voice.number)]
+
+
+def say(floor: Floor, words: str | Phrase, reason: str, *, protected: bool = False) -> Step:
+    floor, actions = cancel(floor)
+    floor, voice = new_voice(floor, words)
+    floor = replace(floor, voice=replace(voice, protected=protected))
+    return enter(floor, State.THINKING, reason), [*actions, Say(voice.number, words)]

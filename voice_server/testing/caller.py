@@ -1,0 +1,146 @@
+"""A caller on a line with no network in it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import numpy as np
+
+from voice_server.agent import Agent
+from voice_server.audio.convert import Converter
+from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, FRAME_SECONDS, Frame, Samples, silence
+from voice_server.call.call import Call
+from voice_server.engines import protocols
+from voice_server.engines.engines import Engines
+from voice_server.journal.commands import HangUp, TypeText
+from voice_server.journal.events import FloorChanged
+from voice_server.settings import Settings
+from voice_server.testing import tones
+from voice_server.testing.fakes import FakeChatModel, FakeDetector, FakeRecogniser, FakeSynthesiser
+
+FRAME = round(CALLER_RATE * FRAME_SECONDS)
+PATIENCE_SECONDS = 300
+
+
+class Caller:
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._to_say = silence(0)
+        self.frames: list[Frame] = []  # from the agent
+        self.muted = False  # no frames are sent at all
+        self.echo: tuple[float, float] | None = (
+            None  # the gain and delay with which the agent's voice returns
+        )
+
+    @property
+    def now(self) -> float:
+        return self._call.journal.now()
+
+    @property
+    def heard(self) -> str:
+        """The words in the audio that has arrived."""
+        return tones.read(np.concatenate([silence(0), *(frame.samples for frame in self.frames)]), AGENT_RATE)
+
+    @property
+    def history(self) -> list[dict[str, str]]:
+        return self._call.history.messages
+
+    @property
+    def floor(self) -> str:
+        events = reversed(self._call.journal.events)
+        return next((event.state for event in events if isinstance(event, FloorChanged)), "idle")
+
+    def events(self, *types: str) -> list[Any]:
+        """The journal's events of these types, or all of them."""
+        return [event for event in self._call.journal.events if not types or event.type in types]
+
+    def mix(self, samples: Samples, delay: float = 0.0) -> None:
+        """Adds 16 kHz audio to what the microphone is about to pick up."""
+        start = round(delay * CALLER_RATE)
+        self._to_say = np.concatenate(
+            [self._to_say, silence(max(start + len(samples) - len(self._to_say), 0))]
+        )
+        self._to_say[start : start + len(samples)] += samples
+
+    async def play(self, samples: Samples) -> None:
+        self.mix(samples)
+        await asyncio.sleep(len(samples) / CALLER_RATE)
+
+    async def say(self, text: str, word_seconds: float = tones.WORD_SECONDS) -> None:
+        await self.play(tones.speak(text, CALLER_RATE, word_seconds))
+
+    async def cough(self, seconds: float = 0.3) -> None:
+        noise = np.random.default_rng(0).normal(0, 0.08, round(seconds * CALLER_RATE))
+        await self.play(noise.astype(np.float32))
+
+    def type(self, text: str) -> None:
+        self._call.send(TypeText(text))
+
+    async def until(self, floor: str) -> None:
+        """Waits for a state of the floor, such as "agent" or "idle"."""
+        deadline = self.now + PATIENCE_SECONDS
+        await asyncio.sleep(FRAME_SECONDS)
+        while self.floor != floor:
+            if self.now > deadline:
+                raise AssertionError(f"The floor stayed {self.floor}, and never became {floor}.")
+            await asyncio.sleep(FRAME_SECONDS)
+
+    async def ask(self, text: str) -> str:
+        """Says a turn, and returns the words heard until the agent has finished."""
+        before = len(self.heard)
+        await self.say(text)
+        await self.until("idle")
+        return self.heard[before:].strip()
+
+    async def _speak(self) -> None:
+        due = self.now
+        while True:
+            samples, self._to_say = self._to_say[:FRAME], self._to_say[FRAME:]
+            await asyncio.sleep((due := due + FRAME_SECONDS) - self.now)
+            if not self.muted:
+                self._call.inlet.feed(np.concatenate([samples, silence(FRAME - len(samples))]))
+
+    async def _listen(self) -> None:
+        converter, returning = Converter(CALLER_RATE), silence(FRAME // 2)
+        with self._call.bus.agent.subscribe() as frames:
+            self._call.connect()
+            await asyncio.sleep(FRAME_SECONDS / 2)
+            while True:
+                self.frames.append(frame := await frames.get())
+                await asyncio.sleep(FRAME_SECONDS / 4)  # clear of the microphone's tick, for a steady delay
+                if self.echo:
+                    returning = np.concatenate([returning, converter.convert(frame.samples, AGENT_RATE)])
+                    self.mix(self.echo[0] * returning[:FRAME], self.echo[1])
+                    returning = returning[FRAME:]
+
+
+@asynccontextmanager
+async def simulate(
+    agent: Agent,
+    *,
+    detector: protocols.Detector | None = None,
+    recogniser: protocols.Recogniser | None = None,
+    chat_model: protocols.ChatModel | None = None,
+    synthesiser: protocols.Synthesiser | None = None,
+    **settings: Any,
+) -> AsyncIterator[Caller]:
+    """A connected call. Engines that are not given are fakes, and other keywords are settings."""
+    chosen = Settings(**settings)
+    engines = Engines(
+        detector or FakeDetector(),
+        recogniser or FakeRecogniser(),
+        chat_model or FakeChatModel(),
+        synthesiser or FakeSynthesiser(),
+    )
+    async with engines.running(chosen.apology, agent.voice or chosen.voice):
+        caller = Caller(call := Call(agent, engines, chosen))
+        running, *line = map(asyncio.create_task, (call.run(), caller._speak(), caller._listen()))
+        try:
+            await asyncio.sleep(FRAME_SECONDS)
+            yield caller
+        finally:
+            call.send(HangUp("The caller hung up."))
+            for task in line:
+                task.cancel()
+            await asyncio.wait([running, *line])

@@ -1,0 +1,101 @@
+"""Engines that need no model. Put exceptions in `failures`, and the next uses raise them."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from voice_server.audio.frames import CALLER_RATE, Samples, silence
+from voice_server.engines import protocols
+from voice_server.engines.protocols import Message, Speech, Words
+from voice_server.testing import tones
+
+
+class FakeDetector(protocols.Detector):
+    """Takes any sound for speech."""
+
+    window = 512
+
+    def open(self) -> protocols.Detection:
+        return self
+
+    async def score(self, windows: Samples) -> Sequence[float]:
+        return [float(np.std(window) > 0.005) for window in windows]
+
+
+@dataclass
+class FakeRecogniser(protocols.Recogniser):
+    """Understands what `Caller.say` and `FakeSynthesiser` say, and nothing else."""
+
+    delay: float = 0.1
+    failures: list[Exception] = field(default_factory=list)
+    audio: list[Samples] = field(default_factory=list)  # what each turn was fed
+
+    def open(self, language: str) -> protocols.Recognition:
+        self.audio.append(silence(0))
+        return _Recognition(self, len(self.audio) - 1)
+
+
+@dataclass
+class _Recognition(protocols.Recognition):
+    engine: FakeRecogniser
+    turn: int
+
+    def feed(self, samples: Samples) -> None:
+        self.engine.audio[self.turn] = np.concatenate([self.engine.audio[self.turn], samples])
+
+    async def partial(self) -> Words:
+        text = tones.read(self.engine.audio[self.turn], CALLER_RATE)
+        await asyncio.sleep(self.engine.delay)
+        return Words(text)
+
+    async def flush(self) -> Words:
+        if self.engine.failures:
+            raise self.engine.failures.pop(0)
+        return await self.partial()
+
+
+@dataclass
+class FakeChatModel(protocols.ChatModel, protocols.Chat):
+    """Gives the first reply to the first turn, and so on; the last one is repeated."""
+
+    replies: Sequence[str] = ("Very well.",)
+    delay: float = 0.25
+    token_delay: float = 0.01
+    failures: list[Exception] = field(default_factory=list)
+    prompts: list[list[Message]] = field(default_factory=list)
+
+    def open(self) -> protocols.Chat:
+        return self
+
+    async def reply(self, messages: Sequence[Message]) -> AsyncGenerator[str]:
+        self.prompts.append(list(messages))
+        await asyncio.sleep(self.delay)
+        if self.failures:
+            raise self.failures.pop(0)
+        turns = sum(m["role"] == "user" and not m["content"].startswith("(") for m in messages)
+        for token in re.findall(r"\s*\w+|\s*\S", self.replies[min(max(turns, 1), len(self.replies)) - 1]):
+            yield token
+            await asyncio.sleep(self.token_delay)
+
+
+@dataclass
+class FakeSynthesiser(protocols.Synthesiser):
+    """Says each word as a tone of 0.3 s."""
+
+    delay: float = 0.05
+    rate: int = 22_050
+    failures: list[Exception] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+
+    async def speak(self, text: str, voice: str) -> AsyncGenerator[Speech]:
+        self.texts.append(text)
+        await asyncio.sleep(self.delay)
+        if self.failures:
+            raise self.failures.pop(0)
+        for index, word in enumerate(text.split(), 1):
+            yield Speech(
+                tones.speak(word, self.rate), self.rate, [index * tones.WORD_SECONDS - tones.GAP_SECONDS]
+            )

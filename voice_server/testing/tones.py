@@ -1,0 +1,48 @@
+"""Speech for tests: each word is a tone of its own, so words can be read back from any audio."""
+
+from itertools import groupby
+
+import numpy as np
+
+from voice_server.audio.frames import Samples, silence
+
+WORD_SECONDS = 0.3
+GAP_SECONDS = 0.03
+SHORTEST_SECONDS = 0.1
+LOWEST_HZ, STEP_HZ, PITCHES = 300, 4, 1600
+STRIDE = 397  # words that follow each other get pitches that are far apart
+AMPLITUDE = 0.15
+
+_word_at: dict[int, str] = {}
+_pitch_of: dict[str, int] = {}
+
+
+def speak(text: str, rate: int, word_seconds: float = WORD_SECONDS) -> Samples:
+    time = np.arange(round((word_seconds - GAP_SECONDS) * rate)) / rate
+    envelope = AMPLITUDE * np.minimum(np.minimum(time, time[::-1]) / 0.005, 1)
+    gap = silence(round(word_seconds * rate) - len(time))
+    tones = [
+        envelope * np.sin(2 * np.pi * (LOWEST_HZ + STEP_HZ * _pitch(word)) * time) for word in text.split()
+    ]
+    return np.concatenate([silence(0), *(part for tone in tones for part in (tone, gap))], dtype=np.float32)
+
+
+def read(audio: Samples, rate: int) -> str:
+    step = rate // 100
+    frames = audio[: len(audio) // step * step].reshape(-1, step)
+    words, start = [], 0
+    for loud, run in groupby(np.sqrt(np.mean(frames**2, axis=1)) > 0.003):
+        end = start + len(list(run))
+        if loud and (end - start) * step >= SHORTEST_SECONDS * rate:
+            spectrum = np.abs(np.fft.rfft(frames[start:end].ravel(), rate))  # one bin a hertz
+            if spectrum.max() > 20 * spectrum.mean():
+                words.append(_word_at.get(round((int(spectrum.argmax()) - LOWEST_HZ) / STEP_HZ), ""))
+        start = end
+    return " ".join(word for word in words if word)
+
+
+def _pitch(word: str) -> int:
+    if _word_at.get(_pitch_of.get(word, -1)) != word:  # when pitches run out, the oldest is used again
+        pitch = _pitch_of[word] = len(_pitch_of) * STRIDE % PITCHES
+        _word_at[pitch] = word
+    return _pitch_of[word]
