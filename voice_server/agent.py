@@ -19,7 +19,7 @@ class TurnContext(Protocol):
         """What has been said and heard, as `role` and `content`, ending with this turn."""
 
     def say(self, text: str, *, interruptible: bool = True, urgent: bool = False) -> None:
-        """Has the agent say this once the floor is free, ahead of an answer that has not begun.
+        """Has the agent say this once the floor is free, or at once if an answer is still being made.
 
         Urgent words take the floor from whoever has it, and cannot be interrupted.
         """

@@ -29,7 +29,7 @@ class Whisper(Recogniser):
 
     async def start(self) -> None:
         self._model = await asyncio.to_thread(
-            WhisperModel, self._files.path, self._device, self._scheduler.threads
+            WhisperModel, self._files.name, self._files.path, self._device, self._scheduler.threads
         )
         warming = self.open("en")
         warming.feed(silence(CALLER_RATE // 2))

@@ -27,11 +27,12 @@ class Encoded:
 
 
 class WhisperModel:
-    def __init__(self, folder: Path, device: str, threads: int) -> None:
+    def __init__(self, name: str, folder: Path, device: str, threads: int) -> None:
         import ctranslate2
         from faster_whisper.feature_extractor import FeatureExtractor
         from tokenizers import Tokenizer
 
+        self.name = name
         if not (folder / "tokenizer.json").exists():
             raise EngineError(f"The Whisper model in {folder} has no tokenizer.json.")
         self._model = ctranslate2.models.Whisper(
@@ -70,6 +71,14 @@ class WhisperModel:
         tokens = without_loops(self._segments(result.sequences_ids[0]), encoded.seconds, limit)
         invented = is_invented(self.text(tokens), result.no_speech_prob, result.scores[0])
         return [] if invented else tokens, math.exp(result.scores[0]) * (1 - result.no_speech_prob)
+
+    def ending(self, encoded: Encoded) -> Samples | None:
+        """The encoder's mean state where the audio gives way to padding."""
+        if encoded.states.device != "cpu":
+            return None
+        end = int(encoded.seconds / ALIGNMENT_STEP_SECONDS)
+        mean: Samples = np.asarray(encoded.states)[0, max(end - 4, 0) : end + 20].mean(axis=0)
+        return mean
 
     def token_starts(self, encoded: Encoded, task: list[int], tokens: list[int]) -> list[float]:
         """When each token begins, in seconds."""

@@ -51,7 +51,9 @@ class WhisperStream(Recognition):
             seam = await self._lane.run(lambda: self._find_seam(audio, encoded, task, tokens))
             self._settled = settled + tokens[: seam.tokens]
             self._pieces = [np.concatenate(self._pieces)[seam.samples :]]
-        return Words(model.text(settled + tokens).strip(), confidence)
+        ending = None if settle or self._language != "en" else model.ending(encoded)
+        text = model.text(settled + tokens).strip()
+        return Words(text, confidence, None if ending is None else (model.name, ending))
 
     def _find_seam(self, audio: Samples, encoded: Encoded, task: list[int], tokens: list[int]) -> _Seam:
         """The best gap between two words at which to cut: late, quiet, and after punctuation if possible."""

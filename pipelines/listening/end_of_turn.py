@@ -3,15 +3,22 @@
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from voice_server.audio.frames import Samples
+from voice_server.engines.protocols import Words
 
 from .intent import plain_words
-from .prosody import prosody
+from .prosody import pitch_shift
 from .turn_sound import TurnSound
 
 WEIGHTS_FILE = Path(__file__).with_name("end_of_turn.json")
-WEIGHTS: dict[str, dict[str, float]] = json.loads(WEIGHTS_FILE.read_bytes())
+FITTED: dict[str, dict[str, Any]] = json.loads(WEIGHTS_FILE.read_bytes())
+OPTIONAL = ("encoder", "detector")
 
 # Sentences hardly ever end in these, whatever the recogniser's punctuation says.
 DANGLING = re.compile(r"u+[mh]+|e+r+m?|and|but|or|because|if|the|an|my|your|our|their|i'm|i'd|dot|dash")
@@ -21,43 +28,60 @@ ASKING = re.compile(r"what|when|where|who|why|how|which|can|could|would|will|do|
 DIGIT = re.compile(r"zero|oh|one|two|three|four|five|six|seven|eight|nine|double|triple")
 WANTS_DETAILS = re.compile(r"\b(number|address|e-?mail|code|spell|digits?)\b", re.IGNORECASE)
 PHONE_DIGITS = 10
-SURE, UNSURE = 0.15, 0.8  # chances at which the wait is shortest, and longest
+LONG_PAUSE_SECONDS, HABIT = 0.55, 0.2  # each such pause adds this much doubt
+SURE, UNSURE = 0.22, 0.55  # chances at which the wait is shortest, and longest
 
 
-def features(text: str, sound: TurnSound, pauses: Sequence[float]) -> dict[str, float]:
-    """`pauses` are this caller's recent ones in mid-turn, from this turn and earlier ones."""
-    words = plain_words(text) or [""]
-    sentence = plain_words(re.split(r"[.?!]\s", text)[-1]) or [""]
-    return {
+def features(words: Words, sound: TurnSound, detected: float | None) -> dict[str, float]:
+    """`detected` is the optional turn detector's chance that the turn is over."""
+    said = plain_words(words.text) or [""]
+    sentence = plain_words(re.split(r"[.?!]\s", words.text)[-1]) or [""]
+    found = {
         "bias": 1.0,
-        "question_mark": float(text.endswith(("?", "？"))),
-        "full_stop": float(text.endswith((".", "!", "。", "！")) and not text.endswith("..")),
+        "question_mark": float(words.text.endswith(("?", "？"))),
         "asks": float(bool(ASKING.fullmatch(sentence[0])) and len(sentence) >= 4),
-        "leads_on": float(bool(LEADING_ON.fullmatch(words[-1]) or DANGLING.fullmatch(words[-1]))),
-        "few_words": math.exp(-len(words) / 4),
-        "slowness": min(sound.voiced_seconds / len(words), 0.8) / 0.4 - 1,
-        "habit": min(max(pauses, default=0.0), 1.0),
-        **prosody(sound.audio()),
+        "leads_on": float(bool(LEADING_ON.fullmatch(said[-1]) or DANGLING.fullmatch(said[-1]))),
+        "few_words": math.exp(-max(len(said), len(re.findall(r"[\u3040-\u9fff]", words.text)) / 2) / 4),
+        "pitch_shift": pitch_shift(sound.audio()),
     }
+    if words.ending and (head := FITTED["heads"].get(words.ending[0])):
+        found["encoder"] = head_score(words.ending[1], head)
+    if detected is not None:
+        detected = min(max(detected, 0.01), 0.99)
+        found["detector"] = math.log(detected / (1 - detected))
+    return found
 
 
-def chance(found: Mapping[str, float], weights: Mapping[str, float]) -> float:
+def head_score(ending: Samples, head: Sequence[float]) -> float:
+    return float(ending @ np.asarray(head[1:]) + head[0])
+
+
+def variant(names: Collection[str]) -> str:
+    """Each mix of the signals that are not always there has weights of its own."""
+    return "+".join(["words", *(name for name in OPTIONAL if name in names)])
+
+
+def chance(found: Mapping[str, float], weights: Mapping[str, float] | None = None) -> float:
+    weights = weights or FITTED["weights"][variant(found)]
     return 1 / (1 + math.exp(-sum(weight * found[name] for name, weight in weights.items())))
 
 
 def doubt(text: str, chance_of_more: float, pauses: Sequence[float], agent_said: str = "") -> float:
-    """From 0 to 1. Rules cover what is plain to any listener, and too rare in recordings to be fitted."""
+    """From 0 to 1. Rules cover what is plain to any listener, and too rare in recordings to be fitted.
+
+    `pauses` are this caller's recent ones in mid-turn, from this turn and earlier ones.
+    """
     words = plain_words(text) or [""]
     if DANGLING.fullmatch(words[-1]) or text.endswith(("..", "…", ",", "-")):
         return 1.0
     digits = _trailing_digits(words)
     if 3 <= digits < PHONE_DIGITS or (0 < digits < PHONE_DIGITS and WANTS_DETAILS.search(agent_said)):
         return 1.0
-    if agent_said.endswith("?") and len(words) <= 2 and OPENER.fullmatch(words[0]):
-        chance_of_more /= 4  # a short answer is a whole one
-    long_pauses = sum(pause > 0.6 for pause in pauses)
-    fitted = (chance_of_more - SURE) / (UNSURE - SURE)
-    return min(max(fitted, 0.3 * long_pauses if chance_of_more > SURE else 0.0, 0.0), 1.0)
+    if agent_said.endswith("?") and len(words) <= 3:  # a short answer is a whole one
+        chance_of_more /= 4 if OPENER.fullmatch(words[0]) else 2
+    fitted = max((chance_of_more - SURE) / (UNSURE - SURE), 0.0)
+    habit = 0.0 if text.endswith("?") else HABIT * sum(pause > LONG_PAUSE_SECONDS for pause in pauses)
+    return min(fitted + habit, 1.0)
 
 
 def _trailing_digits(words: Sequence[str]) -> int:

@@ -17,13 +17,15 @@ OBJECTION = re.compile(
 ASSENT = re.compile(
     r"m+h*m*|h+m+|u+h*|u+m+|a+h+a*|o+h*|(h[aeo]+h?)+|yea?h?|yes|yep|yup|ya|o?kay|ok|k|right|write|alright|sure"
     r"|good|great|nice|cool|wow|fine|true|exactly|indeed|totally|gotcha"
-    r"|ja|genau|oui|ouais|sí|sì|vale|claro|嗯|对|はい|うん"
+    r"|ja|genau|oui|ouais|sí|sì|vale|claro"
+    r"|嗯|对|はい|うん"
 )
 ASSENT_PHRASES = re.compile(
-    r"\b(uh huh|all right|i see|i know|got it|go on|of course|makes sense|that's right|sounds good|d'accord)\b"
+    r"\b(uh huh|all right|i see|i know|got it|go on|of course|makes sense|that's right|sounds good"
+    r"|d'accord)\b"
 )
 LONGEST_BACKCHANNEL_SECONDS = 1.2
-FAINT_DB = 15
+FAINT_DB = 14
 FASTEST_WORDS_PER_SECOND = 8
 
 
@@ -42,7 +44,9 @@ def intent_of(words: Words, sound: TurnSound, backdrop: Backdrop) -> Intent:
     if not said or (words.confidence < 0.15 and sound.peak_chance < 0.9):
         return "no words"
     faint = backdrop.caller_db is not None and sound.peak_db < backdrop.caller_db - FAINT_DB
-    if (faint or len(said) >= 3) and _repeats(said, plain_words(" ".join(backdrop.echoing))):
+    # A caller may well answer "debit or credit?" with "credit", or object with a word the agent just used.
+    unprompted = backdrop.talking and not backdrop.asked and not OBJECTION.fullmatch(said[0])
+    if (faint or unprompted or len(said) >= 3) and _repeats(said, plain_words(" ".join(backdrop.echoing))):
         return "echo"
     if not backdrop.talking:
         return "turn"

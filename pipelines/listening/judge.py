@@ -1,6 +1,5 @@
 """Reads the caller: keeps what is known of them and of the open turn, and says what their words amount to."""
 
-import math
 from collections import deque
 from dataclasses import replace
 
@@ -71,25 +70,21 @@ class Judge:
         return intent
 
     async def detect_end(self) -> float | None:
-        """The optional turn detector's log odds that the turn is over."""
+        """The optional turn detector's chance that the turn is over."""
         if not (detector := self._call.engines.turn_detector) or not self._sound:
             return None
         try:
-            finished = min(max(await detector.finished(self._sound.audio()), 0.01), 0.99)
+            return await detector.finished(self._sound.audio())
         except Exception as error:
             self._call.report("turn detector", error)
             return None
-        return math.log(finished / (1 - finished))
 
-    def doubt(self, text: str, detected: float | None) -> float:
-        if not self._sound or not text:
+    def doubt(self, words: Words, detected: float | None) -> float:
+        if not self._sound or not words.text:
             return 0.0
-        found = end_of_turn.features(text, self._sound, self._pauses) | {"detector": detected or 0.0}
-        chance = end_of_turn.chance(
-            found, end_of_turn.WEIGHTS["plain" if detected is None else "with_detector"]
-        )
+        chance = end_of_turn.chance(end_of_turn.features(words, self._sound, detected))
         said = [m["content"] for m in self._call.history.messages[-1:] if m["role"] == "assistant"]
-        return end_of_turn.doubt(text, chance, self._pauses, "".join(said)[-120:])
+        return end_of_turn.doubt(words.text, chance, self._pauses, "".join(said)[-120:])
 
     def _open_turn(self, since: float) -> None:
         playout = self._call.playout

@@ -1,4 +1,4 @@
-"""The tune of a turn's last moment. A finished sentence tends to sink and fade; a broken-off one stays up."""
+"""The tune of a turn's last moment. A finished sentence falls or rises; a broken-off one stays level."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -14,8 +14,8 @@ SECONDS = 4
 LAST_FRAMES = 8
 
 
-def prosody(audio: Samples) -> dict[str, float]:
-    """Each figure compares the last voiced sixth of a second with the speech before it."""
+def pitch_shift(audio: Samples) -> float:
+    """How far the last voiced sixth of a second is from the usual pitch: 1 for five semitones or more."""
     audio = np.pad(audio[-SECONDS * CALLER_RATE :], (2 * FRAME, 0))
     halved = audio[len(audio) % 2 :].reshape(-1, 2).mean(axis=1)
     frames = sliding_window_view(halved, FRAME)[::HOP]
@@ -25,10 +25,6 @@ def prosody(audio: Samples) -> dict[str, float]:
     levels = decibels(frames)
     voiced = periodic & (levels > levels.max() - 28)
     if voiced.sum() < LAST_FRAMES:
-        return {"pitch_shift": 0.0, "loudness_shift": 0.0}
-    semitones, levels = -12 * np.log2(periods[voiced]), levels[voiced]
-    shift = np.median(semitones[-LAST_FRAMES:]) - np.median(semitones)
-    return {
-        "pitch_shift": float(min(abs(shift), 5) / 5),
-        "loudness_shift": float(np.clip(np.mean(levels[-LAST_FRAMES:]) - np.median(levels), -12, 6) / 6),
-    }
+        return 0.0
+    semitones = -12 * np.log2(periods[voiced])
+    return float(min(abs(np.median(semitones[-LAST_FRAMES:]) - np.median(semitones)), 5) / 5)

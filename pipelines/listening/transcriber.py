@@ -2,11 +2,12 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 
 from voice_server.agent import base_language
 from voice_server.audio.frames import CALLER_RATE, Samples
 from voice_server.call.call import Call
-from voice_server.engines.protocols import Recognition, Words
+from voice_server.engines.protocols import Recognition
 from voice_server.engines.scheduler import Priority, working
 from voice_server.journal.events import Span, Transcript, TranscriptFailed
 
@@ -102,7 +103,7 @@ class Transcriber:
             journal.record(TranscriptFailed(revision))
         else:
             text = self._text = words.text.strip()
-            intent = self._judge.intent(Words(text, words.confidence))
-            doubt = round(self._judge.doubt(text, detected), 3)
+            words = replace(words, text=text)
+            intent, doubt = self._judge.intent(words), round(self._judge.doubt(words, detected), 3)
             journal.record(Span("recognition", since, round(work.queued, 4)))
             journal.record(Transcript(revision, text, True, intent, doubt))

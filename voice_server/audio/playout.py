@@ -13,7 +13,7 @@ from voice_server.journal.journal import Journal
 
 FRAME = round(AGENT_RATE * FRAME_SECONDS)
 DUCKED_GAIN = 10 ** (-17 / 20)
-RISE_PER_FRAME = 0.25
+RISE_PER_FRAME = 0.5
 THREAD_LOST_SECONDS = 1.0  # after a longer hold, a listener needs the phrase again
 LONGEST_CATCH_UP_SECONDS = 0.2
 
@@ -70,7 +70,6 @@ class Playout:
         if self._held_since is not None and self._playing:
             long = self._journal.now() - self._held_since > THREAD_LOST_SECONDS
             self._playing.utterance.rewind(to_phrase=long)
-            self._gain = max(self._gain, 1 - 2 * RISE_PER_FRAME)
         self._held_since, self._wanted_gain = None, 1.0
 
     def murmur(self, samples: Samples) -> None:

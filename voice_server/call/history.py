@@ -40,7 +40,7 @@ class History:
             ):
                 del recent[0]
                 self._first_in_prompt += 1
-            room = max(self._budget - 3 * TOKENS_PER_MESSAGE, 1) * BYTES_PER_TOKEN
+            room = max(self._budget - tokens_in(OPENING, GO_ON) - TOKENS_PER_MESSAGE, 1) * BYTES_PER_TOKEN
             recent = [m | {"content": m["content"].encode()[-room:].decode(errors="ignore")} for m in recent]
         if recent and recent[0]["role"] == "assistant":
             recent.insert(0, OPENING)

@@ -70,7 +70,7 @@ class Engines:
             for role, outcome in zip(self.by_role(), outcomes, strict=True):
                 if isinstance(outcome, VoiceServerError):
                     raise outcome
-                if outcome is not None:
+                if isinstance(outcome, BaseException):
                     raise EngineError(f"The {role} did not start: {outcome}") from outcome
             self.apology = [speech async for speech in self.synthesiser.speak(apology, voice)]
             yield

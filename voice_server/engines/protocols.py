@@ -52,6 +52,9 @@ class Detector(Engine, Protocol):
 class Words:
     text: str
     confidence: float = 1.0  # from 0 to 1
+    # The model's own picture of how the audio ends, under the model's name. The end-of-turn
+    # predictor uses one that it has weights for.
+    ending: tuple[str, Samples] | None = None
 
 
 class Recognition(Protocol):

@@ -1,8 +1,9 @@
 """What can be asked of a call from outside."""
 
 import json
+import math
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 from voice_server.errors import BadRequest
 
@@ -35,7 +36,7 @@ def parse_command(message: str | bytes) -> Command:
     if len(message) > MAX_MESSAGE_BYTES:
         raise BadRequest(f"The event is larger than {MAX_MESSAGE_BYTES} bytes.")
     try:
-        fields = json.loads(message, parse_constant=_refuse_constant)
+        fields = json.loads(message, parse_constant=_finite, parse_float=_finite)
     except (ValueError, RecursionError) as error:
         raise BadRequest(f"The event is not valid JSON: {error}.") from None
     if not isinstance(fields, dict) or not isinstance(kind := fields.pop("type", None), str) or not kind:
@@ -51,8 +52,10 @@ def parse_command(message: str | bytes) -> Command:
     return TypeText(text.strip().encode(errors="replace").decode())
 
 
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a number")
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number
 
 
 def _check_nesting(value: object, room: int) -> None:

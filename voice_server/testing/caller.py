@@ -126,10 +126,13 @@ async def simulate(
     **settings: Any,
 ) -> AsyncIterator[Caller]:
     """A connected call. Engines that are not given are fakes, and other keywords are settings."""
+    recogniser = recogniser or FakeRecogniser()
+    if isinstance(recogniser, FakeRecogniser):  # an echo canceller takes the fakes' tones for hum
+        settings.setdefault("echo_cancellation", False)
     chosen = Settings(**settings)
     engines = Engines(
         detector or FakeDetector(),
-        recogniser or FakeRecogniser(),
+        recogniser,
         chat_model or FakeChatModel(),
         synthesiser or FakeSynthesiser(),
     )

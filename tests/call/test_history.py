@@ -1,0 +1,36 @@
+from itertools import pairwise
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from voice_server.call.history import History, tokens_in
+from voice_server.journal.events import ReplyEnded, TurnEnded
+from voice_server.journal.journal import Journal
+from voice_server.testing import run
+
+SAID = st.tuples(st.booleans(), st.sampled_from(["a", "several more words", "é" * 300, "long " * 2000]))
+
+
+async def prompts_after(said):
+    history, prompts = History(journal := Journal(), "Be brief.", 500), []
+    for by_caller, text in said:
+        journal.record(TurnEnded(1, text, "text") if by_caller else ReplyEnded(1, text, "unheard", True))
+        prompts.append(history.prompt())
+    return prompts
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(st.lists(SAID, max_size=40))
+def test_prompts_fit_and_alternate_from_user_to_user_as_strict_templates_demand(said):
+    for system, *rest in run(prompts_after(said)):
+        assert system == {"role": "system", "content": "Be brief."}
+        assert rest[0]["role"] == rest[-1]["role"] == "user"
+        assert all(a["role"] != b["role"] for a, b in pairwise(rest))
+        assert tokens_in(system, *rest) <= 500
+        assert "unheard" not in str(rest)
+
+
+def test_old_turns_leave_in_large_steps_so_the_prompt_cache_mostly_hits():
+    prompts = run(prompts_after([(index % 2 == 0, f"message number {index}") for index in range(600)]))[::2]
+    misses = sum(later[: len(earlier)] != earlier for earlier, later in pairwise(prompts))
+    assert 0 < misses < len(prompts) / 6

@@ -1,0 +1,172 @@
+"""The floor against a world that answers its actions in any order, however late."""
+
+from dataclasses import asdict, replace
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from voice_server.floor import actions
+from voice_server.floor.actions import Do
+from voice_server.floor.floor import decision, replay, step
+from voice_server.floor.policy import Policy
+from voice_server.floor.state import Floor, State
+from voice_server.journal import events
+
+POLICIES = st.sampled_from(
+    [
+        Policy(0.8, 0.8, works_early=False, longest_turn=5),
+        Policy(0.6, 1.2, longest_turn=5, idle_timeout=30),
+        Policy(0.6, 1.2, duplex=True, murmur_every=2, longest_turn=5),
+        Policy(0.6, 1.2, duplex=True, idle_timeout=30),
+    ]
+)
+INTENTS = st.sampled_from(["turn", "turn", "backchannel", "echo", "no words"])
+MOVES = st.one_of(
+    st.tuples(st.sampled_from(["toggle_speech", "ring", "play", "type", "fail", "stale"])),
+    st.tuples(st.sampled_from(["toggle_speech", "ring", "play"])),
+    st.tuples(st.just("final"), INTENTS, st.sampled_from([0.0, 1.0])),
+    st.tuples(st.just("partial"), INTENTS),
+    st.tuples(st.just("say"), st.booleans(), st.booleans()),
+    st.tuples(st.just("sleep"), st.sampled_from([0.1, 0.4, 2.0])),
+)
+
+
+class World:
+    def __init__(self, policy):
+        self.floor = Floor(policy)
+        self.journal, self.decisions = [events.PolicyChosen(asdict(policy))], []
+        self.now, self.revision, self.talking = 0.0, 0, False
+        self.transcribing = None
+        self.live = None  # the reply that is prepared, and whether it is an answer
+        self.released = self.started = self.held = self.protected = False
+        self.unanswered = self.turns = self.typed = self.typed_turns = 0
+        self.hung_up = False
+        self.send(events.CallConnected())
+
+    def send(self, event):
+        if self.hung_up:
+            return
+        self.now += 0.01
+        self.journal.append(event := replace(event, at=self.now))
+        before, (self.floor, wanted) = self.floor, step(self.floor, event)
+        self.decisions += filter(None, [decision(before, self.floor)])
+        for action in wanted:
+            self.perform(action)
+        self.protected = bool(self.floor.voice and self.floor.voice.protected)
+        assert self.released == (self.floor.state not in (State.IDLE, State.CALLER, State.PAUSE))
+        assert self.held == (self.floor.state is State.HELD)
+
+    def perform(self, action):
+        match action:
+            case actions.Transcribe(revision):
+                self.transcribing = revision
+            case actions.Prepare(reply) | actions.Say(reply):
+                assert self.live is None, "two live replies"
+                self.live = (reply, isinstance(action, actions.Prepare))
+                self.released = isinstance(action, actions.Say)
+                if getattr(action, "words", None) is actions.Phrase.APOLOGY:
+                    self.unanswered = 0
+            case actions.Release(reply):
+                assert self.live[0] == reply and not self.released
+                assert not self.talking or self.floor.voice.protected, "released over the caller"
+                self.released = True
+            case actions.Cancel(reply):
+                assert self.live[0] == reply and not self.protected
+                self.live, self.released, self.started, self.held = None, False, False, False
+            case actions.EndTurn(text, source):
+                assert text
+                self.unanswered, self.turns = self.unanswered + 1, self.turns + 1
+                self.typed_turns += source == "text"
+                self.transcribing = self.transcribing if source == "text" else None
+            case Do.DROP_TURN:
+                self.transcribing = None
+            case Do.REOPEN_TURN:
+                assert self.turns > 0
+                self.turns -= 1
+            case Do.HOLD | Do.DUCK:
+                assert self.released and not self.protected
+                self.held = action is Do.HOLD
+            case Do.RESUME:
+                self.held = False
+            case Do.HANG_UP:
+                self.hung_up = True
+
+    def toggle_speech(self):
+        self.talking, self.revision = not self.talking, self.revision + (not self.talking)
+        self.send((events.SpeechStarted if self.talking else events.SpeechPaused)(self.revision, self.now))
+
+    def final(self, intent="turn", doubt=0.0):
+        if (revision := self.transcribing) is not None:
+            self.transcribing = None
+            self.send(
+                events.Transcript(revision, "" if intent == "no words" else "words", True, intent, doubt)
+            )
+
+    def partial(self, intent):
+        if self.talking:
+            self.send(events.Transcript(self.revision, "some", False, intent))
+
+    def fail(self):
+        if (revision := self.transcribing) is not None:
+            self.transcribing = None
+            self.send(events.TranscriptFailed(revision))
+
+    def stale(self):
+        before = self.floor
+        for event in (
+            events.ReplyStarted(-1, True),
+            events.ReplyEnded(-1, "", "", False),
+            events.TimerFired(-1),
+        ):
+            self.send(event)
+        assert self.floor == before
+
+    def ring(self):
+        if (due := self.floor.due) is not None:
+            self.now = max(self.now, due)
+            self.send(events.TimerFired(due))
+
+    def play(self):
+        if not self.released or self.held:
+            return
+        reply, answers = self.live
+        if not self.started:
+            self.started, self.unanswered = True, 0 if answers else self.unanswered
+            self.send(events.ReplyStarted(reply, answers))
+        else:
+            self.live, self.released, self.started, self.protected = None, False, False, False
+            self.send(events.ReplyEnded(reply, "heard", "", False))
+
+    def type(self):
+        self.typed += not self.hung_up
+        self.send(events.TextReceived("typed"))
+
+    def say(self, interruptible, urgent):
+        self.send(events.SayRequested("notice", interruptible, urgent))
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+    def calm_down(self):
+        if self.talking:
+            self.toggle_speech()
+        for _ in range(300):
+            if self.floor.state is State.IDLE or self.hung_up:
+                return
+            self.ring()
+            self.final()
+            self.play()
+        raise AssertionError(f"wedged: {self.floor}")
+
+
+@settings(max_examples=1200, derandomize=True, deadline=None)
+@given(POLICIES, st.lists(MOVES, min_size=15, max_size=60))
+def test_one_live_reply_no_wedge_every_turn_answered_and_the_journal_replays(policy, moves):
+    world = World(policy)
+    for name, *arguments in moves:
+        getattr(world, name)(*arguments)
+    world.calm_down()
+    assert world.live is None
+    assert world.hung_up or (world.unanswered, world.floor.waiting, world.floor.turn) == (0, (), None)
+    assert world.typed_turns == world.typed
+    assert replay(world.journal) == world.decisions

@@ -1,0 +1,123 @@
+import asyncio
+
+import pytest
+from scenarios import AGENT, ALL_PIPELINES, replies, virtual
+
+from voice_server.testing import FakeChatModel, FakeDetector, FakeRecogniser, FakeSynthesiser, simulate
+
+every_pipeline = pytest.mark.parametrize("pipeline", ALL_PIPELINES)
+
+
+class Scripted(FakeChatModel):
+    """Each request runs the next script, of pieces of text, delays and exceptions."""
+
+    def __init__(self, *scripts):
+        super().__init__()
+        self.scripts = list(scripts)
+
+    async def reply(self, messages):
+        for item in self.scripts.pop(0) if self.scripts else ["Very well."]:
+            if isinstance(item, Exception):
+                raise item
+            if isinstance(item, str):
+                yield item
+            else:
+                await asyncio.sleep(item)
+
+
+@pytest.mark.parametrize("role", ["recogniser", "chat model", "synthesiser"])
+@every_pipeline
+@virtual
+async def test_a_failing_engine_gives_an_apology_and_an_error_and_the_next_turn_works(pipeline, role):
+    engines = {
+        "recogniser": FakeRecogniser(),
+        "chat_model": FakeChatModel(),
+        "synthesiser": FakeSynthesiser(),
+    }
+    async with simulate(AGENT, **engines, pipeline=pipeline, apology="Sorry, try again.") as caller:
+        engines[role.replace(" ", "_")].failures += [RuntimeError("broken")] * (1 + (role == "chat model"))
+        assert await caller.ask("hello?") == "Sorry, try again."
+        assert await caller.ask("hello again?") == "Very well."
+    assert {(event.source, event.message) for event in caller.events("error")} == {(role, "broken")}
+    assert len(caller.events("turn_timing")) == 1
+
+
+@virtual
+async def test_a_failing_detector_is_reported_once_and_the_call_goes_on():
+    class Broken(FakeDetector):
+        async def score(self, windows):
+            raise RuntimeError("broken")
+
+    async with simulate(AGENT, detector=Broken()) as caller:
+        assert await caller.ask("hello?") == "Very well."
+    assert [event.source for event in caller.events("error")] == ["detector"]
+
+
+@virtual
+async def test_a_recogniser_that_hangs_meets_a_deadline():
+    async with simulate(AGENT, recogniser=FakeRecogniser(delay=1000), apology="Sorry.") as caller:
+        assert await caller.ask("hello?") == "Sorry."
+        assert caller.now < 13
+
+
+@virtual
+async def test_one_failed_request_is_tried_again_unheard():
+    async with simulate(AGENT, chat_model=Scripted([RuntimeError("429")])) as caller:
+        assert await caller.ask("hello?") == "Very well."
+    assert len(caller.events("error")) == 1
+
+
+@virtual
+async def test_a_stream_that_breaks_repeats_nothing():
+    model = Scripted(["It is late. ", "And ", 1.0, ConnectionResetError()])
+    async with simulate(AGENT, chat_model=model, apology="Sorry.") as caller:
+        heard = await caller.ask("hello?")
+    assert heard.startswith("It is late.") and heard.endswith("Sorry.") and heard.count("late") == 1
+
+
+@pytest.mark.parametrize("script", [[1000], ["<think>", *[1, "hmm "] * 1000], ["Well now. ", "So", 1000]])
+@virtual
+async def test_a_model_that_stalls_or_dribbles_ends_in_an_apology(script):
+    async with simulate(
+        AGENT, chat_model=Scripted(script, script), llm_timeout=2, apology="Sorry."
+    ) as caller:
+        assert (await caller.ask("hello?")).endswith("Sorry.")
+        assert caller.now < 6
+    assert "llm_timeout" in caller.events("error")[0].message
+
+
+@pytest.mark.parametrize("text", ["", " ", "...", "🙂"])
+@every_pipeline
+@virtual
+async def test_a_reply_with_nothing_to_say_ends_the_turn_without_synthesis(pipeline, text):
+    synthesiser = FakeSynthesiser()
+    async with simulate(
+        AGENT, chat_model=Scripted([text]), synthesiser=synthesiser, pipeline=pipeline
+    ) as caller:
+        synthesiser.texts.clear()
+        assert await caller.ask("hello?") == ""
+        assert synthesiser.texts == []
+        assert await caller.ask("hello again?") == "Very well."
+
+
+@virtual
+async def test_a_finished_sentence_is_said_while_the_stream_pauses():
+    async with simulate(AGENT, chat_model=Scripted(["Room 5.", 4, " Goodbye."])) as caller:
+        await caller.say("where?")
+        await asyncio.sleep(3)
+        assert caller.heard == "Room five."
+
+
+@virtual
+async def test_the_voice_gets_speakable_text_and_the_history_keeps_what_was_written():
+    async with simulate(AGENT, chat_model=FakeChatModel(["<think>hm</think>It is **$40**. 🙂"])) as caller:
+        assert await caller.ask("how much?") == "It is forty dollars."
+    assert replies(caller) == ["It is $40."]
+
+
+@pytest.mark.parametrize("rate", [8000 * 2, 22050, 48000])
+@virtual
+async def test_any_synthesiser_rate_leaves_as_equal_frames(rate):
+    async with simulate(AGENT, synthesiser=FakeSynthesiser(rate=rate)) as caller:
+        assert await caller.ask("hello?") == "Very well."
+    assert {len(frame.samples) for frame in caller.frames} == {480}

@@ -1,0 +1,72 @@
+"""Real servers on loopback: in this process with fake engines, or as the command with real ones."""
+
+import asyncio
+import json
+import re
+import subprocess
+import sys
+from contextlib import asynccontextmanager, contextmanager
+
+import httpx2
+from scenarios import AGENT
+
+from voice_server.engines.engines import Engines
+from voice_server.server.serving import listen, serving
+from voice_server.settings import Settings
+from voice_server.testing import FakeChatModel, FakeDetector, FakeRecogniser, FakeSynthesiser
+
+COMMAND = [sys.executable, "-m", "voice_server"]
+
+
+def fake_engines(**engines):
+    fakes = {
+        "detector": FakeDetector(),
+        "recogniser": FakeRecogniser(),
+        "chat_model": FakeChatModel(delay=0),
+        "synthesiser": FakeSynthesiser(),
+    }
+    return Engines(**fakes | engines)
+
+
+@asynccontextmanager
+async def fake_server(agent=AGENT, engines=None, **options):
+    settings = Settings(port=0, echo_cancellation=False, **options)
+    with listen(settings) as listener:
+        async with (
+            serving(agent, engines or fake_engines(), settings, listener) as url,
+            httpx2.AsyncClient(base_url=url, trust_env=False) as http,
+        ):
+            yield http
+
+
+@contextmanager
+def real_server(*arguments, **options):
+    """Yields the process and its address."""
+    command = [*COMMAND, "serve", "--port=0", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
+        try:
+            yield process, address_from(process)
+        finally:
+            process.terminate()
+
+
+def address_from(process):
+    for line in process.stdout:
+        if found := re.search(r"http://\S+", line):
+            return found[0]
+    raise AssertionError("The server ended before it was ready.")
+
+
+async def eventually(condition, seconds=60):
+    async with asyncio.timeout(seconds):
+        while not (result := condition()):
+            await asyncio.sleep(0.02)
+    return result
+
+
+def of_type(events, kind):
+    return [event for event in events if event["type"] == kind]
+
+
+def journal_in(response):
+    return [json.loads(line) for line in response.text.splitlines()]
