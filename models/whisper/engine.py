@@ -8,32 +8,54 @@ from voice_server.engines.scheduler import Scheduler
 from voice_server.settings import Settings
 
 from ..store import CachedModel, LocalModel
-from . import convert
+from . import ct2_convert, onnx_convert
+from .ct2_runtime import CTranslate2Runtime
 from .model import WhisperModel
+from .onnx_runtime import OnnxRuntime
+from .runtime import Runtime
 from .stream import WhisperStream
+from .vocabulary import Vocabulary
 
 
 class Whisper(Recogniser):
-    def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
+    """On ONNX Runtime, which is quicker on a CPU, unless the model or the device needs CTranslate2."""
+
+    def __init__(self, settings: Settings, scheduler: Scheduler, *, ctranslate2: bool = False) -> None:
         self._device, self._scheduler = settings.device, scheduler
-        name = settings.recogniser_model
+        name, cache = settings.recogniser_model, settings.cache_dir
+        converted = ((folder := Path(name).expanduser()) / "model.bin").exists()
+        self._ctranslate2 = ctranslate2 or converted or settings.device == "cuda"
+        licence = "MIT" if name.startswith("openai/whisper-") else CachedModel.licence
         self._files: ModelFiles
-        if ((folder := Path(name).expanduser()) / "model.bin").exists():
+        if converted:
             self._files = LocalModel(name, folder)
+        elif self._ctranslate2:
+            self._files = CachedModel(name, name, cache, ct2_convert.build, licence)
         else:
-            licence = "MIT" if name.startswith("openai/whisper-") else CachedModel.licence
-            self._files = CachedModel(name, name, settings.cache_dir, convert.build, licence)
+            self._files = CachedModel(name, name, cache / "onnx", onnx_convert.build, licence)
 
     def files(self) -> Sequence[ModelFiles]:
         return [self._files]
 
     async def start(self) -> None:
-        self._model = await asyncio.to_thread(
-            WhisperModel, self._files.name, self._files.path, self._device, self._scheduler.threads
-        )
+        self._model = await asyncio.to_thread(self._load)
         warming = self.open("en")
         warming.feed(silence(CALLER_RATE // 2))
         await warming.flush()
 
     def open(self, language: str) -> Recognition:
         return WhisperStream(self._model, self._scheduler.inference, language)
+
+    def _load(self) -> WhisperModel:
+        folder, threads = self._files.path, self._scheduler.threads
+        vocabulary = Vocabulary(folder)
+        runtime: Runtime = (
+            CTranslate2Runtime(folder, self._device, threads)
+            if self._ctranslate2
+            else OnnxRuntime(folder, vocabulary, threads)
+        )
+        return WhisperModel(self._files.name, runtime, vocabulary)
+
+
+def faster_whisper(settings: Settings, scheduler: Scheduler) -> Whisper:
+    return Whisper(settings, scheduler, ctranslate2=True)

@@ -6,6 +6,8 @@ TOKENS_PER_SECOND = 8  # a fast talker makes about 6
 SPARE_TOKENS = 10
 PHRASE_TOKENS = 4  # anything shorter may truly be said twice
 
+Segments = list[tuple[float, list[int]]]  # each one's start, and its tokens
+
 # Learnt from subtitles, and said by nobody on a call.
 _OUTRO = re.compile(
     r"thanks? (you )?(so much )?for watching|subtitles? (by|created)|amara\.org|like and subscribe"
@@ -26,16 +28,20 @@ def is_invented(text: str, no_speech: float, mean_log_probability: float) -> boo
     return no_speech > 0.6 and mean_log_probability < -0.8
 
 
-def without_loops(segments: list[tuple[float, list[int]]], seconds: float, limit: int) -> list[int]:
+def has_strayed(segments: Segments, seconds: float) -> bool:
+    """Whether the last segment lies in the padding, or says the first again."""
+    (start, last), first = segments[-1], segments[0][1]
+    again = len(last) >= PHRASE_TOKENS and last[:PHRASE_TOKENS] == first[:PHRASE_TOKENS]
+    return len(segments) > 1 and (start > seconds - 0.3 or again)
+
+
+def without_loops(segments: Segments, seconds: float, ran_to_limit: bool) -> list[int]:
     """The tokens of the segments that can be real. A true "five five five five" survives."""
     tokens: list[int] = []
-    for start, segment in segments:
-        in_padding = start > seconds - 0.3
-        again = len(segment) >= PHRASE_TOKENS and segment[:PHRASE_TOKENS] == tokens[:PHRASE_TOKENS]
-        if tokens and (in_padding or again):
-            break
+    for count, (_, segment) in enumerate(segments, 1):
+        if has_strayed(segments[:count], seconds):
+            return _cut_loop(tokens, PHRASE_TOKENS + 1)
         tokens += segment
-    ran_to_limit = sum(len(segment) + 2 for _, segment in segments) >= limit
     return _cut_loop(tokens, shortest=1 if ran_to_limit else PHRASE_TOKENS + 1)
 
 

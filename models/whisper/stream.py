@@ -26,6 +26,7 @@ class WhisperStream(Recognition):
     def __init__(self, model: WhisperModel, lane: Lane, language: str) -> None:
         self._model, self._lane, self._language = model, lane, language
         self._settled: list[int] = []
+        self._draft: list[int] = []
         self._pieces = [silence(0)]
 
     def feed(self, samples: Samples) -> None:
@@ -46,14 +47,16 @@ class WhisperStream(Recognition):
         self._pieces = [np.concatenate(self._pieces)]
         audio = self._pieces[0][: LONGEST_WINDOW_SECONDS * CALLER_RATE]
         encoded = await self._lane.run(lambda: model.encode(audio))
-        tokens, confidence = await self._lane.run(lambda: model.decode(encoded, task, settled))
+        reading = await self._lane.run(lambda: model.read(encoded, task, settled, self._draft))
+        tokens, self._draft = reading.tokens, reading.draft
         if settle and encoded.seconds > SETTLE_AFTER_SECONDS:
             seam = await self._lane.run(lambda: self._find_seam(audio, encoded, task, tokens))
-            self._settled = settled + tokens[: seam.tokens]
-            self._pieces = [np.concatenate(self._pieces)[seam.samples :]]
-        ending = None if settle or self._language != "en" else model.ending(encoded)
-        text = model.text(settled + tokens).strip()
-        return Words(text, confidence, None if ending is None else (model.name, ending))
+            if seam.samples:
+                self._settled = settled + tokens[: seam.tokens]
+                self._draft = reading.draft[:1] + tokens[seam.tokens :]
+                self._pieces = [np.concatenate(self._pieces)[seam.samples :]]
+        ending = None if encoded.ending is None or self._language != "en" else (model.name, encoded.ending)
+        return Words(model.text(settled + tokens).strip(), reading.confidence, ending)
 
     def _find_seam(self, audio: Samples, encoded: Encoded, task: list[int], tokens: list[int]) -> _Seam:
         """The best gap between two words at which to cut: late, quiet, and after punctuation if possible."""

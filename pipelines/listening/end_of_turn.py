@@ -29,7 +29,7 @@ DIGIT = re.compile(r"zero|oh|one|two|three|four|five|six|seven|eight|nine|double
 WANTS_DETAILS = re.compile(r"\b(number|address|e-?mail|code|spell|digits?)\b", re.IGNORECASE)
 PHONE_DIGITS = 10
 LONG_PAUSE_SECONDS, HABIT = 0.55, 0.2  # each such pause adds this much doubt
-SURE, UNSURE = 0.22, 0.55  # chances at which the wait is shortest, and longest
+SURE, UNSURE = 0.28, 0.5  # chances at which the wait is shortest, and longest
 
 
 def features(words: Words, sound: TurnSound, detected: float | None) -> dict[str, float]:

@@ -1,0 +1,126 @@
+"""Whisper on ONNX Runtime. With the loop in our hands, a draft is checked in one pass and decoding ends early."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from voice_server.audio.frames import Samples
+
+from ..onnx_session import open_session
+from .onnx_convert import CONFIG, DECODER, ENCODER
+from .runtime import Decoded
+from .vocabulary import Vocabulary
+
+NEVER = -1e9
+LONGEST_CONTEXT = 448
+
+
+class OnnxRuntime:
+    def __init__(self, folder: Path, vocabulary: Vocabulary, threads: int) -> None:
+        config = json.loads((folder / CONFIG).read_bytes())
+        self.mels: int = config["mels"]
+        self.multilingual: bool = config["multilingual"]
+        self._words = vocabulary
+        self._suppressed = [
+            *config["suppressed"],
+            *range(vocabulary.end_of_text + 1, vocabulary.first_timestamp),
+        ]
+        self._encoder, self._decoder = (open_session(folder / name, threads) for name in (ENCODER, DECODER))
+
+    def encode(self, features: Samples) -> tuple[Any, Samples | None]:
+        states, *audio = self._encoder.run(None, {"features": features[None]})
+        return audio, states
+
+    def decode(
+        self, audio: Any, prompt: list[int], limit: int, draft: list[int], enough: Callable[[list[int]], bool]
+    ) -> Decoded:
+        words, session = self._words, _Session(self._decoder, audio)
+        limit = min(limit, LONGEST_CONTEXT - len(prompt))
+        tokens, scores = [words.first_timestamp], [0.0]
+        guesses = draft[1 : limit - 1]
+        rows = session.feed([*prompt, *tokens, *guesses])[0]
+        at_start = rows[prompt.index(words.special("startoftranscript"))]
+        no_speech = float(np.exp(at_start[words.no_speech] - _log_sum(at_start)))
+        rows = rows[len(prompt) :]
+        while True:
+            token, score = self._choose(rows[0], tokens)
+            scores.append(score)
+            if token == words.end_of_text:
+                break
+            tokens.append(token)
+            if len(tokens) >= limit or enough(tokens):
+                break
+            if guesses[:1] == [token]:
+                rows, guesses = rows[1:], guesses[1:]
+            else:
+                session.forget_after(len(prompt) + len(tokens) - 1)
+                # One changed word or comma rarely spoils the rest of the draft.
+                guesses = guesses[guesses.index(token) + 1 :] if token in guesses[:3] else guesses[1:]
+                guesses = guesses[: limit - len(tokens)]
+                rows = session.feed([token, *guesses])[0]
+        return Decoded(tokens, float(np.mean(scores)), no_speech)
+
+    def _choose(self, logits: Samples, tokens: list[int]) -> tuple[int, float]:
+        """The likeliest token that keeps to the pattern: a timestamp, text, a later timestamp, and again."""
+        end, first = self._words.end_of_text, self._words.first_timestamp
+        logits[self._suppressed] = NEVER
+        stamps = [token for token in tokens if token >= first]
+        if tokens[-1] < first:
+            logits[first : stamps[-1] + 1] = NEVER
+        elif len(stamps) % 2:
+            logits[first:] = NEVER
+        else:
+            logits[:end] = logits[first : stamps[-1]] = NEVER
+        token = int(logits[:first].argmax())
+        if (any_stamp := _log_sum(logits[first:])) > logits[token]:
+            return first + int(logits[first:].argmax()), any_stamp - _log_sum(logits)
+        return token, float(logits[token]) - _log_sum(logits)
+
+    def align(self, audio: Any, task: list[int], tokens: list[int], steps: int) -> list[int]:
+        """Cuts the audio into one stretch for each token, so that together they get the most attention."""
+        looks = _Session(self._decoder, audio).feed([*task, self._words.first_timestamp - 1, *tokens])[1]
+        looks = looks[:, len(task) :, :steps]
+        merit = (
+            (looks - looks.mean(axis=1, keepdims=True)) / (looks.std(axis=1, keepdims=True) + 1e-9)
+        ).mean(0)
+        best, options = np.where(np.arange(steps), NEVER, 0.0), []
+        for gathered in np.cumsum(merit, axis=1):
+            options.append(best - gathered)
+            best = gathered + np.maximum.accumulate(options[-1])
+        starts = [steps - 1]
+        for option in reversed(options):
+            starts.insert(0, int(option[: starts[0] + 1].argmax()))
+        return starts[: len(tokens)]
+
+
+class _Session:
+    """The decoder's memory of the tokens that it has been fed."""
+
+    def __init__(self, decoder: Any, audio: list[Samples]) -> None:
+        self._decoder, self._past, self._length = decoder, audio, 0
+        names = [f"{part}{layer}" for layer in range(len(audio) // 2) for part in "kv"]
+        self._audio = {f"audio_{name}": values for name, values in zip(names, audio, strict=True)}
+        self._past_names = [f"past_{name}" for name in names]
+        self.forget_after(0)
+
+    def forget_after(self, length: int) -> None:
+        self._past = [p[:, :length] if index % 2 else p[:, :, :length] for index, p in enumerate(self._past)]
+        self._length = length
+
+    def feed(self, tokens: list[int]) -> tuple[Samples, Samples]:
+        """For each token: the next one's logits, and where the aligning heads looked."""
+        positions = np.arange(self._length, self._length + len(tokens), dtype=np.int64)
+        self._length += len(tokens)
+        mask = np.where(np.arange(self._length) > positions[:, None], NEVER, 0).astype(np.float32)
+        given = {"tokens": np.array(tokens, np.int64), "positions": positions, "mask": mask}
+        past = dict(zip(self._past_names, self._past, strict=True))
+        logits, looks, *self._past = self._decoder.run(None, given | self._audio | past)
+        return logits, looks
+
+
+def _log_sum(logits: Samples) -> float:
+    top = logits.max()
+    return float(top + np.log(np.exp(logits[logits >= top - 12] - top).sum()))
