@@ -15,7 +15,7 @@ from ..onnx_session import open_session
 from .convert import CONFIG, PLANNER, VOCODER
 
 OVERLAP_FRAMES = 10  # the vocoder's reach: with this much on each side, chunks join exactly
-FIRST_CHUNK_FRAMES, LONGEST_CHUNK_FRAMES = 16, 64
+FIRST_CHUNK_FRAMES, LONGEST_CHUNK_FRAMES = 8, 64
 NOT_SOUNDS = set(" .,;:!?\"'()-ˈˌː")
 
 

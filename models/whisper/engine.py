@@ -43,8 +43,8 @@ class Whisper(Recogniser):
         warming.feed(silence(CALLER_RATE // 2))
         await warming.flush()
 
-    def open(self, language: str) -> Recognition:
-        return WhisperStream(self._model, self._scheduler.inference, language)
+    def open(self, language: str, expected: Sequence[str] = ()) -> Recognition:
+        return WhisperStream(self._model, self._scheduler.inference, language, expected)
 
     def _load(self) -> WhisperModel:
         folder, threads = self._files.path, self._scheduler.threads

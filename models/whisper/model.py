@@ -1,7 +1,8 @@
 """One pass of Whisper over a short window. Everything here blocks."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from .vocabulary import TIMESTAMP_SECONDS, Vocabulary
 # Whisper's own padding to 30 s costs four times as much; with less than this it makes more mistakes.
 PADDING_SECONDS = 3
 FRAMES_PER_SECOND = 100
-CONTEXT_TOKENS = 24
+CONTEXT_TOKENS = 32
+SURE_WHEN_PRIMED = 0.6
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,17 @@ class WhisperModel:
         if is_invented(self.text(tokens), result.no_speech, result.mean_log_probability):
             tokens = []
         return Reading(tokens, math.exp(result.mean_log_probability) * (1 - result.no_speech), result.tokens)
+
+    def reread(self, encoded: Encoded, task: list[int], first: Reading, expected: Sequence[str]) -> Reading:
+        """A lone word is easily misheard. Primed with likely ones, the model is sure of a true one."""
+        if not first.tokens or len(self.text(first.tokens).split()) > 2:
+            return first
+        primer = self._words.tokens("".join(f" {word}." for word in expected))
+        second = self.read(encoded, task, primer, first.draft)
+        said = {word.strip(".,!?") for word in self.text(second.tokens).split()}
+        if len(said) != 1 or not said <= set(expected) or second.confidence < SURE_WHEN_PRIMED:
+            return first
+        return replace(first, tokens=self._words.tokens(f" {said.pop()}."), confidence=second.confidence)
 
     def token_starts(self, encoded: Encoded, task: list[int], tokens: list[int]) -> list[float]:
         """When each token begins, in seconds."""

@@ -1,4 +1,4 @@
-"""Whisper on ONNX Runtime. With the loop in our hands, a draft is checked in one pass and decoding ends early."""
+"""Whisper on ONNX Runtime. Our own decoding loop checks a draft in one pass, and can end early."""
 
 import json
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from .runtime import Decoded
 from .vocabulary import Vocabulary
 
 NEVER = -1e9
+GUESSES_AFTER_A_MISS = 4
 LONGEST_CONTEXT = 448
 
 
@@ -53,14 +54,13 @@ class OnnxRuntime:
             tokens.append(token)
             if len(tokens) >= limit or enough(tokens):
                 break
-            if guesses[:1] == [token]:
-                rows, guesses = rows[1:], guesses[1:]
-            else:
+            # One changed word or comma rarely spoils the rest of the draft.
+            hit, found = guesses[:1] == [token], token in guesses[:3]
+            guesses = guesses[guesses.index(token) + 1 :] if found else guesses[1:]
+            if not hit or not len(rows := rows[1:]):
                 session.forget_after(len(prompt) + len(tokens) - 1)
-                # One changed word or comma rarely spoils the rest of the draft.
-                guesses = guesses[guesses.index(token) + 1 :] if token in guesses[:3] else guesses[1:]
-                guesses = guesses[: limit - len(tokens)]
-                rows = session.feed([token, *guesses])[0]
+                worth = len(guesses) if hit else GUESSES_AFTER_A_MISS * found
+                rows = session.feed([token, *guesses[: min(worth, limit - len(tokens))]])[0]
         return Decoded(tokens, float(np.mean(scores)), no_speech)
 
     def _choose(self, logits: Samples, tokens: list[int]) -> tuple[int, float]:

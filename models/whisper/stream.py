@@ -1,6 +1,8 @@
 """One turn's recognition. Settled words leave the window, so a long turn ends as quickly as a short one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +16,7 @@ SETTLE_AFTER_SECONDS = 4.0
 UNSETTLED_SECONDS = 1.2  # the newest words can still change with what follows them
 LONGEST_WINDOW_SECONDS = 20
 SEAM_SEARCH_SECONDS = 0.1
+ONE_WORD_SECONDS = 1.4
 
 
 @dataclass(frozen=True)
@@ -23,8 +26,9 @@ class _Seam:
 
 
 class WhisperStream(Recognition):
-    def __init__(self, model: WhisperModel, lane: Lane, language: str) -> None:
+    def __init__(self, model: WhisperModel, lane: Lane, language: str, expected: Sequence[str]) -> None:
         self._model, self._lane, self._language = model, lane, language
+        self._expected = expected
         self._settled: list[int] = []
         self._draft: list[int] = []
         self._pieces = [silence(0)]
@@ -48,6 +52,8 @@ class WhisperStream(Recognition):
         audio = self._pieces[0][: LONGEST_WINDOW_SECONDS * CALLER_RATE]
         encoded = await self._lane.run(lambda: model.encode(audio))
         reading = await self._lane.run(lambda: model.read(encoded, task, settled, self._draft))
+        if self._expected and not settle and encoded.seconds < ONE_WORD_SECONDS:
+            reading = await self._lane.run(partial(model.reread, encoded, task, reading, self._expected))
         tokens, self._draft = reading.tokens, reading.draft
         if settle and encoded.seconds > SETTLE_AFTER_SECONDS:
             seam = await self._lane.run(lambda: self._find_seam(audio, encoded, task, tokens))

@@ -24,6 +24,9 @@ class Vocabulary:
             raise EngineError(f"This Whisper model does not know {name!r}.")
         return int(token)
 
+    def tokens(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
     def text(self, tokens: list[int]) -> str:
         return re.sub(r"\s+", " ", self._tokenizer.decode(tokens))
 

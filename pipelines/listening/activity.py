@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass
+from statistics import median
 
 import numpy as np
 
@@ -9,14 +10,15 @@ from voice_server.audio.frames import CALLER_RATE, Samples
 
 START_CHANCE, RESUME_CHANCE, KEEP_CHANCE = 0.4, 0.5, 0.3
 START_SECONDS = 0.06
-PAUSE_SECONDS = 0.12  # just longer than the silence inside a word, before a "t" or a "p"
+PAUSE_SECONDS = 0.07  # a false pause costs one pass of recognition, and a late one delays every reply
 RECENT_SECONDS = 1.5
 # A detector's score lingers for a tenth of a second after the last sound; the level does not.
 QUIET_BELOW_PEAK_DB = 32
 PEAK_FALL_DB_PER_SECOND = 4
 SILENT_DB = -66.0
 PARTS = 4
-RECENT_WINDOWS, VOICE_WINDOWS = 80, 300
+RECENT_WINDOWS, AMBIENT_WINDOWS, VOICE_WINDOWS = 80, 150, 300
+START_ABOVE_AMBIENT_DB, KEEP_ABOVE_AMBIENT_DB, CERTAIN_CHANCE = 6, 1, 0.9
 STEADY_DB = 4  # speech varies by far more than this
 DISTANT_DB = 18  # below the caller's own voice
 
@@ -42,6 +44,7 @@ class Activity:
         self._onset: int | None = None
         self._recent: deque[float] = deque(maxlen=RECENT_WINDOWS)
         self._voice: deque[float] = deque(maxlen=VOICE_WINDOWS)
+        self._ambient: deque[float] = deque(maxlen=AMBIENT_WINDOWS)
         self._windows_of_speech = 0
 
     def read(self, window: Samples, chance: float) -> Change | None:
@@ -52,7 +55,9 @@ class Activity:
         # In a pause, the first sign of more speech must hold the reply back.
         resuming = start - self._last_sound < RECENT_SECONDS * CALLER_RATE
         needed = KEEP_CHANCE if self.speaking else RESUME_CHANCE if resuming else START_CHANCE
-        if not len(loud) or chance < needed or level < self._background:
+        if not len(loud) or chance < needed or level < self._quietest_speech(chance):
+            if not self.speaking:
+                self._ambient.append(level)
             self._onset = None
             if self.speaking and self._position - self._last_sound >= PAUSE_SECONDS * CALLER_RATE:
                 self.speaking = False
@@ -71,6 +76,13 @@ class Activity:
     def discount(self) -> None:
         """The recent sound is not the caller. Until it stops, only what is louder counts."""
         self._background = float(np.percentile(self._recent, 95)) + 3
+
+    def _quietest_speech(self, chance: float) -> float:
+        """In a crowd the detector hears voices all the time; the caller's stands out from them."""
+        if chance >= CERTAIN_CHANCE or len(self._ambient) < AMBIENT_WINDOWS // 10:
+            return self._background
+        above = KEEP_ABOVE_AMBIENT_DB if self.speaking else START_ABOVE_AMBIENT_DB
+        return max(self._background, median(self._ambient) + above)
 
     def _follow_levels(self, level: float, chance: float, samples: int) -> None:
         self._recent.append(level)

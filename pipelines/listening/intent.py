@@ -24,6 +24,7 @@ ASSENT_PHRASES = re.compile(
     r"\b(uh huh|all right|i see|i know|got it|go on|of course|makes sense|that's right|sounds good"
     r"|d'accord)\b"
 )
+LIKELY_OVER_AGENT = ("Yeah", "Stop", "Okay", "No", "Oh", "Wait", "Right", "Hmm", "Yes")
 LONGEST_BACKCHANNEL_SECONDS = 1.2
 FAINT_DB = 14
 FASTEST_WORDS_PER_SECOND = 8
@@ -51,7 +52,8 @@ def intent_of(words: Words, sound: TurnSound, backdrop: Backdrop) -> Intent:
     if not backdrop.talking:
         return "turn"
     rest = [word for word in ASSENT_PHRASES.sub("", " ".join(said)).split() if not ASSENT.fullmatch(word)]
-    if any(OBJECTION.fullmatch(word) for word in rest):
+    credible = words.confidence >= 0.3 or sound.peak_chance >= 0.8
+    if credible and any(OBJECTION.fullmatch(word) for word in rest):
         return "turn"
     if not rest and sound.voiced_seconds <= LONGEST_BACKCHANNEL_SECONDS:
         return "turn" if backdrop.asked else "backchannel"

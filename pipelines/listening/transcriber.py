@@ -12,6 +12,7 @@ from voice_server.engines.scheduler import Priority, working
 from voice_server.journal.events import Span, Transcript, TranscriptFailed
 
 from ..slot import Slot
+from .intent import LIKELY_OVER_AGENT
 from .judge import Judge
 
 PARTIAL_EVERY = round(1.2 * CALLER_RATE)
@@ -72,7 +73,9 @@ class Transcriber:
 
     def _caught_up(self) -> Recognition:
         if not self._recognition:
-            self._recognition = self._call.engines.recogniser.open(base_language(self._call.agent))
+            language = base_language(self._call.agent)
+            expected = LIKELY_OVER_AGENT if language == "en" and self._call.playout.speaking else ()
+            self._recognition = self._call.engines.recogniser.open(language, expected)
         for samples in self._stretch[self._fed :]:
             self._recognition.feed(samples)
             self._fed += 1

@@ -166,7 +166,7 @@ async def test_a_recogniser_that_blocks_in_one_call_does_not_hold_up_anothers_au
     gate, engines = threading.Event(), fake_engines()
 
     class Blocking(FakeRecogniser):
-        def open(self, language):
+        def open(self, language, expected):
             recognition = super().open(language)
             recognition.flush = lambda: engines.scheduler.inference.run(gate.wait)
             return recognition

@@ -73,7 +73,8 @@ class Recognition(Protocol):
 
 
 class Recogniser(Engine, Protocol):
-    def open(self, language: str) -> Recognition: ...
+    def open(self, language: str, expected: Sequence[str] = ()) -> Recognition:
+        """`expected` are single words that may well be the whole turn. An engine may ignore them."""
 
 
 class TurnDetector(Engine, Protocol):

@@ -77,6 +77,8 @@ def _speech_paused(floor: Floor) -> Step:
         if not floor.policy.works_early:
             return enter(floor, State.PAUSE, "silence", floor.silent_since + floor.policy.shortest_wait), []
         floor = enter(floor, State.PAUSE, "silence")
+    if floor.state is State.DUCKED and floor.turn:
+        floor = replace(floor, due=floor.turn.since + floor.policy.hold_after + floor.policy.verdict_time)
     return floor, [Transcribe(floor.revision)]
 
 

@@ -33,7 +33,7 @@ class FakeRecogniser(protocols.Recogniser):
     failures: list[Exception] = field(default_factory=list)
     audio: list[Samples] = field(default_factory=list)  # what each turn was fed
 
-    def open(self, language: str) -> protocols.Recognition:
+    def open(self, language: str, expected: Sequence[str] = ()) -> protocols.Recognition:
         self.audio.append(silence(0))
         return _Recognition(self, len(self.audio) - 1)
 
