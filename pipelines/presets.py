@@ -7,7 +7,7 @@ from voice_server.floor.policy import Policy
 
 from .conversation import converse
 
-SHORTEST_WAIT, LONGEST_WAIT = 0.62, 1.15
+SHORTEST_WAIT, LONGEST_WAIT = 0.64, 1.15
 MURMUR_EVERY_SECONDS = 7.0
 
 

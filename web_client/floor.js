@@ -5,6 +5,8 @@ const HOLDER_LABELS = new Map([
   ["pause", "You paused"],
   ["thinking", "Thinking"],
   ["agent", "Agent is speaking"],
+  ["ducked", "Agent lowers its voice"],
+  ["held", "Agent waits for you"],
 ]);
 
 /** Says who has the floor, or why nobody does. */

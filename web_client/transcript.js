@@ -1,5 +1,6 @@
 import { element } from "./elements.js";
 import { gapBreakdown } from "./gaps.js";
+import { addMark, overlapMark } from "./marks.js";
 
 const FOLLOW_WITHIN_PX = 60;
 
@@ -9,6 +10,8 @@ const wordsOf = (turn) => turn.querySelector(".words");
 export class Transcript {
   #log;
   #openCallerTurn = null;
+  #lastSpokenTurn = null;
+  #floor = "idle";
   #replies = new Map();
 
   constructor(log) {
@@ -35,6 +38,7 @@ export class Transcript {
       else turn.remove();
     }
     this.#openCallerTurn = null;
+    this.#floor = "idle";
     this.#replies.clear();
   }
 
@@ -45,7 +49,15 @@ export class Transcript {
         this.#log.replaceChildren();
         break;
       case "transcript":
-        this.#showLiveText(event.text);
+        // The agent's own echo must not appear as the caller's words.
+        this.#showLiveText(event.intent === "echo" ? "" : event.text);
+        break;
+      case "floor":
+        this.#markOverlap(event);
+        break;
+      case "turn_reopened":
+        // Its words come back in the turn that continues it.
+        this.#lastSpokenTurn?.remove();
         break;
       case "turn_dropped":
         this.#showLiveText("");
@@ -71,6 +83,13 @@ export class Transcript {
     return true;
   }
 
+  #markOverlap({ state, reason }) {
+    const mark = overlapMark(this.#floor, state, reason);
+    const turn = this.#log.querySelector(".turn.agent.open");
+    if (mark && turn) addMark(turn, mark);
+    this.#floor = state;
+  }
+
   #showLiveText(text) {
     if (text) {
       this.#openCallerTurn ??= this.#addTurn("caller", "You");
@@ -89,6 +108,7 @@ export class Transcript {
     } else {
       turn = this.#openCallerTurn ?? this.#addTurn("caller", "You");
       this.#openCallerTurn = null;
+      this.#lastSpokenTurn = turn;
     }
     wordsOf(turn).textContent = text;
     turn.classList.remove("open");

@@ -283,3 +283,25 @@ def test_nothing_overflows_at_phone_width(site: Site) -> None:
     page.click(".timing summary")
     for selector in ("html", "#transcript", "#notice", ".controls"):
         assert page.locator(selector).evaluate("box => box.scrollWidth <= box.clientWidth"), selector
+
+
+def test_ducks_resumes_and_yields_are_marked_on_the_reply(site: Site) -> None:
+    page = site.call()
+    site.emit("reply_started", reply=1)
+    site.emit("words_heard", reply=1, text="Once upon")
+    site.emit("floor", state="ducked", reason="speech")
+    expect(page.locator("#floor")).to_have_text("Agent lowers its voice")
+    for state, reason in [("agent", "backchannel"), ("held", "undecided"), ("pause", "interruption")]:
+        site.emit("floor", state=state, reason=reason)
+    expect(page.locator(".turn.agent .marks li")).to_have_text(
+        ["ducked", "resumed: backchannel", "paused", "yielded"]
+    )
+
+
+def test_a_reopened_turn_is_shown_once(site: Site) -> None:
+    page = site.call()
+    site.emit("turn_ended", turn=1, text="A table.", source="speech")
+    site.emit("transcript", text="For six.")
+    site.emit("turn_reopened", turn=1)
+    site.emit("turn_ended", turn=1, text="A table. For six.", source="speech")
+    expect(page.locator(".turn.caller .words")).to_have_text(["A table. For six."])

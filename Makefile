@@ -1,0 +1,39 @@
+# Needs only Python 3.11 or later, and make. `make run AGENT=shop.py FLAGS="--port 9000"` serves your own agent.
+PYTHON ?= python3
+BIN := .venv/bin
+SMART_TURN := .venv/test-data/smart-turn.onnx
+
+.PHONY: install run test test-data lint
+
+install: .venv/installed
+	@scripts/ensure-libgomp $(BIN)/python
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+run: install
+	$(BIN)/voice-server serve $(AGENT) $(FLAGS)
+
+test: test-data
+	$(BIN)/pytest
+
+test-data: install $(SMART_TURN)
+	$(BIN)/voice-server models fetch
+	$(BIN)/voice-server models fetch --recogniser faster-whisper
+
+# Its makers' wheel holds a copy, so the tests need no access to its repository.
+$(SMART_TURN): | .venv/installed
+	$(BIN)/python -m pip download --disable-pip-version-check --quiet --no-deps --dest $(@D) pipecat-ai==1.15.0
+	$(BIN)/python -m zipfile --extract $(@D)/pipecat_ai-*.whl $(@D)/wheel
+	mv $(@D)/wheel/pipecat/audio/turn/smart_turn/data/smart-turn-v3.2-cpu.onnx $@
+	rm -r $(@D)/wheel $(@D)/*.whl
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	npx --yes @biomejs/biome@2.6.11 ci
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports

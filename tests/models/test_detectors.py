@@ -1,0 +1,50 @@
+import asyncio
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from speech import engine, room, spoken, unstarted
+
+from voice_server.testing import run
+
+SMART_TURN = Path(sys.prefix) / "test-data" / "smart-turn.onnx"
+both_detectors = pytest.mark.parametrize("name", ["silero", "webrtc"])
+
+
+def windows_of(detector, audio):
+    return audio[: len(audio) // detector.window * detector.window].reshape(-1, detector.window)
+
+
+@both_detectors
+def test_speech_is_found_even_after_ten_minutes_of_noise(name):
+    detector, speech = engine("detector", name), spoken("Is anybody there at all?")
+    stream = detector.open()
+    assert np.mean(run(stream.score(windows_of(detector, room(600, 0.001))))) < 0.05
+    assert np.mean(run(stream.score(windows_of(detector, speech)))) > 0.7
+
+
+@both_detectors
+def test_interleaved_calls_score_as_each_does_alone(name):
+    detector = engine("detector", name)
+    audio = [
+        windows_of(detector, spoken(text))[:30] for text in ("Is anybody there at all?", "Thank you so much.")
+    ]
+
+    async def interleaved():
+        streams = [detector.open(), detector.open()]
+        return [[(await streams[k].score(audio[k][[n]]))[0] for k in (0, 1)] for n in range(30)]
+
+    alone = [run(detector.open().score(windows)) for windows in audio]
+    assert np.array_equal(np.transpose(run(interleaved())), alone)
+
+
+def test_smart_turn_tells_a_finished_question_from_a_broken_off_one():
+    if not SMART_TURN.exists():
+        pytest.skip("Smart Turn's weights are missing: run `make test-data`")
+    detector = unstarted("turn detector", "smart-turn", turn_detector_model=SMART_TURN)
+    asyncio.run(detector.start())
+    whole = spoken("Can you tell me when the next train leaves?")
+    ends = [np.concatenate([audio, room(0.1)]) for audio in (whole, whole[: len(whole) * 45 // 100])]
+    finished, broken_off = (asyncio.run(detector.finished(audio)) for audio in ends)
+    assert finished > broken_off + 0.3

@@ -1,0 +1,84 @@
+import asyncio
+
+import numpy as np
+import pytest
+from speech import engine, room, spoken, transcribed, words
+from voice_server.models.whisper.guards import token_limit, without_loops
+
+from voice_server.errors import EngineError
+
+both_runtimes = pytest.mark.parametrize("name", ["whisper", "faster-whisper"])
+SENTENCES = [
+    "I would like to book a table for dinner.",
+    "We are coming by train from the north.",
+    "My sister cannot eat any fish.",
+    "Please put us near the window.",
+    "We will bring a small dog with us.",
+    "Call me back if that is a problem.",
+]
+
+
+def padded(text):
+    return np.concatenate([room(0.3), spoken(text), room(0.1)])
+
+
+@both_runtimes
+@pytest.mark.parametrize("text", ["What is the capital of France?", "Thank you."])
+def test_speech_is_written_down_once(name, text):
+    assert words(transcribed(padded(text), name)) == words(text)
+
+
+@both_runtimes
+def test_a_long_turn_settles_so_the_last_pass_stays_short_and_no_word_is_lost(name, monkeypatch):
+    model, windows = engine("recogniser", name)._model, []
+    encode = model.encode
+    monkeypatch.setattr(model, "encode", lambda audio: windows.append(len(audio) / 16000) or encode(audio))
+    audio = np.concatenate([padded(sentence) for sentence in SENTENCES])
+    assert words(transcribed(audio, name, partial_every=19200)) == words(" ".join(SENTENCES))
+    assert len(audio) > 14 * 16000 and max(windows) < 7
+
+
+def test_a_turn_longer_than_whispers_window_is_heard_whole_without_partials():
+    heard = words(transcribed(np.concatenate([padded(sentence) for sentence in SENTENCES] * 2)))
+    assert (heard.count("book a table"), heard.count("that is a problem")) == (2, 2)
+
+
+@pytest.mark.parametrize("draft", ["right", "wrong", "none"])
+def test_a_draft_saves_passes_and_never_changes_the_words(draft, monkeypatch):
+    model, passes = engine("recogniser", "whisper")._model, []
+    task, encoded = model.task("en"), model.encode(padded(SENTENCES[0]))
+    drafts = {"right": encoded, "wrong": model.encode(padded(SENTENCES[1]))}
+    guess = model.read(drafts[draft], task, [], []).draft if draft in drafts else []
+    decoder = model._runtime._decoder
+    run = decoder.run
+    monkeypatch.setattr(decoder, "run", lambda *given: passes.append(1) or run(*given))
+    assert words(model.text(model.read(encoded, task, [], guess).tokens)) == words(SENTENCES[0])
+    assert (len(passes) <= 3) == (draft == "right")
+
+
+@pytest.mark.parametrize("sound", ["silence", "hum", "clicks"])
+def test_no_words_are_invented(sound):
+    audio = room(1.5)
+    if sound == "hum":
+        audio += 0.05 * np.sin(2 * np.pi * 100 * np.arange(len(audio)) / 16000).astype(np.float32)
+    if sound == "clicks":
+        audio[::6000] = 0.8
+    assert transcribed(audio) == ""
+
+
+def test_expected_words_do_not_replace_one_that_was_clearly_said():
+    assert words(transcribed(padded("Tomorrow."), expected=("Stop", "No", "Yes"))) == "tomorrow"
+
+
+def test_an_unknown_language_is_named():
+    with pytest.raises(EngineError, match="'xx'"):
+        asyncio.run(engine("recogniser", "whisper").open("xx").flush())
+
+
+def test_a_loop_is_cut_but_true_repetition_survives():
+    phrase = [1, 2, 3, 4, 5]
+    assert without_loops([(0.0, phrase * 6)], 3.0, ran_to_limit=False) == phrase
+    assert without_loops([(0.0, phrase), (1.0, phrase)], 3.0, ran_to_limit=False) == phrase
+    assert without_loops([(0.0, phrase), (2.9, [8, 9])], 3.0, ran_to_limit=False) == phrase
+    assert without_loops([(0.0, [7] * token_limit(1))], 1.0, ran_to_limit=True) == [7]
+    assert without_loops([(0.0, [7, 7, 7, 7])], 2.0, ran_to_limit=False) == [7, 7, 7, 7]
