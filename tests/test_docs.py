@@ -1,0 +1,22 @@
+import re
+from pathlib import Path
+
+from voice_server.floor.state import State
+from voice_server.journal.events import Event
+from voice_server.settings import Settings
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def test_every_setting_is_described_as_in_the_help():
+    rows = dict(re.findall(r"^\| `(\w+)` \|.*\| (.+) \|$", (DOCS / "settings.md").read_text(), re.MULTILINE))
+    assert rows == {name: field.description for name, field in Settings.model_fields.items()}
+
+
+def test_every_event_is_named():
+    page = (DOCS / "http.md").read_text()
+    assert [event.type for event in Event.__subclasses__() if f"`{event.type}`" not in page] == []
+
+
+def test_every_state_is_in_the_diagram():
+    assert set(re.findall(r"--> (\w+)", (DOCS / "turn-taking.md").read_text())) == set(State)
