@@ -11,7 +11,8 @@ from voice_server.call.call import Call
 from voice_server.engines.scheduler import Priority, working
 from voice_server.journal.events import Murmured
 
-ENGLISH, ANY_LANGUAGE = ("Uh-huh.", "Right.", "Okay."), ("Okay.",)
+# Real words: a small voice spells out "mm-hm", or garbles it.
+ENGLISH, ANY_LANGUAGE = ("Right.", "I see.", "Okay."), ("Okay.",)
 GAIN = 0.6
 
 

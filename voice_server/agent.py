@@ -33,7 +33,7 @@ class Agent:
         instructions: The system prompt.
         greeting: Said as soon as the call connects.
         greeting_interruptible: If false, the greeting is heard whole, and answers wait for it.
-        backchannels: Whether the agent says "uh-huh" now and then in the pauses of a long turn.
+        backchannels: Whether the agent says "I see" now and then in the pauses of a long turn.
         idle_timeout: Seconds of silence after which the agent says `idle_prompt`. After as long
             again, it says `idle_goodbye` and hangs up.
         voice: The synthesiser's voice, instead of the `voice` setting.

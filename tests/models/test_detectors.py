@@ -44,7 +44,8 @@ def test_smart_turn_tells_a_finished_question_from_a_broken_off_one():
         pytest.skip("Smart Turn's weights are missing: run `make test-data`")
     detector = unstarted("turn detector", "smart-turn", turn_detector_model=SMART_TURN)
     asyncio.run(detector.start())
-    whole = spoken("Can you tell me when the next train leaves?")
-    ends = [np.concatenate([audio, room(0.1)]) for audio in (whole, whole[: len(whole) * 45 // 100])]
-    finished, broken_off = (asyncio.run(detector.finished(audio)) for audio in ends)
-    assert finished > broken_off + 0.3
+    for text in ("I would like to book a table for dinner.", "What is the capital of France?"):
+        whole = spoken(text)
+        ends = [np.concatenate([audio, room(0.1)]) for audio in (whole, whole[: len(whole) * 45 // 100])]
+        finished, broken_off = (asyncio.run(detector.finished(audio)) for audio in ends)
+        assert finished > 0.5 > broken_off
