@@ -15,7 +15,7 @@ from voice_server.journal.events import Span
 from .speech_text import Clause, Segmenter
 from .voicing import Voicing, clause_of
 
-FIRST_WORDS = 3
+FIRST_WORDS, FIRST_WORDS_EMBEDDED = 3, 2  # each token of the embedded model costs 25 ms or more
 ATTEMPTS = 2
 SECONDS_AHEAD = 3.0  # audio made further ahead than this is mostly wasted on an interruption
 HURRY_SECONDS = 0.35  # with this little audio left, take the words there are
@@ -53,7 +53,8 @@ class Reply:
         self._finish(apologise=True)
 
     def _new_segmenter(self) -> Segmenter:
-        return Segmenter(base_language(self._call.agent), FIRST_WORDS if self._streamed else None)
+        first_words = FIRST_WORDS if self._call.settings.llm_url else FIRST_WORDS_EMBEDDED
+        return Segmenter(base_language(self._call.agent), first_words if self._streamed else None)
 
     async def _write(self, chat: Chat, messages: Sequence[Message]) -> bool:
         try:

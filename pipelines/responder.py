@@ -1,11 +1,14 @@
 """Owns the agent's side of a call: its one live reply, the author's hook, and the model's prompt cache."""
 
 import asyncio
+import traceback
 from contextlib import suppress
+from pathlib import Path
 
 from voice_server.call.call import Call
 from voice_server.engines.protocols import Chat, Message
 from voice_server.engines.scheduler import Priority, working
+from voice_server.errors import VoiceServerError
 from voice_server.floor.actions import Phrase
 from voice_server.journal.events import SayRequested, Span
 
@@ -83,7 +86,7 @@ class Responder:
             if not isinstance(verdict, str | None):
                 raise TypeError(f"on_turn must return a string or None, not {type(verdict).__name__}")
         except Exception as error:
-            self._call.report("on_turn", error)
+            self._call.report("on_turn", _placed(error))
             return error
         return verdict
 
@@ -97,3 +100,12 @@ class Responder:
             self.say(number, verdict, answers=True)
         else:
             self.say(number, Phrase.APOLOGY)
+
+
+def _placed(error: Exception) -> VoiceServerError:
+    """With the line of the author's hook at which it went wrong."""
+    if isinstance(error, TimeoutError) and not error.args:
+        return VoiceServerError(f"It timed out; the limit is {HOOK_DEADLINE_SECONDS} s.")
+    frames = traceback.extract_tb(error.__traceback__)[1:2]
+    place = "".join(f"{Path(frame.filename).name}, line {frame.lineno}: " for frame in frames)
+    return VoiceServerError(f"{place}{type(error).__name__}: {error}")

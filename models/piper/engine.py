@@ -27,6 +27,8 @@ class Piper(Synthesiser):
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         self._settings, self._scheduler = settings, scheduler
         self._voices: dict[str, Voice] = {}
+        # An embedded chat model is still writing while the first audio is made, and they share the cores.
+        self._threads = scheduler.threads if settings.llm_url else max(scheduler.threads // 2, 1)
 
     def files(self) -> Sequence[ModelFiles]:
         return [self._files_of(self._settings.voice)]
@@ -59,9 +61,7 @@ class Piper(Synthesiser):
 
     def _voice(self, name: str) -> Voice:
         if name not in self._voices:
-            self._voices[name] = Voice(
-                self._files_of(name).fetch(), self._settings.device, self._scheduler.threads
-            )
+            self._voices[name] = Voice(self._files_of(name).fetch(), self._settings.device, self._threads)
         return self._voices[name]
 
     def _files_of(self, name: str) -> CachedModel:

@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import pytest
 from scenarios import ALL_PIPELINES, STORY, replies, turns, virtual
@@ -41,9 +42,15 @@ async def test_on_turn_sees_only_finished_turns_and_its_string_replaces_the_repl
     assert seen == [("when do you close?",) * 2, ("thanks.",) * 2]
 
 
-@pytest.mark.parametrize("outcome", [ValueError("no stock"), 42])
+@pytest.mark.parametrize(
+    ("outcome", "message"),
+    [
+        (KeyError("stock"), r"test_authors_speech\.py, line \d+: KeyError: 'stock'"),
+        (42, "a string or None, not int"),
+    ],
+)
 @virtual
-async def test_a_failing_hook_gives_an_apology_and_an_error_event(outcome):
+async def test_a_failing_hook_gives_an_apology_and_an_error_event(outcome, message):
     async def on_turn(text, ctx):
         if isinstance(outcome, Exception):
             raise outcome
@@ -51,7 +58,8 @@ async def test_a_failing_hook_gives_an_apology_and_an_error_event(outcome):
 
     async with simulate(Agent("Be brief.", on_turn=on_turn), apology="Sorry.") as caller:
         assert await caller.ask("hello") == "Sorry."
-    assert [event.source for event in caller.events("error")] == ["on_turn"]
+    (error,) = caller.events("error")
+    assert error.source == "on_turn" and re.search(message, error.message)
 
 
 @every_pipeline

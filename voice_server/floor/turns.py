@@ -6,7 +6,7 @@ from voice_server.floor.actions import Action, Do, EndTurn, Phrase, Prepare, Rel
 from voice_server.floor.state import Floor, State, Step, Turn, cancel, enter, new_voice, then
 from voice_server.journal.events import SayRequested, TextReceived
 
-MURMUR_SECONDS = 0.5
+MURMUR_SECONDS = 0.75  # of wait still to come: the caller probably has more to say, and a murmur fits
 
 
 def settle(floor: Floor, now: float, reason: str) -> Step:
