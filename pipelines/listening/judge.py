@@ -32,6 +32,13 @@ class Judge:
         self._caller_db: float | None = None
 
     def speech_started(self, since: float) -> None:
+        playout = self._call.playout
+        if (
+            self._silent_since is not None
+            and playout.sounded_at > self._silent_since
+            and not playout.speaking
+        ):
+            self._silent_since = None  # the caller was listening to a whole reply, not pausing
         if (
             self._silent_since is not None
             and PAUSE_SECONDS[0] <= since - self._silent_since <= PAUSE_SECONDS[1]
