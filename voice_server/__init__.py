@@ -1,5 +1,7 @@
-"""An open voice agent server. An agent file needs only `Agent`."""
+"""An open voice agent server. An agent file needs only `Agent`, and `tool` if it has tools."""
 
 from voice_server.agent import Agent, TurnContext
+from voice_server.tools.context import ToolContext
+from voice_server.tools.tool import ToolError, tool
 
-__all__ = ["Agent", "TurnContext"]
+__all__ = ["Agent", "ToolContext", "ToolError", "TurnContext", "tool"]

@@ -3,9 +3,11 @@
 import inspect
 import math
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Protocol
+from typing import Any, Protocol
+
+from voice_server.tools.tool import flattened
 
 
 class TurnContext(Protocol):
@@ -17,6 +19,10 @@ class TurnContext(Protocol):
     @property
     def history(self) -> list[dict[str, str]]:
         """What has been said and heard, as `role` and `content`, ending with this turn."""
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """Shared by all tools and hooks of one call."""
 
     def say(self, text: str, *, interruptible: bool = True, urgent: bool = False) -> None:
         """Has the agent say this once the floor is free, or at once if an answer is still being made.
@@ -31,6 +37,7 @@ class Agent:
 
     Args:
         instructions: The system prompt.
+        tools: Functions made with `@tool`, and toolsets such as those of `voice_server.builtin`.
         greeting: Said as soon as the call connects.
         greeting_interruptible: If false, the greeting is heard whole, and answers wait for it.
         backchannels: Whether the agent says "I see" now and then in the pauses of a long turn.
@@ -44,6 +51,7 @@ class Agent:
 
     instructions: str
     _: KW_ONLY
+    tools: Sequence[Any] = ()
     greeting: str | None = None
     greeting_interruptible: bool = True
     backchannels: bool = False
@@ -59,6 +67,9 @@ class Agent:
             value = getattr(self, name)
             if not isinstance(value, str) and not (value is None and name in ("greeting", "voice")):
                 raise TypeError(f"{name} must be a string, not {type(value).__name__}")
+        if not isinstance(self.tools, list | tuple):
+            raise TypeError(f"tools must be a list, not {type(self.tools).__name__}")
+        object.__setattr__(self, "tools", flattened(self.tools))
         timeout = self.idle_timeout
         if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
             raise ValueError(f"idle_timeout must be a number of seconds above 0, not {timeout!r}")

@@ -1,0 +1,1 @@
+"""The slow side: tasks, the loop that works on them, and the one runner of tools."""

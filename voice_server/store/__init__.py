@@ -1,0 +1,1 @@
+"""What outlives the process: calls, journals, tasks, timers and the audit log."""

@@ -1,0 +1,1 @@
+"""What a tool is, and where its code runs."""
