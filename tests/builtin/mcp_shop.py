@@ -1,0 +1,61 @@
+"""A real MCP server: on stdio, or over HTTP on the listening socket whose descriptor is given."""
+
+import asyncio
+import os
+import socket
+import sys
+from pathlib import Path
+
+from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+
+
+async def two_to_a_page(ctx, call_next):
+    result = await call_next(ctx)
+    if ctx.method == "tools/list":
+        start = int((ctx.params or {}).get("cursor") or 0)
+        more = {"nextCursor": str(start + 2)} if start + 2 < len(result["tools"]) else {}
+        return result | {"tools": result["tools"][start : start + 2]} | more
+    return result
+
+
+server = MCPServer("shop", log_level="CRITICAL", middleware=[two_to_a_page])
+
+
+@server.tool(name="shop.add")
+async def add(a: int, b: int, ctx: Context) -> int:
+    await ctx.report_progress(1, 2, "adding")
+    await asyncio.sleep(0.05)
+    return a + b
+
+
+@server.tool()
+def pid() -> int:
+    return os.getpid()
+
+
+@server.tool()
+def refuse() -> str:
+    raise ToolError("Out of stock")
+
+
+@server.tool()
+def die(log: str) -> str:
+    with Path(log).open("a") as file:
+        file.write("called\n")
+    os._exit(1)
+
+
+@server.tool()
+async def hang() -> str:
+    await asyncio.sleep(60)
+    return ""
+
+
+if len(sys.argv) > 1:
+    import uvicorn
+
+    config = uvicorn.Config(server.streamable_http_app(), log_level="critical")
+    uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
+else:
+    server.run()

@@ -1,0 +1,113 @@
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from voice_server.builtin import mcp
+from voice_server.builtin.json_arguments import JsonArguments
+from voice_server.errors import VoiceServerError
+from voice_server.tools.tool import ToolError
+
+SHOP = [sys.executable, str(Path(__file__).with_name("mcp_shop.py"))]
+
+
+@pytest.fixture
+def connect():
+    def connect(target, **options):
+        connect.opened.append(mcp.mcp_server(target, **options))
+        return asyncio.run(connect.opened[-1].open())
+
+    connect.opened = []
+    yield connect
+    for toolset in connect.opened:
+        asyncio.run(toolset.aclose())
+
+
+@pytest.fixture(params=["stdio", "http"])
+def serve(request):
+    """Makes the server available, again if it died, and returns its target."""
+    processes = []
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+
+        def serve():
+            if request.param == "stdio":
+                return SHOP
+            processes.append(subprocess.Popen([*SHOP, str(listener.fileno())], pass_fds=[listener.fileno()]))
+            return f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+
+        yield serve
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+def test_tools_work_and_a_server_that_dies_mid_call_comes_back(serve, connect, use, tmp_path):
+    tools = connect(serve(), confirm={"shop.add": "Add {a}?"})
+    assert [tool.name for tool in tools] == ["shop_add", "pid", "refuse", "die", "hang"]
+    assert [tool.confirm for tool in tools[:2]] == ["Add {a}?", False]
+    assert (use(tools, "shop_add", a=1, b=2), use.progress) == ("3", ["adding"])
+    with pytest.raises(ToolError, match=r"Invalid arguments.*'b' is a required"):
+        use(tools, "shop_add", a=1)
+    with pytest.raises(ToolError, match="Out of stock"):
+        use(tools, "refuse")
+    with pytest.raises(VoiceServerError, match="failed during die"):
+        use(tools, "die", log=str(tmp_path / "log"))
+    serve()
+    assert use(tools, "shop_add", a=2, b=2) == "4"
+    assert (tmp_path / "log").read_text() == "called\n"
+
+
+def test_a_hung_or_killed_server_is_replaced_and_closing_ends_it(connect, use):
+    tools = connect(SHOP, only=["pid", "hang"], timeout=1)
+    assert len(tools) == 2
+    pids = [use(tools, "pid")]
+    with pytest.raises(VoiceServerError, match="no answer"):
+        use(tools, "hang")
+    pids.append(use(tools, "pid"))
+    os.kill(int(pids[-1]), signal.SIGKILL)
+    pids.append(use(tools, "pid"))
+    asyncio.run(connect.opened[0].aclose())
+    assert len(set(pids)) == 3 and not any(Path("/proc", pid).exists() for pid in pids)
+
+
+def test_a_misspelt_name_is_never_left_unguarded(connect):
+    with pytest.raises(VoiceServerError, match=r"mcp_shop\.py: confirm names dye"):
+        connect(SHOP, confirm=["dye"])
+
+
+def test_a_failed_opening_names_the_server_and_no_secret_and_may_be_repeated(site, connect):
+    with pytest.raises(VoiceServerError, match=site.host) as failure:
+        connect(f"{site.url}/mcp?key=hunter2", headers={"authorization": "Bearer swordfish"})
+    assert site.requests[0][1]["authorization"] == "Bearer swordfish"
+    assert "hunter2" not in str(failure.value) and "swordfish" not in str(failure.value)
+    with pytest.raises(VoiceServerError, match="not available"):
+        asyncio.run(connect.opened[0].open())
+
+
+def test_opening_a_missing_or_silent_program_fails(connect, monkeypatch):
+    with pytest.raises(VoiceServerError, match="no-such-program is not available"):
+        connect("no-such-program --flag")
+    monkeypatch.setattr(mcp, "CONNECT_SECONDS", 0.3)
+    with pytest.raises(VoiceServerError, match="no answer"):
+        connect("sh -c 'cat >/dev/null; true'")
+
+
+def test_a_remote_schema_is_not_fetched(site):
+    with pytest.raises(VoiceServerError, match="schema"):
+        JsonArguments({"properties": {"a": {"$ref": f"{site.url}/schema"}}}).check({"a": 1})
+    assert site.requests == []
+
+
+def test_names_that_clash_once_made_valid_stay_apart():
+    assert mcp._valid_names(["a.b", "a_b", "a/b"]) == {"a_b": "a_b", "a.b": "a_b_2", "a/b": "a_b_3"}
+
+
+def test_a_missing_sdk_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mcp", None)
+    with pytest.raises(VoiceServerError, match=r"pip install '\.\[mcp\]'"):
+        mcp.mcp_server(SHOP)

@@ -1,0 +1,29 @@
+import json
+
+import pytest
+
+from voice_server.builtin.webhook import webhook
+from voice_server.errors import VoiceServerError
+
+
+def test_the_message_is_posted_and_the_model_never_sees_where(site, use):
+    site.pages["/secret"] = 204, {}, b""
+    tool = webhook(f"{site.url}/secret", name="notify", confirm="Send {message}?", headers={"x-key": "k"})
+    result = use([tool], "notify", message="Hello")
+    [(_, headers, body)] = site.requests
+    assert json.loads(body) == {"message": "Hello", "call_id": "call-1", "caller": "ada", "task": "task-1"}
+    assert (headers["x-key"], tool.confirm) == ("k", "Send {message}?")
+    assert "secret" not in f"{result} {tool.description} {tool.arguments.schema}"
+
+
+@pytest.mark.parametrize("status", [307, 500])
+def test_a_redirect_or_refusal_fails_after_one_request(site, use, status):
+    site.pages["/secret"] = status, {"location": "/other"}, b""
+    with pytest.raises(VoiceServerError, match=str(status)) as failure:
+        use([webhook(f"{site.url}/secret")], "send_message", message="Hello")
+    assert len(site.requests) == 1 and "secret" not in str(failure.value)
+
+
+def test_a_url_that_is_not_http_fails_at_once():
+    with pytest.raises(ValueError, match="http"):
+        webhook("hooks.test/secret")

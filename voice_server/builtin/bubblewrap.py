@@ -1,0 +1,104 @@
+"""Starts a program under bubblewrap: what it sees, and at what priority it runs."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from voice_server.builtin.folder import MOUNT
+from voice_server.builtin.seccomp import write_filter
+from voice_server.tools.tool import ToolError
+
+PYTHON = "/opt/bin/python"
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+ENVIRONMENT = {
+    "PATH": f"/opt/bin:{SYSTEM_PATH}",
+    "HOME": "/tmp",
+    "LANG": "C.UTF-8",
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+# Not all of /usr: applications and their secrets are often kept in /usr/src or /usr/local/etc.
+PROGRAMS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec")
+RUNTIME = (
+    *(f"{prefix}/{name}" for prefix in ("/usr", "/usr/local", "") for name in PROGRAMS),
+    *("/usr/share", "/etc/alternatives", "/etc/ld.so.cache"),
+)
+# No --new-session, which would undo the low priority. Instead there is no terminal to reach.
+ISOLATION = (
+    "--unshare-all --unshare-user --disable-userns --cap-drop ALL --die-with-parent --hostname sandbox"
+)
+LOW_PRIORITY = 'echo 1000 >/proc/self/oom_score_adj; exec nice -n 19 "$@"'
+# Root owns the host's device files, and needs no capability to change their modes.
+PROTECTED_DEVICES = ["unshare", "-Urm", "sh", "-c", 'mount -o remount,bind,ro /dev && exec "$@"', "sh"]
+
+
+def unavailable(reason: str) -> ToolError:
+    return ToolError(
+        f"Code cannot be run, because the sandbox is not available: {reason}. It needs Linux with user "
+        "namespaces allowed, and bubblewrap 0.8 or later (apt install bubblewrap libseccomp2)."
+    )
+
+
+def start(folder: Path, tmp_bytes: int, program: list[str]) -> tuple[subprocess.Popen[bytes], int | None]:
+    """The process, and the id of the sandbox's init if it got that far. It dies with the calling *thread*."""
+    if not (bwrap := shutil.which("bwrap")):
+        raise unavailable("bubblewrap is not installed")
+    with os.fdopen(os.memfd_create("seccomp"), "rb") as rules:
+        write_filter(rules.fileno())
+        rules.seek(0)
+        reader, writer = os.pipe()
+        with os.fdopen(reader, "rb") as info:
+            try:
+                process = subprocess.Popen(
+                    [
+                        *(PROTECTED_DEVICES if os.geteuid() == 0 else []),
+                        *("sh", "-c", LOW_PRIORITY, "sh", bwrap, *ISOLATION.split()),
+                        *("--seccomp", str(rules.fileno()), "--info-fd", str(writer), "--clearenv"),
+                        *(word for pair in ENVIRONMENT.items() for word in ("--setenv", *pair)),
+                        *_mounts(folder, tmp_bytes),
+                        *program,
+                    ],
+                    bufsize=0,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    cwd="/",
+                    env={"PATH": SYSTEM_PATH},
+                    pass_fds=(rules.fileno(), writer),
+                    process_group=0,  # or `kill 0` would reach the server
+                )
+            finally:
+                os.close(writer)
+            report = b""
+            while b"}" not in report and (line := info.readline()):
+                report += line
+    return process, json.loads(report)["child-pid"] if b"}" in report else None
+
+
+def _mounts(folder: Path, tmp_bytes: int) -> list[str]:
+    python = Path(sys.executable).resolve()
+    # Only these parts of the interpreter's prefix, which may be a home folder.
+    shown = [
+        *RUNTIME,
+        str(python),
+        *(f"{Path(sys.base_prefix).resolve()}/{name}" for name in ("lib", "lib64")),
+    ]
+    words = ["--size", str(tmp_bytes), "--tmpfs", "/tmp"]
+    for path in dict.fromkeys(shown):
+        words += ["--ro-bind-try", path, path]
+    for path in shown:
+        if (real := Path(path).resolve()) in folder.parent.parents:
+            beside = str(path / folder.parent.relative_to(real))
+            words += ["--tmpfs", beside, "--remount-ro", beside]
+    for device in ("null", "zero", "random", "urandom"):
+        words += ["--dev-bind", f"/dev/{device}", f"/dev/{device}"]
+    links = {PYTHON: str(python), f"{PYTHON}3": str(python), "/dev/shm": "/tmp", "/dev/fd": "/proc/self/fd"}
+    links |= {f"/dev/std{name}": f"/proc/self/fd/{fd}" for fd, name in enumerate(("in", "out", "err"))}
+    for link, target in links.items():
+        words += ["--symlink", target, link]
+    words += ["--bind", str(folder), MOUNT, "--chdir", MOUNT]
+    return [*words, "--proc", "/proc", "--remount-ro", "/proc", "--remount-ro", "/"]

@@ -1,0 +1,64 @@
+"""Where an MCP server is, and how to speak of it without giving away a secret."""
+
+import re
+import shlex
+import sys
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import PurePath
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from voice_server.builtin.http_client import http_client, is_http
+
+SCRIPT_OR_PACKAGE = re.compile(r"[\w./-]+\.(py|[cm]?js|ts)|@[\w-]+/[\w.@-]+|mcp[-_][\w-]+")
+MAX_EVENT_BYTES = 64 * 2**20
+
+
+class Target:
+    def __init__(
+        self, target: str | Sequence[str], env: Mapping[str, str] | None, headers: Mapping[str, str] | None
+    ) -> None:
+        self._env, self._headers = dict(env or {}), dict(headers or {})
+        self._url, self._command = "", []
+        secrets = [*self._env.values(), *self._headers.values()]
+        if isinstance(target, str) and re.match(r"\w+://", target):
+            if not is_http(target) or env:
+                raise ValueError("mcp_server: a URL must be http or https, and takes headers, not env")
+            self._url, parts = target, urlsplit(target)
+            self.name = parts.netloc.rpartition("@")[2]
+            secrets += [target, parts.query, parts.password or "", *dict(parse_qsl(parts.query)).values()]
+        else:
+            self._command = shlex.split(target) if isinstance(target, str) else list(map(str, target))
+            if not self._command or headers:
+                raise ValueError("mcp_server: a command must not be empty, and takes env, not headers")
+            telling = [word for word in self._command[1:] if SCRIPT_OR_PACKAGE.fullmatch(word)]
+            self.name = " ".join(PurePath(word).name for word in [self._command[0], *telling[:1]])
+        words = {word for secret in secrets for word in secret.split() if len(word) > 3}
+        self._secrets = sorted(words, key=len, reverse=True)
+
+    def explain(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        text = str(error) or type(error).__name__
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return re.sub(r"(://\S*?)\?\S+", r"\1", text)[:500].rstrip(".")
+
+    @asynccontextmanager
+    async def transport(self) -> AsyncIterator[Any]:
+        from mcp.client.stdio import StdioServerParameters, stdio_client
+        from mcp.client.streamable_http import streamable_http_client
+
+        if self._url:
+            async with (
+                http_client(self._url, self._headers) as http,
+                streamable_http_client(
+                    self._url, http_client=http, max_sse_event_size=MAX_EVENT_BYTES
+                ) as pair,
+            ):
+                yield pair
+        else:
+            server = StdioServerParameters(command=self._command[0], args=self._command[1:], env=self._env)
+            async with stdio_client(server, errlog=sys.__stderr__ or sys.stderr) as pair:
+                yield pair

@@ -1,0 +1,48 @@
+"""A tool that posts a message to one address that the author chose."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import replace
+
+from voice_server.builtin.http_client import http_client, is_http
+from voice_server.errors import VoiceServerError
+from voice_server.tools.context import ToolContext
+from voice_server.tools.tool import AnyTool, tool
+
+SECONDS = 20.0
+
+
+def webhook(
+    url: str,
+    *,
+    name: str = "send_message",
+    description: str = "Send a message.",
+    confirm: str | bool = False,
+    headers: Mapping[str, str] | None = None,
+) -> AnyTool:
+    """A tool that POSTs `message`, `call_id`, `caller` and `task` as JSON to `url`."""
+    if not is_http(url):
+        raise ValueError(f"{name}: a webhook needs an http or https URL")
+
+    async def send(message: str, ctx: ToolContext) -> str:
+        import httpx2
+
+        body = {"message": message, "call_id": ctx.call_id, "caller": ctx.caller, "task": ctx.task_id}
+        # The URL is often the secret, and the client's errors quote it. None is a `ToolError`, which would
+        # invite the model to send again what may have arrived.
+        try:
+            async with (
+                asyncio.timeout(SECONDS),
+                http_client(url, headers) as http,
+                http.stream("POST", url, json=body) as response,
+            ):
+                status = response.status_code
+        except (httpx2.ConnectError, httpx2.InvalidURL):
+            raise VoiceServerError("The message was not sent: the receiver cannot be reached.") from None
+        except (TimeoutError, httpx2.HTTPError) as error:
+            raise VoiceServerError(f"The message may not have arrived ({type(error).__name__}).") from None
+        if not 200 <= status < 300:
+            raise VoiceServerError(f"The receiver did not accept the message (status {status}).")
+        return "Sent."
+
+    return replace(tool(name=name, confirm=confirm)(send), description=description)
