@@ -2,12 +2,17 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import AsyncExitStack, aclosing
 from typing import TYPE_CHECKING, Any
 
-from voice_server.engines.protocols import Chat, ChatModel, Message
+from pydantic import SecretStr
+
+from voice_server.engines.protocols import Chat, ChatModel, Engine, Entry, Message, Piece, ToolSpec
 from voice_server.engines.scheduler import Scheduler
 from voice_server.errors import EngineError
 from voice_server.settings import Settings
+
+from .openai_calls import StreamedCalls, offered
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -15,35 +20,41 @@ if TYPE_CHECKING:
 KEEP_ALIVE_SECONDS = 120  # across the silence between two turns, so that no turn pays for a handshake
 
 
-class OpenAIChat(ChatModel):
-    def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
-        if not settings.llm_url:
-            raise EngineError("The openai chat model needs llm_url.")
-        self._url, self._settings = settings.llm_url, settings
-        self._client: AsyncOpenAI | None = None
+class Endpoint(Engine):
+    client: "AsyncOpenAI"
+
+    def __init__(self, url: str, key: SecretStr | None) -> None:
+        self._url, self._key = url, key and key.get_secret_value()
+        self._resources = AsyncExitStack()
 
     async def start(self) -> None:
         """Sends nothing: the endpoint may be down, and requests cost money."""
-        key = self._settings.llm_api_key
-        self._client = await asyncio.to_thread(connect, self._url, key.get_secret_value() if key else None)
+        self.client = await asyncio.to_thread(connect, self._url, self._key or None)
+        self._resources.push_async_callback(self.client.close)
 
     async def aclose(self) -> None:
-        if self._client:
-            await self._client.close()
+        await self._resources.aclose()
+
+
+class OpenAIChat(Endpoint, ChatModel):
+    def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
+        if not settings.llm_url:
+            raise EngineError("The openai chat model needs llm_url.")
+        super().__init__(settings.llm_url, settings.llm_api_key)
+        self._settings = settings
 
     def open(self) -> Chat:
-        assert self._client
         # OpenAI's newer models refuse the older name, and Ollama knows only that one.
-        limit = "max_completion_tokens" if self._client.base_url.host == "api.openai.com" else "max_tokens"
+        limit = "max_completion_tokens" if self.client.base_url.host == "api.openai.com" else "max_tokens"
         request = {"model": self._settings.llm_model or "default", limit: self._settings.llm_max_tokens}
-        return EndpointChat(self._client, request | self._settings.engine_options.get("openai", {}))
+        return EndpointChat(self.client, request | self._settings.engine_options.get("openai", {}))
 
 
-def connect(url: str, key: str | None) -> "AsyncOpenAI":
+def connect(url: str, key: str | None, keep_alive: float = KEEP_ALIVE_SECONDS) -> "AsyncOpenAI":
     import httpx2
     from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
-    limits = httpx2.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS)
+    limits = httpx2.Limits(keepalive_expiry=keep_alive)
     local = httpx2.URL(url).host in ("127.0.0.1", "localhost", "::1")  # never through a proxy
     http = DefaultAsyncHttpxClient(limits=limits, trust_env=not local)
     # A key is always given, or the SDK would send OPENAI_API_KEY to whichever endpoint this is.
@@ -57,7 +68,27 @@ class EndpointChat(Chat):
     def reply(self, messages: Sequence[Message]) -> AsyncGenerator[str]:
         return self._stream(messages)
 
+    async def act(self, messages: Sequence[Entry], tools: Sequence[ToolSpec]) -> AsyncGenerator[Piece]:
+        calls = StreamedCalls()
+        async with aclosing(
+            self._deltas(messages, {"tools": [*map(offered, tools)]} if tools else {})
+        ) as deltas:
+            async for delta in deltas:
+                if text := delta.get("content"):
+                    yield text
+                for piece in delta.get("tool_calls") or []:
+                    calls.add(piece)
+                    yield None
+        for call in calls.whole():
+            yield call
+
     async def _stream(self, messages: Sequence[Message], **overrides: Any) -> AsyncGenerator[str]:
+        async with aclosing(self._deltas(messages, overrides)) as deltas:
+            async for delta in deltas:
+                if text := delta.get("content"):
+                    yield text
+
+    async def _deltas(self, messages: Sequence[Entry], overrides: dict[str, Any]) -> AsyncGenerator[Entry]:
         from openai import APIConnectionError, AsyncStream
 
         body = self._request | overrides | {"messages": list(messages), "stream": True}
@@ -68,10 +99,9 @@ class EndpointChat(Chat):
             )
         except APIConnectionError as error:
             raise EngineError(
-                f"Cannot reach the chat model at {self._client.base_url.netloc.decode()}."
+                f"Cannot reach the model at {self._client.base_url.netloc.decode()}."
             ) from error
         async with chunks:
             async for chunk in chunks:
                 for choice in (chunk.get("choices") or [])[:1]:
-                    if text := (choice.get("delta") or {}).get("content"):
-                        yield text
+                    yield choice.get("delta") or {}

@@ -91,7 +91,9 @@ class _Conversation:
                 self._responder.prepare(reply, open_turn)
             case actions.Release():
                 self._responder.release()
-            case actions.Say(reply, words):
+            case actions.Say(reply, words, notice):
+                if notice is not None:
+                    journal.record(events.NoticeTaken(notice, reply))
                 self._responder.say(reply, words)
             case actions.Cancel():
                 self._responder.cancel()

@@ -1,21 +1,22 @@
 """Makes one reply: the model's words, cut into clauses, voiced into an utterance."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import aclosing, suppress
 
 from voice_server.agent import base_language
 from voice_server.audio.utterance import Utterance
 from voice_server.call.call import Call
-from voice_server.engines.protocols import Chat, Message
+from voice_server.engines.protocols import Chat, Message, Piece, Thought, ToolCall, ToolSpec
 from voice_server.engines.scheduler import Priority, working
 from voice_server.errors import EngineError
 from voice_server.journal.events import Span
+from voice_server.reasoning.phrases import ACKNOWLEDGEMENTS
 
 from .speech_text import Clause, Segmenter
 from .voicing import Voicing, clause_of
 
-FIRST_WORDS, FIRST_WORDS_EMBEDDED = 3, 2  # each token of the embedded model costs 25 ms or more
+FIRST_WORDS, FIRST_WORDS_SMALL = 3, 2  # each token of the embedded model costs 25 ms or more
 ATTEMPTS = 2
 SECONDS_AHEAD = 3.0  # audio made further ahead than this is mostly wasted on an interruption
 HURRY_SECONDS = 0.35  # with this little audio left, take the words there are
@@ -29,6 +30,8 @@ class Reply:
 
     def __init__(self, call: Call, number: int, *, streamed: bool, answers: bool = True) -> None:
         self.utterance = Utterance(number, answers=answers)
+        # What the model wrote, as soon as it has finished. It stays open if the model fails.
+        self.thought: asyncio.Future[Thought] = asyncio.get_running_loop().create_future()
         self._call, self._streamed = call, streamed
         self._voicing = Voicing(self.utterance, hold_back=not streamed)
         self._clauses: asyncio.Queue[Clause | None] = asyncio.Queue()
@@ -36,9 +39,11 @@ class Reply:
         self._stage_since = call.journal.now()
         self._stages_done: set[str] = set()
 
-    async def generate(self, chat: Chat, messages: Sequence[Message]) -> None:
+    async def generate(self, chat: Chat, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> None:
         async with asyncio.TaskGroup() as group:
-            writing = group.create_task(self._write(chat, messages))
+            writing = group.create_task(
+                self._write(lambda: chat.act(messages, tools) if tools else chat.reply(messages))
+            )
             voiced = await self._voice()
             written = writing.done() and writing.result()
             writing.cancel()
@@ -53,14 +58,14 @@ class Reply:
         self._finish(apologise=True)
 
     def _new_segmenter(self) -> Segmenter:
-        first_words = FIRST_WORDS if self._call.settings.llm_url else FIRST_WORDS_EMBEDDED
+        first_words = FIRST_WORDS_SMALL if self._call.engines.chat_model.small else FIRST_WORDS
         return Segmenter(base_language(self._call.agent), first_words if self._streamed else None)
 
-    async def _write(self, chat: Chat, messages: Sequence[Message]) -> bool:
+    async def _write(self, ask: Callable[[], AsyncGenerator[Piece]]) -> bool:
         try:
             for _ in range(ATTEMPTS):
                 try:
-                    await self._read_model(chat, messages)
+                    await self._read_model(ask())
                     return True
                 except Exception as error:
                     self._call.report("chat model", error)
@@ -71,16 +76,23 @@ class Reply:
         finally:
             self._clauses.put_nowait(None)
 
-    async def _read_model(self, chat: Chat, messages: Sequence[Message]) -> None:
+    async def _read_model(self, pieces: AsyncGenerator[Piece]) -> None:
         patience, clock = self._call.settings.llm_timeout, asyncio.get_running_loop().time
         held: list[Clause] = []
+        text, calls = "", []
         try:
             with working(Priority.TURN) as work:
-                async with asyncio.timeout(patience) as deadline, aclosing(chat.reply(messages)) as pieces:
+                async with asyncio.timeout(patience) as deadline, aclosing(pieces):
                     async for piece in pieces:
                         self._stage_done("first_token", work.queued)
-                        held += self._segmenter.feed(piece)
-                        if held or self.utterance.words:  # until then, tokens that only dribble do not count
+                        if isinstance(piece, str):
+                            text += piece
+                            held += self._segmenter.feed(piece)
+                        else:
+                            calls += [piece] if isinstance(piece, ToolCall) else []
+                            held += self._segmenter.hurry()
+                        # Until there are words, tokens that only dribble do not count.
+                        if held or self.utterance.words or not isinstance(piece, str):
                             deadline.reschedule(clock() + patience)
                         if self._streamed:
                             self._queue(held)
@@ -88,6 +100,11 @@ class Reply:
         except TimeoutError:
             raise EngineError(f"It said nothing for {patience:g} s (the llm_timeout setting).") from None
         self._queue(held + self._segmenter.finish())
+        if calls and not self.utterance.words:
+            segmenter = self._new_segmenter()
+            self._queue(segmenter.feed(text := ACKNOWLEDGEMENTS[0]) + segmenter.finish())
+        if not self.thought.done():
+            self.thought.set_result(Thought(text, calls))
 
     def _queue(self, clauses: Iterable[Clause]) -> None:
         for clause in clauses:

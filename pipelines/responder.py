@@ -1,33 +1,19 @@
-"""Owns the agent's side of a call: its one live reply, the author's hook, and the model's prompt cache."""
+"""Owns the agent's side of a call: its one live reply, and the model's prompt cache."""
 
 import asyncio
-import traceback
 from contextlib import suppress
-from pathlib import Path
 
 from voice_server.call.call import Call
 from voice_server.engines.protocols import Chat, Message
 from voice_server.engines.scheduler import Priority, working
-from voice_server.errors import VoiceServerError
 from voice_server.floor.actions import Phrase
-from voice_server.journal.events import SayRequested, Span
+from voice_server.journal.events import Span
 
 from .reply import Reply
 from .slot import Slot
+from .turn_hook import TurnHook
 
-HOOK_DEADLINE_SECONDS = 30
-
-
-class _TurnContext:
-    def __init__(self, call: Call) -> None:
-        self._journal = call.journal
-        self.call_id = call.id
-        self.history = call.history.messages
-
-    def say(self, text: str, *, interruptible: bool = True, urgent: bool = False) -> None:
-        if not isinstance(text, str):
-            raise TypeError(f"say needs a string, not {type(text).__name__}")
-        self._journal.record(SayRequested(text, interruptible, urgent))
+Words = str | Phrase | None  # None leaves them to the model
 
 
 class Responder:
@@ -35,12 +21,18 @@ class Responder:
         self._call, self._group, self._chat, self._streamed = call, group, chat, streamed
         self._making, self._gating, self._prefilling = Slot(group), Slot(group), Slot(group)
         self._reply: Reply | None = None
-        self._verdict: asyncio.Task[str | Exception | None] | None = None
+        self._turn = ""
+        self._verdict: asyncio.Task[Words] | None = None  # on the newest turn that has ended
+        self._guesses: list[Words] = []  # what the live reply says, once that is planned
 
     def prepare(self, number: int, open_turn: str) -> None:
         self._prefilling.cancel()
         self._reply = Reply(self._call, number, streamed=self._streamed)
-        self._making.start(self._reply.generate(self._chat, self._call.history.prompt(open_turn)))
+        self._guesses = [] if self._call.desk else [None]
+        if self._call.desk:
+            self._making.start(self._make_as_planned(self._reply, open_turn))
+        else:
+            self._making.start(self._reply.generate(self._chat, self._call.history.prompt(open_turn)))
 
     def release(self) -> None:
         assert self._reply
@@ -50,11 +42,8 @@ class Responder:
             self._call.playout.play(self._reply.utterance)
 
     def say(self, number: int, words: str | Phrase, *, answers: bool = False) -> None:
-        agent = self._call.agent
-        if isinstance(words, Phrase) and words is not Phrase.APOLOGY:
-            words = agent.idle_prompt if words is Phrase.IDLE_PROMPT else agent.idle_goodbye
         self._reply = Reply(self._call, number, streamed=self._streamed, answers=answers)
-        self._making.start(self._reply.say(words) if isinstance(words, str) else self._reply.apologise())
+        self._making.start(self._make(self._reply, words))
         self._call.playout.play(self._reply.utterance)
 
     def cancel(self) -> None:
@@ -63,9 +52,10 @@ class Responder:
         self._call.playout.cut()
 
     def turn_ended(self, text: str) -> None:
-        """The hook may act on the world, so it never sees a guess, and an interruption does not stop it."""
-        if self._call.agent.on_turn:
-            self._verdict = self._group.create_task(self._run_hook(text, _TurnContext(self._call)))
+        """The hook and the desk act on the world, so they see no guess, and no interruption stops them."""
+        self._turn = text
+        if self._call.agent.on_turn or self._call.desk:
+            self._verdict = self._group.create_task(self._judge(text, TurnHook(self._call)))
 
     def prefill(self, open_turn: str = "") -> None:
         if self._streamed and not self._making.busy and not self._prefilling.busy:
@@ -78,34 +68,42 @@ class Responder:
         with working(Priority.AHEAD), suppress(Exception):  # a real fault shows when the reply is asked for
             await self._chat.prefill(messages)
 
-    async def _run_hook(self, text: str, context: _TurnContext) -> str | Exception | None:
-        assert self._call.agent.on_turn
-        try:
-            async with asyncio.timeout(HOOK_DEADLINE_SECONDS):
-                verdict = await self._call.agent.on_turn(text, context)
-            if not isinstance(verdict, str | None):
-                raise TypeError(f"on_turn must return a string or None, not {type(verdict).__name__}")
-        except Exception as error:
-            self._call.report("on_turn", _placed(error))
-            return error
-        return verdict
+    async def _judge(self, text: str, hook: TurnHook) -> Words:
+        if (words := await hook.run(text)) is None and self._call.desk:
+            return await self._call.desk.take(text)
+        return words
 
-    async def _release_after(self, hook: asyncio.Task[str | Exception | None], reply: Reply) -> None:
-        number, since = reply.utterance.reply, self._call.journal.now()
-        verdict = await asyncio.shield(hook)
-        self._call.journal.record(Span("on_turn", since, reply=number))
-        if verdict is None:
-            self._call.playout.play(reply.utterance)
-        elif isinstance(verdict, str):
-            self.say(number, verdict, answers=True)
+    async def _make_as_planned(self, reply: Reply, open_turn: str) -> None:
+        assert self._call.desk
+        if self._verdict and not open_turn and (self._verdict.done() or not self._call.agent.on_turn):
+            words = await asyncio.shield(self._verdict)
         else:
-            self.say(number, Phrase.APOLOGY)
+            words = (await self._call.desk.plan(open_turn or self._turn, turn_has_ended=not open_turn)).words
+        self._guesses = [words]
+        await self._make(reply, words, open_turn)
 
+    async def _make(self, reply: Reply, words: Words, open_turn: str = "") -> None:
+        agent, desk = self._call.agent, self._call.desk
+        match words:
+            case None:
+                prompt = self._call.history.prompt(open_turn)
+                await reply.generate(self._chat, prompt, desk.fast_models_tools if desk else ())
+            case Phrase.APOLOGY:
+                await reply.apologise()
+            case Phrase():
+                await reply.say(agent.idle_prompt if words is Phrase.IDLE_PROMPT else agent.idle_goodbye)
+            case _:
+                await reply.say(words)
 
-def _placed(error: Exception) -> VoiceServerError:
-    """With the line of the author's hook at which it went wrong."""
-    if isinstance(error, TimeoutError) and not error.args:
-        return VoiceServerError(f"It timed out; the limit is {HOOK_DEADLINE_SECONDS} s.")
-    frames = traceback.extract_tb(error.__traceback__)[1:2]
-    place = "".join(f"{Path(frame.filename).name}, line {frame.lineno}: " for frame in frames)
-    return VoiceServerError(f"{place}{type(error).__name__}: {error}")
+    async def _release_after(self, verdict: asyncio.Task[Words], reply: Reply) -> None:
+        number, since = reply.utterance.reply, self._call.journal.now()
+        words = await asyncio.shield(verdict)
+        self._call.journal.record(
+            Span("on_turn" if self._call.agent.on_turn else "routing", since, reply=number)
+        )
+        if words not in self._guesses:
+            reply = Reply(self._call, number, streamed=self._streamed)
+            self._making.start(self._make(reply, words))
+        self._call.playout.play(reply.utterance)
+        if self._call.desk and words is None and (thought := await reply.thought).calls:
+            self._call.desk.dispatch(self._turn, thought)

@@ -33,7 +33,7 @@ async def fake_server(agent=AGENT, engines=None, **options):
     settings = Settings(port=0, echo_cancellation=False, **options)
     with listen(settings) as listener:
         async with (
-            serving(agent, engines or fake_engines(), settings, listener) as url,
+            serving(agent, "test", engines or fake_engines(), settings, listener) as url,
             httpx2.AsyncClient(base_url=url, trust_env=False) as http,
         ):
             yield http

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from platformdirs import user_cache_path
+from platformdirs import user_cache_path, user_data_path
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
@@ -38,6 +38,10 @@ def _stun_url(value: str) -> str:
     return value
 
 
+def default_data_dir() -> Path:
+    return user_data_path("voice-server")
+
+
 Name = Annotated[str, BeforeValidator(_lower)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 Address = Annotated[str, AfterValidator(lambda value: str(ipaddress.ip_address(value.strip())))]
@@ -61,8 +65,11 @@ class Settings(BaseSettings):
         default=[], description="Other sites whose pages may place calls, separated by commas."
     )
     max_calls: int = Field(default=8, ge=1, description="Calls at once; more get 503.")
-    data_dir: UserPath | None = Field(
-        default=None, description="Folder for stored data. Nothing is stored yet."
+    data_dir: UserPath = Field(
+        default_factory=default_data_dir, description="Folder for calls, tasks, timers and the audit log."
+    )
+    database_url: SecretStr | None = Field(
+        default=None, description="A SQLAlchemy URL, instead of SQLite in data_dir."
     )
     cache_dir: UserPath = Field(
         default_factory=lambda: user_cache_path("voice-server"), description="Folder for models."
@@ -114,6 +121,41 @@ class Settings(BaseSettings):
     llm_context_tokens: int = Field(
         default=2048, ge=512, description="Room for instructions, history and reply."
     )
+
+    arrangement: Annotated[Literal["delegate", "advise", "single"], BeforeValidator(_lower)] = Field(
+        default="delegate", description="How the models share the work: delegate, advise or single."
+    )
+    router: Name = Field(default="embedding", description="Engine that tells which turns need tools.")
+    router_model: str = Field(
+        default="Xenova/all-MiniLM-L6-v2", description="Its sentence embedder: an ONNX repository or folder."
+    )
+    reasoner: Name | None = Field(
+        default=None, description="Reasoner engine: openai if reasoner_url is set, otherwise llama."
+    )
+    reasoner_url: HttpUrl | None = Field(
+        default=None, description="An OpenAI-compatible base URL for the reasoner."
+    )
+    reasoner_model: str | None = Field(default=None, description="That endpoint's model, or a GGUF to embed.")
+    reasoner_api_key: SecretStr | None = Field(default=None, description="That endpoint's key.")
+    reasoner_context_tokens: int | None = Field(
+        default=None, ge=1024, description="Room for a task: 3,072 if embedded, otherwise 16,000."
+    )
+    reasoner_timeout: float = Field(default=120, gt=0, description="Seconds that one thought may take.")
+    task_steps: int = Field(default=12, ge=1, description="Thoughts that one task may take.")
+    max_tasks: int = Field(default=8, ge=1, description="Tasks at once in a call, and from POST /tasks.")
+    consent_timeout: float = Field(
+        default=45, ge=30, description="Seconds that a question stays open once it has been heard."
+    )
+    risk_review: bool = Field(
+        default=False, description="Whether tasks are rated, and a risky one's actions are reviewed."
+    )
+    result_webhook: HttpUrl | None = Field(
+        default=None, description="Gets the results that no caller is there to hear."
+    )
+    result_lifetime: float = Field(
+        default=7 * 86400, gt=0, description="Seconds after which an untold result is stale."
+    )
+
     device: Annotated[Literal["cpu", "cuda"], BeforeValidator(_lower)] = Field(
         default="cpu", description="Where models run: cpu or cuda."
     )

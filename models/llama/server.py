@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from contextlib import suppress
 
 PREFILL_BATCH = 32  # a request can be dropped only between batches
 
@@ -11,6 +12,8 @@ PREFILL_BATCH = 32  # a request can be dropped only between batches
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then closes the pipe
     options = json.loads(sys.stdin.readline())
+    if options["background"]:
+        _lower_priority()  # before any thread exists, since each inherits it
     import xllamacpp
 
     gpus = [d for d in xllamacpp.get_device_info() if d["type"] != xllamacpp.ggml_backend_dev_type(0)]
@@ -27,12 +30,22 @@ def main() -> None:
     params.load_mode = (
         xllamacpp.llama_load_mode.LLAMA_LOAD_MODE_NONE
     )  # mapped and repacked would be two copies
+    if options["device"] == "cpu":  # where it makes a prompt of 400 tokens half as slow again
+        params.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
     params.cache_ram_mib, params.cache_idle_slots = 0, False
     params.fit_params, params.ui, params.offline, params.verbosity = False, False, True, 1
     server = xllamacpp.Server(params)
     print(server.listening_address, flush=True)
     sys.stdin.read()
     os._exit(0)  # the server's own shutdown waits for open requests
+
+
+def _lower_priority() -> None:
+    if hasattr(os, "nice"):
+        os.nice(19)
+    if hasattr(os, "SCHED_IDLE"):
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 
 if __name__ == "__main__":

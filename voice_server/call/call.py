@@ -3,19 +3,22 @@
 import asyncio
 import logging
 import secrets
-from typing import Protocol
+from typing import Any, Protocol
 
 from voice_server.agent import Agent
 from voice_server.audio.bus import Bus
 from voice_server.audio.inlet import Inlet
 from voice_server.audio.playout import Playout
+from voice_server.call.desk.desk import Desk
 from voice_server.call.history import History
 from voice_server.call.timing import TurnTimer
 from voice_server.engines.engines import Engines
 from voice_server.engines.plugins import load_plugin
 from voice_server.journal import events
-from voice_server.journal.commands import Command, HangUp, Notify, TypeText
+from voice_server.journal.commands import Approve, CancelTask, Command, HangUp, Notify, TypeText
 from voice_server.journal.journal import Journal
+from voice_server.reasoning.prompts import NO_TOOLS_OF_ITS_OWN
+from voice_server.reasoning.workshop import Workshop
 from voice_server.settings import Settings
 
 log = logging.getLogger("voice_server")
@@ -28,19 +31,33 @@ class Pipeline(Protocol):
 
 class Call:
     def __init__(
-        self, agent: Agent, engines: Engines, settings: Settings, pipeline: str | None = None
+        self,
+        agent: Agent,
+        engines: Engines,
+        settings: Settings,
+        pipeline: str | None = None,
+        *,
+        workshop: Workshop | None = None,
+        caller: str | None = None,
     ) -> None:
+        """An agent with tools needs a `workshop`. `caller` is an id that the transport vouches for."""
         name = (pipeline or settings.pipeline).lower()
         self._pipeline: Pipeline = load_plugin("pipeline", name)
-        self.id = secrets.token_hex(16)
+        self.id, self.caller = secrets.token_hex(16), caller
+        self.state: dict[str, Any] = {}
         self.agent, self.engines, self.settings = agent, engines, settings
         self.journal = Journal()
         self.bus = Bus()
         self.inlet = Inlet(self.journal, self.bus.caller)
         self.playout = Playout(self.journal, self.bus.agent)
-        self.history = History(
-            self.journal, agent.instructions, settings.llm_context_tokens - settings.llm_max_tokens
+        relies_on_reasoner = workshop and not engines.chat_model.small and settings.arrangement != "single"
+        instructions = (
+            f"{agent.instructions}\n\n{NO_TOOLS_OF_ITS_OWN}" if relies_on_reasoner else agent.instructions
         )
+        self.history = History(
+            self.journal, instructions, settings.llm_context_tokens - settings.llm_max_tokens
+        )
+        self.desk = workshop and Desk(self, workshop)
         self._connected = asyncio.Event()
         self.journal.record(events.CallStarted(name))
 
@@ -55,6 +72,8 @@ class Call:
                 self.journal.record(events.TextReceived(text))
             case Notify(name, data):
                 self.journal.record(events.OutsideEvent(name, data))
+            case Approve() | CancelTask() if self.desk:
+                self.desk.press(command)
             case HangUp(reason):
                 self.playout.cut()
                 self.journal.record(events.CallEnded(reason))
@@ -69,9 +88,13 @@ class Call:
         reason = "The server stopped."
         try:
             async with asyncio.TaskGroup() as group:
-                tasks = [
-                    group.create_task(job) for job in (self._pipeline(self), self.inlet.run(), self._play())
+                jobs = [
+                    self._pipeline(self),
+                    self.inlet.run(),
+                    self._play(),
+                    *([self.desk.run()] if self.desk else []),
                 ]
+                tasks = [group.create_task(job) for job in jobs]
                 await self._time_turns()
                 for task in tasks:
                     task.cancel()

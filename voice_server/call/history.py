@@ -3,13 +3,15 @@
 from collections.abc import Iterable
 from itertools import groupby
 
+from voice_server.call.digest import digest
 from voice_server.engines.protocols import Message
+from voice_server.engines.tokens import BYTES_PER_TOKEN
 from voice_server.journal.events import ReplyEnded, TurnEnded, TurnReopened
 from voice_server.journal.journal import Journal
 
-BYTES_PER_TOKEN = 3  # on the safe side for English, about right for other scripts
 TOKENS_PER_MESSAGE = 6
-KEPT_SHARE = 0.6  # old turns go in large steps, so that the model's prompt cache rarely misses
+DIGEST_SHARE = 0.15
+KEPT_SHARE = 0.5  # old turns go in large steps, so that the model's prompt cache rarely misses
 # Some chat templates refuse a conversation that the assistant opens or closes.
 OPENING: Message = {"role": "user", "content": "(The call connects.)"}
 GO_ON: Message = {"role": "user", "content": "(Now answer what I said before that.)"}
@@ -23,25 +25,35 @@ class History:
         self._said: list[Message] = []
         self._events_read = 0
         self._first_in_prompt = 0
+        self._digest: list[Message] = []
 
     @property
     def messages(self) -> list[Message]:
         """Everything said and heard. Roles alternate: neighbours from one speaker are joined."""
-        return _joined(self._caught_up())
+        return _joined(said for said in self._caught_up() if said["role"] != "note")
+
+    def note(self, text: str) -> None:
+        """Something for the model to know from here on, that nobody has said."""
+        self._caught_up().append({"role": "note", "content": f"({text})"})
 
     def prompt(self, open_turn: str = "") -> list[Message]:
         """The instructions and the newest messages that fit, with words of a turn that has not ended."""
         recent = self._caught_up()[self._first_in_prompt :]
         if open_turn:
             recent.append({"role": "user", "content": open_turn})
-        if tokens_in(OPENING, GO_ON, *recent) > self._budget:
+        if tokens_in(OPENING, GO_ON, *self._digest, *recent) > self._budget:
             while len(recent) > 1 and (
                 tokens_in(*recent) > KEPT_SHARE * self._budget or recent[0]["role"] != "user"
             ):
                 del recent[0]
                 self._first_in_prompt += 1
-            room = max(self._budget - tokens_in(OPENING, GO_ON) - TOKENS_PER_MESSAGE, 1) * BYTES_PER_TOKEN
+            dropped = (m["content"] for m in self._said[: self._first_in_prompt] if m["role"] == "user")
+            kept = digest(dropped, int(DIGEST_SHARE * self._budget * BYTES_PER_TOKEN))
+            self._digest = [{"role": "user", "content": kept}] if kept else []
+            fixed = tokens_in(OPENING, GO_ON, *self._digest) + TOKENS_PER_MESSAGE
+            room = max(self._budget - fixed, 1) * BYTES_PER_TOKEN
             recent = [m | {"content": m["content"].encode()[-room:].decode(errors="ignore")} for m in recent]
+        recent = self._digest + [m | {"role": "user"} if m["role"] == "note" else m for m in recent]
         if recent and recent[0]["role"] == "assistant":
             recent.insert(0, OPENING)
         if recent and recent[-1]["role"] == "assistant":

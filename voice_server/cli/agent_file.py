@@ -8,6 +8,7 @@ from pathlib import Path
 
 from voice_server.agent import Agent
 from voice_server.errors import VoiceServerError
+from voice_server.settings import Settings, default_data_dir
 
 MODULE = "__agent__"
 DEMO = Agent(
@@ -38,6 +39,14 @@ def load_agent(path: Path) -> Agent:
     if not isinstance(agent, Agent):
         raise VoiceServerError(f"{path}: `agent` must be an Agent, not {type(agent).__name__}.")
     return agent
+
+
+def stored_name(path: Path | None, settings: Settings) -> str:
+    """The default store is shared by all of a user's projects. In one of its own, the file may move."""
+    if not path:
+        return "demo"
+    shared = settings.data_dir == default_data_dir() and not settings.database_url
+    return str(path.resolve()) if shared else path.name
 
 
 def _describe(error: BaseException, path: Path) -> str:

@@ -1,15 +1,14 @@
 """`voice-server call`."""
 
 import asyncio
-import re
 import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from voice_server.audio.files import read_audio, write_wav
 from voice_server.audio.frames import Samples
+from voice_server.cli.printing import describe, print_line
 from voice_server.errors import VoiceServerError
 from voice_server.transports.webrtc.dialler import FRAME, RATE, Line, dial
 
@@ -34,7 +33,7 @@ def place_call(
         raise VoiceServerError(f"The agent heard no words in {file}.")
     if not any(event["type"] == "turn_timing" for event in line.events):
         raise VoiceServerError("The agent did not answer.")
-    finished = began + _last_sound(speech)
+    finished = began + last_sound(speech)
     if (voice := line.audible(finished - 0.1)) and voice[0] > finished:
         print(f"Gap at the caller's ear: {1000 * (voice[0] - finished):.0f} ms")
 
@@ -54,35 +53,35 @@ async def _follow(line: Line, printed: int, not_before: float) -> int:
     while time.perf_counter() < not_before + PATIENCE_SECONDS:
         await asyncio.sleep(0.1)
         for event in line.events[printed:]:
-            if text := _describe(event):
-                print(re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text), flush=True)  # no terminal escapes
+            if text := describe(event):
+                print_line(text)
         printed = len(line.events)
         if line.events and line.events[-1]["type"] == "call_ended":
             break
         states = [event["state"] for event in line.events if event["type"] == "floor"]
-        if time.perf_counter() > not_before and states[-1:] in ([], ["idle"]):
+        if time.perf_counter() > not_before and states[-1:] in ([], ["idle"]) and not expects_more(line):
             await asyncio.sleep(0.1)  # for the last frames
             break
     return printed
 
 
-def _describe(event: dict[str, Any]) -> str | None:
-    match event:
-        case {"type": "turn_ended", "text": text}:
-            return f"Caller: {text}"
-        case {"type": "reply_ended", "heard": heard, "cut": cut} if heard:
-            return f"Agent:  {heard}{' [interrupted]' * cut}"
-        case {"type": "turn_timing", "gap_ms": gap, "stages": stages}:
-            parts = ", ".join(f"{name.replace('_', ' ')} {ms:.0f}" for name, ms in stages.items())
-            return f"        gap {gap:.0f} ms: {parts}"
-        case {"type": "error", "source": source, "message": message}:
-            return f"Error in {source}: {message}"
-        case {"type": "call_ended", "reason": reason}:
-            return f"The call ended: {reason}"
-    return None
+def expects_more(line: Line) -> bool:
+    """A task is at work, or has a result to tell. A file cannot answer a question, so one ends the wait."""
+    tasks: dict[str, bool] = {}
+    owed = 0
+    for event in line.events:
+        match event:
+            case {"type": "task", "task": task, "status": status, "result": result}:
+                tasks[task] = status == "working"
+                owed += bool(result)
+            case {"type": "approval_requested", "task": task}:
+                tasks[task], owed = False, owed + 1
+            case {"type": "notice_taken"}:
+                owed = max(owed - 1, 0)
+    return any(tasks.values()) or bool(owed)
 
 
-def _last_sound(speech: Samples) -> float:
+def last_sound(speech: Samples) -> float:
     frames = np.pad(speech, (0, -len(speech) % FRAME)).reshape(-1, FRAME)
     levels = np.sqrt(np.mean(frames**2, axis=1))
     return float(np.flatnonzero(levels >= levels.max() * SPEECH_BELOW_PEAK)[-1] + 1) * FRAME / RATE

@@ -15,7 +15,12 @@ from voice_server.errors import VoiceServerError
 MODEL_SETTINGS = (
     *("cache_dir", "detector", "recogniser", "recogniser_model", "turn_detector", "turn_detector_model"),
     *("synthesiser", "voice", "llm", "llm_url", "llm_model"),
+    *("arrangement", "router", "router_model", "reasoner", "reasoner_url", "reasoner_model"),
 )
+
+AgentFile = Annotated[
+    Path | None, typer.Argument(metavar="[AGENT.py]", help="Defines `agent`. Without it, a demo runs.")
+]
 
 app = typer.Typer(
     help="A fast, open voice agent server.",
@@ -28,9 +33,7 @@ app = typer.Typer(
 @app.command()
 @with_setting_flags()
 def serve(
-    agent_file: Annotated[
-        Path | None, typer.Argument(metavar="[AGENT.py]", help="Defines `agent`. Without it, a demo runs.")
-    ] = None,
+    agent_file: AgentFile = None,
     config: ConfigFile = None,
     reload: Annotated[bool, typer.Option("--reload", help="Restart when the agent's code changes.")] = False,
     **flags: str | None,
@@ -63,6 +66,9 @@ def call(
 @with_setting_flags(*MODEL_SETTINGS)
 def models(
     action: Annotated[str, typer.Argument(metavar="[list|fetch]")] = "list",
+    tools: Annotated[
+        bool, typer.Option("--tools", help="Also those that an agent with tools needs.")
+    ] = False,
     config: ConfigFile = None,
     **flags: str | None,
 ) -> None:
@@ -71,7 +77,48 @@ def models(
 
     if action.lower() not in ("list", "fetch"):
         raise typer.BadParameter(f"{action!r} is neither list nor fetch.")
-    show_models(load_settings(flags, config), fetch=action.lower() == "fetch")
+    show_models(load_settings(flags, config), fetch=action.lower() == "fetch", for_tools=tools)
+
+
+@app.command()
+@with_setting_flags()
+def task(
+    text: Annotated[str, typer.Argument(help="What to do.")],
+    agent_file: Annotated[Path, typer.Option("--agent", metavar="AGENT.py", help="Defines `agent`.")],
+    config: ConfigFile = None,
+    **flags: str | None,
+) -> None:
+    """Give the reasoner one task, with no call. Prints its steps, then its result."""
+    from voice_server.cli.task import run_task
+
+    raise typer.Exit(run_task(text, agent_file, load_settings(flags, config)))
+
+
+@app.command()
+@with_setting_flags()
+def chat(
+    agent_file: AgentFile = None,
+    named: Annotated[Path | None, typer.Option("--agent", metavar="AGENT.py", help="The same.")] = None,
+    config: ConfigFile = None,
+    **flags: str | None,
+) -> None:
+    """Hold a typed conversation with an agent, with no audio."""
+    from voice_server.cli.chat import run_chat
+
+    run_chat(agent_file or named, load_settings(flags, config))
+
+
+@app.command()
+@with_setting_flags("data_dir")
+def audit(
+    last: Annotated[int, typer.Option(min=1, max=10**6, help="How many actions.")] = 100,
+    config: ConfigFile = None,
+    **flags: str | None,
+) -> None:
+    """Print the end of the audit log, as JSON Lines."""
+    from voice_server.cli.audit import print_audit
+
+    print_audit(load_settings(flags, config), last)
 
 
 def main() -> None:
@@ -80,6 +127,7 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a transcript may hold any character
+    sys.setswitchinterval(0.001)  # a tool that computes holds the interpreter this long at a time
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("voice_server").setLevel(logging.INFO)
     try:

@@ -7,10 +7,10 @@ from voice_server.engines.engines import Engines
 from voice_server.settings import Settings
 
 
-def show_models(settings: Settings, *, fetch: bool) -> None:
-    engines = Engines.chosen_by(settings)
+def show_models(settings: Settings, *, fetch: bool, for_tools: bool) -> None:
+    engines = Engines.chosen_by(settings, for_tools=for_tools)
     if fetch:
-        engines.fetch()
+        engines.fetch(with_reasoner=True)
     table = Table("role", "model", "licence", "state", box=None, pad_edge=False)
     for role, engine in engines.by_role().items():
         for files in engine.files():

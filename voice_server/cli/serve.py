@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from voice_server.cli.agent_file import DEMO, load_agent
+from voice_server.cli.agent_file import DEMO, load_agent, stored_name
 from voice_server.engines.engines import Engines
 from voice_server.engines.plugins import load_plugin
 from voice_server.errors import VoiceServerError
@@ -19,10 +19,10 @@ def run_server(agent_file: Path | None, settings: Settings) -> None:
     agent = load_agent(agent_file) if agent_file else DEMO
     settings = settings.model_copy(update={"voice": agent.voice or settings.voice})
     load_plugin("pipeline", settings.pipeline)
-    engines = Engines.chosen_by(settings)
+    engines = Engines.chosen_by(settings, for_tools=bool(agent.tools))
     with listen(settings) as listener, suppress(KeyboardInterrupt):
         engines.fetch()
-        asyncio.run(serve(agent, engines, settings, listener, _announce))
+        asyncio.run(serve(agent, stored_name(agent_file, settings), engines, settings, listener, _announce))
 
 
 def _announce(url: str) -> None:

@@ -10,7 +10,9 @@ from voice_server.engines.protocols import (
     ChatModel,
     Detector,
     Engine,
+    Reasoner,
     Recogniser,
+    Router,
     Speech,
     Synthesiser,
     TurnDetector,
@@ -28,36 +30,54 @@ class Engines:
     synthesiser: Synthesiser
     turn_detector: TurnDetector | None = None
     scheduler: Scheduler = field(default_factory=Scheduler)
+    reasoner: Reasoner | None = None
+    router: Router | None = None
     # Made at start-up, so that it can be said even when it is the synthesiser that has failed.
     apology: list[Speech] = field(default_factory=list)
 
     @classmethod
-    def chosen_by(cls, settings: Settings) -> "Engines":
+    def chosen_by(cls, settings: Settings, *, for_tools: bool = False) -> "Engines":
         scheduler = Scheduler(settings.threads)
-        chat_model = settings.llm or ("openai" if settings.llm_url else "llama")
-        return cls(
+        engines = cls(
             load_plugin("detector", settings.detector)(settings, scheduler),
             load_plugin("recogniser", settings.recogniser)(settings, scheduler),
-            load_plugin("chat model", chat_model)(settings, scheduler),
+            chat_model_for(settings, scheduler),
             load_plugin("synthesiser", settings.synthesiser)(settings, scheduler),
             load_plugin("turn detector", name)(settings, scheduler)
             if (name := settings.turn_detector)
             else None,
             scheduler,
         )
+        if for_tools:
+            engines.add_slow_side(settings)
+        return engines
+
+    def add_slow_side(self, settings: Settings) -> None:
+        self.reasoner = reasoner_for(settings, self.scheduler)
+        if self.needs_router(settings):
+            self.router = load_plugin("router", settings.router)(settings, self.scheduler)
+
+    def needs_router(self, settings: Settings) -> bool:
+        return settings.arrangement != "single" or self.chat_model.small
 
     def by_role(self) -> dict[str, Engine]:
-        return {
+        roles: dict[str, Engine | None] = {
             "detector": self.detector,
             "recogniser": self.recogniser,
             "chat model": self.chat_model,
             "synthesiser": self.synthesiser,
-        } | ({"turn detector": self.turn_detector} if self.turn_detector else {})
+            "turn detector": self.turn_detector,
+            "router": self.router,
+            "reasoner": self.reasoner,
+        }
+        return {role: engine for role, engine in roles.items() if engine}
 
-    def fetch(self) -> None:
+    def fetch(self, *, with_reasoner: bool = False) -> None:
+        """Otherwise the reasoner fetches its own, while calls go on."""
         for engine in self.by_role().values():
-            for files in engine.files():
-                files.fetch()
+            if with_reasoner or engine is not self.reasoner:
+                for files in engine.files():
+                    files.fetch()
 
     @asynccontextmanager
     async def running(self, apology: str, voice: str) -> AsyncIterator[None]:
@@ -74,3 +94,21 @@ class Engines:
                     raise EngineError(f"The {role} did not start: {outcome}") from outcome
             self.apology = [speech async for speech in self.synthesiser.speak(apology, voice)]
             yield
+
+
+def chat_model_for(settings: Settings, scheduler: Scheduler) -> ChatModel:
+    model: ChatModel = load_plugin("chat model", _chat_engine(settings))(settings, scheduler)
+    return model
+
+
+def reasoner_for(settings: Settings, scheduler: Scheduler) -> Reasoner:
+    if settings.arrangement == "single":
+        same = {f"reasoner_{name}": getattr(settings, f"llm_{name}") for name in ("url", "model", "api_key")}
+        settings = settings.model_copy(update=same | {"reasoner": _chat_engine(settings)})
+    name = settings.reasoner or ("openai" if settings.reasoner_url else "llama")
+    reasoner: Reasoner = load_plugin("reasoner", name)(settings, scheduler)
+    return reasoner
+
+
+def _chat_engine(settings: Settings) -> str:
+    return settings.llm or ("openai" if settings.llm_url else "llama")

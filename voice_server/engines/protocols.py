@@ -3,11 +3,12 @@
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from voice_server.audio.frames import Samples
 
 Message = dict[str, str]  # "role" and "content"
+Entry = dict[str, Any]  # a message in OpenAI's form, which may also make or answer tool calls
 
 
 class ModelFiles(Protocol):
@@ -82,11 +83,40 @@ class TurnDetector(Engine, Protocol):
         """The chance that the turn which ends with this 16 kHz audio is over."""
 
 
+@dataclass(frozen=True)
+class ToolSpec:
+    name: str
+    description: str
+    parameters: dict[str, Any]  # a JSON schema
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: str  # JSON, unless the model has made a mistake
+    id: str = ""
+
+
+Piece = str | ToolCall | None  # None says that a call is being written
+
+
+@dataclass(frozen=True)
+class Thought:
+    """With no calls, the text is the answer."""
+
+    text: str = ""
+    calls: Sequence[ToolCall] = ()
+
+
 class Chat(Protocol):
     """One call's use of a chat model."""
 
     def reply(self, messages: Sequence[Message]) -> AsyncGenerator[str]:
         """Pieces of text. Closing the generator stops the model."""
+
+    def act(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> AsyncGenerator[Piece]:
+        """Like `reply`, and the model may call tools."""
+        return self.reply(messages)
 
     async def prefill(self, messages: Sequence[Message]) -> None:
         """A hint that the next prompt will begin like this. Ignore it where requests cost money."""
@@ -97,7 +127,38 @@ class Chat(Protocol):
 
 
 class ChatModel(Engine, Protocol):
+    small: bool = False  # slow by the token, and not to be trusted with tools or with notes in its prompt
+
     def open(self) -> Chat: ...
+
+
+class Reasoner(Engine, Protocol):
+    small: bool = False  # not to be trusted to own up to a failure
+
+    context_tokens: int = 16_000
+
+    async def ready(self) -> None:
+        """Returns once it can think. `start` need not wait for that, and may leave even `files` to this."""
+        return
+
+    async def think(self, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> Thought:
+        """One step. The first entry is the system prompt. Cancelling it stops the model."""
+
+    async def judge(self, instructions: str, text: str, schema: dict[str, Any]) -> Any:
+        """Parsed JSON that should fit the schema."""
+
+    async def prefill(self, system: Entry, tools: Sequence[ToolSpec]) -> None:
+        """A hint that tasks will begin like this. Ignore it where requests cost money."""
+        return
+
+    def give_way(self, wanted: bool) -> None:
+        """While this is wanted, a reply is on its critical path and needs the cores."""
+        return
+
+
+class Router(Engine, Protocol):
+    async def needs_tools(self, text: str, instructions: str, tools: Sequence[ToolSpec]) -> bool:
+        """Whether a caller's turn is for the reasoner. It delays the reply, so it must take milliseconds."""
 
 
 @dataclass(frozen=True)

@@ -98,16 +98,17 @@ class Lane:
 
 
 class Scheduler:
-    """Inference cannot be pre-empted, so the two kinds of work that audio waits for have their own lanes."""
+    """Inference cannot be pre-empted, so the kinds of work that audio waits for have their own lanes."""
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = threads or min(usable_cores(), MOST_THREADS)
         self.detection = Lane("detection")
         self.synthesis = Lane("synthesis")
+        self.routing = Lane("routing")
         self.inference = Lane("inference")
 
     def close(self) -> None:
-        for lane in (self.detection, self.synthesis, self.inference):
+        for lane in (self.detection, self.synthesis, self.routing, self.inference):
             lane.close()
 
 

@@ -41,6 +41,7 @@ class Say:
 
     reply: int
     words: str | Phrase
+    notice: int | None = None
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,10 @@ def step(floor: Floor, event: events.Event) -> Step:
             return _transcript_failed(floor, event.at)
         case events.TimerFired(due=floor.due):
             return _timer(replace(floor, due=None), max(event.at, event.due))
+        case events.SayRequested(notice=int(), urgent=False) if floor.state is not State.IDLE:
+            return floor, []
+        case events.TaskChanged():
+            return _task_changed(floor, event)
         case events.TextReceived() | events.SayRequested() if len(floor.waiting) < MOST_WAITING:
             return _request(floor, event)
         case events.ReplyStarted() if voice and voice.number == event.reply:
@@ -109,6 +113,12 @@ def _reply_ended(floor: Floor, voice: Voice, now: float) -> Step:
     floor = replace(floor, voice=None, owes_answer=owes_answer, unheard_since=None, idle_since=now)
     # The hold may have come just after the last frame, and must not pass to the next reply.
     return then([Do.RESUME] if floor.state is State.HELD else [], turns.settle(floor, now, "reply finished"))
+
+
+def _task_changed(floor: Floor, event: events.TaskChanged) -> Step:
+    tasks = floor.tasks | {event.task} if event.status == "working" else floor.tasks - {event.task}
+    floor = replace(floor, tasks=tasks, idle_since=event.at, prompted=False)
+    return turns.settle(floor, event.at, floor.reason) if floor.state is State.IDLE else (floor, [])
 
 
 def _timer(floor: Floor, now: float) -> Step:

@@ -57,6 +57,7 @@ class Floor:
     waiting: tuple[SayRequested | TextReceived, ...] = ()
     unheard_since: float | None = None  # since when sound has kept the agent from speaking
     idle_since: float = 0.0
+    tasks: frozenset[str] = frozenset()  # while any is at work, a silent caller is only waiting
     prompted: bool = False  # the agent has asked whether anyone is there
 
 

@@ -16,7 +16,8 @@ def settle(floor: Floor, now: float, reason: str) -> Step:
             floor = replace(floor, waiting=tuple(other for other in floor.waiting if other is not request))
             if isinstance(request, SayRequested):
                 protected = request.urgent or not request.interruptible
-                return say(floor, request.text, "the author's words", protected=protected)
+                reason = "the author's words" if request.notice is None else "notice"
+                return say(floor, request.text, reason, protected=protected, notice=request.notice)
             floor = replace(floor, owes_answer=True, prompted=False)
             floor = replace(floor, turn=floor.turn and not_continuing(floor.turn))
             return then([EndTurn(request.text, "text")], settle(floor, now, "typed turn"))
@@ -30,7 +31,7 @@ def settle(floor: Floor, now: float, reason: str) -> Step:
     if floor.owes_answer:
         return answer(floor, reason)
     timeout = floor.policy.idle_timeout
-    due = None if timeout is None else max(floor.idle_since + timeout, now)
+    due = None if timeout is None or floor.tasks else max(floor.idle_since + timeout, now)
     return enter(replace(floor, unheard_since=None), State.IDLE, reason, due), []
 
 
@@ -86,8 +87,10 @@ def answer(floor: Floor, reason: str, spoken_turn: str = "", *, protected: bool 
     return enter(floor, State.THINKING, reason), [*actions, Release(voice.number)]
 
 
-def say(floor: Floor, words: str | Phrase, reason: str, *, protected: bool = False) -> Step:
+def say(
+    floor: Floor, words: str | Phrase, reason: str, *, protected: bool = False, notice: int | None = None
+) -> Step:
     floor, actions = cancel(floor)
     floor, voice = new_voice(floor, words)
     floor = replace(floor, voice=replace(voice, protected=protected))
-    return enter(floor, State.THINKING, reason), [*actions, Say(voice.number, words)]
+    return enter(floor, State.THINKING, reason), [*actions, Say(voice.number, words, notice)]

@@ -24,32 +24,63 @@ class Notify:
 
 
 @dataclass(frozen=True)
+class Approve:
+    approval: str
+    approved: bool
+
+
+@dataclass(frozen=True)
+class CancelTask:
+    task: str
+
+
+@dataclass(frozen=True)
 class HangUp:
     reason: str
 
 
-Command = TypeText | Notify | HangUp
+Command = TypeText | Notify | Approve | CancelTask | HangUp
 
 
 def parse_command(message: str | bytes) -> Command:
     """A client's JSON message, from the events route or the data channel."""
+    fields = parse_object(message, "event")
+    match fields.pop("type", None), fields:
+        case "text", _:
+            return TypeText(text_in(fields))
+        case "approval", {"approval": str(approval), "approved": bool(approved)}:
+            return Approve(approval, approved)
+        case "approval", _:
+            raise BadRequest('An "approval" event needs the "approval" id, and "approved": true or false.')
+        case "cancel_task", {"task": str(task)}:
+            return CancelTask(task)
+        case "cancel_task", _:
+            raise BadRequest('A "cancel_task" event needs the "task" id.')
+        case str(kind), _ if kind:
+            _check_nesting(fields, MAX_NESTING)
+            return Notify(kind, fields)
+    raise BadRequest('The event must be a JSON object with a "type".')
+
+
+def parse_object(message: str | bytes, what: str) -> dict[str, Any]:
     if len(message) > MAX_MESSAGE_BYTES:
-        raise BadRequest(f"The event is larger than {MAX_MESSAGE_BYTES} bytes.")
+        raise BadRequest(f"The {what} is larger than {MAX_MESSAGE_BYTES} bytes.")
     try:
         fields = json.loads(message, parse_constant=_finite, parse_float=_finite)
     except (ValueError, RecursionError) as error:
-        raise BadRequest(f"The event is not valid JSON: {error}.") from None
-    if not isinstance(fields, dict) or not isinstance(kind := fields.pop("type", None), str) or not kind:
-        raise BadRequest('The event must be a JSON object with a "type".')
-    if kind != "text":
-        _check_nesting(fields, MAX_NESTING)
-        return Notify(kind, fields)
+        raise BadRequest(f"The {what} is not valid JSON: {error}.") from None
+    if not isinstance(fields, dict):
+        raise BadRequest(f"The {what} must be a JSON object.")
+    return fields
+
+
+def text_in(fields: dict[str, Any]) -> str:
     if not isinstance(text := fields.get("text"), str) or not text.strip():
-        raise BadRequest('A "text" event needs a "text" that is not empty.')
+        raise BadRequest('It needs a "text" that is not empty.')
     if len(text) > MAX_TEXT_CHARACTERS:
         raise BadRequest(f"The text is longer than {MAX_TEXT_CHARACTERS} characters.")
     # JSON can carry half a surrogate pair, which no model's API accepts.
-    return TypeText(text.strip().encode(errors="replace").decode())
+    return text.strip().encode(errors="replace").decode()
 
 
 def _finite(text: str) -> float:

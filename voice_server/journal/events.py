@@ -6,6 +6,11 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal
 
 Intent = Literal["turn", "backchannel", "echo", "background", "no words"]
+TaskStatus = Literal["working", "done", "failed", "declined", "cancelled", "unknown"]
+Outcome = Literal[
+    "running", "done", "error", "failed", "invalid", "declined", "denied", "withdrawn", "cancelled", "unknown"
+]
+Consent = Literal["voice", "button", "terminal", "declined", "expired", "nobody", "withdrawn"]
 
 
 @dataclass(frozen=True)
@@ -113,6 +118,13 @@ class SayRequested(Event):
     text: str
     interruptible: bool = True
     urgent: bool = False
+    notice: int | None = None  # unless it is urgent, a notice is taken only by a floor that is idle
+
+
+@dataclass(frozen=True)
+class NoticeTaken(Event):
+    notice: int
+    reply: int
 
 
 @dataclass(frozen=True)
@@ -171,3 +183,69 @@ class TurnTiming(Event):
     reply: int
     gap_ms: float
     stages: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Routed(Event):
+    """What was made of the turn that has just ended."""
+
+    route: str
+    task: str | None
+
+
+@dataclass(frozen=True)
+class TaskChanged(Event, name="task"):
+    task: str
+    request: str
+    status: TaskStatus
+    result: str = ""
+
+
+@dataclass(frozen=True)
+class TaskProgress(Event):
+    task: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Reasoned(Event):
+    """One thought of the reasoner, which ended at `at`."""
+
+    task: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class ToolStarted(Event):
+    task: str
+    action: str
+    tool: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ToolEnded(Event):
+    """Its result is left out, because the caller's client can read the journal."""
+
+    task: str
+    action: str
+    tool: str
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class ApprovalRequested(Event):
+    approval: str
+    task: str
+    question: str
+
+
+@dataclass(frozen=True)
+class ApprovalClosed(Event):
+    approval: str
+    consent: Consent
+
+
+@dataclass(frozen=True)
+class TextShown(Event):
+    text: str

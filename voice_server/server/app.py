@@ -6,13 +6,13 @@ from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
-from starlette.requests import ClientDisconnect
 
 from voice_server.engines.plugins import installed
-from voice_server.errors import BadRequest, VoiceServerError
+from voice_server.errors import BadRequest, Unavailable, VoiceServerError
 from voice_server.journal.commands import MAX_MESSAGE_BYTES, HangUp, parse_command
-from voice_server.journal.journal import Journal
-from voice_server.server.switchboard import Switchboard, Unavailable
+from voice_server.server.requests import CALLER_HEADER, body_of, caller_of, require_type
+from voice_server.server.switchboard import Switchboard
+from voice_server.server.task_routes import task_routes
 from voice_server.transports.webrtc.offer import MAX_OFFER_BYTES, read_offer
 
 PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'", "Cache-Control": "no-cache"}
@@ -21,11 +21,16 @@ PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'", "Cache-Control"
 def create_app(switchboard: Switchboard) -> FastAPI:
     app = FastAPI(openapi_url=None)  # its pages would load scripts from a CDN
     app.include_router(_call_routes(switchboard))
+    app.include_router(task_routes(switchboard))
     app.add_exception_handler(VoiceServerError, _explain)
     if origins := switchboard.settings.allowed_origins:
         methods = ["GET", "POST", "DELETE"]
         app.add_middleware(
-            CORSMiddleware, allow_origins=origins, allow_methods=methods, expose_headers=["Location"]
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=methods,
+            allow_headers=[CALLER_HEADER],
+            expose_headers=["Location"],
         )
     client = files("voice_server.web_client")
     app.mount("/client", StaticFiles(directory=str(client)))
@@ -40,8 +45,7 @@ def create_app(switchboard: Switchboard) -> FastAPI:
 
     @app.get("/readyz")
     async def ready() -> Response:
-        if not switchboard.ready:
-            raise Unavailable("The models are still loading.")
+        switchboard.ready()
         return JSONResponse({"status": "ready"})
 
     @app.get("/pipelines")
@@ -54,55 +58,41 @@ def create_app(switchboard: Switchboard) -> FastAPI:
 def _call_routes(switchboard: Switchboard) -> APIRouter:
     routes = APIRouter(prefix="/calls")
 
-    def journal_of(call_id: str) -> Journal:
-        if not (journal := switchboard.journal(call_id)):
+    async def journal_of(call_id: str) -> list[str]:
+        if not (journal := await switchboard.journal(call_id)):
             raise HTTPException(404, f"There is no call {call_id[:64]!r}.")
         return journal
 
     @routes.post("")
     async def start(request: Request, pipeline: str | None = None) -> Response:
-        # A page on another site cannot send this type without asking first.
-        if request.headers.get("content-type", "").split(";")[0].strip().lower() != "application/sdp":
-            raise HTTPException(415, "Send an SDP offer with Content-Type: application/sdp.")
-        call, answer = await switchboard.answer(read_offer(await _body(request, MAX_OFFER_BYTES)), pipeline)
+        require_type(request, "application/sdp", "an SDP offer")
+        offer = read_offer(await body_of(request, MAX_OFFER_BYTES))
+        call, answer = await switchboard.answer(offer, pipeline, caller_of(request))
         return Response(answer, 201, {"Location": f"/calls/{call.id}"}, "application/sdp")
 
     @routes.delete("/{call_id}")
     async def hang_up(call_id: str) -> Response:
-        journal_of(call_id)
         if call := switchboard.live(call_id):
             call.send(HangUp("The caller hung up."))
+        else:
+            await journal_of(call_id)
         return Response(status_code=204)
 
     @routes.get("/{call_id}/events")
     async def read_events(call_id: str) -> Response:
-        lines = "".join(f"{event.to_json()}\n" for event in journal_of(call_id).events)
+        lines = "".join(f"{event}\n" for event in await journal_of(call_id))
         return Response(lines, media_type="application/x-ndjson")
 
     @routes.post("/{call_id}/events")
     async def send_event(call_id: str, request: Request) -> Response:
-        journal_of(call_id)
-        command = parse_command(await _body(request, MAX_MESSAGE_BYTES))
+        message = await body_of(request, MAX_MESSAGE_BYTES)
         if not (call := switchboard.live(call_id)):
+            await journal_of(call_id)
             raise HTTPException(409, "The call has ended.")
-        call.send(command)
+        call.send(parse_command(message))
         return Response(status_code=202)
 
     return routes
-
-
-async def _body(request: Request, limit: int) -> bytes:
-    too_large = HTTPException(413, f"The body is larger than {limit} bytes.")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    body = b""
-    try:
-        async for chunk in request.stream():
-            if len(body := body + chunk) > limit:
-                raise too_large
-    except ClientDisconnect:
-        raise BadRequest("The body was cut off.") from None
-    return body
 
 
 async def _explain(request: Request, error: Exception) -> Response:

@@ -12,6 +12,7 @@ import uvicorn
 from voice_server.agent import Agent
 from voice_server.engines.engines import Engines
 from voice_server.errors import VoiceServerError
+from voice_server.reasoning.backend import open_backend
 from voice_server.server.app import create_app
 from voice_server.server.switchboard import Switchboard
 from voice_server.settings import Settings
@@ -48,9 +49,9 @@ def _family(host: str) -> socket.AddressFamily:
 
 @asynccontextmanager
 async def serving(
-    agent: Agent, engines: Engines, settings: Settings, listener: socket.socket
+    agent: Agent, name: str, engines: Engines, settings: Settings, listener: socket.socket
 ) -> AsyncIterator[str]:
-    """Yields the server's address once it is ready."""
+    """Yields the server's address once it is ready. `name` tells this agent's stored tasks from another's."""
     switchboard = Switchboard(agent, engines, settings)
     config = uvicorn.Config(
         create_app(switchboard), log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=2
@@ -60,8 +61,7 @@ async def serving(
     url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
     routes = asyncio.create_task(http.serve([listener]))
     try:
-        async with engines.running(settings.apology, settings.voice):
-            switchboard.ready = True
+        async with open_backend(agent, name, engines, settings) as switchboard.backend:
             try:
                 yield url
             finally:
@@ -73,6 +73,7 @@ async def serving(
 
 async def serve(
     agent: Agent,
+    name: str,
     engines: Engines,
     settings: Settings,
     listener: socket.socket,
@@ -82,7 +83,7 @@ async def serve(
     stop = asyncio.Event()
     with suppress(NotImplementedError):
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-    async with serving(agent, engines, settings, listener) as url:
+    async with serving(agent, name, engines, settings, listener) as url:
         gc.freeze()  # a full collection over all that is loaded would hold up audio for a tenth of a second
         on_ready(url)
         await stop.wait()

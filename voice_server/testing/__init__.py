@@ -1,7 +1,20 @@
 """Test an agent through the real pipelines, with fake models, on a virtual clock."""
 
-from voice_server.testing.caller import Caller, simulate
+from voice_server.testing.caller import Caller
 from voice_server.testing.clock import run
 from voice_server.testing.fakes import FakeChatModel, FakeDetector, FakeRecogniser, FakeSynthesiser
+from voice_server.testing.reasoning import FakeReasoner, FakeRouter, use
+from voice_server.testing.simulation import simulate
 
-__all__ = ["Caller", "FakeChatModel", "FakeDetector", "FakeRecogniser", "FakeSynthesiser", "run", "simulate"]
+__all__ = [
+    "Caller",
+    "FakeChatModel",
+    "FakeDetector",
+    "FakeReasoner",
+    "FakeRecogniser",
+    "FakeRouter",
+    "FakeSynthesiser",
+    "run",
+    "simulate",
+    "use",
+]

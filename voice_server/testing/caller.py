@@ -1,23 +1,19 @@
 """A caller on a line with no network in it."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
 import numpy as np
 
-from voice_server.agent import Agent
 from voice_server.audio.convert import Converter
 from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, FRAME_SECONDS, Frame, Samples, silence
 from voice_server.call.call import Call
-from voice_server.engines import protocols
-from voice_server.engines.engines import Engines
-from voice_server.journal.commands import HangUp, TypeText
+from voice_server.journal.commands import HangUp, TypeText, parse_command
 from voice_server.journal.events import FloorChanged
-from voice_server.settings import Settings
 from voice_server.testing import tones
-from voice_server.testing.fakes import FakeChatModel, FakeDetector, FakeRecogniser, FakeSynthesiser
 
 FRAME = round(CALLER_RATE * FRAME_SECONDS)
 PATIENCE_SECONDS = 300
@@ -51,6 +47,11 @@ class Caller:
         events = reversed(self._call.journal.events)
         return next((event.state for event in events if isinstance(event, FloorChanged)), "idle")
 
+    @property
+    def tools_run(self) -> list[tuple[str, dict[str, Any]]]:
+        """The name and arguments of each tool that has really been started."""
+        return [(event.tool, event.arguments) for event in self.events("tool_started")]
+
     def events(self, *types: str) -> list[Any]:
         """The journal's events of these types, or all of them."""
         return [event for event in self._call.journal.events if not types or event.type in types]
@@ -76,6 +77,20 @@ class Caller:
 
     def type(self, text: str) -> None:
         self._call.send(TypeText(text))
+
+    def send(self, **event: Any) -> None:
+        """As `POST /calls/ID/events` does: a button, or an outside event."""
+        self._call.send(parse_command(json.dumps(event)))
+
+    async def wait(self) -> str:
+        """Returns the words heard until the tasks have no more to say, or ask something."""
+        before, deadline = len(self.heard), self.now + PATIENCE_SECONDS
+        await self.until("idle")
+        while self._call.desk and self._call.desk.busy:
+            if self.now > deadline:
+                raise AssertionError("The tasks never came to rest.")
+            await self.until("idle")
+        return self.heard[before:].strip()
 
     async def until(self, floor: str) -> None:
         """Waits for a state of the floor, such as "agent" or "idle"."""
@@ -116,34 +131,14 @@ class Caller:
 
 
 @asynccontextmanager
-async def simulate(
-    agent: Agent,
-    *,
-    detector: protocols.Detector | None = None,
-    recogniser: protocols.Recogniser | None = None,
-    chat_model: protocols.ChatModel | None = None,
-    synthesiser: protocols.Synthesiser | None = None,
-    **settings: Any,
-) -> AsyncIterator[Caller]:
-    """A connected call. Engines that are not given are fakes, and other keywords are settings."""
-    recogniser = recogniser or FakeRecogniser()
-    if isinstance(recogniser, FakeRecogniser):  # an echo canceller takes the fakes' tones for hum
-        settings.setdefault("echo_cancellation", False)
-    chosen = Settings(**settings)
-    engines = Engines(
-        detector or FakeDetector(),
-        recogniser,
-        chat_model or FakeChatModel(),
-        synthesiser or FakeSynthesiser(),
-    )
-    async with engines.running(chosen.apology, agent.voice or chosen.voice):
-        caller = Caller(call := Call(agent, engines, chosen))
-        running, *line = map(asyncio.create_task, (call.run(), caller._speak(), caller._listen()))
-        try:
-            await asyncio.sleep(FRAME_SECONDS)
-            yield caller
-        finally:
-            call.send(HangUp("The caller hung up."))
-            for task in line:
-                task.cancel()
-            await asyncio.wait([running, *line])
+async def connected(call: Call) -> AsyncIterator[Caller]:
+    caller = Caller(call)
+    running, *line = map(asyncio.create_task, (call.run(), caller._speak(), caller._listen()))
+    try:
+        await asyncio.sleep(FRAME_SECONDS)
+        yield caller
+    finally:
+        call.send(HangUp("The caller hung up."))
+        for task in line:
+            task.cancel()
+        await asyncio.wait([running, *line])

@@ -9,7 +9,7 @@ import numpy as np
 
 from voice_server.audio.frames import CALLER_RATE, Samples, silence
 from voice_server.engines import protocols
-from voice_server.engines.protocols import Message, Speech, Words
+from voice_server.engines.protocols import Message, Piece, Speech, ToolCall, ToolSpec, Words
 from voice_server.testing import tones
 
 
@@ -59,26 +59,37 @@ class _Recognition(protocols.Recognition):
 
 @dataclass
 class FakeChatModel(protocols.ChatModel, protocols.Chat):
-    """Gives the first reply to the first turn, and so on; the last one is repeated."""
+    """Gives the first reply to the first turn, and so on; the last one is repeated.
 
-    replies: Sequence[str] = ("Very well.",)
+    Under the `single` arrangement, a reply may be a list of text and tool calls.
+    """
+
+    replies: Sequence[str | Sequence[str | ToolCall]] = ("Very well.",)
     delay: float = 0.25
     token_delay: float = 0.01
     failures: list[Exception] = field(default_factory=list)
+    small: bool = False
     prompts: list[list[Message]] = field(default_factory=list)
 
     def open(self) -> protocols.Chat:
         return self
 
     async def reply(self, messages: Sequence[Message]) -> AsyncGenerator[str]:
+        async for piece in self.act(messages, ()):
+            if isinstance(piece, str):
+                yield piece
+
+    async def act(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> AsyncGenerator[Piece]:
         self.prompts.append(list(messages))
         await asyncio.sleep(self.delay)
         if self.failures:
             raise self.failures.pop(0)
-        turns = sum(m["role"] == "user" and not m["content"].startswith("(") for m in messages)
-        for token in re.findall(r"\s*\w+|\s*\S", self.replies[min(max(turns, 1), len(self.replies)) - 1]):
-            yield token
-            await asyncio.sleep(self.token_delay)
+        turns = sum(m["role"] == "user" and not re.fullmatch(r"\(.*\)", m["content"]) for m in messages)
+        reply = self.replies[min(max(turns, 1), len(self.replies)) - 1]
+        for part in [reply] if isinstance(reply, str) else reply:
+            for piece in re.findall(r"\s*\w+|\s*\S", part) if isinstance(part, str) else [part]:
+                yield piece
+                await asyncio.sleep(self.token_delay)
 
 
 @dataclass

@@ -1,0 +1,64 @@
+"""Sentence embeddings on ONNX Runtime, and how near a turn is to each tool."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voice_server.engines.protocols import ToolSpec
+from voice_server.settings import Settings
+
+from .onnx_session import open_session
+from .store import CachedModel, Source
+
+LONGEST_TOKENS = 64
+MOST_CHOICES = 30
+
+
+class Embedder:
+    """Its methods block, for a few milliseconds a new text."""
+
+    def __init__(self, settings: Settings) -> None:
+        name = settings.router_model
+        licence = "Apache-2.0" if name.endswith("all-MiniLM-L6-v2") else CachedModel.licence
+        self.files = CachedModel(name, name, settings.cache_dir, _build, licence)
+        self._vector = lru_cache(2048)(self._embed)
+
+    def load(self) -> None:
+        from tokenizers import Tokenizer
+
+        self._session: Any = open_session(self.files.path / "model.onnx", threads=1)
+        self._tokenizer = Tokenizer.from_file(str(self.files.path / "tokenizer.json"))
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(LONGEST_TOKENS)
+
+    def nearest(self, text: str, others: Sequence[str]) -> float:
+        """The best cosine similarity."""
+        return max((float(self._vector(text) @ self._vector(other)) for other in others), default=0.0)
+
+    def fit(self, text: str, tool: ToolSpec) -> float:
+        name = re.sub(r"[_-]+|(?<=[a-z])(?=[A-Z])", " ", tool.name).lower()
+        properties = [
+            each for each in tool.parameters.get("properties", {}).values() if isinstance(each, dict)
+        ]
+        choices = [choice for each in properties for choice in each.get("enum", [])][:MOST_CHOICES]
+        return self.nearest(
+            text, [f"{name}: {tool.description}", name, *(f"{name}: {each}" for each in choices)]
+        )
+
+    def _embed(self, text: str) -> NDArray[np.float32]:
+        ids = np.array([self._tokenizer.encode(text).ids], np.int64)
+        given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        inputs = {each.name: given[each.name] for each in self._session.get_inputs()}
+        mean = self._session.run(None, inputs)[0][0].mean(axis=0)
+        return np.asarray(mean / np.linalg.norm(mean), np.float32)
+
+
+def _build(source: Source, folder: Path) -> None:
+    shutil.copyfile(source.file("tokenizer.json"), folder / "tokenizer.json")
+    shutil.copyfile(source.file("onnx/model_quantized.onnx"), folder / "model.onnx")

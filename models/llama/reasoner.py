@@ -1,0 +1,120 @@
+"""The embedded reasoner: a second llama.cpp, at the lowest priority, that picks tools under a grammar."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from voice_server.engines.protocols import Entry, Message, ModelFiles, Reasoner, Thought, ToolCall, ToolSpec
+from voice_server.engines.scheduler import Scheduler
+from voice_server.errors import EngineError
+from voice_server.settings import Settings
+
+from ..embedder import Embedder
+from ..openai_chat import EndpointChat
+from . import engine
+from .grounding import made_up
+from .process import LlamaProcess
+from .tool_prompt import messages_for, schema_for, thought_in
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+CONTEXT_TOKENS = 3072
+MOST_TOKENS = 300
+THINKING, JUDGING = 0, 1  # slots, so that neither prompt pushes the other out of the cache
+CLEAR_FIT = 0.3  # a request this near to a tool is not to be answered without one
+
+
+class LlamaReasoner(Reasoner):
+    small = True
+
+    def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
+        default = engine.DEFAULT_MODEL if settings.arrangement == "single" else DEFAULT_MODEL
+        self._process = LlamaProcess(
+            settings.reasoner_model or default, settings, scheduler.threads, background=True
+        )
+        self.context_tokens = settings.reasoner_context_tokens or CONTEXT_TOKENS
+        self._slots = 2 if settings.risk_review else 1
+        self._embedder = Embedder(settings)
+        self._loading: asyncio.Task[None] | None = None
+
+    def files(self) -> Sequence[ModelFiles]:
+        return [self._process.files, self._embedder.files]
+
+    async def ready(self) -> None:
+        """Also starts the process again if it has died."""
+        if not self._loading or (self._loading.done() and not self._process.alive):
+            self._loading = asyncio.create_task(self._load())
+            self._loading.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.shield(self._loading)
+
+    async def aclose(self) -> None:
+        if self._loading:
+            self._loading.cancel()
+            await asyncio.wait([self._loading])
+        await self._process.aclose()
+
+    async def prefill(self, system: Entry, tools: Sequence[ToolSpec]) -> None:
+        await self._complete(messages_for([system, {"role": "user", "content": "So"}], tools), max_tokens=1)
+
+    async def think(self, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> Thought:
+        """The model's first choice is checked, and where it is plainly wrong it gets a narrower one."""
+
+        async def choose(among: Sequence[ToolSpec], *, may_answer: bool) -> Thought:
+            schema = schema_for(among, may_answer=may_answer)
+            return thought_in(await self._json(messages_for(entries, tools), schema))
+
+        def unfounded(call: ToolCall) -> str | None:
+            required = next(tool.parameters.get("required", []) for tool in tools if tool.name == call.name)
+            return made_up(call, entries[1:], required)
+
+        if entries[-1]["role"] == "tool":
+            thought = await choose(tools, may_answer=True)
+            if thought.calls and (_repeats(thought.calls[0], entries) or unfounded(thought.calls[0])):
+                return await choose([], may_answer=True)
+            return thought
+        fits = await asyncio.to_thread(self._fits, entries, tools)
+        best = max(tools, key=lambda tool: fits[tool.name])
+        clear = fits[best.name] >= CLEAR_FIT and not entries[-1]["content"].startswith("(")
+        thought = await choose(tools, may_answer=not clear)
+        if thought.calls and unfounded(thought.calls[0]) and thought.calls[0].name != best.name:
+            thought = await choose([best] * clear, may_answer=not clear)
+        if thought.calls and (missing := unfounded(thought.calls[0])):
+            return Thought(f"What is the {missing.replace('_', ' ').replace(' id', ' number')}?")
+        return thought
+
+    async def judge(self, instructions: str, text: str, schema: dict[str, Any]) -> Any:
+        messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
+        return await self._json(messages, schema, slot=JUDGING)
+
+    async def _load(self) -> None:
+        await asyncio.to_thread(self._embedder.files.fetch)
+        await asyncio.to_thread(self._embedder.load)
+        await self._process.fetch_apart()
+        await self._process.start(self._slots, self.context_tokens)
+
+    def _fits(self, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> dict[str, float]:
+        request = entries[-1]["content"]
+        if len(entries) > 3 and str(entries[-2]["content"]).endswith("?"):  # it answers the model's question
+            request = f"{entries[-3]['content']} {request}"
+        return {tool.name: self._embedder.fit(request, tool) for tool in tools}
+
+    async def _json(self, messages: list[Message], schema: dict[str, Any], slot: int = THINKING) -> Any:
+        text = await self._complete(messages, json_schema=schema, id_slot=slot)
+        try:
+            return json.loads(text, strict=False)
+        except ValueError:
+            raise EngineError(f"Its answer was cut off at {MOST_TOKENS} tokens.") from None
+
+    async def _complete(self, messages: list[Message], **options: Any) -> str:
+        # With progress reports the server notices a closed request during a long prefill.
+        request = {"id_slot": THINKING, "max_tokens": MOST_TOKENS, "temperature": 0, "return_progress": True}
+        return "".join(
+            [piece async for piece in EndpointChat(self._process.client, request | options).reply(messages)]
+        )
+
+
+def _repeats(call: ToolCall, entries: Sequence[Entry]) -> bool:
+    """Since the caller last spoke."""
+    last_request = max(index for index, entry in enumerate(entries) if entry["role"] == "user")
+    made = (each["function"] for entry in entries[last_request:] for each in entry.get("tool_calls", []))
+    return {"name": call.name, "arguments": call.arguments} in made

@@ -1,0 +1,46 @@
+"""Runs the author's `on_turn` for one turn, and is the context that it gets."""
+
+import asyncio
+import traceback
+from pathlib import Path
+
+from voice_server.call.call import Call
+from voice_server.errors import VoiceServerError
+from voice_server.floor.actions import Phrase
+from voice_server.journal.events import SayRequested
+
+DEADLINE_SECONDS = 30
+
+
+class TurnHook:
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self.call_id, self.state = call.id, call.state
+        self.history = call.history.messages
+
+    def say(self, text: str, *, interruptible: bool = True, urgent: bool = False) -> None:
+        if not isinstance(text, str):
+            raise TypeError(f"say needs a string, not {type(text).__name__}")
+        self._call.journal.record(SayRequested(text, interruptible, urgent))
+
+    async def run(self, text: str) -> str | Phrase | None:
+        if not (on_turn := self._call.agent.on_turn):
+            return None
+        try:
+            async with asyncio.timeout(DEADLINE_SECONDS):
+                words = await on_turn(text, self)
+            if not isinstance(words, str | None):
+                raise TypeError(f"on_turn must return a string or None, not {type(words).__name__}")
+        except Exception as error:
+            self._call.report("on_turn", _placed(error))
+            return Phrase.APOLOGY
+        return words
+
+
+def _placed(error: Exception) -> VoiceServerError:
+    """With the line of the author's hook at which it went wrong."""
+    if isinstance(error, TimeoutError) and not error.args:
+        return VoiceServerError(f"It timed out; the limit is {DEADLINE_SECONDS} s.")
+    frames = traceback.extract_tb(error.__traceback__)[1:2]
+    place = "".join(f"{Path(frame.filename).name}, line {frame.lineno}: " for frame in frames)
+    return VoiceServerError(f"{place}{type(error).__name__}: {error}")

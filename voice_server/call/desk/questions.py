@@ -1,0 +1,159 @@
+"""The one question that is open with the caller, and what counts as their consent."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from voice_server.call.desk.announcer import Announcer, Notice
+from voice_server.journal import events
+from voice_server.journal.journal import Journal
+from voice_server.reasoning.task import Task
+from voice_server.store.records import new_id
+
+ONSET_ERROR_SECONDS = 0.06  # speech is dated to the detector's window
+MOST_REPEATS = 3
+UNHEARD_SECONDS = 120  # that a question may wait for its turn to be heard
+
+
+@dataclass(eq=False)
+class Question:
+    task: Task
+    text: str
+    for_consent: bool
+    deadline: float = 0.0
+    settled: asyncio.Event = field(default_factory=asyncio.Event)
+    consent: events.Consent = "withdrawn"
+    answer: str | None = None
+    id: str = field(default_factory=new_id)
+    asked: bool = False  # the caller has heard some of it
+    heard_at: float | None = None  # when they heard its end, if nothing else has been said since
+    repeats: int = 0
+    agreed: bool = False  # they said yes, and it holds if they add nothing
+
+
+class Questions:
+    def __init__(self, journal: Journal, announcer: Announcer, timeout: float) -> None:
+        self._journal, self._announcer, self._timeout = journal, announcer, timeout
+        self._one_at_a_time = asyncio.Lock()
+        self._current: Question | None = None
+        self._notice: Notice | None = None
+        self._reply: int | None = None  # that carries the question
+        self._turn_since: float | None = None
+        self._last_speech = self._typed_at = self._ended_turn_since = 0.0
+        self._idle, self._closed = True, False
+
+    @property
+    def open(self) -> Question | None:
+        return self._current if self._current and not self._current.settled.is_set() else None
+
+    async def ask(self, task: Task, text: str) -> str | None:
+        return await self._put(Question(task, text, for_consent=False))
+
+    async def consent(self, task: Task, text: str) -> events.Consent:
+        question = Question(task, text, for_consent=True)
+        try:
+            await self._put(question)
+            return question.consent
+        finally:
+            if question.deadline:
+                self._journal.record(events.ApprovalClosed(question.id, question.consent))
+
+    def answer(self, text: str) -> None:
+        self._settle("voice", text)
+
+    def agree(self) -> None:
+        """It takes effect once the floor is idle: a "but" may be on its way."""
+        if self.open:
+            self.open.agreed = True
+
+    def decline(self) -> None:
+        self._settle("declined")
+
+    def press(self, approval: str, *, approved: bool) -> None:
+        if self.open and self.open.for_consent and self.open.id == approval:
+            self._settle("button" if approved else "declined")
+
+    def heard_out(self, question: Question, *, turn_has_ended: bool) -> bool:
+        """Whether the turn began after the question's end."""
+        since = self._ended_turn_since if turn_has_ended else self._turn_since or self._last_speech
+        if question.heard_at is None:
+            return False
+        return question.agreed or since >= question.heard_at - ONSET_ERROR_SECONDS
+
+    def ask_again(self) -> None:
+        if question := self.open:
+            question.heard_at, question.agreed = None, False
+            if self._notice not in self._announcer.waiting:
+                self._say(question)
+
+    def expire(self) -> float | None:
+        """Closes an overdue question, though never during a turn, or else says when to look again."""
+        if not (question := self.open):
+            return None
+        if self._journal.now() < question.deadline - 0.001:
+            return question.deadline
+        if self._idle:
+            self._settle("expired")
+        return None
+
+    def close(self) -> None:
+        """A caller may well say yes and hang up."""
+        self._closed = True
+        self._settle("voice" if self.open and self.open.agreed and self._turn_since is None else "nobody")
+
+    def read(self, event: events.Event) -> None:
+        question = self.open
+        match event:
+            case events.SpeechStarted(since=since):
+                self._last_speech = since
+                self._turn_since = since if self._turn_since is None else self._turn_since
+            case events.TurnEnded(source="text"):
+                self._ended_turn_since = self._typed_at
+            case events.TextReceived():
+                self._typed_at = event.at
+            case events.TurnEnded():
+                self._ended_turn_since, self._turn_since = self._turn_since or self._last_speech, None
+            case events.TurnDropped():
+                self._turn_since = None
+            case events.TurnReopened():
+                self._turn_since = self._ended_turn_since
+            case events.NoticeTaken(notice=number) if self._notice and number == self._notice.number:
+                self._reply = event.reply
+            case events.ReplyStarted() if question and event.reply == self._reply:
+                question.asked = True
+            case events.ReplyStarted() if question and question.heard_at is not None and not question.agreed:
+                question.heard_at = None  # a yes could now be meant for something else
+                if question.repeats < MOST_REPEATS:
+                    question.repeats += 1
+                    self._say(question)
+            case events.FloorChanged(state=state):
+                self._idle = state == "idle"
+                if self._idle and question and question.agreed and not question.task.interrupted.is_set():
+                    self._settle("voice")
+
+    async def _put(self, question: Question) -> str | None:
+        async with self._one_at_a_time:
+            if self._closed:
+                question.consent = "nobody"
+                return None
+            self._current, question.deadline = question, self._journal.now() + UNHEARD_SECONDS
+            if question.for_consent:
+                self._journal.record(events.ApprovalRequested(question.id, question.task.id, question.text))
+            self._say(question)
+            try:
+                await question.settled.wait()
+            finally:
+                self._current = None
+                self._announcer.withdraw(lambda notice: notice is self._notice)
+        return question.answer
+
+    def _settle(self, consent: events.Consent, answer: str | None = None) -> None:
+        if question := self.open:
+            question.consent, question.answer = consent, answer
+            question.settled.set()
+
+    def _say(self, question: Question) -> None:
+        def heard(at: float) -> None:
+            question.heard_at, question.deadline = at, at + self._timeout
+
+        self._notice = Notice(question.text, question.task, on_heard=heard, whole=question.for_consent)
+        self._announcer.add(self._notice)

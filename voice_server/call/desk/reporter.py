@@ -1,0 +1,65 @@
+"""A call as its tasks see it: how their words, questions and results reach the caller."""
+
+from typing import TYPE_CHECKING
+
+from voice_server.call.desk.announcer import Announcer, Notice
+from voice_server.call.desk.questions import Questions
+from voice_server.journal.events import Consent, Event
+from voice_server.reasoning import phrases
+from voice_server.reasoning.audience import Audience
+from voice_server.reasoning.task import Task
+
+if TYPE_CHECKING:
+    from voice_server.call.call import Call
+
+LONGEST_RESULT = 1500  # characters that are read out
+
+
+class Reporter(Audience):
+    def __init__(self, call: "Call", announcer: Announcer, questions: Questions) -> None:
+        self.call_id, self.caller, self.state = call.id, call.caller, call.state
+        self._call, self._announcer, self._questions = call, announcer, questions
+        self.tasks: list[Task] = []
+        self.in_focus: Task | None = None  # the newest turn was about it, so its result needs no lead-in
+        self.asking: Task | None = None  # its result was a question, and the caller has not spoken since
+
+    def record(self, event: Event) -> None:
+        self._call.journal.record(event)
+
+    def say(self, task: Task, text: str, *, urgent: bool) -> None:
+        self._announcer.add(Notice(text, task, urgent=urgent))
+
+    def note(self, text: str, *, advice: bool = False) -> None:
+        if advice or not self._call.engines.chat_model.small:
+            self._call.history.note(text)
+
+    async def ask(self, task: Task, question: str) -> str | None:
+        return await self._questions.ask(task, question)
+
+    async def consent(self, task: Task, question: str) -> Consent:
+        return await self._questions.consent(task, question)
+
+    def follow(self, task: Task) -> None:
+        self.tasks.append(task)
+
+    def tell(self, task: Task) -> None:
+        def lead_in() -> str:
+            if task.record.call_id not in (None, self.call_id):
+                return phrases.LAST_CALL
+            return phrases.EARLIER if task.asked_for and task is not self.in_focus else ""
+
+        def heard(at: float) -> None:
+            task.close("told")
+            self.asking = task if task.record.result.rstrip().endswith("?") else None
+
+        self._announcer.add(Notice(task.record.result[:LONGEST_RESULT], task, lead_in, heard, task.urgent))
+
+    def drop(self, task: Task) -> None:
+        """The caller no longer wants it, so nothing that it had to say is said."""
+        self._announcer.withdraw(lambda notice: notice.task is task)
+        if task.working:
+            task.cancel()
+        elif task.ended.is_set() and task.record.delivery == "pending":
+            task.close("stale")
+            if task.went_through:
+                self._announcer.add(Notice(task.went_through, task))

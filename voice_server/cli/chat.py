@@ -1,0 +1,97 @@
+"""`voice-server chat`: a real call, with the keyboard for a microphone and no sound."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from voice_server.agent import Agent
+from voice_server.audio.frames import AGENT_RATE, Samples, silence
+from voice_server.call.call import Call
+from voice_server.cli.agent_file import DEMO, load_agent, stored_name
+from voice_server.cli.keyboard import at_terminal, read_line
+from voice_server.cli.printing import describe, print_line
+from voice_server.engines import protocols
+from voice_server.engines.engines import Engines, chat_model_for
+from voice_server.engines.scheduler import Scheduler
+from voice_server.errors import BadRequest
+from voice_server.journal import events
+from voice_server.journal.commands import Approve, HangUp, TypeText, text_in
+from voice_server.reasoning.backend import open_backend
+from voice_server.settings import Settings
+
+POLL_SECONDS = 0.1
+
+
+class _NoSound(protocols.Detector, protocols.Recogniser, protocols.Synthesiser):
+    window = 512
+
+    def open(self, language: str = "", expected: Sequence[str] = ()) -> "_NoSound":  # type: ignore[override]
+        return self
+
+    async def score(self, windows: Samples) -> Sequence[float]:
+        return [0.0] * len(windows)
+
+    async def speak(self, text: str, voice: str) -> AsyncGenerator[protocols.Speech]:
+        yield protocols.Speech(silence(len(text)), AGENT_RATE)
+
+
+def run_chat(agent_file: Path | None, settings: Settings) -> None:
+    agent = load_agent(agent_file) if agent_file else DEMO
+    scheduler, no_sound = Scheduler(settings.threads), _NoSound()
+    engines = Engines(no_sound, no_sound, chat_model_for(settings, scheduler), no_sound, scheduler=scheduler)
+    if agent.tools:
+        engines.add_slow_side(settings)
+    engines.fetch()
+    with suppress(KeyboardInterrupt):
+        asyncio.run(_chat(agent, stored_name(agent_file, settings), engines, settings))
+
+
+async def _chat(agent: Agent, name: str, engines: Engines, settings: Settings) -> None:
+    async with open_backend(agent, name, engines, settings, adopts=False) as backend:
+        call = Call(agent, engines, settings, "streaming", workshop=backend.workshop)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(backend.archive.keep(call.id, None, call.journal))
+            group.create_task(_show(call))
+            typing = group.create_task(_type(call))
+            call.connect()
+            await call.run()
+            typing.cancel()
+
+
+async def _type(call: Call) -> None:
+    """Piped lines wait for their turn, as a person would."""
+    if at_terminal():
+        print("Type to the agent. Ctrl-D ends the call.")
+    await _at_rest(call)
+    while (line := await read_line()) is not None:
+        try:
+            if line:
+                call.send(TypeText(text_in({"text": line})))
+        except BadRequest as error:
+            print_line(f"Error: {error}")
+        if not at_terminal():
+            await _at_rest(call)
+    await _at_rest(call)
+    call.send(HangUp("The caller hung up."))
+
+
+async def _at_rest(call: Call) -> None:
+    while True:
+        await asyncio.sleep(POLL_SECONDS)
+        states = (
+            event.state for event in reversed(call.journal.events) if isinstance(event, events.FloorChanged)
+        )
+        if next(states, "idle") == "idle" and not (call.desk and call.desk.busy):
+            return
+
+
+async def _show(call: Call) -> None:
+    unshown = (events.TurnTiming, events.CallEnded, *[events.TurnEnded] * at_terminal())
+    async for event in call.journal.follow():
+        if isinstance(event, events.ApprovalRequested) and not at_terminal():
+            print_line(f"Agent:  {event.question} (Refused: there is no terminal to ask.)")
+            call.send(Approve(event.approval, approved=False))
+        elif not isinstance(event, unshown) and (line := describe(json.loads(event.to_json()))):
+            print_line(line)

@@ -1,0 +1,26 @@
+"""Lines from standard input, without holding up the event loop or the exit."""
+
+import os
+import sys
+
+from voice_server.tools.threads import in_thread
+
+LONGEST_LINE = 1024 * 1024
+
+
+def at_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+async def read_line() -> str | None:
+    """None at the end of the input."""
+    line = await in_thread(_raw_line) if sys.stdin else b""
+    return line.decode("utf-8-sig", errors="replace").strip() if line else None
+
+
+def _raw_line() -> bytes:
+    """Unbuffered: a thread that waits in Python's own buffer makes the interpreter abort as it exits."""
+    line = bytearray()
+    while len(line) < LONGEST_LINE and not line.endswith(b"\n") and (byte := os.read(sys.stdin.fileno(), 1)):
+        line += byte
+    return bytes(line)

@@ -1,0 +1,34 @@
+"""A call's events as lines for a terminal."""
+
+import json
+import re
+from typing import Any
+
+
+def print_line(text: str) -> None:
+    """One line, with no terminal escapes, whatever a caller, a model or a tool has put in it."""
+    print(re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", text), flush=True)
+
+
+def describe(event: dict[str, Any]) -> str | None:
+    match event:
+        case {"type": "turn_ended", "text": text}:
+            return f"Caller: {text}"
+        case {"type": "reply_ended", "heard": heard, "cut": cut} if heard:
+            return f"Agent:  {heard}{' [interrupted]' * cut}"
+        case {"type": "turn_timing", "gap_ms": gap, "stages": stages}:
+            parts = ", ".join(f"{name.replace('_', ' ')} {ms:.0f}" for name, ms in stages.items())
+            return f"        gap {gap:.0f} ms: {parts}"
+        case {"type": "tool_started", "tool": tool, "arguments": arguments}:
+            return f"Tool:   {tool} {json.dumps(arguments, ensure_ascii=False)}"
+        case {"type": "tool_ended", "tool": tool, "outcome": outcome} if outcome != "done":
+            return f"        {tool}: {outcome}"
+        case {"type": "task_progress", "text": text} if text:
+            return f"        {text}"
+        case {"type": "text_shown", "text": text}:
+            return f"Shown:  {text}"
+        case {"type": "error", "source": source, "message": message}:
+            return f"Error in {source}: {message}"
+        case {"type": "call_ended", "reason": reason}:
+            return f"The call ended: {reason}"
+    return None

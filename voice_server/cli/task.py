@@ -1,0 +1,78 @@
+"""`voice-server task`."""
+
+import asyncio
+import json
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from voice_server.agent import Agent
+from voice_server.call.desk.cues import verdict_on
+from voice_server.cli.agent_file import load_agent, stored_name
+from voice_server.cli.keyboard import at_terminal, read_line
+from voice_server.cli.printing import describe, print_line
+from voice_server.engines.engines import reasoner_for
+from voice_server.engines.protocols import Reasoner
+from voice_server.engines.scheduler import Scheduler
+from voice_server.errors import VoiceServerError
+from voice_server.journal.commands import text_in
+from voice_server.journal.events import Consent, Event
+from voice_server.reasoning import phrases
+from voice_server.reasoning.audience import Audience
+from voice_server.reasoning.task import Task
+from voice_server.reasoning.upkeep import open_workshop
+from voice_server.settings import Settings
+from voice_server.store.database import open_database
+from voice_server.store.ledger import Ledger
+
+
+class _Terminal(Audience):
+    def __init__(self) -> None:
+        self.state = {}
+        self._one_at_a_time = asyncio.Lock()
+
+    def record(self, event: Event) -> None:
+        if line := describe(json.loads(event.to_json())):
+            print_line(line)
+
+    def say(self, task: Task, text: str, *, urgent: bool) -> None:
+        print_line(f"Agent:  {text}")
+
+    def note(self, text: str, *, advice: bool = False) -> None:
+        print_line(f"        {text}")
+
+    async def ask(self, task: Task, question: str) -> str | None:
+        async with self._one_at_a_time:
+            print_line(f"Agent:  {question}")
+            return await read_line() if at_terminal() else None
+
+    async def consent(self, task: Task, question: str) -> Consent:
+        if (answer := await self.ask(task, f"{question} [y/N]")) is None:
+            return "nobody"
+        return "terminal" if answer.lower() == "y" or verdict_on(question, answer) == "yes" else "declined"
+
+
+def run_task(text: str, agent_file: Path, settings: Settings) -> int:
+    """Returns the exit status: 0 only if the task is done."""
+    request, agent = text_in({"text": text}), load_agent(agent_file)
+    if not agent.tools:
+        raise VoiceServerError(
+            f"The agent in {agent_file} has no tools. To talk to it, use `voice-server chat`."
+        )
+    reasoner = reasoner_for(settings, Scheduler(settings.threads))
+    for files in reasoner.files():
+        files.fetch()
+    task = asyncio.run(_work(request, agent, stored_name(agent_file, settings), reasoner, settings))
+    print_line(task.record.result or phrases.DECLINED)
+    return int(task.record.status != "done")
+
+
+async def _work(request: str, agent: Agent, name: str, reasoner: Reasoner, settings: Settings) -> Task:
+    async with AsyncExitStack() as stack:
+        ledger = Ledger(await stack.enter_async_context(open_database(settings)), name)
+        stack.push_async_callback(reasoner.aclose)
+        await reasoner.start()
+        opening = open_workshop(agent, reasoner, None, settings, ledger, adopts=False)
+        task = (await stack.enter_async_context(opening)).start(request, _Terminal())
+        task.record.delivery = "told"  # here or nowhere: a server must not take it up if this is broken off
+        await task.ended.wait()
+    return task

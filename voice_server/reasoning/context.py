@@ -1,0 +1,99 @@
+"""A tool's context. The tool runs in another thread, so each use hops to the server's loop."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, Protocol, TypeVar
+
+from voice_server.journal.events import TextShown
+from voice_server.reasoning.task import Task
+from voice_server.reasoning.trajectory import clipped
+
+T = TypeVar("T")
+LONGEST_TEXT = 4000
+LONGEST_PROGRESS = 200
+MOST_MESSAGES = 200  # from one run of a tool; more are dropped, so that a loop cannot flood the call
+
+
+class Services(Protocol):
+    """What the built-in tools ask of the server."""
+
+    async def subtask(self, parent: Task, request: str) -> str: ...
+    async def set_timer(self, task: Task, seconds: float, text: str, *, wakes_reasoner: bool) -> None: ...
+    async def cancel_timers(self, task: Task) -> list[str]: ...
+
+
+class Context:
+    def __init__(self, task: Task, services: Services, deadline: asyncio.Timeout) -> None:
+        self.task_id, self.state = task.id, task.state
+        self.call_id, self.caller = task.record.call_id, task.record.caller
+        self._task, self._services, self._deadline = task, services, deadline
+        self._loop = asyncio.get_running_loop()
+        self._messages = 0
+        self._waits: set[asyncio.Task[Any]] = set()
+        self._seconds_left = 0.0
+        self._open = True
+
+    def progress(self, text: str) -> None:
+        self._send(text, lambda text: self._task.report_progress(clipped(text, LONGEST_PROGRESS)))
+
+    def say(self, text: str, *, urgent: bool = False) -> None:
+        self._send(text, lambda text: self._task.audience.say(self._task, text, urgent=urgent))
+
+    def show(self, text: str) -> None:
+        self._send(text, lambda text: self._task.audience.record(TextShown(text)))
+
+    async def ask(self, question: str) -> str | None:
+        question = _checked(question)
+        return await self._at_home(lambda: self._off_the_clock(self._task.audience.ask(self._task, question)))
+
+    async def subtask(self, request: str) -> str:
+        return await self._at_home(lambda: self._off_the_clock(self._services.subtask(self._task, request)))
+
+    async def set_timer(self, seconds: float, text: str, *, wakes_reasoner: bool) -> None:
+        await self._at_home(
+            lambda: self._services.set_timer(self._task, seconds, text, wakes_reasoner=wakes_reasoner)
+        )
+
+    async def cancel_timers(self) -> list[str]:
+        return await self._at_home(lambda: self._services.cancel_timers(self._task))
+
+    def close(self) -> None:
+        """The tool has ended, or was given up on: what it still says is out of date."""
+        self._open = False
+        for wait in self._waits:
+            wait.cancel()
+
+    def _send(self, text: str, deliver: Callable[[str], None]) -> None:
+        text = _checked(text)
+        self._messages += 1
+        if self._open and self._messages <= MOST_MESSAGES:
+            with suppress(RuntimeError):  # the server has stopped
+                self._loop.call_soon_threadsafe(deliver, text, context=contextvars.Context())
+
+    async def _at_home(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        async def run() -> T:
+            if not self._open:
+                raise RuntimeError("the tool's context is used after the tool has ended")
+            return await job()
+
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(run(), self._loop))
+
+    async def _off_the_clock(self, job: Coroutine[Any, Any, T]) -> T:
+        if not self._waits:
+            self._seconds_left = (self._deadline.when() or 0) - self._loop.time()
+            self._deadline.reschedule(None)
+        self._waits.add(wait := asyncio.create_task(job))
+        try:
+            return await wait
+        finally:
+            self._waits.discard(wait)
+            if self._open and not self._waits:
+                self._deadline.reschedule(self._loop.time() + self._seconds_left)
+
+
+def _checked(text: object) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"a string is needed, not {type(text).__name__}")
+    return text[:LONGEST_TEXT].encode(errors="replace").decode()

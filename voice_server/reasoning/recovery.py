@@ -1,0 +1,34 @@
+"""Squares a task that a dead process left with the audit log, so that no action runs twice."""
+
+from collections.abc import Sequence
+
+from voice_server.reasoning import phrases
+from voice_server.reasoning.loop import Ending
+from voice_server.reasoning.prompts import late_result
+from voice_server.reasoning.runner import words_for
+from voice_server.reasoning.task import Task
+from voice_server.reasoning.trajectory import UNFINISHED, Trajectory
+from voice_server.store.records import ActionRecord
+
+
+def recover(task: Task, actions: Sequence[ActionRecord]) -> Ending | None:
+    """How the task ends, unless it can go on. Calls that never began stay open, and are run then."""
+    if lost := [action for action in actions if action.outcome == "unknown" and action.ended is None]:
+        return "unknown", " ".join(phrases.UNKNOWN.format(action=words_for(action)) for action in lost)
+    if task.record.status != "working":
+        return task.record.status, task.record.result
+    trajectory = Trajectory(task.record.entries)
+    still_open = {call.id for call in trajectory.open_calls}
+    unfinished = {
+        entry.get("tool_call_id") for entry in task.record.entries if entry["content"] == UNFINISHED
+    }
+    for action in actions:
+        if action.tool_call_id in still_open and action.outcome != "withdrawn":
+            still_open.remove(action.tool_call_id)
+            trajectory.add_result(action.tool_call_id, action.result)
+        elif action.tool_call_id in unfinished:
+            task.queue(late_result(action), aside=not action.consent)
+    if task.record.waiting:  # the caller may have corrected the request
+        for call_id in still_open:
+            trajectory.add_result(call_id, "Not run: the request changed.", aside=True)
+    return None

@@ -1,0 +1,200 @@
+"""The one way that a tool is ever run: checked, reviewed, consented to, audited, bounded."""
+
+import asyncio
+import inspect
+import json
+import logging
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from voice_server.engines.protocols import ToolCall
+from voice_server.errors import BadRequest, StoreError
+from voice_server.journal.commands import parse_object
+from voice_server.journal.events import Failure, Outcome, ToolEnded, ToolStarted
+from voice_server.reasoning import phrases
+from voice_server.reasoning.context import Context, Services
+from voice_server.reasoning.review import Reviewer
+from voice_server.reasoning.task import Task
+from voice_server.reasoning.trajectory import clipped
+from voice_server.store.ledger import Ledger
+from voice_server.store.records import ActionRecord
+from voice_server.tools.question import described, question_for
+from voice_server.tools.threads import ToolThreads
+from voice_server.tools.tool import AnyTool, ToolError
+
+log = logging.getLogger("voice_server")
+LONGEST_QUESTION = 600  # about 40 seconds of speech
+NOTE_CHARACTERS = 400
+AFTER_CONSENT = {"done": phrases.WENT_THROUGH, "unknown": phrases.UNKNOWN}
+REFUSALS = {
+    "declined": "the caller said no. Do not try it again unless they ask.",
+    "expired": "the caller was asked, and did not say yes.",
+    "nobody": "it needs consent, and there is nobody to ask.",
+    "withdrawn": "the question was withdrawn.",
+}
+
+
+@dataclass
+class Action:
+    """One tool call on its way through the runner."""
+
+    call: ToolCall
+    record: ActionRecord
+    begun: bool = False  # from here on, the world may have changed
+
+    @property
+    def in_words(self) -> str:
+        return words_for(self.record)
+
+
+class _Refused(Exception):
+    def __init__(self, outcome: Outcome, reason: str) -> None:
+        super().__init__(f"Not run: {reason}")
+        self.outcome = outcome
+
+
+class Runner:
+    def __init__(self, ledger: Ledger, threads: ToolThreads, services: Services) -> None:
+        self._ledger, self._threads, self._services = ledger, threads, services
+
+    async def run(
+        self, task: Task, action: Action, tools: Mapping[str, AnyTool], reviewer: Reviewer | None
+    ) -> None:
+        """Leaves the outcome and the result in the action's record, however it ends."""
+        record = action.record
+        record.started = self._ledger.now()
+        try:
+            tool, given, keywords = _understood(action.call, tools)
+            await self._guard(task, record, tool, given, keywords, reviewer)
+            await self._write_ahead(task, record)
+            action.begun = True
+            task.audience.record(ToolStarted(task.id, record.id, tool.name, given))
+            record.outcome, record.result = await self._call(task, tool, keywords)
+            if record.consent and (phrase := AFTER_CONSENT.get(record.outcome)):
+                task.went_through = f"{task.went_through} {phrase.format(action=action.in_words)}".strip()
+        except _Refused as refusal:
+            record.outcome, record.result = refusal.outcome, str(refusal)
+        except asyncio.CancelledError:
+            if not action.begun:
+                record.outcome, record.result = "withdrawn", "Not run: the request changed."
+            elif (
+                task.cancelled.is_set()
+            ):  # otherwise the server is stopping, and the next will find it running
+                record.outcome, record.result = "cancelled", "Given up before it ended."
+            raise
+        finally:
+            record.ended = None if record.outcome == "running" else self._ledger.now()
+            written = self._ledger.audit(record)
+            written.add_done_callback(_log_failure)
+            task.audience.record(ToolEnded(task.id, record.id, record.tool, record.outcome))
+        result = clipped(record.result, NOTE_CHARACTERS)
+        task.audience.note(
+            f"The tool {record.tool} {clipped(record.arguments, NOTE_CHARACTERS)} gave: {result}"
+        )
+
+    async def _guard(
+        self,
+        task: Task,
+        record: ActionRecord,
+        tool: AnyTool,
+        given: dict[str, Any],
+        keywords: dict[str, Any],
+        reviewer: Reviewer | None,
+    ) -> None:
+        record.review = await reviewer.review(tool.name, given) if reviewer else None
+        if record.review and record.review["outcome"] != "allow":
+            raise _Refused("denied", f"a safety review denied it. {record.review['rationale']}")
+        if not tool.confirm:
+            return
+        try:
+            record.question = question_for(tool.name, tool.confirm, keywords)
+        except Exception as error:
+            log.warning("The question of the tool %s cannot be made: %r", tool.name, error)
+            raise _Refused("failed", "its question for the caller cannot be made.") from None
+        if len(record.question) > LONGEST_QUESTION:
+            raise _Refused("invalid", "its arguments are too long to read out to the caller for consent.")
+        record.consent = await task.audience.consent(task, record.question)
+        if record.consent in REFUSALS:
+            raise _Refused("declined", REFUSALS[record.consent])
+
+    async def _write_ahead(self, task: Task, record: ActionRecord) -> None:
+        """What is on disk as running is never run again, so it must be there first."""
+        try:
+            await self._ledger.audit(record)
+        except StoreError as error:
+            task.audience.record(Failure("store", str(error)))
+            raise _Refused("failed", "it could not be written to the audit log.") from None
+
+    async def _call(self, task: Task, tool: AnyTool, keywords: dict[str, Any]) -> tuple[Outcome, str]:
+        deadline = asyncio.timeout(tool.timeout)
+        try:
+            async with deadline:
+                with closing(Context(task, self._services, deadline)) as context:
+                    if name := tool.arguments.context_name:
+                        keywords = keywords | {name: context}
+                    function = partial(tool.function, **keywords)
+                    value = await self._threads.call(
+                        function, is_async=inspect.iscoroutinefunction(tool.function)
+                    )
+                    # A large result is slow to turn into text, so that is done off the loop too.
+                    return "done", await self._threads.call(
+                        partial(_text, value, tool.max_result), is_async=False
+                    )
+        except ToolError as error:
+            return "error", f"Error: {_text(str(error), tool.max_result)}"
+        except (Exception, asyncio.CancelledError) as error:
+            if (
+                isinstance(error, asyncio.CancelledError)
+                and (current := asyncio.current_task())
+                and current.cancelling()
+            ):
+                raise
+            log.warning("The tool %s failed.", tool.name, exc_info=not deadline.expired())
+            # The journal reaches the caller's client, and an exception's text may hold anything.
+            cause = (
+                f"took more than {tool.timeout:g} s"
+                if deadline.expired()
+                else f"raised {type(error).__name__}"
+            )
+            task.audience.record(Failure(f"tool {tool.name}", f"It {cause}."))
+            if deadline.expired():
+                return "unknown", f"Error: it {cause}, and may or may not have had its effect."
+            return "failed", f"Error: it {cause}: {_text(str(error), NOTE_CHARACTERS)}"
+
+
+def words_for(record: ActionRecord) -> str:
+    arguments = {}
+    with suppress(BadRequest):
+        arguments = (
+            parse_object(record.arguments, "text") if len(record.arguments) < LONGEST_QUESTION // 3 else {}
+        )
+    return described(record.tool, arguments)
+
+
+def _understood(
+    call: ToolCall, tools: Mapping[str, AnyTool]
+) -> tuple[AnyTool, dict[str, Any], dict[str, Any]]:
+    if not (tool := tools.get(call.name)):
+        raise _Refused("invalid", f"there is no tool {call.name[:64]!r}. There are: {', '.join(tools)}.")
+    try:
+        given = parse_object(call.arguments.strip() or "{}", "text of the arguments")
+        return tool, given, tool.arguments.check(given)
+    except Exception as error:  # an author's validator may raise anything
+        raise _Refused("invalid", clipped(str(error), NOTE_CHARACTERS)) from None
+
+
+def _text(value: object, limit: int) -> str:
+    if not isinstance(value, str):
+        plain = to_jsonable_python(value, fallback=str, bytes_mode="base64")
+        value = "Done." if value is None else json.dumps(plain, ensure_ascii=False)
+    return clipped(value, int(limit)).encode(errors="replace").decode() or "(empty)"
+
+
+def _log_failure(written: asyncio.Future[None]) -> None:
+    if not written.cancelled() and (error := written.exception()):
+        log.warning("An action's outcome is missing from the audit log. %s", error)

@@ -1,0 +1,83 @@
+"""One piece of work, and the three things that can be done to it from outside."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Literal
+
+from voice_server.engines.protocols import Entry
+from voice_server.journal.events import TaskChanged, TaskProgress
+from voice_server.reasoning.audience import Audience
+from voice_server.reasoning.trajectory import event
+from voice_server.store.records import TaskRecord
+
+MOST_WAITING = 50
+
+
+class Task:
+    def __init__(
+        self, record: TaskRecord, audience: Audience, save: Callable[[TaskRecord], asyncio.Future[None]]
+    ) -> None:
+        self.record, self.audience = record, audience
+        self.state = audience.state  # it stays when the call ends
+        self.progress = ""
+        self.urgent = False  # its result takes the floor
+        self.quiet = False  # it only follows the conversation, and is neither shown nor stored unless it acts
+        self.asked_for = False  # by the caller, in this call
+        self.went_through = ""  # what the caller must hear even if they drop the task
+        self.own_from = 0  # entries before this one are the conversation so far
+        self.interrupted, self.cancelled = asyncio.Event(), asyncio.Event()
+        self.ended = asyncio.Event()
+        if record.status != "working":
+            self.ended.set()
+        self._save = save
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    @property
+    def working(self) -> bool:
+        return self.record.status == "working" and not self.cancelled.is_set()
+
+    def queue(self, text: str, *, aside: bool = False) -> None:
+        """It is taken in at the next safe point, with whatever else is waiting."""
+        self.record.waiting = [*self.record.waiting, event(text, aside=aside)][-MOST_WAITING:]
+
+    def interrupt(self, text: str) -> None:
+        """Ends the current step, to think again."""
+        self.queue(text)
+        self.interrupted.set()
+
+    def cancel(self) -> None:
+        self.cancelled.set()
+        self.interrupted.set()
+        if self.record.status == "working":  # so that a restart does not take it up again
+            self.record.status = "cancelled"
+            self.save()
+
+    def take_events(self) -> list[Entry]:
+        waiting, self.record.waiting = self.record.waiting, []
+        self.interrupted.clear()
+        return waiting
+
+    def save(self) -> asyncio.Future[None]:
+        if self.quiet:
+            (nothing := asyncio.get_running_loop().create_future()).set_result(None)
+            return nothing
+        saving = self._save(self.record)
+        saving.add_done_callback(lambda _: saving.cancelled() or saving.exception())  # it may not be awaited
+        return saving
+
+    def close(self, delivery: Literal["told", "posted", "stale"]) -> None:
+        self.record.delivery = delivery
+        self.save()
+
+    def publish(self) -> None:
+        if not self.quiet:
+            record = self.record
+            self.audience.record(TaskChanged(record.id, record.request, record.status, record.result))
+
+    def report_progress(self, text: str) -> None:
+        if text != self.progress and not self.quiet:
+            self.progress = text
+            self.audience.record(TaskProgress(self.id, text))

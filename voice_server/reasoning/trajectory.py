@@ -1,0 +1,166 @@
+"""A task's messages, kept valid for any chat API: each tool call is followed by exactly one result."""
+
+import json
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+
+from voice_server.engines.protocols import Entry, Thought, ToolCall
+from voice_server.engines.tokens import BYTES_PER_TOKEN
+
+UNFINISHED = (
+    "Unfinished: this tool is still running, and its result will come in a later message. "
+    "To wait for it, answer with no text."
+)
+SHORTENED_CHARACTERS = (400, 80)
+
+
+class Trajectory:
+    """Entries are replaced and never changed, so a shallow copy is a snapshot.
+
+    An entry marked `aside` only records a false start. It would lead a small model astray.
+    """
+
+    def __init__(self, entries: list[Entry]) -> None:
+        self._entries = entries
+
+    def add_events(self, events: Sequence[Entry]) -> None:
+        assert not self.open_calls
+        self._entries += events
+
+    def add_thought(self, thought: Thought) -> None:
+        assert not self.open_calls
+        taken = {call["id"] for entry in self._entries for call in entry.get("tool_calls", [])}
+        calls = []
+        for call in thought.calls:
+            if not call.id or call.id in taken:
+                call = replace(call, id=secrets.token_hex(5)[:9])  # Mistral takes no other form
+            taken.add(call.id)
+            function = {"name": call.name, "arguments": call.arguments}
+            calls.append({"id": call.id, "type": "function", "function": function})
+        if calls or thought.text:
+            entry = {"role": "assistant", "content": thought.text or None}
+            self._entries.append(entry | ({"tool_calls": calls} if calls else {}))
+
+    def add_result(self, call_id: str, text: str, *, aside: bool = False) -> None:
+        """In the order of the calls, whichever ends first."""
+        start = self._last_thought()
+        order = [call["id"] for call in self._entries[start]["tool_calls"]]
+        result = {"role": "tool", "tool_call_id": call_id, "content": text} | (
+            {"aside": True} if aside else {}
+        )
+        results = [*self._entries[start + 1 :], result]
+        self._entries[start + 1 :] = sorted(results, key=lambda entry: order.index(entry["tool_call_id"]))
+
+    @property
+    def open_calls(self) -> list[ToolCall]:
+        start = self._last_thought()
+        answered = {entry.get("tool_call_id") for entry in self._entries[start + 1 :]}
+        calls = self._entries[start].get("tool_calls", []) if start >= 0 else []
+        return [
+            ToolCall(call["function"]["name"], call["function"]["arguments"], call["id"])
+            for call in calls
+            if call["id"] not in answered
+        ]
+
+    def prompt(self, budget_tokens: int, *, small: bool) -> list[Entry]:
+        entries = _without_asides(self._entries) if small else self._entries
+        return _joined(_compacted([_sendable(entry) for entry in entries], budget_tokens))
+
+    def _last_thought(self) -> int:
+        return max((i for i, entry in enumerate(self._entries) if entry["role"] == "assistant"), default=-1)
+
+
+def event(text: str, *, aside: bool = False) -> Entry:
+    return {"role": "user", "content": text} | ({"aside": True} if aside else {})
+
+
+def tokens_in(*things: object) -> int:
+    return (
+        sum(len(json.dumps(thing, ensure_ascii=False).encode(errors="replace")) for thing in things)
+        // BYTES_PER_TOKEN
+    )
+
+
+def clipped(text: str, characters: int) -> str:
+    if len(text) <= characters:
+        return text
+    return f"{text[:characters]}... ({len(text) - characters} more characters are left out)"
+
+
+def _without_asides(entries: Sequence[Entry]) -> list[Entry]:
+    dropped = {entry.get("tool_call_id") for entry in entries if entry.get("aside")}
+    kept = []
+    for entry in entries:
+        if "tool_calls" in entry:
+            calls = [call for call in entry["tool_calls"] if call["id"] not in dropped]
+            kept += [entry | {"tool_calls": calls}] if calls else []
+        elif not entry.get("aside"):
+            kept.append(entry)
+    return kept
+
+
+def _sendable(entry: Entry) -> Entry:
+    """Servers parse the arguments of past calls, and refuse the whole request over a broken one."""
+    entry = {key: value for key, value in entry.items() if key != "aside"}
+    if "tool_calls" in entry:
+        entry["tool_calls"] = [
+            call if _is_object(call["function"]["arguments"]) else _emptied(call)
+            for call in entry["tool_calls"]
+        ]
+    return entry
+
+
+def _is_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _emptied(call: Entry) -> Entry:
+    return call | {"function": call["function"] | {"arguments": "{}"}}
+
+
+def _compacted(entries: list[Entry], budget: int) -> list[Entry]:
+    """Old results shrink first, then old steps go whole, and the caller's own words go last."""
+    newest = max((i for i, entry in enumerate(entries) if entry["role"] == "assistant"), default=0)
+    for limit in SHORTENED_CHARACTERS:
+        if tokens_in(*entries) > budget:
+            entries[:newest] = [_shortened(e, limit) if e["role"] == "tool" else e for e in entries[:newest]]
+    while tokens_in(*entries) > budget and (steps := _steps(entries)[:-1]):
+        del entries[steps[0]]
+    while tokens_in(*entries) > budget and sum(entry["role"] == "user" for entry in entries[:3]) == 3:
+        del entries[0]
+    limit = budget * BYTES_PER_TOKEN
+    while tokens_in(*entries) > budget and (limit := limit * 3 // 4) > SHORTENED_CHARACTERS[-1]:
+        shortened = [_shortened(entry, limit) for entry in entries]
+        if tokens_in(*shortened) <= budget or limit * 3 // 4 <= SHORTENED_CHARACTERS[-1]:
+            return shortened
+    return entries
+
+
+def _steps(entries: Sequence[Entry]) -> list[slice]:
+    """Each assistant message together with its results."""
+    starts = [index for index, entry in enumerate(entries) if entry["role"] == "assistant"]
+    return [slice(start, start + 1 + len(entries[start].get("tool_calls", []))) for start in starts]
+
+
+def _shortened(entry: Entry, limit: int) -> Entry:
+    entry = entry | {"content": entry["content"] and clipped(entry["content"], limit)}
+    if "tool_calls" in entry:
+        calls = entry["tool_calls"]
+        entry["tool_calls"] = [_emptied(c) if len(c["function"]["arguments"]) > limit else c for c in calls]
+    return entry
+
+
+def _joined(entries: Sequence[Entry]) -> list[Entry]:
+    """Events that came together are one message: some chat templates demand alternating roles."""
+    joined: list[Entry] = []
+    for entry in entries:
+        before = joined[-1]["role"] if joined else None
+        if entry["role"] == before == "user":
+            joined[-1] = joined[-1] | {"content": f"{joined[-1]['content']}\n{entry['content']}"}
+        else:
+            joined.append(entry)
+    return joined

@@ -1,0 +1,212 @@
+"""The tasks of one server. They belong here and not to a call, so they outlive a hang-up."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine, Sequence
+from typing import Any
+
+from voice_server.agent import Agent
+from voice_server.engines.protocols import Entry, Reasoner, ToolSpec
+from voice_server.errors import StoreError
+from voice_server.journal.events import Failure
+from voice_server.reasoning import phrases, prompts
+from voice_server.reasoning.audience import Audience, Nobody
+from voice_server.reasoning.loop import Ending, Loop, Means
+from voice_server.reasoning.recovery import recover
+from voice_server.reasoning.runner import Runner
+from voice_server.reasoning.task import Task
+from voice_server.reasoning.timers import Timers
+from voice_server.reasoning.toolbox import Toolbox
+from voice_server.reasoning.trajectory import event
+from voice_server.settings import Settings
+from voice_server.store.ledger import Ledger
+from voice_server.store.records import TaskRecord
+from voice_server.tools.threads import ToolThreads
+from voice_server.tools.tool import ToolError
+
+log = logging.getLogger("voice_server")
+
+
+class Workshop:
+    def __init__(
+        self, agent: Agent, reasoner: Reasoner, settings: Settings, ledger: Ledger, threads: ToolThreads
+    ) -> None:
+        self.reasoner, self.settings, self.ledger = reasoner, settings, ledger
+        self.toolbox = Toolbox(agent.tools)
+        self.system = prompts.system_entry(agent.instructions, small=reasoner.small)
+        self.timers = Timers(ledger, self.take_up)
+        self._runner = Runner(ledger, threads, self)
+        self._audiences: list[Audience] = []
+        self._held: dict[str, Task] = {}  # those at work, and those whose result is being told
+        self._subtasks: set[Task] = set()
+        self._jobs: set[asyncio.Task[None]] = set()
+
+    @property
+    def specs(self) -> list[ToolSpec]:
+        advises = self.settings.arrangement == "advise" and not self.reasoner.small
+        return [*self.toolbox.specs, *[prompts.ADVISE] * advises]
+
+    @property
+    def unattended(self) -> int:
+        return sum(task.working and not task.record.call_id for task in self._held.values())
+
+    def holds(self, task_id: str) -> bool:
+        return (task := self._held.get(task_id)) is not None and task.record.delivery == "pending"
+
+    def start(
+        self,
+        request: str,
+        audience: Audience | None = None,
+        *,
+        caller: str | None = None,
+        before: Sequence[Entry] = (),
+        entries: Sequence[Entry] = (),
+        quiet: bool = False,
+    ) -> Task:
+        """`before` is the conversation so far, and `entries` stand in for the plain request."""
+        record = TaskRecord(request, caller, created=self.ledger.now())
+        record.entries = [*before, *(entries or [event(request)])]
+        if audience:
+            record.caller, record.call_id = audience.caller, audience.call_id
+        task = self._hold(record, audience or self._audience_for(record))
+        task.own_from, task.quiet = len(before), quiet
+        task.publish()
+        self.spawn(self._work(task))
+        return task
+
+    def cancel(self, task_id: str) -> None:
+        if (task := self._held.get(task_id)) and task.working:
+            task.cancel()
+
+    def take_up(self, record: TaskRecord) -> None:
+        """A task from the store: a timer's, or one that another process left."""
+        task = self._hold(record, self._audience_for(record))
+        task.publish()
+        if record.finished is None:
+            self.spawn(self._work(task, resumed=True))
+        else:
+            self._deliver(task)
+
+    async def attach(self, audience: Audience) -> None:
+        """The same caller's tasks that are still at work or untold become this audience's."""
+        self._audiences.append(audience)
+        if not audience.caller:
+            return
+        for task in self._held.values():
+            if task.working and task.record.caller == audience.caller and isinstance(task.audience, Nobody):
+                task.audience = audience
+                if task not in self._subtasks:
+                    audience.follow(task)
+                task.publish()
+        try:
+            for record in await self.ledger.untold(audience.caller):
+                if record.id not in self._held:
+                    self.take_up(record)
+        except StoreError as error:
+            audience.record(Failure("store", str(error)))
+
+    def detach(self, audience: Audience) -> None:
+        self._audiences.remove(audience)
+        for task in [task for task in self._held.values() if task.audience is audience]:
+            task.audience = Nobody()
+            if task.quiet:
+                task.cancel()
+            if task.ended.is_set():
+                del self._held[task.id]
+
+    async def subtask(self, parent: Task, request: str) -> str:
+        if parent in self._subtasks:
+            raise ToolError("This is already a sub-task: do the work with the other tools.")
+        record = TaskRecord(request, parent.record.caller, parent.record.call_id, created=self.ledger.now())
+        record.entries, record.delivery = [event(request)], "told"  # to its parent
+        task = self._held[record.id] = Task(record, parent.audience, self.ledger.save)
+        task.state = parent.state
+        self._subtasks.add(task)
+        task.publish()
+        self.spawn(self._work(task))
+        try:
+            await task.ended.wait()
+        except asyncio.CancelledError:
+            record.delivery = "pending"  # the caller must hear of anything that went through
+            task.cancel()
+            raise
+        finally:
+            self._subtasks.discard(task)
+        return record.result or f"The sub-task was {record.status}."
+
+    async def set_timer(self, task: Task, seconds: float, text: str, *, wakes_reasoner: bool) -> None:
+        await self.timers.set(task, seconds, text, wakes_reasoner=wakes_reasoner)
+
+    async def cancel_timers(self, task: Task) -> list[str]:
+        return await self.timers.cancel(task)
+
+    def spawn(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._jobs.add(running := asyncio.create_task(job))
+        running.add_done_callback(self._jobs.discard)
+        return running
+
+    async def aclose(self) -> None:
+        """Unfinished tasks stay in the store, for the next start."""
+        await self.timers.aclose()
+        for job in self._jobs:
+            job.cancel()
+        await asyncio.gather(*self._jobs, return_exceptions=True)
+        await self.toolbox.aclose()
+
+    def _hold(self, record: TaskRecord, audience: Audience) -> Task:
+        task = self._held[record.id] = Task(record, audience, self.ledger.save)
+        audience.follow(task)
+        return task
+
+    def _audience_for(self, record: TaskRecord) -> Audience:
+        for audience in reversed(self._audiences):
+            if (record.call_id and audience.call_id == record.call_id) or (
+                record.caller and audience.caller == record.caller
+            ):
+                return audience
+        return Nobody()
+
+    async def _work(self, task: Task, *, resumed: bool = False) -> None:
+        await self.toolbox.open()
+        loop = Loop(
+            task,
+            Means(self.reasoner, self.system, self.toolbox.tools, self.specs, self._runner, self.settings),
+        )
+        try:
+            self._finish(task, await self._ending(task, loop, resumed=resumed))
+            await loop.finish_actions()
+        finally:
+            await loop.abandon_actions()
+
+    async def _ending(self, task: Task, loop: Loop, *, resumed: bool) -> Ending:
+        try:
+            if resumed and (ending := recover(task, await self.ledger.actions(task.id))):
+                return ending
+            if not self.toolbox.tools:
+                return "failed", phrases.NO_TOOLS
+            return await loop.run()
+        except Exception as error:
+            log.warning("task %s failed: %s", task.id[:8], message := str(error) or type(error).__name__)
+            task.audience.record(Failure("reasoner", message))
+            return "failed", "" if task.quiet else phrases.FAILED
+
+    def _finish(self, task: Task, ending: Ending) -> None:
+        record = task.record
+        (record.status, record.result), record.finished = ending, self.ledger.now()
+        if record.status == "failed":
+            record.result = f"{record.result} {task.went_through}".strip()
+        task.quiet &= not record.result
+        task.ended.set()
+        task.publish()
+        task.save()
+        self._deliver(task)
+
+    def _deliver(self, task: Task) -> None:
+        record = task.record
+        too_old = self.ledger.now() - (record.finished or 0) > self.settings.result_lifetime
+        if record.delivery == "pending" and (too_old or not record.result):
+            task.close("stale")
+        if record.delivery == "pending" and not isinstance(task.audience, Nobody):
+            task.audience.tell(task)
+        else:
+            del self._held[task.id]

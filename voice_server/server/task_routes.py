@@ -1,0 +1,55 @@
+"""Tasks with no call."""
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
+
+from voice_server.errors import BadRequest, StoreError, Unavailable
+from voice_server.journal.commands import MAX_MESSAGE_BYTES, parse_object, text_in
+from voice_server.reasoning.delivery import summary
+from voice_server.reasoning.workshop import Workshop
+from voice_server.server.requests import body_of, require_type
+from voice_server.server.switchboard import Switchboard
+
+LONGEST_CALLER = 200
+
+
+def task_routes(switchboard: Switchboard) -> APIRouter:
+    routes = APIRouter(prefix="/tasks")
+
+    def workshop() -> Workshop:
+        if not (found := switchboard.ready().workshop):
+            raise HTTPException(404, "This agent has no tools, so it takes no tasks.")
+        return found
+
+    @routes.post("")
+    async def start(request: Request) -> Response:
+        require_type(request, "application/json", "a task")
+        fields = parse_object(await body_of(request, MAX_MESSAGE_BYTES), "task")
+        text, caller = text_in(fields), fields.get("caller")
+        if caller is not None and not (
+            isinstance(caller, str) and 0 < len(caller) <= LONGEST_CALLER and caller.isprintable()
+        ):
+            raise BadRequest(f'"caller" must be an id of 1 to {LONGEST_CALLER} characters.')
+        if workshop().unattended >= (most := switchboard.settings.max_tasks):
+            raise Unavailable(f"The server is at its limit of {most} tasks with no call (max_tasks).")
+        task = workshop().start(text, caller=caller)
+        try:
+            await task.save()
+        except StoreError:
+            task.cancel()
+            raise
+        return JSONResponse(summary(task.record), 202, {"Location": f"/tasks/{task.id}"})
+
+    @routes.get("/{task_id}")
+    async def read(task_id: str) -> Response:
+        if not (record := await workshop().ledger.task(task_id)):
+            raise HTTPException(404, f"There is no task {task_id[:64]!r}.")
+        return JSONResponse(summary(record))
+
+    @routes.delete("/{task_id}")
+    async def cancel(task_id: str) -> Response:
+        await read(task_id)
+        workshop().cancel(task_id)
+        return Response(status_code=204)
+
+    return routes

@@ -1,0 +1,53 @@
+"""The rows of the task, timer and audit tables."""
+
+import secrets
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from voice_server.journal.events import Consent, Outcome, TaskStatus
+
+
+def new_id() -> str:
+    return secrets.token_hex(16)
+
+
+@dataclass
+class TaskRecord:
+    request: str
+    caller: str | None = None
+    call_id: str | None = None
+    id: str = field(default_factory=new_id)
+    status: TaskStatus = "working"
+    result: str = ""
+    entries: list[dict[str, Any]] = field(default_factory=list)  # the trajectory
+    waiting: list[dict[str, Any]] = field(default_factory=list)  # events that it has yet to take in
+    steps: int = 0
+    created: float = 0.0
+    finished: float | None = None
+    delivery: Literal["pending", "told", "posted", "stale"] = "pending"
+
+
+@dataclass
+class TimerRecord:
+    due: float
+    text: str
+    wakes_reasoner: bool
+    caller: str | None = None
+    call_id: str | None = None
+    id: str = field(default_factory=new_id)
+
+
+@dataclass
+class ActionRecord:
+    task_id: str
+    tool_call_id: str
+    tool: str
+    arguments: str
+    id: str = field(default_factory=new_id)
+    question: str | None = None
+    consent: Consent | None = None
+    review: dict[str, Any] | None = None
+    outcome: Outcome = "running"
+    result: str = ""
+    started: float = 0.0
+    ended: float | None = None

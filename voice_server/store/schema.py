@@ -1,0 +1,94 @@
+"""The tables as they are today. Any change needs a migration, and a new `FORMAT_VERSION`."""
+
+from sqlalchemy import JSON, Boolean, Column, Dialect, Double, Index, Integer, MetaData, String, Table, Text
+from sqlalchemy.types import TypeDecorator
+
+FORMAT_VERSION = "1"  # the newest migration's revision
+
+
+class AnyText(TypeDecorator[str]):
+    """Takes half a surrogate pair and NUL, which a model may write and a database refuses."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.encode(errors="replace").decode().replace("\0", "\ufffd")
+
+
+metadata = MetaData()
+
+calls = Table(
+    "calls",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("agent", AnyText, nullable=False),
+    Column("caller", AnyText),
+    Column("started", Double, nullable=False, index=True),
+    Column("ended", Double),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("call_id", String(32), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("json", AnyText, nullable=False),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("seen", Double, nullable=False),
+)
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("agent", AnyText, nullable=False),
+    Column("worker", String(32), nullable=False),
+    Column("caller", AnyText),
+    Column("call_id", String(32)),
+    Column("request", AnyText, nullable=False),
+    Column("status", String(16), nullable=False),
+    Column("result", AnyText, nullable=False),
+    Column("entries", JSON, nullable=False),
+    Column("waiting", JSON, nullable=False),
+    Column("steps", Integer, nullable=False),
+    Column("created", Double, nullable=False),
+    Column("finished", Double),
+    Column("delivery", String(16), nullable=False),
+    Index("ix_tasks_delivery", "delivery", "agent"),
+)
+
+timers = Table(
+    "timers",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("agent", AnyText, nullable=False),
+    Column("worker", String(32), nullable=False),
+    Column("caller", AnyText),
+    Column("call_id", String(32)),
+    Column("due", Double, nullable=False),
+    Column("text", AnyText, nullable=False),
+    Column("wakes_reasoner", Boolean, nullable=False),
+)
+
+actions = Table(
+    "actions",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("task_id", String(32), nullable=False, index=True),
+    Column("tool_call_id", AnyText, nullable=False),
+    Column("tool", AnyText, nullable=False),
+    Column("arguments", AnyText, nullable=False),
+    Column("question", AnyText),
+    Column("consent", String(16)),
+    Column("review", JSON),
+    Column("outcome", String(16), nullable=False, index=True),
+    Column("result", AnyText, nullable=False),
+    Column("started", Double, nullable=False, index=True),
+    Column("ended", Double),
+)
