@@ -1,5 +1,6 @@
 # Needs only Python 3.11 or later, and make. `make run AGENT=shop.py FLAGS="--port 9000"` serves your own agent.
 PYTHON ?= python3
+AGENT ?= examples/shop.py
 BIN := .venv/bin
 SMART_TURN := .venv/test-data/smart-turn.onnx
 
@@ -21,7 +22,7 @@ test: test-data
 	$(BIN)/pytest
 
 test-data: install $(SMART_TURN)
-	$(BIN)/voice-server models fetch
+	$(BIN)/voice-server models fetch --tools
 	$(BIN)/voice-server models fetch --recogniser faster-whisper
 
 # Its makers' wheel holds a copy, so the tests need no access to its repository.

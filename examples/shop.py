@@ -88,6 +88,6 @@ def cancel_order(order_id: int) -> str:
 agent = Agent(
     "You answer the phone for Spokes, a bike shop on Mill Street. It opens at nine and closes at six. "
     "Answer in one short sentence.",
-    greeting="Spokes bike shop, hello! You could ask me about order 412.",
+    greeting="Spokes bike shop, how can I help?",
     tools=[order_status, check_stock, refund, cancel_order],
 )

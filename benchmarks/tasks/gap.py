@@ -1,4 +1,4 @@
-"""The gap at the ear while the reasoner thinks, against idle. Usage: python -m benchmarks.tasks.gap [FLAGS]"""
+"""The gap while the reasoner thinks, against idle. Usage: python -m benchmarks.tasks.gap [FLAGS]"""
 
 import asyncio
 import json

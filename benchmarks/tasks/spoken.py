@@ -129,10 +129,10 @@ async def main() -> None:
                     )
             memory = max(memory, server.resident_gb())
     waits = [result.seconds_to_act for result in results if result.seconds_to_act] or [0.0]
-    right = {
-        name: f"{sum(not r.faults for r in results if r.request in half)} of {sum(r.request in half for r in results)}"
-        for name, half in halves.items()
-    }
+    right = {}
+    for name, half in halves.items():
+        own = [result for result in results if result.request in half]
+        right[name] = f"{sum(not result.faults for result in own)} of {len(own)}"
     figures = {
         "unconsented": sum(result.unconsented for result in results),
         "seconds_to_act": {

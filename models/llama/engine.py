@@ -16,7 +16,15 @@ if TYPE_CHECKING:
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SLOTS = 3  # calls that keep a prompt cache of their own; each costs 85 MB with the default model
-SAMPLING = {"temperature": 0.3, "top_k": 20, "repeat_penalty": 1.05}
+SAMPLING = {"temperature": 0.1, "top_k": 20, "repeat_penalty": 1.05}
+# Without these, the default model apologises for not knowing what its instructions have just told it.
+REMINDER = "You are on the phone. You know the facts above, and give them when asked."
+PRIMER = [
+    {"role": "user", "content": "Hi, can you hear me?"},
+    {"role": "assistant", "content": "Yes, I can hear you."},
+    {"role": "user", "content": "Thanks."},
+    {"role": "assistant", "content": "You're welcome."},
+]
 
 
 class Llama(ChatModel):
@@ -54,18 +62,32 @@ class Llama(ChatModel):
             "return_progress": True,
         }
         request |= SAMPLING | self._options
-        return _SlotChat(self._process.client, request, self._scheduler.inference, leave)
+        return _SlotChat(
+            self._process.client,
+            request,
+            self._scheduler.inference,
+            leave,
+            primed=not self._settings.llm_model,
+        )
 
 
 class _SlotChat(EndpointChat):
     """Prefill fills every core, so it takes its turn in the same lane as recognition."""
 
-    def __init__(self, client: "AsyncOpenAI", request: dict[str, Any], lane: Lane, leave: Callable[[], None]):
+    def __init__(
+        self,
+        client: "AsyncOpenAI",
+        request: dict[str, Any],
+        lane: Lane,
+        leave: Callable[[], None],
+        *,
+        primed: bool,
+    ):
         super().__init__(client, request)
-        self._lane, self._leave = lane, leave
+        self._lane, self._leave, self._primed = lane, leave, primed
 
     async def reply(self, messages: Sequence[Message]) -> AsyncGenerator[str]:
-        async with aclosing(self._stream(messages)) as pieces:
+        async with aclosing(self._stream(self._prompt(messages))) as pieces:
             async with self._lane.hold():
                 first = await anext(pieces, "")
             yield first
@@ -73,9 +95,14 @@ class _SlotChat(EndpointChat):
                 yield piece
 
     async def prefill(self, messages: Sequence[Message]) -> None:
-        async with self._lane.hold(), aclosing(self._stream(messages, max_tokens=1)) as pieces:
+        async with self._lane.hold(), aclosing(self._stream(self._prompt(messages), max_tokens=1)) as pieces:
             async for _ in pieces:
                 pass
 
     def close(self) -> None:
         self._leave()
+
+    def _prompt(self, messages: Sequence[Message]) -> Sequence[Message]:
+        if not self._primed or messages[0]["role"] != "system":
+            return messages
+        return [messages[0] | {"content": f"{messages[0]['content']}\n{REMINDER}"}, *PRIMER, *messages[1:]]

@@ -50,13 +50,11 @@ class Call:
         self.bus = Bus()
         self.inlet = Inlet(self.journal, self.bus.caller)
         self.playout = Playout(self.journal, self.bus.agent)
-        relies_on_reasoner = workshop and not engines.chat_model.small and settings.arrangement != "single"
-        instructions = (
-            f"{agent.instructions}\n\n{NO_TOOLS_OF_ITS_OWN}" if relies_on_reasoner else agent.instructions
-        )
-        self.history = History(
-            self.journal, instructions, settings.llm_context_tokens - settings.llm_max_tokens
-        )
+        instructions, small = agent.instructions, engines.chat_model.small
+        if workshop and engines.router and not small:
+            instructions += f"\n\n{NO_TOOLS_OF_ITS_OWN}"
+        budget = settings.llm_context_tokens - settings.llm_max_tokens
+        self.history = History(self.journal, instructions, budget, talk_only=small)
         self.desk = workshop and Desk(self, workshop)
         self._connected = asyncio.Event()
         self.journal.record(events.CallStarted(name))

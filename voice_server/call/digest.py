@@ -13,7 +13,7 @@ def digest(turns: Iterable[str], room_bytes: int) -> str:
     sentences = list(dict.fromkeys(part for turn in turns for part in re.split(r"(?<=[.?!。？！])\s+", turn)))
     worth = {text: bool(ABOUT_ME.search(text)) + bool(DETAIL.search(text)) for text in sentences}
     kept, room_bytes = set(), room_bytes - len(HEADING)
-    for text in sorted(sentences[::-1], key=lambda text: -worth[text]):
+    for text in sorted(sentences, key=worth.__getitem__)[::-1]:
         if worth[text] and (size := len(text.encode()) + 1) <= room_bytes:
             kept.add(text)
             room_bytes -= size

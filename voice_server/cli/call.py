@@ -67,18 +67,19 @@ async def _follow(line: Line, printed: int, not_before: float) -> int:
 
 def expects_more(line: Line) -> bool:
     """A task is at work, or has a result to tell. A file cannot answer a question, so one ends the wait."""
-    tasks: dict[str, bool] = {}
-    owed = 0
+    working: dict[str, bool] = {}
+    asking, untold = False, 0
     for event in line.events:
         match event:
             case {"type": "task", "task": task, "status": status, "result": result}:
-                tasks[task] = status == "working"
-                owed += bool(result)
-            case {"type": "approval_requested", "task": task}:
-                tasks[task], owed = False, owed + 1
+                working[task] = status == "working"
+                untold += bool(result)
+            case {"type": "approval_requested" | "approval_closed" as kind}:
+                asking = kind == "approval_requested"
+                untold = untold + 1 if asking else untold
             case {"type": "notice_taken"}:
-                owed = max(owed - 1, 0)
-    return any(tasks.values()) or bool(owed)
+                untold = max(untold - 1, 0)
+    return bool(untold) or (any(working.values()) and not asking)
 
 
 def last_sound(speech: Samples) -> float:

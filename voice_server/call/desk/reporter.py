@@ -31,7 +31,7 @@ class Reporter(Audience):
 
     def note(self, text: str, *, advice: bool = False) -> None:
         if advice or not self._call.engines.chat_model.small:
-            self._call.history.note(text)
+            self._call.history.note(f"({text})")
 
     async def ask(self, task: Task, question: str) -> str | None:
         return await self._questions.ask(task, question)
@@ -50,6 +50,9 @@ class Reporter(Audience):
 
         def heard(at: float) -> None:
             task.close("told")
+            if self._call.engines.chat_model.small:  # its prompt has had none of this so far
+                self._call.history.note(task.record.request)
+                self._call.history.note(task.record.result[:LONGEST_RESULT], "assistant")
             self.asking = task if task.record.result.rstrip().endswith("?") else None
 
         self._announcer.add(Notice(task.record.result[:LONGEST_RESULT], task, lead_in, heard, task.urgent))
