@@ -24,7 +24,8 @@ def unstarted(kind, name, **settings):
 @functools.cache
 def engine(kind, name):
     """Started once; for engines that do not belong to one event loop."""
-    made = unstarted(kind, name)
+    no_chance = {"piper": {"noise_scale": 0, "noise_w_scale": 0}}  # the same samples on every run
+    made = unstarted(kind, name, engine_options=no_chance)
     asyncio.run(made.start())
     made.start = lambda: asyncio.sleep(0)
     return made
@@ -37,8 +38,6 @@ def spoken(text, rate=16000):
     async def pieces():
         return [converter.convert(chunk.samples, chunk.rate) async for chunk in piper.speak(text, VOICE)]
 
-    voice = piper._voice(VOICE)
-    voice._config.noise_scale = voice._config.noise_w_scale = 0.0  # the same samples on every run
     audio = np.concatenate([*asyncio.run(pieces()), converter.flush()])
     return audio * np.float32(0.05 / np.std(audio))
 

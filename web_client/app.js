@@ -4,6 +4,7 @@ import { animateMeters } from "./meters.js";
 import { MicrophonePicker } from "./microphones.js";
 import { Notice } from "./notice.js";
 import { ServerStatus } from "./server-status.js";
+import { TaskList } from "./tasks.js";
 import { Transcript } from "./transcript.js";
 import { VoiceCall, VoiceCallError } from "./voice-call.js";
 
@@ -15,6 +16,7 @@ const byId = (id) => document.getElementById(id);
 const call = new VoiceCall({ audio: byId("agent-audio") });
 const notice = new Notice(byId("notice"));
 const transcript = new Transcript(byId("transcript"));
+const tasks = new TaskList(byId("tasks"), call, notice);
 const medianGap = new MedianGap(byId("median"), byId("median-label"));
 const floor = new FloorDisplay(byId("floor"));
 const microphones = new MicrophonePicker(byId("microphone"), call, notice);
@@ -47,11 +49,13 @@ function showState(state) {
   if (state === "idle") {
     byId("resume").hidden = true;
     transcript.settle();
+    tasks.settle();
   }
 }
 
 function showJournalEvent(event) {
   transcript.apply(event);
+  tasks.apply(event);
   switch (event.type) {
     case "call_started":
       medianGap.clear();

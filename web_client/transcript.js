@@ -74,6 +74,12 @@ export class Transcript {
       case "reply_ended":
         this.#endReply(event);
         break;
+      case "text_shown": {
+        const turn = this.#addTurn("shown", "Agent, written");
+        wordsOf(turn).textContent = event.text;
+        turn.classList.remove("open");
+        break;
+      }
       case "turn_timing":
         if (Number.isFinite(event.gap_ms)) this.#replies.get(event.reply)?.append(gapBreakdown(event));
         break;

@@ -162,12 +162,29 @@ export class VoiceCall extends EventTarget {
    * @throws {VoiceCallError} `wrong-state` unless the call is live, or `invalid-text`.
    */
   sendText(text) {
-    const channel = this.#connection?.channel;
-    if (channel?.readyState !== "open") throw new VoiceCallError("wrong-state");
+    const channel = this.#openChannel();
     if (typeof text !== "string" || !text.trim() || [...text].length > MAX_TEXT_LENGTH) {
       throw new VoiceCallError("invalid-text");
     }
     channel.send(JSON.stringify({ type: "text", text }));
+  }
+
+  /**
+   * Answers an `approval_requested` event. Show its `question` beside the button that calls this.
+   * @param {string} approval The event's `approval`.
+   * @param {boolean} approved
+   * @throws {VoiceCallError} `wrong-state` unless the call is live.
+   */
+  approve(approval, approved) {
+    this.#openChannel().send(JSON.stringify({ type: "approval", approval, approved: approved === true }));
+  }
+
+  /**
+   * @param {string} task The `task` of a `task` event.
+   * @throws {VoiceCallError} `wrong-state` unless the call is live.
+   */
+  cancelTask(task) {
+    this.#openChannel().send(JSON.stringify({ type: "cancel_task", task }));
   }
 
   /**
@@ -189,6 +206,12 @@ export class VoiceCall extends EventTarget {
     this.#audio.play().catch((error) => {
       if (error.name === "NotAllowedError" && !connection.signal.aborted) this.#emit("audioblocked");
     });
+  }
+
+  #openChannel() {
+    const channel = this.#connection?.channel;
+    if (channel?.readyState !== "open") throw new VoiceCallError("wrong-state");
+    return channel;
   }
 
   async #connect(connection) {
@@ -253,7 +276,7 @@ export class VoiceCall extends EventTarget {
       // A hang-up does not abort this request: only its response names the call slot to give back.
       response = await fetch(url, {
         method: "POST",
-        headers: { "Content-Type": "application/sdp" },
+        headers: { "Content-Type": "application/sdp", "Caller-Key": callerKey(this.#server) },
         body: offer,
         signal: AbortSignal.timeout(this.#connectTimeoutMs),
       });
@@ -413,6 +436,17 @@ function gathered(peer, limitMs) {
     resolveIfComplete();
     setTimeout(resolve, limitMs);
   });
+}
+
+/** A secret for this server alone, by which it knows the caller again and can tell them a late result. */
+function callerKey(server) {
+  const name = `voice-server caller key ${server.origin}${server.pathname}`;
+  try {
+    if (!/^[\w-]{36}$/.test(localStorage.getItem(name))) localStorage.setItem(name, crypto.randomUUID());
+    return localStorage.getItem(name);
+  } catch {
+    return crypto.randomUUID(); // storage is blocked
+  }
 }
 
 function refusal(status, body) {

@@ -26,6 +26,7 @@ AGENTS = {
     "shop": Path(__file__).parents[2] / "examples/shop.py",
     "hotel": Path(__file__).with_name("hotel.py"),
 }
+NO_CHANCE = {"noise_scale": 0, "noise_w_scale": 0}  # the same samples on every run
 Event = dict[str, Any]
 
 
@@ -61,14 +62,17 @@ async def synthesised(texts: Sequence[tuple[str, str]]) -> dict[tuple[str, str],
     """Each (text, voice), made before anything is timed."""
     scheduler, clips = Scheduler(), {}
     for voice in {voice for _, voice in texts}:
-        piper = load_plugin("synthesiser", "piper")(Settings(voice=voice), scheduler)
+        piper = load_plugin("synthesiser", "piper")(
+            Settings(voice=voice, engine_options={"piper": NO_CHANCE}), scheduler
+        )
         for files in piper.files():
             files.fetch()
         await piper.start()
         for text in {text for text, wanted in texts if wanted == voice}:
-            converter = Converter(RATE)
+            # Digit by digit, as people give an order number. Two of the voices garble "hundred".
+            spoken, converter = re.sub(r"\d{3}", lambda number: " ".join(number[0]), text), Converter(RATE)
             pieces = [
-                converter.convert(chunk.samples, chunk.rate) async for chunk in piper.speak(text, voice)
+                converter.convert(chunk.samples, chunk.rate) async for chunk in piper.speak(spoken, voice)
             ]
             audio = np.concatenate([*pieces, converter.flush()])
             clips[text, voice] = audio * np.float32(0.06 / np.std(audio))

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
-from voice_server.engines.protocols import Chat, ChatModel, Message, ModelFiles
+from voice_server.engines.protocols import OPENING, Chat, ChatModel, Message, ModelFiles
 from voice_server.engines.scheduler import Lane, Scheduler
 from voice_server.settings import Settings
 
@@ -105,4 +105,9 @@ class _SlotChat(EndpointChat):
     def _prompt(self, messages: Sequence[Message]) -> Sequence[Message]:
         if not self._primed or messages[0]["role"] != "system":
             return messages
-        return [messages[0] | {"content": f"{messages[0]['content']}\n{REMINDER}"}, *PRIMER, *messages[1:]]
+        system, *talk = messages
+        rules = [system["content"], REMINDER]
+        if len(talk) > 1 and talk[0] == OPENING:  # as a turn, a greeting sets it apologising again
+            rules.insert(1, f"You began the call with: {talk[1]['content']}")
+            del talk[:2]
+        return [system | {"content": "\n".join(rules)}, *PRIMER, *talk]

@@ -4,30 +4,42 @@ import json
 import re
 from collections.abc import Sequence
 
-from voice_server.engines.protocols import Entry, ToolCall
+from num2words import num2words
+
+from voice_server.engines.protocols import Entry, Thought, ToolSpec
 
 # These are never worked out, only copied from what was said or found.
 COPIED = re.compile(
     r"(^|_)(id|number|no|reference|room|\w*name|city|town|email|phone|account|user|customer)$"
 )
-NUMBER_WORD = re.compile(
-    r"\b(zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|(twen|thir|for|fif|six|seven|eigh|nine)ty"
-    r"|hundred|thousand|half|quarter|couple|dozen|noon|midnight|an? (second|minute|hour|day|week))\b"
+DIGITS = {num2words(number): str(number) for number in (*range(20), *range(20, 100, 10))}
+OTHER_AMOUNTS = re.compile(
+    r"\b(hundred|thousand|half|quarter|couple|dozen|noon|midnight|an? (second|minute|hour|day|week))\b"
 )
 
 
-def made_up(call: ToolCall, entries: Sequence[Entry], required: Sequence[str]) -> str | None:
+def made_up(thought: Thought, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> str | None:
     """The name of an argument that has no source in the conversation."""
-    known = " ".join(entry["content"] for entry in entries if entry["role"] != "assistant").lower()
-    spelled = bool(NUMBER_WORD.search(known))
+    if not thought.calls:
+        return None
+    call = thought.calls[0]
+    required = next(tool.parameters.get("required", []) for tool in tools if tool.name == call.name)
+    known = " ".join(entry["content"] for entry in entries if entry["role"] in ("user", "tool")).lower()
+    spelled = "".join(DIGITS.get(word, "") for word in re.findall(r"[a-z]+", known))
+    has_amount = spelled or re.search(r"\d", known) or OTHER_AMOUNTS.search(known)
     for name, value in json.loads(call.arguments).items():
         if isinstance(value, bool) or not isinstance(value, str | int | float):
             continue
-        parts = re.findall(r"[^\W\d_]+|\d+", str(value).lower())
         if COPIED.search(name.lower()):
-            missing = [part for part in parts if part not in re.sub(r"[\W_]", "", known)]
-            if not parts or any(not (spelled and part.isdigit()) for part in missing):
+            if not _occurs(str(value).lower(), re.sub(r"[\W_]", "", known), spelled):
                 return str(name)
-        elif name in required and not isinstance(value, str) and not (spelled or re.search(r"\d", known)):
+        elif name in required and not isinstance(value, str) and not has_amount:
             return str(name)
     return None
+
+
+def _occurs(value: str, letters: str, spelled: str) -> bool:
+    """Zeros are left out of a spelled number, since "four hundred and two" has none."""
+    parts = re.findall(r"[^\W\d_]+|\d+", value)
+    bare = spelled.replace("0", "")
+    return bool(parts) and all(part in letters or (part.replace("0", "") or "0") in bare for part in parts)

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from typing import Any
 
 from voice_server.engines.protocols import Entry, Message, ModelFiles, Reasoner, Thought, ToolCall, ToolSpec
@@ -21,6 +23,9 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 CONTEXT_TOKENS = 3072
 MOST_TOKENS = 300
 THINKING, JUDGING = 0, 1  # slots, so that neither prompt pushes the other out of the cache
+SAYING = re.compile(r'\s*\{\s*"say":\s*"')
+SENTENCE = re.compile(r"(?!Error:|Not run:|The caller )[A-Z\d]\S*( [^\s{}]+){2,35}[.!]")
+FAR_FETCHED = 0.25  # a tool that fits this much worse than the best is probably a slip
 CLEAR_FIT = 0.3  # a request this near to a tool is not to be answered without one
 
 
@@ -54,37 +59,59 @@ class LlamaReasoner(Reasoner):
         await self._process.aclose()
 
     async def prefill(self, system: Entry, tools: Sequence[ToolSpec]) -> None:
-        await self._complete(messages_for([system, {"role": "user", "content": "So"}], tools), max_tokens=1)
+        async for _ in self._stream(
+            messages_for([system, {"role": "user", "content": "So"}], tools), max_tokens=1
+        ):
+            pass
 
     async def think(self, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> Thought:
         """The model's first choice is checked, and where it is plainly wrong it gets a narrower one."""
-
-        async def choose(among: Sequence[ToolSpec], *, may_answer: bool) -> Thought:
-            schema = schema_for(among, may_answer=may_answer)
-            return thought_in(await self._json(messages_for(entries, tools), schema))
-
-        def unfounded(call: ToolCall) -> str | None:
-            required = next(tool.parameters.get("required", []) for tool in tools if tool.name == call.name)
-            return made_up(call, entries[1:], required)
-
-        if entries[-1]["role"] == "tool":
-            thought = await choose(tools, may_answer=True)
-            if thought.calls and (_repeats(thought.calls[0], entries) or unfounded(thought.calls[0])):
-                return await choose([], may_answer=True)
-            return thought
-        fits = await asyncio.to_thread(self._fits, entries, tools)
-        best = max(tools, key=lambda tool: fits[tool.name])
-        clear = fits[best.name] >= CLEAR_FIT and not entries[-1]["content"].startswith("(")
-        thought = await choose(tools, may_answer=not clear)
-        if thought.calls and unfounded(thought.calls[0]) and thought.calls[0].name != best.name:
-            thought = await choose([best] * clear, may_answer=not clear)
-        if thought.calls and (missing := unfounded(thought.calls[0])):
-            return Thought(f"What is the {missing.replace('_', ' ').replace(' id', ' number')}?")
-        return thought
+        step = self._after_result if entries[-1]["role"] == "tool" else self._after_request
+        return await step(entries, tools)
 
     async def judge(self, instructions: str, text: str, schema: dict[str, Any]) -> Any:
         messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
-        return await self._json(messages, schema, slot=JUDGING)
+        pieces = self._stream(messages, json_schema=schema, id_slot=JUDGING)
+        return _parsed("".join([piece async for piece in pieces]))
+
+    async def _after_request(self, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> Thought:
+        messages, fits = messages_for(entries, tools), await asyncio.to_thread(self._fits, entries, tools)
+        best = max(tools, key=lambda tool: fits[tool.name])
+        clear = fits[best.name] >= CLEAR_FIT and not entries[-1]["content"].startswith("(")
+        thought = await self._choose(messages, tools, may_answer=not clear)
+        if thought.calls and (chosen := thought.calls[0].name) != best.name:
+            unfounded = made_up(thought, entries, tools)
+            if unfounded or (clear and fits[best.name] - fits[chosen] > FAR_FETCHED):
+                second = await self._choose(messages, [best] * clear, may_answer=not clear)
+                thought = second if unfounded or not made_up(second, entries, tools) else thought
+        if missing := made_up(thought, entries, tools):
+            return Thought(f"What is the {missing.replace('_', ' ').replace(' id', ' number')}?")
+        return thought
+
+    async def _after_result(self, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> Thought:
+        messages, ready_made = messages_for(entries, tools), _ready_made(entries)
+        thought = await self._choose(messages, tools, ready_made=ready_made)
+        if thought.calls and (_repeats(thought.calls[0], entries) or made_up(thought, entries, tools)):
+            return Thought(ready_made) if ready_made else await self._choose(messages, [])
+        return thought
+
+    async def _choose(
+        self,
+        messages: list[Message],
+        among: Sequence[ToolSpec],
+        *,
+        may_answer: bool = True,
+        ready_made: str = "",
+    ) -> Thought:
+        """If the model sets out to answer, a ready-made answer saves it the seconds of writing one."""
+        text = ""
+        async with aclosing(
+            self._stream(messages, json_schema=schema_for(among, may_answer=may_answer))
+        ) as pieces:
+            async for piece in pieces:
+                if SAYING.match(text := text + piece) and ready_made:
+                    return Thought(ready_made)
+        return thought_in(_parsed(text))
 
     async def _load(self) -> None:
         await asyncio.to_thread(self._embedder.files.fetch)
@@ -98,19 +125,23 @@ class LlamaReasoner(Reasoner):
             request = f"{entries[-3]['content']} {request}"
         return {tool.name: self._embedder.fit(request, tool) for tool in tools}
 
-    async def _json(self, messages: list[Message], schema: dict[str, Any], slot: int = THINKING) -> Any:
-        text = await self._complete(messages, json_schema=schema, id_slot=slot)
-        try:
-            return json.loads(text, strict=False)
-        except ValueError:
-            raise EngineError(f"Its answer was cut off at {MOST_TOKENS} tokens.") from None
-
-    async def _complete(self, messages: list[Message], **options: Any) -> str:
+    def _stream(self, messages: list[Message], **options: Any) -> AsyncGenerator[str]:
         # With progress reports the server notices a closed request during a long prefill.
         request = {"id_slot": THINKING, "max_tokens": MOST_TOKENS, "temperature": 0, "return_progress": True}
-        return "".join(
-            [piece async for piece in EndpointChat(self._process.client, request | options).reply(messages)]
-        )
+        return EndpointChat(self._process.client, request | options).reply(messages)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text, strict=False)
+    except ValueError:
+        raise EngineError(f"Its answer was cut off at {MOST_TOKENS} tokens.") from None
+
+
+def _ready_made(entries: Sequence[Entry]) -> str:
+    """The result of a request's only tool, if that is a short sentence already."""
+    only = len(entries) > 3 and entries[-3]["role"] == "user"
+    return str(entries[-1]["content"]) if only and SENTENCE.fullmatch(entries[-1]["content"]) else ""
 
 
 def _repeats(call: ToolCall, entries: Sequence[Entry]) -> bool:

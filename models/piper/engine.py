@@ -61,7 +61,8 @@ class Piper(Synthesiser):
 
     def _voice(self, name: str) -> Voice:
         if name not in self._voices:
-            self._voices[name] = Voice(self._files_of(name).fetch(), self._settings.device, self._threads)
+            folder, options = self._files_of(name).fetch(), self._settings.engine_options.get("piper", {})
+            self._voices[name] = Voice(folder, self._settings.device, self._threads, options)
         return self._voices[name]
 
     def _files_of(self, name: str) -> CachedModel:

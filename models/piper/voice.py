@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -28,12 +28,13 @@ class Plan:
 
 
 class Voice:
-    def __init__(self, folder: Path, device: str, threads: int) -> None:
+    def __init__(self, folder: Path, device: str, threads: int, options: dict[str, Any]) -> None:
         from piper import PiperConfig, PiperVoice
 
         self._planner = open_session(folder / PLANNER, threads, device)
         self._vocoder = open_session(folder / VOCODER, threads, device)
         self._config = PiperConfig.from_dict(json.loads((folder / CONFIG).read_bytes()))
+        self._config = replace(self._config, **options)
         self._piper = PiperVoice(session=self._planner, config=self._config, download_dir=folder)
         self.rate: int = self._config.sample_rate
         self.hop: int = self._config.hop_length

@@ -2,6 +2,7 @@ from itertools import pairwise
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scenarios import virtual
 
 from voice_server.call.history import History, tokens_in
 from voice_server.journal.events import ReplyEnded, TurnEnded
@@ -34,3 +35,17 @@ def test_old_turns_leave_in_large_steps_so_the_prompt_cache_mostly_hits():
     prompts = run(prompts_after([(index % 2 == 0, f"message number {index}") for index in range(600)]))[::2]
     misses = sum(later[: len(earlier)] != earlier for earlier, later in pairwise(prompts))
     assert 0 < misses < len(prompts) / 6
+
+
+@virtual
+async def test_a_long_conversation_keeps_what_the_caller_said_about_themselves():
+    journal = Journal()
+    history = History(journal, "Be brief.", 600)
+    journal.record(TurnEnded(0, "Hello there. My name is Ada Byron. Nice day.", "speech"))
+    for turn in range(1, 300):
+        journal.record(ReplyEnded(turn, "I see what you mean.", "", False))
+        history.note("(A tool gave: something.)")
+        journal.record(TurnEnded(turn, "And then some more idle talk.", "speech"))
+        prompt = history.prompt()
+        assert tokens_in(*prompt) <= 600 and "My name is Ada Byron." in prompt[1]["content"]
+    assert "Nice day" not in prompt[1]["content"]

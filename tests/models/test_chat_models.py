@@ -1,35 +1,12 @@
 import asyncio
-import json
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from endpoints import endpoint
 from speech import unstarted
 
 from voice_server.errors import EngineError
 
 QUESTION = [{"role": "user", "content": "What is the capital of France? Answer in a few words."}]
-
-
-@contextmanager
-def endpoint(chunks, status=200):
-    requests = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            requests.append((self.headers, json.loads(self.rfile.read(int(self.headers["content-length"])))))
-            self.send_response(status)
-            self.send_header("Content-Type", "text/event-stream")
-            self.end_headers()
-            self.wfile.write("".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks).encode())
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/v1", requests
-        finally:
-            server.shutdown()
 
 
 def answer_of(model):

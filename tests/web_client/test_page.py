@@ -305,3 +305,20 @@ def test_a_reopened_turn_is_shown_once(site: Site) -> None:
     site.emit("turn_reopened", turn=1)
     site.emit("turn_ended", turn=1, text="A table. For six.", source="speech")
     expect(page.locator(".turn.caller .words")).to_have_text(["A table. For six."])
+
+
+def test_tasks_show_as_text_and_their_buttons_reach_the_server(site: Site) -> None:
+    page = site.call()
+    site.emit("task", task="t", request=MARKUP, status="working", result="")
+    site.emit("task_progress", task="t", text=MARKUP)
+    site.emit("approval_requested", approval="a", task="t", question=MARKUP)
+    site.emit("text_shown", text=MARKUP)
+    expect(page.locator(".request, .detail, .question, .shown .words")).to_have_text([MARKUP] * 4)
+    page.click(".decline")
+    page.click(".cancel")
+    assert page.evaluate("stub.sent") == [
+        {"type": "approval", "approval": "a", "approved": False},
+        {"type": "cancel_task", "task": "t"},
+    ]
+    site.emit("call_ended", reason="Gone.")
+    expect(page.locator("#tasks button")).to_have_count(0)

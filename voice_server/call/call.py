@@ -55,7 +55,7 @@ class Call:
             instructions += f"\n\n{NO_TOOLS_OF_ITS_OWN}"
         budget = settings.llm_context_tokens - settings.llm_max_tokens
         self.history = History(self.journal, instructions, budget, talk_only=small)
-        self.desk = workshop and Desk(self, workshop)
+        self.desk = Desk(self, workshop) if workshop else None
         self._connected = asyncio.Event()
         self.journal.record(events.CallStarted(name))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from voice_server.call.digest import digest
-from voice_server.engines.protocols import Message
+from voice_server.engines.protocols import GO_ON, OPENING, Message
 from voice_server.engines.tokens import BYTES_PER_TOKEN
 from voice_server.journal.events import NoticeTaken, ReplyEnded, Routed, TurnEnded, TurnReopened
 from voice_server.journal.journal import Journal
@@ -13,9 +13,6 @@ from voice_server.journal.journal import Journal
 TOKENS_PER_MESSAGE = 6
 DIGEST_SHARE = 0.15
 KEPT_SHARE = 0.5  # old turns go in large steps, so that the model's prompt cache rarely misses
-# Some chat templates refuse a conversation that the assistant opens or closes.
-OPENING: Message = {"role": "user", "content": "(The call connects.)"}
-GO_ON: Message = {"role": "user", "content": "(Now answer what I said before that.)"}
 
 
 @dataclass(eq=False)

@@ -9,6 +9,9 @@ from voice_server.audio.frames import Samples
 
 Message = dict[str, str]  # "role" and "content"
 Entry = dict[str, Any]  # a message in OpenAI's form, which may also make or answer tool calls
+# Some chat templates refuse a conversation that the assistant opens or closes.
+OPENING: Message = {"role": "user", "content": "(The call connects.)"}
+GO_ON: Message = {"role": "user", "content": "(Now answer what I said before that.)"}
 
 
 class ModelFiles(Protocol):

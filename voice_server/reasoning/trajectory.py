@@ -124,19 +124,21 @@ def _emptied(call: Entry) -> Entry:
 
 def _compacted(entries: list[Entry], budget: int) -> list[Entry]:
     """Old results shrink first, then old steps go whole, and the caller's own words go last."""
+
+    def too_long() -> bool:
+        return tokens_in(*entries) > budget
+
     newest = max((i for i, entry in enumerate(entries) if entry["role"] == "assistant"), default=0)
     for limit in SHORTENED_CHARACTERS:
-        if tokens_in(*entries) > budget:
+        if too_long():
             entries[:newest] = [_shortened(e, limit) if e["role"] == "tool" else e for e in entries[:newest]]
-    while tokens_in(*entries) > budget and (steps := _steps(entries)[:-1]):
+    while too_long() and (steps := _steps(entries)[:-1]):
         del entries[steps[0]]
-    while tokens_in(*entries) > budget and sum(entry["role"] == "user" for entry in entries[:3]) == 3:
+    whole, limit = entries, budget * BYTES_PER_TOKEN
+    while too_long() and (limit := limit * 3 // 4) > SHORTENED_CHARACTERS[-1]:
+        entries = [_shortened(entry, limit) for entry in whole]
+    while too_long() and len(entries) > 2 and entries[1]["role"] == "user":
         del entries[0]
-    limit = budget * BYTES_PER_TOKEN
-    while tokens_in(*entries) > budget and (limit := limit * 3 // 4) > SHORTENED_CHARACTERS[-1]:
-        shortened = [_shortened(entry, limit) for entry in entries]
-        if tokens_in(*shortened) <= budget or limit * 3 // 4 <= SHORTENED_CHARACTERS[-1]:
-            return shortened
     return entries
 
 

@@ -82,6 +82,9 @@ class Caller:
         """As `POST /calls/ID/events` does: a button, or an outside event."""
         self._call.send(parse_command(json.dumps(event)))
 
+    def hang_up(self) -> None:
+        self._call.send(HangUp("The caller hung up."))
+
     async def wait(self) -> str:
         """Returns the words heard until the tasks have no more to say, or ask something."""
         before, deadline = len(self.heard), self.now + PATIENCE_SECONDS
@@ -138,7 +141,7 @@ async def connected(call: Call) -> AsyncIterator[Caller]:
         await asyncio.sleep(FRAME_SECONDS)
         yield caller
     finally:
-        call.send(HangUp("The caller hung up."))
+        caller.hang_up()
         for task in line:
             task.cancel()
         await asyncio.wait([running, *line])

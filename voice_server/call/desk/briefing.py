@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from voice_server.call.history import GO_ON, History
-from voice_server.engines.protocols import Entry
+from voice_server.call.history import History
+from voice_server.engines.protocols import GO_ON, Entry
 from voice_server.reasoning import prompts
 from voice_server.reasoning.task import Task
 from voice_server.reasoning.trajectory import Trajectory, event, tokens_in

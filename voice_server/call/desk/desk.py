@@ -61,7 +61,7 @@ class Desk:
             while True:
                 self._wake.clear()
                 self._catch_up()
-                dues = [due for due in (self._announcer.offer_next(), self._questions.expire()) if due]
+                dues = [due for due in (self._announcer.offer_next(), self._questions.close_if_due()) if due]
                 with suppress(TimeoutError):
                     async with asyncio.timeout(min(dues) - self._call.journal.now() if dues else None):
                         await self._wake.wait()

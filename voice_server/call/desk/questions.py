@@ -10,6 +10,7 @@ from voice_server.reasoning.task import Task
 from voice_server.store.records import new_id
 
 ONSET_ERROR_SECONDS = 0.06  # speech is dated to the detector's window
+AFTERTHOUGHT_SECONDS = 1.0  # beyond the end of the turn, in which a "but" may still follow a yes
 MOST_REPEATS = 3
 UNHEARD_SECONDS = 120  # that a question may wait for its turn to be heard
 
@@ -61,9 +62,8 @@ class Questions:
         self._settle("voice", text)
 
     def agree(self) -> None:
-        """It takes effect once the floor is idle: a "but" may be on its way."""
         if self.open:
-            self.open.agreed = True
+            self.open.agreed, self.open.deadline = True, self._journal.now() + AFTERTHOUGHT_SECONDS
 
     def decline(self) -> None:
         self._settle("declined")
@@ -81,18 +81,18 @@ class Questions:
 
     def ask_again(self) -> None:
         if question := self.open:
-            question.heard_at, question.agreed = None, False
+            question.heard_at = None
             if self._notice not in self._announcer.waiting:
                 self._say(question)
 
-    def expire(self) -> float | None:
-        """Closes an overdue question, though never during a turn, or else says when to look again."""
+    def close_if_due(self) -> float | None:
+        """Never during a turn. Returns when to look again."""
         if not (question := self.open):
             return None
         if self._journal.now() < question.deadline - 0.001:
             return question.deadline
-        if self._idle:
-            self._settle("expired")
+        if self._idle and not question.task.interrupted.is_set():
+            self._settle("voice" if question.agreed else "expired")
         return None
 
     def close(self) -> None:
@@ -127,8 +127,6 @@ class Questions:
                     self._say(question)
             case events.FloorChanged(state=state):
                 self._idle = state == "idle"
-                if self._idle and question and question.agreed and not question.task.interrupted.is_set():
-                    self._settle("voice")
 
     async def _put(self, question: Question) -> str | None:
         async with self._one_at_a_time:

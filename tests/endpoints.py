@@ -1,0 +1,51 @@
+"""An OpenAI-compatible endpoint, and a webhook, on loopback."""
+
+import json
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from voice_server.testing.reasoning import check_pairing
+
+
+@contextmanager
+def listening(respond):
+    """`respond(body)` gives a status and the chunks to stream. Yields the address and the requests so far."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            requests.append((self.headers, body))
+            status, chunks = respond(body)
+            with suppress(OSError):
+                self.send_response(status)
+                self.send_header("Content-Type", "text/event-stream")
+                self.end_headers()
+                self.wfile.write("".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/v1", requests
+        finally:
+            server.shutdown()
+
+
+def endpoint(chunks, status=200):
+    return listening(lambda body: (status, chunks))
+
+
+def delta(**fields):
+    return {"choices": [{"delta": fields}]}
+
+
+def obedient(body):
+    """Takes a request such as `refund {"amount": 5}` for a tool call, and reads out the result."""
+    check_pairing(messages := body["messages"])
+    if messages[-1]["role"] == "tool" or "tools" not in body:
+        return 200, [delta(content=messages[-1]["content"])]
+    name, _, arguments = messages[-1]["content"].splitlines()[-1].partition(" ")
+    return 200, [
+        delta(tool_calls=[{"index": 0, "id": "1", "function": {"name": name, "arguments": arguments}}])
+    ]

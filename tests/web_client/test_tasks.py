@@ -1,0 +1,59 @@
+"""Chromium, the real server and the shop example, with a scripted reasoner."""
+
+from pathlib import Path
+
+from endpoints import listening, obedient
+from playwright.sync_api import expect
+from servers import real_server
+
+SHOP = Path(__file__).parents[2] / "examples/shop.py"
+
+
+def call_and_type(page, text=None):
+    page.click("#call")
+    expect(page.locator("body")).to_have_attribute("data-state", "live", timeout=30_000)
+    if text:
+        page.fill("#text", text)
+        page.press("#text", "Enter")
+
+
+def test_a_button_approves_and_a_result_waits_for_the_same_browsers_next_call(
+    launch_chromium, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SHOP_DATABASE", str(tmp_path / "shop.db"))
+    (silence := tmp_path / "silence.wav").write_bytes(b"")
+    with (
+        listening(obedient) as (url, _),
+        real_server(SHOP, f"--llm-url={url}", f"--reasoner-url={url}") as (_, address),
+        launch_chromium(f"--use-file-for-fake-audio-capture={silence}") as browser,
+    ):
+        page, problems = browser.new_page(viewport={"width": 1100, "height": 760}), []
+        page.on("pageerror", lambda error: problems.append(error))
+        page.goto(address)
+        call_and_type(page, 'refund {"order_id": 412, "amount": 20}')
+        expect(page.locator(".approval .question")).to_have_text(
+            "Refund 20 dollars on order 412?", timeout=30_000
+        )
+        page.screenshot(path=tmp_path / "desktop.png")
+        page.set_viewport_size({"width": 375, "height": 720})
+        page.screenshot(path=tmp_path / "phone.png")
+        page.click(".approve")
+        expect(page.locator(".task[data-status=done] .detail")).to_have_text(
+            "Refunded 20 dollars on order 412.", timeout=30_000
+        )
+        expect(page.locator(".turn.agent .words").last).to_have_text(
+            "Refunded 20 dollars on order 412.", timeout=30_000
+        )
+        expect(page.locator(".approval")).to_have_count(0, timeout=30_000)
+
+        page.fill("#text", 'order_status {"order_id": 638}')
+        page.press("#text", "Enter")
+        expect(page.locator(".task .detail").last).to_have_text(
+            "I'm waiting for the warehouse.", timeout=30_000
+        )
+        page.reload()
+        call_and_type(page)
+        expect(page.locator(".turn.agent .words").last).to_contain_text(
+            "From your last call: Order 638", timeout=30_000
+        )
+    assert problems == []

@@ -1,0 +1,107 @@
+import { element } from "./elements.js";
+
+const STATUS_LABELS = {
+  working: "Working",
+  done: "Done",
+  failed: "Failed",
+  declined: "Not done",
+  cancelled: "Cancelled",
+  unknown: "Outcome unknown",
+};
+const FINISHED_TASKS_SHOWN = 2;
+
+/** The call's tasks, with their progress, and the buttons that approve an action or cancel a task. */
+export class TaskList {
+  #list;
+  #call;
+  #notice;
+  #tasks = new Map();
+  #approvals = new Map();
+
+  constructor(list, call, notice) {
+    this.#list = list;
+    this.#call = call;
+    this.#notice = notice;
+  }
+
+  apply(event) {
+    switch (event.type) {
+      case "call_started":
+        this.#list.replaceChildren();
+        this.#tasks.clear();
+        break;
+      case "task":
+        this.#showTask(event);
+        break;
+      case "task_progress":
+        this.#showDetail(event.task, event.text);
+        break;
+      case "tool_started":
+        this.#showDetail(event.task, `Using ${event.tool.replaceAll("_", " ")}`);
+        break;
+      case "approval_requested":
+        this.#showApproval(event);
+        break;
+      case "approval_closed":
+        this.#approvals.get(event.approval)?.remove();
+        break;
+    }
+  }
+
+  /** Work goes on after a hang-up, but this page can no longer follow it. */
+  settle() {
+    for (const control of this.#list.querySelectorAll(".approval, button")) control.remove();
+    for (const status of this.#list.querySelectorAll('[data-status="working"] .status')) {
+      status.textContent = "Left running";
+    }
+    this.#approvals.clear();
+  }
+
+  #showTask({ task, request, status, result }) {
+    if (!this.#tasks.has(task)) {
+      const cancel = this.#button("cancel", "Cancel", () => this.#call.cancelTask(task));
+      const parts = [element("span", "status"), element("span", "request", request), cancel];
+      this.#tasks.set(task, element("li", "task", ...parts, element("p", "detail")));
+      this.#list.append(this.#tasks.get(task));
+    }
+    const item = this.#tasks.get(task);
+    item.dataset.status = status;
+    item.querySelector(".status").textContent = STATUS_LABELS[status] ?? status;
+    if (status === "working") return;
+    item.querySelector(".cancel")?.remove();
+    this.#showDetail(task, result);
+    const finished = [...this.#list.querySelectorAll('.task:not([data-status="working"])')];
+    for (const old of finished.filter((other) => other !== item).slice(0, 1 - FINISHED_TASKS_SHOWN)) old.remove();
+  }
+
+  #showDetail(task, text) {
+    const detail = this.#tasks.get(task)?.querySelector(".detail");
+    if (detail) detail.textContent = text;
+  }
+
+  #showApproval({ approval, task, question }) {
+    const box = element(
+      "div",
+      "approval",
+      element("p", "question", question),
+      this.#button("approve", "Approve", () => this.#call.approve(approval, true)),
+      this.#button("decline", "Decline", () => this.#call.approve(approval, false)),
+    );
+    this.#approvals.set(approval, box);
+    this.#tasks.get(task)?.append(box);
+    box.scrollIntoView({ block: "nearest" });
+  }
+
+  #button(className, label, action) {
+    const button = element("button", className, label);
+    button.type = "button";
+    button.addEventListener("click", () => {
+      try {
+        action();
+      } catch (error) {
+        this.#notice.show(error.message);
+      }
+    });
+    return button;
+  }
+}
