@@ -12,7 +12,6 @@ from servers import eventually, fake_engines, fake_server, journal_in, of_type
 
 from voice_server import Agent
 from voice_server.errors import VoiceServerError
-from voice_server.server import switchboard
 from voice_server.server.serving import listen, serving
 from voice_server.settings import Settings
 from voice_server.testing import FakeRecogniser, tones
@@ -67,7 +66,9 @@ async def test_typed_turns_and_outside_events_come_in_by_the_events_route():
         await eventually(lambda: of_type(line.events, "turn_timing"))
         for body, status, cause in [
             (b"{", 400, "not valid JSON"),
-            (b"[]", 400, '"type"'),
+            (b"[]", 400, "JSON object"),
+            (b"{}", 400, '"type"'),
+            (b'{"type": "approval", "approval": "a", "approved": "no"}', 400, "true or false"),
             (b'{"type": "text", "text": " "}', 400, "not empty"),
             (b'{"type": "text", "text": "%s"}' % (b"a" * 4001), 400, "4000 characters"),
             (b'{"type": "a", "b": NaN}', 400, "NaN"),
@@ -188,8 +189,7 @@ async def test_a_recogniser_that_blocks_in_one_call_does_not_hold_up_anothers_au
 
 
 @in_real_time
-async def test_ended_calls_leave_no_task_or_thread_and_a_bounded_number_of_journals(monkeypatch):
-    monkeypatch.setattr(switchboard, "KEPT_JOURNALS", 2)
+async def test_ended_calls_leave_no_task_or_thread_and_their_journals_are_stored():
     async with fake_server(Agent("Be brief.", greeting="Good morning to you.")) as http:
 
         def load():
@@ -202,9 +202,7 @@ async def test_ended_calls_leave_no_task_or_thread_and_a_bounded_number_of_journ
                 lines.append(line)
                 await asyncio.sleep(0.1 * step)
         await eventually(lambda: load() == before)
-        assert [(await http.get(f"{line.location}/events")).status_code for line in lines] == [404] * 3 + [
-            200
-        ] * 2
+        assert [(await http.get(f"{line.location}/events")).status_code for line in lines] == [200] * 5
 
 
 @in_real_time
@@ -213,7 +211,7 @@ async def test_the_server_is_alive_before_it_is_ready_and_tells_callers_when_it_
     (engines := fake_engines()).recogniser.start = loaded.wait
 
     async def serve(listener):
-        async with serving(Agent("Be brief."), engines, settings, listener):
+        async with serving(Agent("Be brief."), "test", engines, settings, listener):
             await stop.wait()
 
     with listen(settings) as listener:

@@ -77,6 +77,8 @@ def expects_more(line: Line) -> bool:
             case {"type": "approval_requested" | "approval_closed" as kind}:
                 asking = kind == "approval_requested"
                 untold = untold + 1 if asking else untold
+            case {"type": "routed", "route": "approve"}:
+                asking = False
             case {"type": "notice_taken"}:
                 untold = max(untold - 1, 0)
     return bool(untold) or (any(working.values()) and not asking)
