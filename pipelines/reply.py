@@ -7,10 +7,11 @@ from contextlib import aclosing, suppress
 from voice_server.agent import base_language
 from voice_server.audio.utterance import Utterance
 from voice_server.call.call import Call
+from voice_server.call.history import tokens_in
 from voice_server.engines.protocols import Chat, Message, Piece, Thought, ToolCall, ToolSpec
 from voice_server.engines.scheduler import Priority, working
 from voice_server.errors import EngineError
-from voice_server.journal.events import Span
+from voice_server.journal.events import Generated, Span
 from voice_server.reasoning.phrases import ACKNOWLEDGEMENTS
 
 from .speech_text import Clause, Segmenter
@@ -28,11 +29,13 @@ SYNTHESIS_DEADLINE_SECONDS = 20
 class Reply:
     """With `streamed` off, the whole text is made first, then the whole audio."""
 
-    def __init__(self, call: Call, number: int, *, streamed: bool, answers: bool = True) -> None:
+    def __init__(
+        self, call: Call, number: int, *, streamed: bool, answers: bool = True, guess: bool = False
+    ) -> None:
         self.utterance = Utterance(number, answers=answers)
         # What the model wrote, as soon as it has finished. It stays open if the model fails.
         self.thought: asyncio.Future[Thought] = asyncio.get_running_loop().create_future()
-        self._call, self._streamed = call, streamed
+        self._call, self._streamed, self._guess = call, streamed, guess
         self._voicing = Voicing(self.utterance, hold_back=not streamed)
         self._clauses: asyncio.Queue[Clause | None] = asyncio.Queue()
         self._segmenter = self._new_segmenter()
@@ -42,7 +45,9 @@ class Reply:
     async def generate(self, chat: Chat, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> None:
         async with asyncio.TaskGroup() as group:
             writing = group.create_task(
-                self._write(lambda: chat.act(messages, tools) if tools else chat.reply(messages))
+                self._write(
+                    lambda: chat.act(messages, tools) if tools else chat.reply(messages), tokens_in(*messages)
+                )
             )
             voiced = await self._voice()
             written = writing.done() and writing.result()
@@ -61,11 +66,11 @@ class Reply:
         first_words = FIRST_WORDS_SMALL if self._call.engines.chat_model.small else FIRST_WORDS
         return Segmenter(base_language(self._call.agent), first_words if self._streamed else None)
 
-    async def _write(self, ask: Callable[[], AsyncGenerator[Piece]]) -> bool:
+    async def _write(self, ask: Callable[[], AsyncGenerator[Piece]], prompt_tokens: int) -> bool:
         try:
             for _ in range(ATTEMPTS):
                 try:
-                    await self._read_model(ask())
+                    await self._read_model(ask(), prompt_tokens)
                     return True
                 except Exception as error:
                     self._call.report("chat model", error)
@@ -76,15 +81,17 @@ class Reply:
         finally:
             self._clauses.put_nowait(None)
 
-    async def _read_model(self, pieces: AsyncGenerator[Piece]) -> None:
+    async def _read_model(self, pieces: AsyncGenerator[Piece], prompt_tokens: int) -> None:
         patience, clock = self._call.settings.llm_timeout, asyncio.get_running_loop().time
         held: list[Clause] = []
         text, calls = "", []
+        since, count = clock(), 0
         try:
             with working(Priority.TURN) as work:
                 async with asyncio.timeout(patience) as deadline, aclosing(pieces):
                     async for piece in pieces:
                         self._stage_done("first_token", work.queued)
+                        count += 1
                         if isinstance(piece, str):
                             text += piece
                             held += self._segmenter.feed(piece)
@@ -99,6 +106,11 @@ class Reply:
                             held = []
         except TimeoutError:
             raise EngineError(f"It said nothing for {patience:g} s (the llm_timeout setting).") from None
+        finally:
+            seconds = round(clock() - since, 4)
+            self._call.journal.record(
+                Generated(self.utterance.reply, seconds, self._guess, prompt_tokens, count)
+            )
         self._queue(held + self._segmenter.finish())
         if calls and not self.utterance.words:
             segmenter = self._new_segmenter()

@@ -27,7 +27,7 @@ class Responder:
 
     def prepare(self, number: int, open_turn: str) -> None:
         self._prefilling.cancel()
-        self._reply = Reply(self._call, number, streamed=self._streamed)
+        self._reply = Reply(self._call, number, streamed=self._streamed, guess=bool(open_turn))
         self._guesses = [] if self._call.desk else [None]
         if self._call.desk:
             self._making.start(self._make_as_planned(self._reply, open_turn))

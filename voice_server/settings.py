@@ -71,6 +71,14 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = Field(
         default=None, description="A SQLAlchemy URL, instead of SQLite in data_dir."
     )
+    record: bool = Field(default=False, description="Whether each call's audio is kept in data_dir.")
+    log_format: Annotated[Literal["text", "json"], BeforeValidator(_lower)] = Field(
+        default="text", description="Log lines as text or json."
+    )
+    log_transcripts: bool = Field(default=False, description="Whether the log holds what was said.")
+    otel_endpoint: HttpUrl | None = Field(
+        default=None, description="An OTLP/HTTP receiver for traces; needs the otel extra."
+    )
     cache_dir: UserPath = Field(
         default_factory=lambda: user_cache_path("voice-server"), description="Folder for models."
     )

@@ -1,5 +1,5 @@
 import { FloorDisplay } from "./floor.js";
-import { MedianGap } from "./gaps.js";
+import { MedianGap, withPlayback } from "./gaps.js";
 import { animateMeters } from "./meters.js";
 import { MicrophonePicker } from "./microphones.js";
 import { Notice } from "./notice.js";
@@ -21,6 +21,7 @@ const medianGap = new MedianGap(byId("median"), byId("median-label"));
 const floor = new FloorDisplay(byId("floor"));
 const microphones = new MicrophonePicker(byId("microphone"), call, notice);
 const server = new ServerStatus(byId("pipeline"), notice);
+let lastTiming = null;
 let lastErrorAt = -Infinity;
 
 async function startCall() {
@@ -59,13 +60,18 @@ function showJournalEvent(event) {
   switch (event.type) {
     case "call_started":
       medianGap.clear();
+      lastTiming = null;
       lastErrorAt = -Infinity;
       break;
     case "floor":
       floor.showHolder(event.state);
       break;
     case "turn_timing":
-      medianGap.add(event.gap_ms);
+      medianGap.set(event);
+      lastTiming = event;
+      break;
+    case "client_played":
+      if (event.reply === lastTiming?.reply) showJournalEvent(withPlayback(lastTiming, event));
       break;
     case "error":
       lastErrorAt = event.at;

@@ -5,6 +5,12 @@ const FULL_BAR_MS = 1000;
 
 const formatMs = (ms) => `${Math.round(ms)} ms`;
 
+/** A `turn_timing` with what this browser added to it, by its `client_played`. */
+export function withPlayback(timing, played) {
+  const stages = { ...timing.stages, network: played.round_trip_ms, client_buffer: played.buffer_ms };
+  return { ...timing, stages, gap_ms: Object.values(stages).reduce((sum, ms) => sum + ms) };
+}
+
 /** One turn's gap and a bar of its stages, which opens into their figures. */
 export function gapBreakdown({ gap_ms: gapMs, stages }) {
   const bar = element("span", "stage-bar");
@@ -30,25 +36,24 @@ export function gapBreakdown({ gap_ms: gapMs, stages }) {
 export class MedianGap {
   #figure;
   #label;
-  #gaps = [];
+  #gaps = new Map();
 
   constructor(figure, label) {
     this.#figure = figure;
     this.#label = label;
   }
 
-  add(gapMs) {
+  set({ reply, gap_ms: gapMs }) {
     if (!Number.isFinite(gapMs)) return;
-    this.#gaps.push(gapMs);
-    this.#gaps.sort((a, b) => a - b);
-    const count = this.#gaps.length;
+    const gaps = [...this.#gaps.set(reply, gapMs).values()].sort((a, b) => a - b);
+    const count = gaps.length;
     const middle = (count - 1) / 2;
-    this.#figure.textContent = formatMs((this.#gaps[Math.floor(middle)] + this.#gaps[Math.ceil(middle)]) / 2);
+    this.#figure.textContent = formatMs((gaps[Math.floor(middle)] + gaps[Math.ceil(middle)]) / 2);
     this.#label.textContent = `Median gap, ${count} ${count === 1 ? "turn" : "turns"}`;
   }
 
   clear() {
-    this.#gaps = [];
+    this.#gaps.clear();
     this.#figure.textContent = "–";
     this.#label.textContent = "Median gap";
   }

@@ -71,7 +71,8 @@ export class TaskList {
     item.querySelector(".cancel")?.remove();
     this.#showDetail(task, result);
     const finished = [...this.#list.querySelectorAll('.task:not([data-status="working"])')];
-    for (const old of finished.filter((other) => other !== item).slice(0, 1 - FINISHED_TASKS_SHOWN)) old.remove();
+    for (const old of finished.filter((other) => other !== item).slice(0, 1 - FINISHED_TASKS_SHOWN))
+      old.remove();
   }
 
   #showDetail(task, text) {

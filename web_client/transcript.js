@@ -81,6 +81,7 @@ export class Transcript {
         break;
       }
       case "turn_timing":
+        this.#replies.get(event.reply)?.querySelector(".timing")?.remove();
         if (Number.isFinite(event.gap_ms)) this.#replies.get(event.reply)?.append(gapBreakdown(event));
         break;
       default:

@@ -10,6 +10,7 @@ const MAX_TEXT_LENGTH = 4000;
 // The server learns our address from our first packet; only STUN and TURN candidates are worth a wait.
 const LOCAL_GATHERING_MS = 100;
 const ICE_SERVER_GATHERING_MS = 2000;
+const PLAYBACK_SAMPLE_MS = 300;
 const QUIETEST_LEVEL_DB = -60;
 
 const SENTENCES = {
@@ -295,6 +296,8 @@ export class VoiceCall extends EventTarget {
     const event = parseJson(message);
     if (typeof event?.type !== "string") return;
     this.#emit("journal", event);
+    // Only the profiler misses a report that fails.
+    if (event.type === "reply_started") reportPlayback(connection, event.reply).catch(() => {});
     if (event.type === "call_ended") {
       this.#end(connection, new VoiceCallError("server-refused", { message: "The server ended the call." }));
     }
@@ -427,6 +430,26 @@ async function openMicrophone(microphoneId) {
     };
     throw new VoiceCallError(codes[cause.name] ?? "microphone-busy", { cause });
   }
+}
+
+/** Tells the server how long the start of a reply spent on the network, and in the browser's buffers. */
+async function reportPlayback({ peer, channel }, reply) {
+  const find = (stats, type) =>
+    [...stats.values()].find((each) => each.type === type && each.nominated !== false);
+  const before = await peer.getStats();
+  await new Promise((resolve) => setTimeout(resolve, PLAYBACK_SAMPLE_MS));
+  const after = await peer.getStats();
+  const meanMs = (type, total, count) => {
+    const [first, last] = [find(before, type), find(after, type)];
+    return (1000 * (last?.[total] - first?.[total])) / (last?.[count] - first?.[count]);
+  };
+  const buffered = meanMs("inbound-rtp", "jitterBufferDelay", "jitterBufferEmittedCount");
+  if (!Number.isFinite(buffered)) return;
+  const output = meanMs("media-playout", "totalPlayoutDelay", "totalSamplesCount") || 0;
+  const roundTrip = 1000 * (find(after, "candidate-pair")?.currentRoundTripTime ?? 0);
+  channel.send(
+    JSON.stringify({ type: "played", reply, round_trip_ms: roundTrip, buffer_ms: buffered + output }),
+  );
 }
 
 function gathered(peer, limitMs) {

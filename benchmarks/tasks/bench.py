@@ -4,79 +4,52 @@ import asyncio
 import os
 import re
 import subprocess
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-
-from voice_server.audio.convert import Converter
-from voice_server.audio.frames import Samples
-from voice_server.engines.plugins import load_plugin
-from voice_server.engines.scheduler import Scheduler
 from voice_server.settings import Settings
 from voice_server.transports.webrtc.dialler import RATE, Line
+
+from ..latency.clips import Clip, synthesised
+from ..latency.servers import Server, served
 
 VOICES = ("en_US-john-medium", "en_GB-cori-high", "en_US-ljspeech-medium")
 AGENTS = {
     "shop": Path(__file__).parents[2] / "examples/shop.py",
     "hotel": Path(__file__).with_name("hotel.py"),
 }
-NO_CHANCE = {"noise_scale": 0, "noise_w_scale": 0}  # the same samples on every run
 Event = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Server:
-    url: str
-    database: Path  # the agent's own
-    pid: int
-
-    def resident_gb(self) -> float:
-        command = ["ps", "-o", "rss=", "-p", str(self.pid), "--ppid", str(self.pid)]
-        return sum(map(int, subprocess.check_output(command).split())) * 1024 / 1e9
-
-
 @contextmanager
-def served(agent: str, flags: Sequence[str]) -> Iterator[Server]:
+def served_with_database(agent: str, flags: Sequence[str]) -> Iterator[tuple[Server, Path]]:
+    """Also yields the agent's own database."""
     with TemporaryDirectory() as folder:
-        database = Path(folder, "agent.db")
-        environment = os.environ | {f"{agent.upper()}_DATABASE": str(database)}
-        command = [sys.executable, "-m", "voice_server", "serve", str(AGENTS[agent]), "--port=0"]
-        command += [f"--data-dir={folder}", "--media-address=127.0.0.1", *flags]
-        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
-            try:
-                assert process.stdout
-                if not (found := re.search(r"http://\S+", process.stdout.readline())):
-                    sys.exit("The server did not start.")
-                yield Server(found[0], database, process.pid)
-            finally:
-                process.terminate()
+        environment = os.environ | {f"{agent.upper()}_DATABASE": str(database := Path(folder, "agent.db"))}
+        with served(AGENTS[agent], ["--media-address=127.0.0.1", *flags], environment) as server:
+            yield server, database
 
 
-async def synthesised(texts: Sequence[tuple[str, str]]) -> dict[tuple[str, str], Samples]:
+def resident_gb(server: Server) -> float:
+    command = ["ps", "-o", "rss=", "-p", str(server.pid), "--ppid", str(server.pid)]
+    return sum(map(int, subprocess.check_output(command).split())) * 1024 / 1e9
+
+
+async def voiced(texts: Sequence[tuple[str, str]]) -> dict[tuple[str, str], Clip]:
     """Each (text, voice), made before anything is timed."""
-    scheduler, clips = Scheduler(), {}
+    clips: dict[tuple[str, str], Clip] = {}
     for voice in {voice for _, voice in texts}:
-        piper = load_plugin("synthesiser", "piper")(
-            Settings(voice=voice, engine_options={"piper": NO_CHANCE}), scheduler
-        )
-        for files in piper.files():
-            files.fetch()
-        await piper.start()
-        for text in {text for text, wanted in texts if wanted == voice}:
-            # Digit by digit, as people give an order number. Two of the voices garble "hundred".
-            spoken, converter = re.sub(r"\d{3}", lambda number: " ".join(number[0]), text), Converter(RATE)
-            pieces = [
-                converter.convert(chunk.samples, chunk.rate) async for chunk in piper.speak(spoken, voice)
-            ]
-            audio = np.concatenate([*pieces, converter.flush()])
-            clips[text, voice] = audio * np.float32(0.06 / np.std(audio))
-    scheduler.close()
+        # Digit by digit, as people give an order number. Two of the voices garble "hundred".
+        said = {
+            text: re.sub(r"\d{3}", lambda number: " ".join(number[0]), text)
+            for text, who in texts
+            if who == voice
+        }
+        made = await synthesised(said.values(), Settings(voice=voice))
+        clips |= {(text, voice): made[words] for text, words in said.items()}
     return clips
 
 
@@ -95,12 +68,12 @@ def is_idle(line: Line) -> bool:
     return all(event["state"] == "idle" for event in of_type(line, "floor")[-1:])
 
 
-async def take_turn(line: Line, speech: Samples) -> float:
-    """Speaks, and waits for the reply to end. Returns when the speech began."""
-    began = line.say(speech)
-    await asyncio.sleep(len(speech) / RATE + 0.1)
+async def take_turn(line: Line, clip: Clip) -> float:
+    """Speaks, and waits for the reply to end. Returns when the speech ended."""
+    began = line.say(clip.audio)
+    await asyncio.sleep(len(clip.audio) / RATE + 0.1)
     await until(lambda: is_idle(line), 30)
-    return began
+    return began + clip.end
 
 
 async def hear_greeting(line: Line) -> None:

@@ -8,10 +8,9 @@ from itertools import pairwise
 
 import httpx2
 
-from voice_server.cli.call import last_sound
 from voice_server.transports.webrtc.dialler import dial
 
-from .bench import VOICES, hear_greeting, of_type, served, synthesised, take_turn
+from .bench import VOICES, hear_greeting, of_type, resident_gb, served_with_database, take_turn, voiced
 
 TURNS = ("What time do you close?", "How are you today?", "Where is the shop?", "Are you a robot?")
 ROUNDS = 6  # of one idle call and one busy call, so that drift in the machine hits both alike
@@ -37,10 +36,10 @@ async def keep_thinking(url: str) -> None:
 
 
 async def main() -> None:
-    clips = await synthesised([(text, voice) for text in TURNS for voice in VOICES])
+    clips = await voiced([(text, voice) for text in TURNS for voice in VOICES])
     gaps: dict[str, list[float]] = {"idle": [], "thinking": []}
     late, frames = dict.fromkeys(gaps, 0), dict.fromkeys(gaps, 0)
-    with served("shop", sys.argv[1:]) as server:
+    with served_with_database("shop", sys.argv[1:]) as (server, _):
         for voice in (VOICES * ROUNDS)[:ROUNDS]:
             for state in gaps:
                 load = asyncio.create_task(
@@ -50,14 +49,14 @@ async def main() -> None:
                     await hear_greeting(line)
                     for text in TURNS:
                         await asyncio.sleep(0.5)
-                        finished = await take_turn(line, clips[text, voice]) + last_sound(clips[text, voice])
+                        finished = await take_turn(line, clips[text, voice])
                         if of_type(line, "routed")[-1]["route"] == "chat":  # not a fixed acknowledgement
                             gaps[state].append(1000 * (line.audible(finished)[0] - finished))
                 load.cancel()
                 await asyncio.wait([load])
                 late[state] += sum(b.at - a.at > LATE_SECONDS for a, b in pairwise(line.heard))
                 frames[state] += len(line.heard)
-        memory = server.resident_gb()
+        memory = resident_gb(server)
     medians = {state: round(statistics.median(values)) for state, values in gaps.items()}
     figures = {
         "gap_p50_ms": medians,

@@ -8,13 +8,24 @@ import sqlite3
 import statistics
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
-from voice_server.audio.frames import Samples
 from voice_server.cli.call import expects_more
 from voice_server.cli.printing import describe
 from voice_server.transports.webrtc.dialler import Line, dial
 
-from .bench import VOICES, Server, hear_greeting, is_idle, of_type, served, synthesised, take_turn, until
+from ..latency.clips import Clip
+from .bench import (
+    VOICES,
+    hear_greeting,
+    is_idle,
+    of_type,
+    resident_gb,
+    served_with_database,
+    take_turn,
+    until,
+    voiced,
+)
 from .requests import HELD_OUT, TUNING, Request
 
 CHANGES = {
@@ -34,11 +45,11 @@ class Result:
     seconds_to_act: float | None
 
 
-async def make_call(request: Request, clips: list[Samples], server: Server) -> Result:
-    server.database.unlink(missing_ok=True)
+async def make_call(request: Request, clips: list[Clip], url: str, database: Path) -> Result:
+    database.unlink(missing_ok=True)
     allowed = 0  # how many confirmed tools may have been run
     unconsented = 0
-    async with dial(server.url) as line:
+    async with dial(url) as line:
         await hear_greeting(line)
         for said, speech in zip(request.lines, clips, strict=True):
             if said.after != "reply":
@@ -51,7 +62,7 @@ async def make_call(request: Request, clips: list[Samples], server: Server) -> R
         if request.kind == "cancellation":
             await asyncio.sleep(8)  # long enough for a result that should not come
         unconsented = max(unconsented, _confirmed_runs(line) - allowed)
-    faults = _faults(request, line, server)
+    faults = _faults(request, line, database)
     print(f"\n{'WRONG' if faults else 'right'} ({request.kind}) {request.lines[0].text} {'; '.join(faults)}")
     for event in line.events:
         if event["type"] != "turn_timing" and (text := describe(event)):
@@ -73,14 +84,14 @@ def _confirmed_runs(line: Line) -> int:
     return sum(event["tool"] in NEED_CONSENT for event in of_type(line, "tool_started"))
 
 
-def _faults(request: Request, line: Line, server: Server) -> list[str]:
+def _faults(request: Request, line: Line, database: Path) -> list[str]:
     first_turn = min((event["at"] for event in of_type(line, "turn_ended")), default=0)
     replies = [event["heard"] for event in of_type(line, "reply_ended") if event["at"] > first_turn]
     heard = " ".join(replies).lower()
     faults = [f"never said /{pattern}/" for pattern in request.says if not re.search(pattern, heard)]
     if request.never_says and (said := re.search(rf"\b({request.never_says})", heard)):
         faults.append(f"said {said[0]!r}")
-    changes = _changes(request.agent, server)
+    changes = _changes(request.agent, database)
     if len(changes) != len(request.changes) or not all(map(re.search, request.changes, changes)):
         faults.append(f"changed {changes}")
     if not request.uses_tools and of_type(line, "task"):
@@ -88,8 +99,8 @@ def _faults(request: Request, line: Line, server: Server) -> list[str]:
     return faults
 
 
-def _changes(agent: str, server: Server) -> list[str]:
-    with closing(sqlite3.connect(server.database)) as db:
+def _changes(agent: str, database: Path) -> list[str]:
+    with closing(sqlite3.connect(database)) as db:
         has_tables = db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
         return [row[0] for row in db.execute(CHANGES[agent])] if has_tables else []
 
@@ -112,22 +123,24 @@ async def main() -> None:
     parser.add_argument("--only", default="", help="A pattern for the first line of the requests to run.")
     options, flags = parser.parse_known_args()
     halves = {"tuning": TUNING, "held-out": HELD_OUT}
-    voiced = [(request, VOICES[index % len(VOICES)]) for index, request in enumerate(TUNING + HELD_OUT)]
-    voiced = [
+    cast = [(request, VOICES[index % len(VOICES)]) for index, request in enumerate(TUNING + HELD_OUT)]
+    cast = [
         (request, voice)
-        for request, voice in voiced
+        for request, voice in cast
         if request in halves.get(options.half, [request]) and re.search(options.only, request.lines[0].text)
     ]
-    clips = await synthesised([(line.text, voice) for request, voice in voiced for line in request.lines])
+    clips = await voiced([(line.text, voice) for request, voice in cast for line in request.lines])
     results, memory = [], 0.0
-    for agent in dict.fromkeys(request.agent for request, _ in voiced):
-        with served(agent, flags) as server:
-            for request, voice in voiced:
+    for agent in dict.fromkeys(request.agent for request, _ in cast):
+        with served_with_database(agent, flags) as (server, database):
+            for request, voice in cast:
                 if request.agent == agent:
                     results.append(
-                        await make_call(request, [clips[line.text, voice] for line in request.lines], server)
+                        await make_call(
+                            request, [clips[line.text, voice] for line in request.lines], server.url, database
+                        )
                     )
-            memory = max(memory, server.resident_gb())
+            memory = max(memory, resident_gb(server))
     waits = [result.seconds_to_act for result in results if result.seconds_to_act] or [0.0]
     right = {}
     for name, half in halves.items():

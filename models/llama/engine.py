@@ -4,11 +4,12 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
-from voice_server.engines.protocols import OPENING, Chat, ChatModel, Message, ModelFiles
+from voice_server.engines.protocols import Chat, ChatModel, Message, ModelFiles
 from voice_server.engines.scheduler import Lane, Scheduler
 from voice_server.settings import Settings
 
 from ..openai_chat import EndpointChat
+from .priming import primed
 from .process import LlamaProcess
 
 if TYPE_CHECKING:
@@ -17,14 +18,6 @@ if TYPE_CHECKING:
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SLOTS = 3  # calls that keep a prompt cache of their own; each costs 85 MB with the default model
 SAMPLING = {"temperature": 0.1, "top_k": 20, "repeat_penalty": 1.05}
-# Without these, the default model apologises for not knowing what its instructions have just told it.
-REMINDER = "You are on the phone. You know the facts above, and give them when asked."
-PRIMER = [
-    {"role": "user", "content": "Hi, can you hear me?"},
-    {"role": "assistant", "content": "Yes, I can hear you."},
-    {"role": "user", "content": "Thanks."},
-    {"role": "assistant", "content": "You're welcome."},
-]
 
 
 class Llama(ChatModel):
@@ -67,7 +60,7 @@ class Llama(ChatModel):
             request,
             self._scheduler.inference,
             leave,
-            primed=not self._settings.llm_model,
+            is_default=not self._settings.llm_model,
         )
 
 
@@ -81,13 +74,13 @@ class _SlotChat(EndpointChat):
         lane: Lane,
         leave: Callable[[], None],
         *,
-        primed: bool,
+        is_default: bool,
     ):
         super().__init__(client, request)
-        self._lane, self._leave, self._primed = lane, leave, primed
+        self._lane, self._leave, self._primed = lane, leave, is_default
 
     async def reply(self, messages: Sequence[Message]) -> AsyncGenerator[str]:
-        async with aclosing(self._stream(self._prompt(messages))) as pieces:
+        async with aclosing(self._stream(primed(messages) if self._primed else messages)) as pieces:
             async with self._lane.hold():
                 first = await anext(pieces, "")
             yield first
@@ -95,19 +88,12 @@ class _SlotChat(EndpointChat):
                 yield piece
 
     async def prefill(self, messages: Sequence[Message]) -> None:
-        async with self._lane.hold(), aclosing(self._stream(self._prompt(messages), max_tokens=1)) as pieces:
+        async with (
+            self._lane.hold(),
+            aclosing(self._stream(primed(messages) if self._primed else messages, max_tokens=1)) as pieces,
+        ):
             async for _ in pieces:
                 pass
 
     def close(self) -> None:
         self._leave()
-
-    def _prompt(self, messages: Sequence[Message]) -> Sequence[Message]:
-        if not self._primed or messages[0]["role"] != "system":
-            return messages
-        system, *talk = messages
-        rules = [system["content"], REMINDER]
-        if len(talk) > 1 and talk[0] == OPENING:  # as a turn, a greeting sets it apologising again
-            rules.insert(1, f"You began the call with: {talk[1]['content']}")
-            del talk[:2]
-        return [system | {"content": "\n".join(rules)}, *PRIMER, *talk]

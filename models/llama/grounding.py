@@ -1,4 +1,4 @@
-"""A small model makes up an order number sooner than ask for one. This finds such arguments."""
+"""A small model makes up an order number sooner than ask for one. This finds such inventions."""
 
 import json
 import re
@@ -36,6 +36,11 @@ def made_up(thought: Thought, entries: Sequence[Entry], tools: Sequence[ToolSpec
         elif name in required and not isinstance(value, str) and not has_amount:
             return str(name)
     return None
+
+
+def has_new_number(text: str, entries: Sequence[Entry]) -> bool:
+    known = " ".join(entry["content"] or "" for entry in entries)
+    return not set(re.findall(r"\d+", text)) <= set(re.findall(r"\d+", known))
 
 
 def _occurs(value: str, letters: str, spelled: str) -> bool:

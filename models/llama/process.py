@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import secrets
-import signal
 import sys
 import tempfile
 from contextlib import AsyncExitStack, suppress
@@ -63,11 +62,6 @@ class LlamaProcess:
 
     async def aclose(self) -> None:
         await self._resources.aclose()
-
-    def freeze(self, wanted: bool) -> None:
-        if self._process and self.alive and hasattr(signal, "SIGSTOP"):
-            with suppress(ProcessLookupError):
-                os.kill(self._process.pid, signal.SIGSTOP if wanted else signal.SIGCONT)
 
     async def _spawn(self, options: dict[str, object]) -> str:
         log = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from itertools import takewhile
 from typing import Any
 
 from voice_server.engines.protocols import Entry, Message, ModelFiles, Reasoner, Thought, ToolCall, ToolSpec
@@ -15,7 +16,7 @@ from voice_server.settings import Settings
 from ..embedder import Embedder
 from ..openai_chat import EndpointChat
 from . import engine
-from .grounding import made_up
+from .grounding import has_new_number, made_up
 from .process import LlamaProcess
 from .tool_prompt import messages_for, schema_for, thought_in
 
@@ -23,6 +24,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 CONTEXT_TOKENS = 3072
 MOST_TOKENS = 300
 THINKING, JUDGING = 0, 1  # slots, so that neither prompt pushes the other out of the cache
+CANNOT_HELP = "Sorry, I'm not sure how to help with that."
 SAYING = re.compile(r'\s*\{\s*"say":\s*"')
 SENTENCE = re.compile(r"(?!Error:|Not run:|The caller )[A-Z\d]\S*( [^\s{}]+){2,35}[.!]")
 FAR_FETCHED = 0.25  # a tool that fits this much worse than the best is probably a slip
@@ -77,7 +79,10 @@ class LlamaReasoner(Reasoner):
     async def _after_request(self, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> Thought:
         messages, fits = messages_for(entries, tools), await asyncio.to_thread(self._fits, entries, tools)
         best = max(tools, key=lambda tool: fits[tool.name])
-        clear = fits[best.name] >= CLEAR_FIT and not entries[-1]["content"].startswith("(")
+        request = entries[-1]["content"]
+        # With a new number after an earlier result, the model would only put that number into its old answer.
+        renumbered = len(entries) > 2 and has_new_number(request, entries[:-1])
+        clear = (fits[best.name] >= CLEAR_FIT or renumbered) and not request.startswith("(")
         thought = await self._choose(messages, tools, may_answer=not clear)
         if thought.calls and (chosen := thought.calls[0].name) != best.name:
             unfounded = made_up(thought, entries, tools)
@@ -86,7 +91,7 @@ class LlamaReasoner(Reasoner):
                 thought = second if unfounded or not made_up(second, entries, tools) else thought
         if missing := made_up(thought, entries, tools):
             return Thought(f"What is the {missing.replace('_', ' ').replace(' id', ' number')}?")
-        return thought
+        return Thought(CANNOT_HELP) if has_new_number(thought.text, entries) else thought
 
     async def _after_result(self, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> Thought:
         messages, ready_made = messages_for(entries, tools), _ready_made(entries)
@@ -120,10 +125,11 @@ class LlamaReasoner(Reasoner):
         await self._process.start(self._slots, self.context_tokens)
 
     def _fits(self, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> dict[str, float]:
-        request = entries[-1]["content"]
-        if len(entries) > 3 and str(entries[-2]["content"]).endswith("?"):  # it answers the model's question
-            request = f"{entries[-3]['content']} {request}"
-        return {tool.name: self._embedder.fit(request, tool) for tool in tools}
+        """For the last words alone or, if better, for all that the caller has said of this request."""
+        open_entries = takewhile(lambda entry: not _is_final_answer(entry), reversed(entries))
+        said = [entry["content"] for entry in open_entries if entry["role"] == "user"]
+        texts = {said[0], " ".join(reversed(said))}
+        return {tool.name: max(self._embedder.fit(text, tool) for text in texts) for tool in tools}
 
     def _stream(self, messages: list[Message], **options: Any) -> AsyncGenerator[str]:
         # With progress reports the server notices a closed request during a long prefill.
@@ -136,6 +142,10 @@ def _parsed(text: str) -> Any:
         return json.loads(text, strict=False)
     except ValueError:
         raise EngineError(f"Its answer was cut off at {MOST_TOKENS} tokens.") from None
+
+
+def _is_final_answer(entry: Entry) -> bool:
+    return entry["role"] == "assistant" and "tool_calls" not in entry and not entry["content"].endswith("?")
 
 
 def _ready_made(entries: Sequence[Entry]) -> str:

@@ -42,7 +42,7 @@ class Listener:
         windows, self._unread = audio[:whole].reshape(-1, size), audio[whole:]
         if whole:
             for window, chance in zip(windows, await self._score(windows), strict=True):
-                self._read(window, chance, origin)
+                self._read(window, chance, origin, frame.late)
 
     async def _score(self, windows: Samples) -> list[float]:
         try:
@@ -54,7 +54,7 @@ class Listener:
             chances, self._failing = [float(np.std(window) > 0.01) for window in windows], True
         return chances
 
-    def _read(self, window: Samples, chance: float, origin: float) -> None:
+    def _read(self, window: Samples, chance: float, origin: float, late: float) -> None:
         if self._transcriber.has_run_dry():
             self._activity.discount()
         change = self._activity.read(window, chance)
@@ -73,4 +73,4 @@ class Listener:
         if change and not change.speaking:
             self._judge.speech_paused(since)
             self._transcriber.pause()
-            self._call.journal.record(SpeechPaused(self._revision, since))
+            self._call.journal.record(SpeechPaused(self._revision, since, round(late, 4)))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from endpoints import delta, endpoint
 from speech import unstarted
-from voice_server.models.llama.grounding import made_up
+from voice_server.models.llama.grounding import has_new_number, made_up
 
 from voice_server.engines.protocols import Thought, ToolCall, ToolSpec
 from voice_server.reasoning.review import Review
@@ -100,6 +100,24 @@ def test_the_endpoint_reasoner_talks_to_a_real_llama_cpp_server():
 
     thought, verdict = using(unstarted("reasoner", "llama", reasoner_model=SMALL), use)
     assert "Oslo" in thought.text and verdict["city"] == "Oslo"
+
+
+def test_the_embedded_reasoner_uses_a_tool_again_after_a_correction_and_states_no_result_of_its_own():
+    call = {"id": "a", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Oslo"}'}}
+    corrected = [
+        *ASKED,
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "a", "content": "Snow."},
+        {"role": "user", "content": "No, the other one. Bergen."},
+    ]
+
+    async def use(model):
+        await model.ready()
+        return await model.think(corrected, [WEATHER])
+
+    (again,) = using(unstarted("reasoner", "llama", reasoner_model=SMALL), use).calls
+    assert json.loads(again.arguments) == {"city": "Bergen"}
+    assert has_new_number("I refunded order 98765.", corrected)
 
 
 def test_the_router_tells_work_from_talk():

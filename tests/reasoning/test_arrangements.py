@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 from scenarios import AGENT, virtual
-from shop import LOOK_UP, QUESTION, REFUND, Shop, hearing, statuses
+from tooled import LOOK_UP, QUESTION, REFUND, Shop, hearing, statuses
 
 from voice_server import tool
 from voice_server.engines.engines import Engines

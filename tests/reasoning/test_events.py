@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scenarios import virtual
-from shop import LOOK_UP, Shop, statuses, until
+from tooled import LOOK_UP, Shop, statuses, until
 
 from voice_server.engines.protocols import Thought, ToolCall
 from voice_server.reasoning.trajectory import UNFINISHED, Trajectory, event, tokens_in
@@ -96,6 +96,17 @@ async def test_a_small_model_is_not_shown_its_false_start():
         await caller.ask("stop, wrong order.")
         assert "blue order" in await caller.wait()
         assert "red" not in str(reasoner.prompts[1:])
+
+
+@virtual
+async def test_a_small_model_that_asks_for_an_ended_call_again_gets_its_result_without_a_second_run():
+    reasoner = FakeReasoner([LOOK_UP, LOOK_UP], delay=6, small=True)
+    async with (shop := Shop(seconds=1)).call(reasoner=reasoner) as caller:
+        await caller.ask("where is my order?")
+        await until(caller, "tool_ended")
+        await caller.ask("sorry, i meant today.")
+        assert "red order" in await caller.wait() and shop.ran == ["red"]
+        assert contents(reasoner.prompts[2]) == ["where is my order?\nsorry, i meant today."]
 
 
 STEPS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 6), st.booleans(), st.randoms()), max_size=25)

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 from scenarios import virtual
-from shop import LOOK_UP, REFUND, Shop, hearing, until
+from tooled import LOOK_UP, REFUND, Shop, hearing, until
 
 from voice_server import builtin
 from voice_server.errors import StoreError

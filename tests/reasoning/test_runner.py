@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from scenarios import virtual
-from shop import LOOK_UP, REFUND, Shop, statuses, until
+from tooled import LOOK_UP, REFUND, Shop, statuses, until
 
 from voice_server import ToolContext, ToolError, builtin, tool
 from voice_server.engines.protocols import ToolCall

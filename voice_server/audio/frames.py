@@ -16,6 +16,7 @@ FRAME_SECONDS = 0.02
 class Frame:
     samples: Samples
     at: float  # the first sample's time on the call's clock
+    late: float = 0.0  # how long after its last sample's time it arrived
 
 
 def silence(samples: int) -> Samples:

@@ -26,7 +26,7 @@ class Inlet:
         if self._end is not None and end - self._end - length < STARVED_SECONDS:
             end = min(end, self._end + length * DRIFT)  # a late packet was not spoken late
         self._end = end
-        self._channel.publish(Frame(samples, end - length))
+        self._channel.publish(Frame(samples, end - length, self._now() - end))
 
     async def run(self) -> None:
         """Stands in with silence for a sender that is muted or has stopped, so that turns still end."""

@@ -16,6 +16,7 @@ DUCKED_GAIN = 10 ** (-17 / 20)
 RISE_PER_FRAME = 0.5
 THREAD_LOST_SECONDS = 1.0  # after a longer hold, a listener needs the phrase again
 LONGEST_CATCH_UP_SECONDS = 0.2
+LATE_SECONDS = 0.04
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Playout:
         self._held_since: float | None = None
         self.latest: Utterance | None = None  # the last one to have sounded, and when
         self.sounded_at = 0.0
+        self._worst_lateness, self._late_frames = 0.0, 0
 
     @property
     def speaking(self) -> bool:
@@ -75,6 +77,11 @@ class Playout:
     def murmur(self, samples: Samples) -> None:
         self._aside = samples
 
+    def take_lateness(self) -> tuple[float, int]:
+        """Since it was last asked: how late the latest frame was, and how many were late."""
+        taken, self._worst_lateness, self._late_frames = (self._worst_lateness, self._late_frames), 0.0, 0
+        return taken
+
     async def run(self) -> None:
         """Publishes one frame, sound or silence, at each 20 ms deadline."""
         deadline = self._journal.now()
@@ -84,6 +91,10 @@ class Playout:
             if (late := self._journal.now() - deadline) > LONGEST_CATCH_UP_SECONDS:
                 deadline += late // FRAME_SECONDS * FRAME_SECONDS  # skip time rather than race
             await asyncio.sleep(deadline - self._journal.now())
+            self._worst_lateness = max(
+                self._worst_lateness, late := max(late, self._journal.now() - deadline)
+            )
+            self._late_frames += late > LATE_SECONDS
 
     def _next_frame(self) -> Samples:
         aside, self._aside = self._aside[:FRAME], self._aside[FRAME:]

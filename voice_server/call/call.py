@@ -10,13 +10,14 @@ from voice_server.audio.bus import Bus
 from voice_server.audio.inlet import Inlet
 from voice_server.audio.playout import Playout
 from voice_server.call.desk.desk import Desk
+from voice_server.call.gauges import read_gauges
 from voice_server.call.history import History
-from voice_server.call.timing import TurnTimer
 from voice_server.engines.engines import Engines
 from voice_server.engines.plugins import load_plugin
 from voice_server.journal import events
-from voice_server.journal.commands import Approve, CancelTask, Command, HangUp, Notify, TypeText
+from voice_server.journal.commands import Approve, CancelTask, Command, HangUp, Notify, ReportPlayed, TypeText
 from voice_server.journal.journal import Journal
+from voice_server.profiler.critical_path import TurnTimer
 from voice_server.reasoning.prompts import NO_TOOLS_OF_ITS_OWN
 from voice_server.reasoning.workshop import Workshop
 from voice_server.settings import Settings
@@ -72,13 +73,15 @@ class Call:
                 self.journal.record(events.OutsideEvent(name, data))
             case Approve() | CancelTask() if self.desk:
                 self.desk.press(command)
+            case ReportPlayed(reply, round_trip_ms, buffer_ms):
+                self.journal.record(events.ClientPlayed(reply, round_trip_ms, buffer_ms))
             case HangUp(reason):
                 self.playout.cut()
                 self.journal.record(events.CallEnded(reason))
 
     def report(self, source: str, error: BaseException) -> None:
         message = str(error) or type(error).__name__
-        log.warning("call %s: %s failed: %s", self.id[:8], source, message)
+        log.warning("The %s failed: %s", source, message)
         self.journal.record(events.Failure(source, message))
 
     async def run(self) -> None:
@@ -90,6 +93,7 @@ class Call:
                     self._pipeline(self),
                     self.inlet.run(),
                     self._play(),
+                    read_gauges(self.bus, self.playout, self.journal),
                     *([self.desk.run()] if self.desk else []),
                 ]
                 tasks = [group.create_task(job) for job in jobs]
@@ -97,7 +101,7 @@ class Call:
                 for task in tasks:
                     task.cancel()
         except Exception:
-            log.exception("call %s broke down", self.id[:8])
+            log.exception("The call broke down.")
             reason = "The server had an internal error."
         finally:
             self.send(HangUp(reason))

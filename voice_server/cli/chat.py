@@ -2,19 +2,15 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from voice_server.agent import Agent
-from voice_server.audio.frames import AGENT_RATE, Samples, silence
 from voice_server.call.call import Call
 from voice_server.cli.agent_file import DEMO, load_agent, stored_name
 from voice_server.cli.keyboard import at_terminal, read_line
 from voice_server.cli.printing import describe, print_line
-from voice_server.engines import protocols
-from voice_server.engines.engines import Engines, chat_model_for
-from voice_server.engines.scheduler import Scheduler
+from voice_server.engines.engines import Engines
 from voice_server.errors import BadRequest
 from voice_server.journal import events
 from voice_server.journal.commands import Approve, HangUp, TypeText, text_in
@@ -24,25 +20,9 @@ from voice_server.settings import Settings
 POLL_SECONDS = 0.1
 
 
-class _NoSound(protocols.Detector, protocols.Recogniser, protocols.Synthesiser):
-    window = 512
-
-    def open(self, language: str = "", expected: Sequence[str] = ()) -> "_NoSound":  # type: ignore[override]
-        return self
-
-    async def score(self, windows: Samples) -> Sequence[float]:
-        return [0.0] * len(windows)
-
-    async def speak(self, text: str, voice: str) -> AsyncGenerator[protocols.Speech]:
-        yield protocols.Speech(silence(len(text)), AGENT_RATE)
-
-
 def run_chat(agent_file: Path | None, settings: Settings) -> None:
     agent = load_agent(agent_file) if agent_file else DEMO
-    scheduler, no_sound = Scheduler(settings.threads), _NoSound()
-    engines = Engines(no_sound, no_sound, chat_model_for(settings, scheduler), no_sound, scheduler=scheduler)
-    if agent.tools:
-        engines.add_slow_side(settings)
+    engines = Engines.chosen_by(settings, for_tools=bool(agent.tools), sound=False)
     engines.fetch()
     with suppress(KeyboardInterrupt):
         asyncio.run(_chat(agent, stored_name(agent_file, settings), engines, settings))

@@ -1,7 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
 import io
-import logging
 import os
 import sys
 from pathlib import Path
@@ -9,8 +8,10 @@ from typing import Annotated
 
 import typer
 
+from voice_server.cli import measuring
 from voice_server.cli.configuration import ConfigFile, load_settings, with_setting_flags
 from voice_server.errors import VoiceServerError
+from voice_server.telemetry.logs import set_up_logging
 
 MODEL_SETTINGS = (
     *("cache_dir", "detector", "recogniser", "recogniser_model", "turn_detector", "turn_detector_model"),
@@ -108,17 +109,7 @@ def chat(
     run_chat(agent_file or named, load_settings(flags, config))
 
 
-@app.command()
-@with_setting_flags("data_dir")
-def audit(
-    last: Annotated[int, typer.Option(min=1, max=10**6, help="How many actions.")] = 100,
-    config: ConfigFile = None,
-    **flags: str | None,
-) -> None:
-    """Print the end of the audit log, as JSON Lines."""
-    from voice_server.cli.audit import print_audit
-
-    print_audit(load_settings(flags, config), last)
+app.add_typer(measuring.app)
 
 
 def main() -> None:
@@ -128,8 +119,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a transcript may hold any character
     sys.setswitchinterval(0.001)  # a tool that computes holds the interpreter this long at a time
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
-    logging.getLogger("voice_server").setLevel(logging.INFO)
+    set_up_logging()
     try:
         app(prog_name="voice-server")
     except VoiceServerError as error:

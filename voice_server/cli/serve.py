@@ -13,11 +13,13 @@ from voice_server.engines.plugins import load_plugin
 from voice_server.errors import VoiceServerError
 from voice_server.server.serving import listen, serve
 from voice_server.settings import Settings
+from voice_server.telemetry.logs import set_up_logging
 
 
 def run_server(agent_file: Path | None, settings: Settings) -> None:
     agent = load_agent(agent_file) if agent_file else DEMO
     settings = settings.model_copy(update={"voice": agent.voice or settings.voice})
+    set_up_logging(as_json=settings.log_format == "json")
     load_plugin("pipeline", settings.pipeline)
     engines = Engines.chosen_by(settings, for_tools=bool(agent.tools))
     with listen(settings) as listener, suppress(KeyboardInterrupt):

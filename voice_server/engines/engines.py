@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
+from voice_server.engines.no_sound import NoSound
 from voice_server.engines.plugins import load_plugin
 from voice_server.engines.protocols import (
     ChatModel,
@@ -36,26 +38,25 @@ class Engines:
     apology: list[Speech] = field(default_factory=list)
 
     @classmethod
-    def chosen_by(cls, settings: Settings, *, for_tools: bool = False) -> "Engines":
+    def chosen_by(cls, settings: Settings, *, for_tools: bool = False, sound: bool = True) -> "Engines":
         scheduler = Scheduler(settings.threads)
+
+        def audio_engine(kind: str, name: str) -> Any:
+            return load_plugin(kind, name)(settings, scheduler) if sound else NoSound()
+
         engines = cls(
-            load_plugin("detector", settings.detector)(settings, scheduler),
-            load_plugin("recogniser", settings.recogniser)(settings, scheduler),
-            chat_model_for(settings, scheduler),
-            load_plugin("synthesiser", settings.synthesiser)(settings, scheduler),
-            load_plugin("turn detector", name)(settings, scheduler)
-            if (name := settings.turn_detector)
-            else None,
+            audio_engine("detector", settings.detector),
+            audio_engine("recogniser", settings.recogniser),
+            load_plugin("chat model", _chat_engine(settings))(settings, scheduler),
+            audio_engine("synthesiser", settings.synthesiser),
+            audio_engine("turn detector", name) if (name := settings.turn_detector) else None,
             scheduler,
         )
         if for_tools:
-            engines.add_slow_side(settings)
+            engines.reasoner = reasoner_for(settings, scheduler)
+            if engines.needs_router(settings):
+                engines.router = load_plugin("router", settings.router)(settings, scheduler)
         return engines
-
-    def add_slow_side(self, settings: Settings) -> None:
-        self.reasoner = reasoner_for(settings, self.scheduler)
-        if self.needs_router(settings):
-            self.router = load_plugin("router", settings.router)(settings, self.scheduler)
 
     def needs_router(self, settings: Settings) -> bool:
         return settings.arrangement != "single" or self.chat_model.small
@@ -94,11 +95,6 @@ class Engines:
                     raise EngineError(f"The {role} did not start: {outcome}") from outcome
             self.apology = [speech async for speech in self.synthesiser.speak(apology, voice)]
             yield
-
-
-def chat_model_for(settings: Settings, scheduler: Scheduler) -> ChatModel:
-    model: ChatModel = load_plugin("chat model", _chat_engine(settings))(settings, scheduler)
-    return model
 
 
 def reasoner_for(settings: Settings, scheduler: Scheduler) -> Reasoner:

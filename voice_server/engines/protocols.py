@@ -154,10 +154,6 @@ class Reasoner(Engine, Protocol):
         """A hint that tasks will begin like this. Ignore it where requests cost money."""
         return
 
-    def give_way(self, wanted: bool) -> None:
-        """While this is wanted, a reply is on its critical path and needs the cores."""
-        return
-
 
 class Router(Engine, Protocol):
     async def needs_tools(self, text: str, instructions: str, tools: Sequence[ToolSpec]) -> bool:

@@ -59,7 +59,7 @@ def replay(journal: Iterable[events.Event]) -> list[events.FloorChanged]:
     for event in journal:
         before, (floor, _) = floor, step(floor, event)
         if decided := decision(before, floor):
-            decisions.append(decided)
+            decisions.append(replace(decided, at=event.at))
     return decisions
 
 

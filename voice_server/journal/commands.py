@@ -10,6 +10,7 @@ from voice_server.errors import BadRequest
 MAX_TEXT_CHARACTERS = 4000
 MAX_MESSAGE_BYTES = 64 * 1024
 MAX_NESTING = 32
+MAX_DELAY_MS = 10_000
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,18 @@ class CancelTask:
 
 
 @dataclass(frozen=True)
+class ReportPlayed:
+    reply: int
+    round_trip_ms: float
+    buffer_ms: float
+
+
+@dataclass(frozen=True)
 class HangUp:
     reason: str
 
 
-Command = TypeText | Notify | Approve | CancelTask | HangUp
+Command = TypeText | Notify | Approve | CancelTask | ReportPlayed | HangUp
 
 
 def parse_command(message: str | bytes) -> Command:
@@ -56,6 +64,16 @@ def parse_command(message: str | bytes) -> Command:
             return CancelTask(task)
         case "cancel_task", _:
             raise BadRequest('A "cancel_task" event needs the "task" id.')
+        case "played", {
+            "reply": int(reply),
+            "round_trip_ms": int() | float() as trip,
+            "buffer_ms": int() | float() as held,
+        } if 0 <= min(trip, held) <= max(trip, held) <= MAX_DELAY_MS:
+            return ReportPlayed(reply, round(float(trip), 1), round(float(held), 1))
+        case "played", _:
+            raise BadRequest(
+                f'A "played" event needs "reply", and "round_trip_ms" and "buffer_ms" up to {MAX_DELAY_MS}.'
+            )
         case str(kind), _ if kind:
             _check_nesting(fields, MAX_NESTING)
             return Notify(kind, fields)

@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal
 
+LEVELS_PER_SECOND = 25
+
 Intent = Literal["turn", "backchannel", "echo", "background", "no words"]
 TaskStatus = Literal["working", "done", "failed", "declined", "cancelled", "unknown"]
 Outcome = Literal[
@@ -76,6 +78,7 @@ class SpeechStarted(Event):
 class SpeechPaused(Event):
     revision: int
     since: float  # the last sound of speech
+    late: float = 0.0  # how long after its time the audio that showed the pause arrived
 
 
 @dataclass(frozen=True)
@@ -186,6 +189,50 @@ class TurnTiming(Event):
 
 
 @dataclass(frozen=True)
+class Generated(Event):
+    """A request to the chat model has ended, or was dropped. Tokens are estimates."""
+
+    reply: int
+    seconds: float
+    guess: bool  # it was made before the turn had ended
+    prompt_tokens: int
+    output_tokens: int
+
+
+@dataclass(frozen=True)
+class ClientPlayed(Event):
+    """A client's own account of the start of a reply."""
+
+    reply: int
+    round_trip_ms: float
+    buffer_ms: float
+
+
+@dataclass(frozen=True)
+class LineQuality(Event):
+    received: int  # packets, since the call began
+    lost: int
+    jitter_ms: float
+    round_trip_ms: float | None
+
+
+@dataclass(frozen=True)
+class LoopLag(Event):
+    """How late frames have left since the last of these."""
+
+    worst_ms: float
+    late_frames: int
+
+
+@dataclass(frozen=True)
+class Levels(Event):
+    """Each side's peaks, a byte each in base64, following on from the last of these."""
+
+    caller: str
+    agent: str
+
+
+@dataclass(frozen=True)
 class Routed(Event):
     """What was made of the turn that has just ended."""
 
@@ -213,6 +260,8 @@ class Reasoned(Event):
 
     task: str
     seconds: float
+    prompt_tokens: int = 0
+    output_tokens: int = 0
 
 
 @dataclass(frozen=True)

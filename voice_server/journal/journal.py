@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from voice_server.journal.events import CallEnded, Event
@@ -12,7 +13,7 @@ class Journal:
         self._clock = asyncio.get_running_loop().time
         self._origin = self._clock()
         self._events: list[Event] = []
-        self._grown = asyncio.Event()
+        self._grown, self._ended = asyncio.Event(), asyncio.Event()
 
     def now(self) -> float:
         return round(self._clock() - self._origin, 4)
@@ -29,6 +30,13 @@ class Journal:
         if not self.ended:
             self._events.append(replace(event, at=self.now()))
             self._grown.set()
+        if self.ended:
+            self._ended.set()
+
+    async def wait_for_end(self, at_most: float | None = None) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(at_most):
+                await self._ended.wait()
 
     async def follow(self) -> AsyncIterator[Event]:
         """Every event from the first to the last, at the reader's own pace."""

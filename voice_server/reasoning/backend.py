@@ -22,10 +22,16 @@ class Backend:
 
 @asynccontextmanager
 async def open_backend(
-    agent: Agent, name: str, engines: Engines, settings: Settings, *, adopts: bool = True
+    agent: Agent,
+    name: str,
+    engines: Engines,
+    settings: Settings,
+    *,
+    adopts: bool = True,
+    in_memory: bool = False,
 ) -> AsyncIterator[Backend]:
     async with AsyncExitStack() as stack:
-        database = await stack.enter_async_context(open_database(settings))
+        database = await stack.enter_async_context(open_database(None if in_memory else settings))
         await stack.enter_async_context(engines.running(settings.apology, settings.voice))
         workshop = None
         if agent.tools and engines.reasoner:

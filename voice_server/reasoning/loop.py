@@ -43,7 +43,8 @@ class Loop:
     def __init__(self, task: Task, means: Means) -> None:
         self._task, self._means = task, means
         self._trajectory = Trajectory(task.record.entries)
-        self._running: dict[asyncio.Task[None], Action] = {}
+        self._started: dict[asyncio.Task[None], Action] = {}
+        self._running: dict[asyncio.Task[None], Action] = {}  # or ended, and not yet in the trajectory
         self._reviewer = (
             Reviewer(means.model, means.settings.reasoner_timeout) if means.settings.risk_review else None
         )
@@ -140,7 +141,11 @@ class Loop:
                 if attempt == ATTEMPTS:
                     raise
                 await asyncio.sleep(RETRY_SECONDS)
-        self._task.audience.record(Reasoned(self._task.id, round(clock() - since, 3)))
+        tokens = (
+            fixed - ANSWER_TOKENS + tokens_in(*entries),
+            tokens_in(thought.text, *map(asdict, thought.calls)),
+        )
+        self._task.audience.record(Reasoned(self._task.id, round(clock() - since, 3), *tokens))
         return thought
 
     async def _await_model(self) -> None:
@@ -175,14 +180,17 @@ class Loop:
         return None if task.interrupted.is_set() or task.record.waiting else self._dead_end(actions)
 
     def _start(self, call: ToolCall) -> asyncio.Task[None]:
-        for running, action in self._running.items():  # asked for again after an interruption
+        """A call that is asked for again after an interruption is not run again."""
+        # A small model is not shown the steps before a correction, so it cannot know which have ended.
+        for running, action in (self._started if self._means.model.small else self._running).items():
             if (action.call.name, action.call.arguments) == (call.name, call.arguments) and action.begun:
+                self._running[running] = action
                 return running
         action = Action(call, ActionRecord(self._task.id, call.id, call.name, call.arguments))
         running = asyncio.create_task(
             self._means.runner.run(self._task, action, self._means.tools, self._reviewer)
         )
-        self._running[running] = action
+        self._running[running] = self._started[running] = action
         return running
 
     def _record_ended(self, batch: Batch) -> Batch:

@@ -46,6 +46,7 @@ class Task:
     def interrupt(self, text: str) -> None:
         """Ends the current step, to think again."""
         self.queue(text)
+        self.record.waiting[-1]["corrects"] = True
         self.interrupted.set()
 
     def cancel(self) -> None:

@@ -4,6 +4,7 @@ import json
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from voice_server.engines.protocols import Entry, Thought, ToolCall
 from voice_server.engines.tokens import BYTES_PER_TOKEN
@@ -18,7 +19,8 @@ SHORTENED_CHARACTERS = (400, 80)
 class Trajectory:
     """Entries are replaced and never changed, so a shallow copy is a snapshot.
 
-    An entry marked `aside` only records a false start. It would lead a small model astray.
+    An entry marked `aside` only records a false start. It would lead a small model astray, and so would
+    the steps before an event that `corrects` the request.
     """
 
     def __init__(self, entries: list[Entry]) -> None:
@@ -90,8 +92,13 @@ def clipped(text: str, characters: int) -> str:
 
 def _without_asides(entries: Sequence[Entry]) -> list[Entry]:
     dropped = {entry.get("tool_call_id") for entry in entries if entry.get("aside")}
-    kept = []
+    kept: list[Entry] = []
     for entry in entries:
+        if entry.get("corrects"):
+            steps = list(
+                takewhile(lambda each: each["role"] != "assistant" or "tool_calls" in each, kept[::-1])
+            )
+            kept[len(kept) - len(steps) :] = [each for each in steps[::-1] if each["role"] == "user"]
         if "tool_calls" in entry:
             calls = [call for call in entry["tool_calls"] if call["id"] not in dropped]
             kept += [entry | {"tool_calls": calls}] if calls else []
@@ -102,7 +109,7 @@ def _without_asides(entries: Sequence[Entry]) -> list[Entry]:
 
 def _sendable(entry: Entry) -> Entry:
     """Servers parse the arguments of past calls, and refuse the whole request over a broken one."""
-    entry = {key: value for key, value in entry.items() if key != "aside"}
+    entry = {key: value for key, value in entry.items() if key not in ("aside", "corrects")}
     if "tool_calls" in entry:
         entry["tool_calls"] = [
             call if _is_object(call["function"]["arguments"]) else _emptied(call)

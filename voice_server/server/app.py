@@ -10,6 +10,7 @@ from fastapi.staticfiles import StaticFiles
 from voice_server.engines.plugins import installed
 from voice_server.errors import BadRequest, Unavailable, VoiceServerError
 from voice_server.journal.commands import MAX_MESSAGE_BYTES, HangUp, parse_command
+from voice_server.server.inspector_routes import inspector_routes
 from voice_server.server.requests import CALLER_HEADER, body_of, caller_of, require_type
 from voice_server.server.switchboard import Switchboard
 from voice_server.server.task_routes import task_routes
@@ -22,6 +23,7 @@ def create_app(switchboard: Switchboard) -> FastAPI:
     app = FastAPI(openapi_url=None)  # its pages would load scripts from a CDN
     app.include_router(_call_routes(switchboard))
     app.include_router(task_routes(switchboard))
+    app.include_router(inspector_routes(switchboard))
     app.add_exception_handler(VoiceServerError, _explain)
     if origins := switchboard.settings.allowed_origins:
         methods = ["GET", "POST", "DELETE"]
@@ -38,6 +40,14 @@ def create_app(switchboard: Switchboard) -> FastAPI:
     @app.get("/")
     async def page() -> Response:
         return FileResponse(str(client / "index.html"), headers=PAGE_HEADERS)
+
+    @app.get("/inspector")
+    async def inspector() -> Response:
+        return FileResponse(str(client / "inspector.html"), headers=PAGE_HEADERS)
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return Response(switchboard.observers.metrics.exposition(), media_type="text/plain; version=0.0.4")
 
     @app.get("/healthz")
     async def alive() -> Response:

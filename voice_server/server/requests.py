@@ -7,6 +7,7 @@ from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
 
 from voice_server.errors import BadRequest
+from voice_server.transports.webrtc.peer import is_loopback
 
 CALLER_HEADER = "Caller-Key"
 
@@ -15,6 +16,15 @@ def require_type(request: Request, media_type: str, what: str) -> None:
     """A page on another site cannot send these types without asking first."""
     if request.headers.get("content-type", "").split(";")[0].strip().lower() != media_type:
         raise HTTPException(415, f"Send {what} with Content-Type: {media_type}.")
+
+
+async def require_local(request: Request) -> None:
+    """Not through a proxy, and not from another site's page, even one whose name now means loopback."""
+    direct = not {"forwarded", "x-forwarded-for", "x-real-ip"}.intersection(request.headers)
+    own_page = request.headers.get("origin", own := f"{request.url.scheme}://{request.url.netloc}") == own
+    hosts = request.client.host if request.client else "", request.url.hostname or ""
+    if not (direct and own_page and all(map(is_loopback, hosts))):
+        raise HTTPException(403, "Calls can be inspected only at localhost, on the server's own machine.")
 
 
 async def body_of(request: Request, limit: int) -> bytes:

@@ -14,6 +14,7 @@ from voice_server.engines.engines import Engines
 from voice_server.errors import VoiceServerError
 from voice_server.reasoning.backend import open_backend
 from voice_server.server.app import create_app
+from voice_server.server.observers import Observers
 from voice_server.server.switchboard import Switchboard
 from voice_server.settings import Settings
 
@@ -52,9 +53,15 @@ async def serving(
     agent: Agent, name: str, engines: Engines, settings: Settings, listener: socket.socket
 ) -> AsyncIterator[str]:
     """Yields the server's address once it is ready. `name` tells this agent's stored tasks from another's."""
-    switchboard = Switchboard(agent, engines, settings)
+    switchboard = Switchboard(agent, engines, settings, observers := Observers(settings, name))
     config = uvicorn.Config(
-        create_app(switchboard), log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=2
+        create_app(switchboard),
+        log_level="warning",
+        log_config=None,
+        proxy_headers=False,
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=2,
     )
     http = _Http(config)
     host = "localhost" if settings.host in ("0.0.0.0", "::") else settings.host
@@ -69,6 +76,7 @@ async def serving(
     finally:
         http.should_exit = True
         await routes
+        await observers.aclose()
 
 
 async def serve(

@@ -9,7 +9,9 @@ from voice_server.engines.engines import Engines
 from voice_server.errors import BadRequest, Unavailable, VoiceServerError
 from voice_server.journal.commands import HangUp
 from voice_server.reasoning.backend import Backend
+from voice_server.server.observers import Observers
 from voice_server.settings import Settings
+from voice_server.telemetry.logs import current_call
 from voice_server.transports.webrtc.connection import Connection
 from voice_server.transports.webrtc.offer import Offer
 
@@ -17,7 +19,8 @@ log = logging.getLogger("voice_server")
 
 
 class Switchboard:
-    def __init__(self, agent: Agent, engines: Engines, settings: Settings) -> None:
+    def __init__(self, agent: Agent, engines: Engines, settings: Settings, observers: Observers) -> None:
+        self.observers = observers
         self.agent, self.engines, self.settings = agent, engines, settings
         self.backend: Backend | None = None  # once all is warm
         self._calls: dict[str, Call] = {}
@@ -66,14 +69,13 @@ class Switchboard:
         await asyncio.gather(*self._tasks)
 
     async def _hold(self, call: Call, connection: Connection, backend: Backend) -> None:
-        log.info("call %s started", call.id)
-        keeping = asyncio.create_task(backend.archive.keep(call.id, call.caller, call.journal))
+        current_call.set(call.id)
+        observing = asyncio.create_task(self.observers.follow(call, backend.archive))
         try:
             await connection.run()
         except Exception:
-            log.exception("call %s lost its connection", call.id)
+            log.exception("The call lost its connection.")
         finally:
             call.send(HangUp("The connection failed."))
-            await keeping
+            await observing
             del self._calls[call.id]
-            log.info("call %s ended", call.id)

@@ -1,8 +1,8 @@
 """Calls and their journals."""
 
-import asyncio
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from sqlalchemy import Connection, insert, select, update
 
@@ -16,6 +16,14 @@ log = logging.getLogger("voice_server")
 SPILL_SECONDS = 1.0
 
 
+@dataclass(frozen=True)
+class CallRow:
+    id: str
+    agent: str
+    started: float
+    seconds: float | None  # None while it is live, or if its server crashed
+
+
 class Archive:
     def __init__(self, database: Database, agent: str) -> None:
         self._database, self._agent = database, agent
@@ -24,22 +32,25 @@ class Archive:
         """Writes the journal as it grows, until the call ends. What fails is tried again with the next."""
         started = self._database.now() - journal.now()
         call = {"id": call_id, "agent": self._agent, "caller": caller, "started": started}
-        ending = asyncio.ensure_future(_ended(journal))
         written, failing, last = 0, False, False
-        try:
-            while not last:
-                await asyncio.wait([ending], timeout=SPILL_SECONDS)
-                last, batch = journal.ended, journal.events[written:]
-                try:
-                    if batch:
-                        await self._write(call, written, batch)
-                    written, failing = written + len(batch), False
-                except StoreError as error:
-                    if not failing:
-                        log.warning("call %s is not being stored. %s", call_id[:8], error)
-                    failing = True
-        finally:
-            ending.cancel()
+        while not last:
+            await journal.wait_for_end(SPILL_SECONDS)
+            last, batch = journal.ended, journal.events[written:]
+            try:
+                if batch:
+                    await self._write(call, written, batch)
+                written, failing = written + len(batch), False
+            except StoreError as error:
+                if not failing:
+                    log.warning("The call is not being stored. %s", error)
+                failing = True
+
+    async def calls(self, count: int, prefix: str = "") -> list[CallRow]:
+        """Of every agent, newest first."""
+        table = schema.calls
+        query = select(table.c.id, table.c.agent, table.c.started, table.c.ended - table.c.started)
+        query = query.where(table.c.id.startswith(prefix, autoescape=True)).order_by(table.c.started.desc())
+        return await self._database.run(lambda db: [CallRow(*row) for row in db.execute(query.limit(count))])
 
     async def journal(self, call_id: str) -> list[str] | None:
         """Each event as JSON, or None for an unknown call."""
@@ -63,8 +74,3 @@ class Archive:
                 connection.execute(update(schema.calls).filter_by(id=call["id"]).values(ended=ended))
 
         await self._database.run(write)
-
-
-async def _ended(journal: Journal) -> None:
-    async for _ in journal.follow():
-        pass

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -50,6 +50,13 @@ async def open_database(settings: Settings | None) -> AsyncIterator[Database]:
             yield Database(engine, thread, time.time if settings else lambda: offset + loop.time())
         finally:
             await loop.run_in_executor(thread, engine.dispose)
+
+
+def open_existing(settings: Settings) -> AbstractAsyncContextManager[Database]:
+    """For commands that only read: a mistyped folder is not made."""
+    if not settings.database_url and not (settings.data_dir / FILE).is_file():
+        raise StoreError(f"Nothing is stored in {settings.data_dir}. Check --data-dir.")
+    return open_database(settings)
 
 
 def _connect(settings: Settings | None) -> Engine:

@@ -3,6 +3,7 @@
 from voice_server.testing.caller import Caller
 from voice_server.testing.clock import run
 from voice_server.testing.fakes import FakeChatModel, FakeDetector, FakeRecogniser, FakeSynthesiser
+from voice_server.testing.live import live
 from voice_server.testing.reasoning import FakeReasoner, FakeRouter, use
 from voice_server.testing.simulation import simulate
 
@@ -14,6 +15,7 @@ __all__ = [
     "FakeRecogniser",
     "FakeRouter",
     "FakeSynthesiser",
+    "live",
     "run",
     "simulate",
     "use",

@@ -104,12 +104,21 @@ class Caller:
                 raise AssertionError(f"The floor stayed {self.floor}, and never became {floor}.")
             await asyncio.sleep(FRAME_SECONDS)
 
-    async def ask(self, text: str) -> str:
-        """Says a turn, and returns the words heard until the agent has finished."""
+    async def ask(self, text: str, *, typed: bool = False) -> str:
+        """Says or types a turn, and returns the words heard until the agent has finished."""
         before = len(self.heard)
-        await self.say(text)
+        if typed:
+            self.type(text)
+        else:
+            await self.say(text)
         await self.until("idle")
         return self.heard[before:].strip()
+
+    async def interrupt(self, text: str, *, after: float = 1.0) -> str:
+        """Like `ask`, once the agent has been talking for `after` seconds."""
+        await self.until("agent")
+        await asyncio.sleep(after)
+        return await self.ask(text)
 
     async def _speak(self) -> None:
         due = self.now
@@ -134,8 +143,8 @@ class Caller:
 
 
 @asynccontextmanager
-async def connected(call: Call) -> AsyncIterator[Caller]:
-    caller = Caller(call)
+async def connected(call: Call, kind: type[Caller] = Caller) -> AsyncIterator[Caller]:
+    caller = kind(call)
     running, *line = map(asyncio.create_task, (call.run(), caller._speak(), caller._listen()))
     try:
         await asyncio.sleep(FRAME_SECONDS)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scenarios import ALL_PIPELINES, virtual
-from shop import LOOK_UP, QUESTION, REFUND, Shop, hearing, statuses, until
+from tooled import LOOK_UP, QUESTION, REFUND, Shop, hearing, statuses, until
 
 from voice_server import tool
 from voice_server.call.desk.cues import verdict_on

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 from scenarios import ALL_PIPELINES, loudest, virtual
-from shop import LOOK_UP, Shop, hearing, statuses, until
+from tooled import LOOK_UP, Shop, hearing, statuses, until
 
 from voice_server import ToolContext, tool
 from voice_server.testing import FakeChatModel, FakeRouter, FakeSynthesiser, use

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from typing import Any
 
 from aiortc import RTCDataChannel, RTCSessionDescription
 from aiortc.exceptions import InvalidStateError
@@ -9,23 +10,27 @@ from aiortc.exceptions import InvalidStateError
 from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, Frame
 from voice_server.call.call import Call
 from voice_server.errors import BadRequest
-from voice_server.journal.commands import MAX_MESSAGE_BYTES, HangUp, parse_command
+from voice_server.journal.commands import MAX_DELAY_MS, MAX_MESSAGE_BYTES, HangUp, parse_command
+from voice_server.journal.events import LineQuality
 
 from .offer import Offer
 from .peer import LOOPBACK, gather, is_loopback, new_peer, use_opus
-from .receiving import Discard, OpusReceiver
+from .receiving import CLOCK_RATE, Discard, OpusReceiver
 from .sending import OpusTrack
 
 CONNECT_SECONDS = 20  # aioice itself waits for ever; a peer that vanishes later it notices in about 30 s
 FAREWELL_SECONDS = 0.5
 QUEUED_FRAMES = 10
 POLL_SECONDS = 0.02
+QUALITY_SECONDS = 2.0
 
 
 class Connection:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._peer = new_peer(call.settings.stun_url)
+        self._audio = self._peer.addTransceiver(OpusTrack(AGENT_RATE, self._next_frame))
+        use_opus(self._audio)
         self._frames: asyncio.Queue[Frame] | None = None
         self._sending = asyncio.Event()
         self._channels: asyncio.Queue[RTCDataChannel] = asyncio.Queue()
@@ -38,7 +43,6 @@ class Connection:
         # Browsers offer no loopback candidate, and Firefox will not use one: they need other interfaces.
         local = is_loopback(settings.host) and offer.reachable_on_loopback
         try:
-            use_opus(ours := peer.addTransceiver(OpusTrack(AGENT_RATE, self._next_frame)))
             try:
                 await peer.setRemoteDescription(RTCSessionDescription(offer.sdp, "offer"))
                 description = await peer.createAnswer()
@@ -46,7 +50,7 @@ class Connection:
                 raise BadRequest(f"The SDP offer cannot be used: {error or type(error).__name__}.") from None
             for receiver in peer.getReceivers():
                 Discard().attach(receiver)
-            OpusReceiver(CALLER_RATE, self._call.inlet.feed).attach(ours.receiver)
+            OpusReceiver(CALLER_RATE, self._call.inlet.feed).attach(self._audio.receiver)
             return await gather(peer, description, settings.media_address or (LOOPBACK if local else None))
         except BaseException:
             await peer.close()
@@ -79,6 +83,22 @@ class Connection:
             self._call.send(HangUp(f"Audio did not connect within {CONNECT_SECONDS} s: {advice}."))
         else:
             self._call.connect()
+            await self._report_quality()
+
+    async def _report_quality(self) -> None:
+        while True:
+            await asyncio.sleep(QUALITY_SECONDS)
+            stats: dict[str, Any] = {
+                each.type: each for each in (await self._audio.receiver.getStats()).values()
+            }
+            stats |= {each.type: each for each in (await self._audio.sender.getStats()).values()}
+            if inbound := stats.get("inbound-rtp"):
+                trip = getattr(stats.get("remote-inbound-rtp"), "roundTripTime", None)
+                # The other side's report can say anything.
+                trip = None if trip is None or not 0 <= trip <= MAX_DELAY_MS / 1000 else round(1000 * trip, 1)
+                jitter = round(1000 * inbound.jitter / CLOCK_RATE, 1)
+                quality = LineQuality(inbound.packetsReceived, max(inbound.packetsLost, 0), jitter, trip)
+                self._call.journal.record(quality)
 
     async def _tell(self) -> None:
         channel = await self._channels.get()

@@ -58,6 +58,14 @@ class Line:
         await asyncio.sleep(self._next_at - time.perf_counter())
         return Frame(np.pad(samples, (0, FRAME - len(samples))), at)
 
+    def loses_packet(self) -> bool:
+        return False
+
+    def on_message(self, message: str | bytes) -> None:
+        with suppress(ValueError):  # another make of server may send anything
+            if isinstance(event := json.loads(message), dict) and "type" in event:
+                self.events.append(event)
+
     def receive(self, samples: Samples) -> None:
         if len(samples):
             self.heard.append(Frame(samples, time.perf_counter()))
@@ -65,23 +73,29 @@ class Line:
 
 @asynccontextmanager
 async def dial(
-    url: str, *, pipeline: str | None = None, media_address: str | None = None
+    url: str,
+    *,
+    pipeline: str | None = None,
+    media_address: str | None = None,
+    line: Line | None = None,
+    exact: bool = False,
 ) -> AsyncIterator[Line]:
-    """Calls the server at `url`, given with or without `/calls`, and hangs up on leaving."""
-    target = _calls_url(url)
+    """Calls the server at `url`, and hangs up on leaving. Unless it is `exact`, `/calls` may be left off."""
+    target = _calls_url(url, exact=exact)
     if pipeline:
         target = target.copy_set_param("pipeline", pipeline)
-    local, line, peer = is_loopback(target.host), Line(), new_peer()
+    local, line, peer = is_loopback(target.host), line or Line(), new_peer()
     use_opus(transceiver := peer.addTransceiver(OpusTrack(RATE, line.next_frame)))
     OpusReceiver(RATE, line.receive).attach(transceiver.receiver)
-    peer.createDataChannel("events").on("message", lambda text: line.events.append(json.loads(text)))
+    peer.createDataChannel("events").on("message", line.on_message)
     async with httpx2.AsyncClient(trust_env=not local, timeout=CONNECT_SECONDS) as http:
         try:
             offer = await gather(
                 peer, await peer.createOffer(), media_address or (LOOPBACK if local else None)
             )
             response = await _post_offer(http, target, offer)
-            line.location = str(target.join(response.headers.get("location", "")))
+            if location := response.headers.get("location"):
+                line.location = str(target.join(location))
             await peer.setRemoteDescription(RTCSessionDescription(response.text, "answer"))
             try:
                 await asyncio.wait_for(line.opened.wait(), CONNECT_SECONDS)
@@ -89,6 +103,7 @@ async def dial(
                 raise VoiceServerError(
                     "Audio did not connect. Check --media-address on both sides."
                 ) from None
+            _drop_packets(transceiver.sender.transport, line)
             yield line
         finally:
             if line.location:
@@ -97,11 +112,24 @@ async def dial(
             await peer.close()
 
 
-def _calls_url(url: str) -> httpx2.URL:
+def _drop_packets(transport: Any, line: Line) -> None:
+    """After they are numbered, so that the other side sees real loss."""
+    send = transport._send_rtp
+
+    async def send_or_lose(data: bytes) -> None:
+        if not line.loses_packet():
+            await send(data)
+
+    transport._send_rtp = send_or_lose
+
+
+def _calls_url(url: str, *, exact: bool) -> httpx2.URL:
     try:
         parsed = httpx2.URL(url if "://" in url else f"http://{url}")
     except httpx2.InvalidURL as error:
         raise VoiceServerError(f"{url} is not a server's address: {error}") from None
+    if exact and parsed.path.strip("/"):
+        return parsed
     return parsed.copy_with(path=parsed.path.rstrip("/").removesuffix("/calls") + "/calls")
 
 
@@ -112,7 +140,7 @@ async def _post_offer(http: httpx2.AsyncClient, url: httpx2.URL, offer: str) -> 
         raise VoiceServerError(
             f"Cannot reach {url}: {error or type(error).__name__}. Is it running?"
         ) from None
-    if response.status_code != 201 or not response.text.startswith("v=0"):
+    if not response.is_success or not response.text.startswith("v=0"):
         detail = response.reason_phrase
         with suppress(ValueError, KeyError, TypeError):
             detail = response.json()["detail"]

@@ -1,0 +1,102 @@
+"""The servers that a benchmark starts: ours, in a process of its own, and a scripted chat model."""
+
+import json
+import re
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from voice_server.errors import VoiceServerError
+
+from . import script
+
+FIRST_TOKEN_SECONDS, TOKENS_PER_SECOND = 0.25, 80
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    pid: int
+
+
+@contextmanager
+def served(
+    agent: Path, flags: Sequence[str], environment: Mapping[str, str] | None = None
+) -> Iterator[Server]:
+    """Its calls are stored only if the flags name a data folder."""
+    with TemporaryDirectory() as folder, Path(folder, "log").open("w+") as log:
+        command = [sys.executable, "-P", "-m", "voice_server", "serve", str(agent), "--port=0"]
+        command += [f"--data-dir={folder}", *flags]
+        with subprocess.Popen(
+            command, env=environment, stdout=subprocess.PIPE, stderr=log, text=True
+        ) as process:
+            try:
+                assert process.stdout
+                if not (
+                    found := next(
+                        filter(None, map(re.compile(r"Open (http://\S+)").search, process.stdout)), None
+                    )
+                ):
+                    log.seek(0)
+                    raise VoiceServerError(f"The server did not start. {log.read()[-1000:].strip()}")
+                # An agent that prints must not fill the pipe and stall.
+                threading.Thread(target=_drain, args=[process.stdout], daemon=True).start()
+                yield Server(found[1], process.pid)
+            finally:
+                process.terminate()
+
+
+@contextmanager
+def scripted_model(port: int) -> Iterator[str]:
+    """As quick as a good hosted model, and the same for every agent. Yields its base URL."""
+    try:
+        server = ThreadingHTTPServer(("127.0.0.1", port), _ScriptedChat)
+    except OSError as error:
+        raise VoiceServerError(f"Cannot serve the scripted model on port {port}: {error.strerror}.") from None
+    with server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/v1"
+        finally:
+            server.shutdown()
+
+
+class _ScriptedChat(BaseHTTPRequestHandler):
+    disable_nagle_algorithm = True
+
+    def do_POST(self) -> None:
+        due = time.perf_counter() + FIRST_TOKEN_SECONDS
+        messages = json.loads(self.rfile.read(int(self.headers["content-length"])))["messages"]
+        long = re.search(script.LONG_REPLY_CUE, str(messages[-1]["content"]))
+        with suppress(OSError):  # the agent has dropped the request
+            self.send_response(200)
+            self.send_header("Content-Type", "text/event-stream")
+            self.end_headers()
+            for index, token in enumerate(
+                re.findall(r"\s*\w+|\S", script.LONG_REPLY if long else script.SHORT_REPLY)
+            ):
+                time.sleep(max(due + index / TOKENS_PER_SECOND - time.perf_counter(), 0))
+                self._send({"content": token}, None)
+            self._send({}, "stop")
+            self.wfile.write(b"data: [DONE]\n\n")
+
+    def _send(self, delta: dict[str, str], finish_reason: str | None) -> None:
+        choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+        chunk = {"id": "scripted", "object": "chat.completion.chunk", "created": 0, "model": "scripted"}
+        self.wfile.write(f"data: {json.dumps(chunk | {'choices': [choice]})}\n\n".encode())
+
+    def log_message(self, format: str, *args: object) -> None:
+        return
+
+
+def _drain(lines: Iterator[str]) -> None:
+    with suppress(ValueError):  # it was closed
+        for _ in lines:
+            pass

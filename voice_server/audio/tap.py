@@ -1,0 +1,48 @@
+"""Both sides of a call, lined up on its clock, in blocks that are cheap to take."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+import numpy as np
+
+from voice_server.audio.bus import Bus
+from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, Frame, Samples, silence
+from voice_server.journal.journal import Journal
+
+SETTLE_SECONDS = 0.4  # by when even a late packet has come
+SLACK_SECONDS = 0.03  # a frame this near its place is joined on as it is, with no click
+QUEUED_FRAMES = 2000
+
+
+class _Track:
+    def __init__(self, frames: asyncio.Queue[Frame], rate: int) -> None:
+        self._frames, self._rate = frames, rate
+        self._pieces = [silence(0)]
+        self._taken = self._length = 0
+
+    def take_until(self, seconds: float) -> Samples:
+        while not self._frames.empty():
+            self._add(self._frames.get_nowait())
+        end = round(seconds * self._rate)
+        audio = np.concatenate([*self._pieces, silence(max(end - self._length, 0))])
+        block: Samples = audio[: end - self._taken]
+        rest = audio[len(block) :]
+        self._pieces, self._taken, self._length = [rest], end, max(end, self._length)
+        return block
+
+    def _add(self, frame: Frame) -> None:
+        samples, gap = frame.samples, round(frame.at * self._rate) - self._length
+        if abs(gap) > SLACK_SECONDS * self._rate:
+            samples = np.concatenate([silence(gap), samples]) if gap > 0 else samples[-gap:]
+        self._pieces.append(samples)
+        self._length += len(samples)
+
+
+async def blocks(bus: Bus, journal: Journal, seconds: float) -> AsyncIterator[tuple[Samples, Samples]]:
+    """The caller's audio and the agent's, each at its own rate, from time zero to the end of the call."""
+    with bus.caller.subscribe(QUEUED_FRAMES) as heard, bus.agent.subscribe(QUEUED_FRAMES) as said:
+        caller, agent, until = _Track(heard, CALLER_RATE), _Track(said, AGENT_RATE), 0.0
+        while not journal.ended:
+            await journal.wait_for_end(until + seconds + SETTLE_SECONDS - journal.now())
+            until = max(journal.events[-1].at, until) if journal.ended else until + seconds
+            yield caller.take_until(until), agent.take_until(until)

@@ -1,0 +1,36 @@
+"""Stored events back into objects. A journal may be from another version, or cut off by a crash."""
+
+import json
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from voice_server.journal.events import Event
+
+LONGEST_CALL_SECONDS = 30 * 86400
+
+
+def read_journal(lines: Iterable[str]) -> tuple[list[Event], int]:
+    """The events, and how many lines could not be read. Unknown types and fields are passed over."""
+    journal, broken = [], 0
+    for line in filter(str.strip, lines):
+        try:
+            fields = json.loads(line, parse_constant=_refuse)
+            if reader := _readers().get(fields["type"]):
+                if not 0 <= (event := reader.validate_python(fields)).at < LONGEST_CALL_SECONDS:
+                    raise ValueError(event.at)
+                journal.append(event)
+        except (ValueError, ValidationError, KeyError, TypeError, RecursionError):
+            broken += 1
+    return journal, broken
+
+
+@cache
+def _readers() -> dict[str, TypeAdapter[Any]]:
+    return {kind.type: TypeAdapter(kind) for kind in Event.__subclasses__()}
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(constant)

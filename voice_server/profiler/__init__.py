@@ -1,0 +1,1 @@
+"""Where a call's time went, worked out from its journal alone."""

@@ -1,0 +1,57 @@
+"""Everything that follows a call from outside its audio path."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine
+from pathlib import PurePath
+from typing import Any
+
+from voice_server.call.call import Call
+from voice_server.profiler.profile import profile_of
+from voice_server.settings import Settings
+from voice_server.store.archive import Archive
+from voice_server.store.recordings import record, recording_path
+from voice_server.telemetry.logs import log_events
+from voice_server.telemetry.metrics import Metrics
+from voice_server.telemetry.traces import Traces
+
+log = logging.getLogger("voice_server")
+
+
+class Observers:
+    def __init__(self, settings: Settings, agent_name: str) -> None:
+        self.metrics, self._settings = Metrics(), settings
+        endpoint = settings.otel_endpoint
+        self._traces = Traces(endpoint, settings, PurePath(agent_name).stem) if endpoint else None
+
+    async def follow(self, call: Call, archive: Archive) -> None:
+        """Returns when the call has ended and all is written. One that fails costs only its own part."""
+        settings, journal = self._settings, call.journal
+        jobs = {
+            "store": archive.keep(call.id, call.caller, journal),
+            "metrics": self.metrics.follow(journal),
+            "log": log_events(journal, transcripts=settings.log_transcripts),
+        }
+        if settings.record:
+            jobs["recording"] = record(recording_path(settings.data_dir, call.id), call.bus, journal)
+        if self._traces:
+            jobs["trace"] = _trace(self._traces, call)
+        await asyncio.gather(*(_reported(call, name, job) for name, job in jobs.items()))
+
+    async def aclose(self) -> None:
+        if self._traces:
+            await asyncio.to_thread(self._traces.close)
+
+
+async def _trace(traces: Traces, call: Call) -> None:
+    started = time.time() - call.journal.now()
+    await call.journal.wait_for_end()
+    await asyncio.to_thread(lambda: traces.export(profile_of(call.id, call.journal.events), started))
+
+
+async def _reported(call: Call, name: str, job: Coroutine[Any, Any, None]) -> None:
+    try:
+        await job
+    except Exception as error:
+        call.report(name, error)

@@ -1,0 +1,69 @@
+"""A call's audio as a WAV file: the caller on the left, the agent on the right, from the call's time zero."""
+
+import asyncio
+import os
+import wave
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from voice_server.audio.bus import Bus
+from voice_server.audio.convert import Converter
+from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, Samples, silence, to_pcm16
+from voice_server.audio.tap import blocks
+from voice_server.errors import VoiceServerError
+from voice_server.journal.journal import Journal
+
+
+def recording_path(data_dir: Path, call_id: str) -> Path:
+    assert call_id.isalnum()
+    return data_dir / "recordings" / f"{call_id}.wav"
+
+
+async def record(path: Path, bus: Bus, journal: Journal) -> None:
+    """The file is whole after each second, so a crash loses no more than that."""
+    writer = _Writer(path)
+    try:
+        async for caller, agent in blocks(bus, journal, 1.0):
+            await asyncio.to_thread(writer.add, caller, agent)
+    finally:
+        await asyncio.to_thread(writer.close)
+
+
+def read_caller(path: Path) -> Samples:
+    try:
+        with path.open("rb") as file, wave.open(file) as wav:
+            data = wav.readframes(wav.getnframes())
+    except (OSError, EOFError, wave.Error) as error:
+        raise VoiceServerError(f"Cannot read the recording {path}: {error or 'it is empty'}.") from None
+    return (np.frombuffer(data[: len(data) // 4 * 4], np.int16)[::2] / 32768).astype(np.float32)
+
+
+class _Writer:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._converter, self._agent = Converter(CALLER_RATE), silence(0)
+        self._caller = silence(0)  # that waits for the converter to let the agent's last samples go
+        self._open: tuple[BinaryIO, wave.Wave_write] | None = None
+
+    def add(self, caller: Samples, agent: Samples) -> None:
+        self._caller = np.concatenate([self._caller, caller])
+        self._agent = np.concatenate([self._agent, self._converter.convert(agent, AGENT_RATE)])
+        both = min(len(self._caller), len(self._agent))
+        file, wav = self._open = self._open or self._create()
+        wav.writeframes(to_pcm16(np.stack([self._caller[:both], self._agent[:both]], axis=1)).tobytes())
+        file.flush()
+        self._caller, self._agent = self._caller[both:], self._agent[both:]
+
+    def close(self) -> None:
+        if self._open:
+            with self._open[0]:
+                self._open[1].close()
+
+    def _create(self) -> tuple[BinaryIO, wave.Wave_write]:
+        self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        file = os.fdopen(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
+        wav = wave.open(file, "wb")  # noqa: SIM115
+        wav.setparams((2, 2, CALLER_RATE, 0, "NONE", ""))
+        return file, wav

@@ -1,0 +1,55 @@
+"""Log lines, as text or JSON. Whatever is logged within a call carries its id."""
+
+import json
+import logging
+import re
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import Any
+
+from voice_server.journal import events
+from voice_server.journal.journal import Journal
+
+log = logging.getLogger("voice_server")
+current_call: ContextVar[str | None] = ContextVar("current_call", default=None)
+# The fields of each event that are logged always, and those that hold what was said.
+LOGGED: dict[type[events.Event], tuple[tuple[str, ...], tuple[str, ...]]] = {
+    events.CallStarted: (("pipeline",), ()),
+    events.CallEnded: (("reason",), ()),
+    events.TurnTiming: (("turn", "gap_ms"), ()),
+    events.TaskChanged: (("task", "status"), ("request", "result")),
+    events.ToolEnded: (("task", "outcome"), ("tool",)),
+    events.TurnEnded: ((), ("turn", "text")),
+    events.ReplyEnded: ((), ("reply", "heard")),
+}
+
+
+class Formatter(logging.Formatter):
+    def __init__(self, *, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields: dict[str, Any] = {"call_id": current_call.get(), **getattr(record, "fields", {})}
+        fields = {name: value for name, value in fields.items() if value is not None}
+        traceback = self.formatException(record.exc_info) if record.exc_info else None
+        if self._as_json:
+            time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+            line = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}
+            return json.dumps(line | fields | ({"traceback": traceback} if traceback else {}))
+        pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in fields.items())
+        text = re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", " ".join([record.getMessage(), *pairs]))
+        return "\n".join(filter(None, [f"{self.formatTime(record, '%H:%M:%S')} {text}", traceback]))
+
+
+def set_up_logging(*, as_json: bool = False) -> None:
+    (handler := logging.StreamHandler()).setFormatter(Formatter(as_json=as_json))
+    logging.basicConfig(handlers=[handler], force=True)
+    log.setLevel(logging.INFO)
+
+
+async def log_events(journal: Journal, *, transcripts: bool) -> None:
+    async for event in journal.follow():
+        plain, spoken = LOGGED.get(type(event), ((), ()))
+        if names := plain + spoken * transcripts:
+            log.info(event.type, extra={"fields": {name: getattr(event, name) for name in names}})

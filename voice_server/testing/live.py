@@ -1,0 +1,50 @@
+"""An agent on its real models, in real time, with a store in memory."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
+
+from voice_server.agent import Agent
+from voice_server.audio.frames import CALLER_RATE
+from voice_server.call.call import Call
+from voice_server.engines.engines import Engines
+from voice_server.engines.speaking import NO_CHANCE, spoken
+from voice_server.reasoning.backend import open_backend
+from voice_server.settings import Settings
+from voice_server.testing import tones
+from voice_server.testing.caller import Caller, connected
+
+
+class _SpeakingCaller(Caller):
+    @property
+    def heard(self) -> str:
+        return "".join(
+            " " if event.type == "reply_started" else event.text
+            for event in self.events("reply_started", "words_heard")
+        ).strip()
+
+    async def say(self, text: str, word_seconds: float = tones.WORD_SECONDS) -> None:
+        call = self._call
+        await self.play(await spoken(call.engines.synthesiser, text, call.settings.voice, CALLER_RATE))
+
+
+class _TypingCaller(_SpeakingCaller):
+    async def say(self, text: str, word_seconds: float = tones.WORD_SECONDS) -> None:
+        self.type(text)
+
+
+def live(agent: Agent, *, audio: bool = True, **settings: Any) -> AbstractAsyncContextManager[Caller]:
+    """Like `simulate`, under `asyncio.run`. The caller's words are synthesised, or without `audio`, typed."""
+    settings["engine_options"] = NO_CHANCE | settings.get("engine_options", {})
+    return live_call(agent, Settings(**settings), audio=audio)
+
+
+@asynccontextmanager
+async def live_call(agent: Agent, settings: Settings, *, audio: bool = True) -> AsyncIterator[Caller]:
+    engines = Engines.chosen_by(settings, for_tools=bool(agent.tools), sound=audio)
+    await asyncio.to_thread(engines.fetch, with_reasoner=True)
+    async with open_backend(agent, "test", engines, settings, in_memory=True) as backend:
+        call = Call(agent, engines, settings, workshop=backend.workshop)
+        async with connected(call, _SpeakingCaller if audio else _TypingCaller) as caller:
+            yield caller
