@@ -32,7 +32,7 @@ async def cpu_seconds(settings: Settings | None) -> float:
             observing = asyncio.create_task(Observers(settings, "agent").follow(call, archive))
             stack.push_async_callback(asyncio.wait, [observing])
         else:
-            stack.enter_context(patch("voice_server.call.call.read_gauges", lambda *_: asyncio.sleep(0)))
+            stack.enter_context(patch("voice_server.call.gauges.Gauges.run", lambda *_: asyncio.sleep(0)))
         began = time.process_time()
         async with connected(call) as caller:
             while caller.now < SECONDS:

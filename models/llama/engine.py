@@ -9,7 +9,7 @@ from voice_server.engines.scheduler import Lane, Scheduler
 from voice_server.settings import Settings
 
 from ..openai_chat import EndpointChat
-from .priming import primed
+from . import priming
 from .process import LlamaProcess
 
 if TYPE_CHECKING:
@@ -54,13 +54,14 @@ class Llama(ChatModel):
             "max_tokens": self._settings.llm_max_tokens,
             "return_progress": True,
         }
-        request |= SAMPLING | self._options
+        is_default = not self._settings.llm_model
+        request |= SAMPLING | (priming.SAMPLING if is_default else {}) | self._options
         return _SlotChat(
             self._process.client,
             request,
             self._scheduler.inference,
             leave,
-            is_default=not self._settings.llm_model,
+            is_default=is_default,
         )
 
 
@@ -80,7 +81,7 @@ class _SlotChat(EndpointChat):
         self._lane, self._leave, self._primed = lane, leave, is_default
 
     async def reply(self, messages: Sequence[Message]) -> AsyncGenerator[str]:
-        async with aclosing(self._stream(primed(messages) if self._primed else messages)) as pieces:
+        async with aclosing(self._stream(priming.primed(messages) if self._primed else messages)) as pieces:
             async with self._lane.hold():
                 first = await anext(pieces, "")
             yield first
@@ -90,7 +91,9 @@ class _SlotChat(EndpointChat):
     async def prefill(self, messages: Sequence[Message]) -> None:
         async with (
             self._lane.hold(),
-            aclosing(self._stream(primed(messages) if self._primed else messages, max_tokens=1)) as pieces,
+            aclosing(
+                self._stream(priming.primed(messages) if self._primed else messages, max_tokens=1)
+            ) as pieces,
         ):
             async for _ in pieces:
                 pass

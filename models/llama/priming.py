@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from voice_server.engines.protocols import OPENING, Message
 
 REMINDER = "You are on the phone. You know the facts above, and give them when asked."
+SAMPLING = {"logit_bias": [[" sorry", -5]]}  # it can still say so, but no longer opens with that
 EXAMPLES = [
     {"role": "user", "content": "Hi, can you hear me?"},
     {"role": "assistant", "content": "Yes, I can hear you."},

@@ -17,7 +17,7 @@ DELAY = 0.2
 
 
 def slow(stage, delay):
-    """The agent, options and meddling that hold up one stage."""
+    """What is needed to hold up one stage. The baseline is slow too, or the wait would hide it."""
     lane = Lane("test")
 
     class Detector(FakeDetector):
@@ -72,7 +72,8 @@ def slow(stage, delay):
             call.playout.resume()
 
     options = {
-        "pause_detection": {"detector": Detector()},
+        "transport_in": {"chat_model": FakeChatModel(delay=0.6)},
+        "pause_detection": {"detector": Detector(), "chat_model": FakeChatModel(delay=0.6)},
         "recognition": {"recogniser": FakeRecogniser(delay=0.6 + delay)},
         "model_wait": {"chat_model": Queueing(delay=0.6)},
         "first_token": {"chat_model": FakeChatModel(delay=0.6 + delay)},

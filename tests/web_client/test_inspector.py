@@ -56,7 +56,7 @@ def test_a_past_call_can_be_read_and_zoomed_and_an_hour_long_one_opens(browser, 
     expect(page.locator("#waterfall [data-stage=first_token] td").nth(1)).to_have_text("250")
     around = timeline.get_attribute("data-view")
     timeline.hover(position={"x": 400, "y": 165})
-    expect(page.locator("#pointed")).to_contain_text("caller: interruption")
+    expect(page.locator("#pointed")).to_contain_text("held: undecided")
     page.screenshot(path=tmp_path / "turn.png")
     page.mouse.wheel(0, -300)
     expect(timeline).not_to_have_attribute("data-view", around)

@@ -1,13 +1,13 @@
 """Both sides of a call, lined up on its clock, in blocks that are cheap to take."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from voice_server.audio.bus import Bus
 from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, Frame, Samples, silence
-from voice_server.journal.journal import Journal
 
 SETTLE_SECONDS = 0.4  # by when even a late packet has come
 SLACK_SECONDS = 0.03  # a frame this near its place is joined on as it is, with no click
@@ -23,7 +23,7 @@ class _Track:
     def take_until(self, seconds: float) -> Samples:
         while not self._frames.empty():
             self._add(self._frames.get_nowait())
-        end = round(seconds * self._rate)
+        end = max(round(seconds * self._rate), self._taken)
         audio = np.concatenate([*self._pieces, silence(max(end - self._length, 0))])
         block: Samples = audio[: end - self._taken]
         rest = audio[len(block) :]
@@ -38,11 +38,9 @@ class _Track:
         self._length += len(samples)
 
 
-async def blocks(bus: Bus, journal: Journal, seconds: float) -> AsyncIterator[tuple[Samples, Samples]]:
-    """The caller's audio and the agent's, each at its own rate, from time zero to the end of the call."""
+@contextmanager
+def tapped(bus: Bus) -> Iterator[Callable[[float], tuple[Samples, Samples]]]:
+    """Yields a function that takes the caller's audio and the agent's up to a time, each at its own rate."""
     with bus.caller.subscribe(QUEUED_FRAMES) as heard, bus.agent.subscribe(QUEUED_FRAMES) as said:
-        caller, agent, until = _Track(heard, CALLER_RATE), _Track(said, AGENT_RATE), 0.0
-        while not journal.ended:
-            await journal.wait_for_end(until + seconds + SETTLE_SECONDS - journal.now())
-            until = max(journal.events[-1].at, until) if journal.ended else until + seconds
-            yield caller.take_until(until), agent.take_until(until)
+        caller, agent = _Track(heard, CALLER_RATE), _Track(said, AGENT_RATE)
+        yield lambda seconds: (caller.take_until(seconds), agent.take_until(seconds))

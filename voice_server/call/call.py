@@ -10,7 +10,7 @@ from voice_server.audio.bus import Bus
 from voice_server.audio.inlet import Inlet
 from voice_server.audio.playout import Playout
 from voice_server.call.desk.desk import Desk
-from voice_server.call.gauges import read_gauges
+from voice_server.call.gauges import Gauges
 from voice_server.call.history import History
 from voice_server.engines.engines import Engines
 from voice_server.engines.plugins import load_plugin
@@ -57,6 +57,7 @@ class Call:
         budget = settings.llm_context_tokens - settings.llm_max_tokens
         self.history = History(self.journal, instructions, budget, talk_only=small)
         self.desk = Desk(self, workshop) if workshop else None
+        self._gauges = Gauges(self.bus, self.playout, self.journal)
         self._connected = asyncio.Event()
         self.journal.record(events.CallStarted(name))
 
@@ -77,6 +78,7 @@ class Call:
                 self.journal.record(events.ClientPlayed(reply, round_trip_ms, buffer_ms))
             case HangUp(reason):
                 self.playout.cut()
+                self._gauges.read(self.journal.now())
                 self.journal.record(events.CallEnded(reason))
 
     def report(self, source: str, error: BaseException) -> None:
@@ -93,7 +95,7 @@ class Call:
                     self._pipeline(self),
                     self.inlet.run(),
                     self._play(),
-                    read_gauges(self.bus, self.playout, self.journal),
+                    self._gauges.run(),
                     *([self.desk.run()] if self.desk else []),
                 ]
                 tasks = [group.create_task(job) for job in jobs]

@@ -1,6 +1,7 @@
 """Explains each turn's gap: of all that overlapped, what the first audio really had to wait for."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from voice_server.journal import events
 from voice_server.journal.events import Span
@@ -16,13 +17,26 @@ class TurnTimer:
     def __init__(self) -> None:
         self.silent_since = 0.0
         self._turn = 0
-        self._round_trip_ms = 0.0
+        self._round_trip_ms = self._ended_at = 0.0
         self._noticing: list[Span] = []  # how the end of speech came to be known
         self._work: list[Span] = []
 
-    def spans_of(self, reply: int | None) -> list[Span]:
+    def spans_of(self, reply: int) -> list[Span]:
         """All that was done for a reply since the caller fell silent, on the critical path or not."""
-        return [*self._noticing, *(span for span in self._work if span.reply in (None, reply))]
+        wait = Span("end_of_turn", self._noticed, at=max(self._ended_at, self._noticed))
+        return sorted([*self._noticing, wait, *self._work_for(reply)], key=lambda span: span.at)
+
+    @property
+    def _noticed(self) -> float:
+        return self._noticing[-1].at if self._noticing else self.silent_since
+
+    def _work_for(self, reply: int) -> list[Span]:
+        """Playout is released at one moment and gets its audio at another, and begins when it has both."""
+        spans = [span for span in self._work if span.reply in (None, reply)]
+        ready = max((span.at for span in spans if span.stage != "playout"), default=0.0)
+        return [
+            replace(span, since=max(span.since, ready)) if span.stage == "playout" else span for span in spans
+        ]
 
     def read(self, event: events.Event) -> events.TurnTiming | None:
         match event:
@@ -38,15 +52,14 @@ class TurnTimer:
             case events.LineQuality(round_trip_ms=float(round_trip)):
                 self._round_trip_ms = round_trip
             case events.TurnEnded(turn=turn):
-                self._turn = turn
+                self._turn, self._ended_at = turn, event.at
             case Span():
                 self._work.append(event)
             case events.ReplyStarted(reply=reply, answers=True):
                 seconds = dict.fromkeys(STAGES, 0.0) | {
                     span.stage: span.at - span.since for span in self._noticing
                 }
-                noticed = self._noticing[-1].at if self._noticing else self.silent_since
-                _charge(seconds, self.spans_of(reply)[len(self._noticing) :], noticed, event.at)
+                _charge(seconds, self._work_for(reply), self._noticed, event.at)
                 stages = {stage: round(1000 * length, 1) for stage, length in seconds.items()}
                 stages["network"] = self._round_trip_ms
                 return events.TurnTiming(self._turn, reply, round(sum(stages.values()), 1), stages)
@@ -58,9 +71,7 @@ def _charge(seconds: dict[str, float], spans: Sequence[Span], start: float, end:
     left = sorted(spans, key=lambda span: span.at)
     while left and end > start and left[-1].at >= end - HANDOVER_SECONDS:
         span = left.pop()
-        # Playout is released at one moment and gets its audio at another, and needs both.
-        began = max(span.since, start, *(other.at for other in left if span.stage == "playout"))
-        began = min(began, end)
+        began = min(max(span.since, start), end)
         queued = min(span.queued, end - began)
         seconds["model_wait"] += queued
         seconds[span.stage] = seconds.get(span.stage, 0.0) + end - began - queued

@@ -59,7 +59,6 @@ class _Reader:
         self._by_reply: dict[int, Turn] = {}
         self._tools: dict[str, events.ToolStarted] = {}
         self._guesses: list[int] = []
-        self._ended_at = 0.0
         self._counts: Counter[str] = Counter()
 
     def read(self, event: events.Event) -> None:
@@ -105,11 +104,8 @@ class _Reader:
                 Interval(span.stage, span.since, span.at, {"queued_ms": round(1000 * span.queued, 1)})
                 for span in self._timer.spans_of(timing.reply)
             ]
-            turn.spans.append(Interval("end_of_turn", turn.since, max(self._ended_at, turn.since)))
-            turn.spans.sort(key=lambda span: span.until)
         match event:
             case events.TurnEnded():
-                self._ended_at = event.at
                 turns.append(Turn(event.turn, event.text, self._timer.silent_since))
             case events.TurnReopened() if turns and turns[-1].reply is None:
                 turns.pop()

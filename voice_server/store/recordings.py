@@ -11,7 +11,7 @@ import numpy as np
 from voice_server.audio.bus import Bus
 from voice_server.audio.convert import Converter
 from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, Samples, silence, to_pcm16
-from voice_server.audio.tap import blocks
+from voice_server.audio.tap import SETTLE_SECONDS, tapped
 from voice_server.errors import VoiceServerError
 from voice_server.journal.journal import Journal
 
@@ -25,8 +25,12 @@ async def record(path: Path, bus: Bus, journal: Journal) -> None:
     """The file is whole after each second, so a crash loses no more than that."""
     writer = _Writer(path)
     try:
-        async for caller, agent in blocks(bus, journal, 1.0):
-            await asyncio.to_thread(writer.add, caller, agent)
+        with tapped(bus) as take:
+            ended = False
+            while not ended:
+                await journal.wait_for_end(1.0)
+                ended = journal.ended
+                await asyncio.to_thread(writer.add, *take(journal.now() - (0 if ended else SETTLE_SECONDS)))
     finally:
         await asyncio.to_thread(writer.close)
 

@@ -37,6 +37,9 @@ class _TypingCaller(_SpeakingCaller):
 def live(agent: Agent, *, audio: bool = True, **settings: Any) -> AbstractAsyncContextManager[Caller]:
     """Like `simulate`, under `asyncio.run`. The caller's words are synthesised, or without `audio`, typed."""
     settings["engine_options"] = NO_CHANCE | settings.get("engine_options", {})
+    settings.setdefault(
+        "echo_cancellation", False
+    )  # this line has no echo, and the caller has the agent's voice
     return live_call(agent, Settings(**settings), audio=audio)
 
 
