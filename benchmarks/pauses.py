@@ -11,10 +11,10 @@ import numpy as np
 from pipelines.listening import end_of_turn
 from pipelines.listening.activity import Activity
 from pipelines.listening.judge import PAUSE_SECONDS
-from pipelines.listening.listener import RUN_UP
+from pipelines.listening.run_up import RunUp
 from pipelines.listening.turn_sound import TurnSound
 from voice_server.audio.files import read_audio
-from voice_server.audio.frames import CALLER_RATE, Samples, silence
+from voice_server.audio.frames import CALLER_RATE, Samples
 from voice_server.engines.engines import Engines
 from voice_server.settings import Settings
 
@@ -49,29 +49,28 @@ def clips(corpus: Path) -> Iterator[tuple[dict[str, Any], Samples, bool]]:
 async def examples_in(engines: Engines, row: dict[str, Any], audio: Samples, noisy: bool) -> list[Example]:
     size = engines.detector.window
     windows = audio[: len(audio) // size * size].reshape(-1, size)
-    activity, recognition, run_up = Activity(), engines.recogniser.open("en"), silence(0)
+    activity, recognition, run_up = Activity(), engines.recogniser.open("en"), RunUp()
     sound: TurnSound | None = None
     examples: list[Example] = []
     for window, chance in zip(windows, await engines.detector.open().score(windows), strict=True):
         change = activity.read(window, chance)
         if change and change.speaking:
             sound = sound or TurnSound(change.since / CALLER_RATE)
+            if sound.silent_since is not None:
+                examples[-1].pause = change.since / CALLER_RATE - sound.silent_since
             sound.resume(change.since / CALLER_RATE)
-            if examples:
-                examples[-1].pause = sound.pauses[-1]
-            recognition.feed(run_up)
-            run_up = silence(0)
+            recognition.feed(run_up.take())
         if sound:
             sound.add(window, chance)
         if activity.speaking or change:
             recognition.feed(window)
         else:
-            run_up = np.concatenate([run_up, window])[-RUN_UP:]
+            run_up.keep(window)
         if sound and change and not change.speaking:
             sound.pause(change.since / CALLER_RATE)
             words = await recognition.flush()
             detected = await engines.turn_detector.finished(sound.audio()) if engines.turn_detector else None
-            earlier = [pause for pause in sound.pauses if pause >= PAUSE_SECONDS[0]]
+            earlier = [each.pause for each in examples if each.pause and each.pause >= PAUSE_SECONDS[0]]
             found = end_of_turn.features(words, sound, detected)
             assert words.ending
             speaker = row.get("speaker") or ""

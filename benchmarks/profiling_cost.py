@@ -24,7 +24,7 @@ from voice_server.testing.simulation import simulated_server
 SECONDS, ROUNDS = 600, 5
 
 
-async def cpu_seconds(settings: Settings | None) -> float:
+async def cpu_seconds(settings: Settings | None, seconds: float = SECONDS) -> float:
     async with AsyncExitStack() as stack:
         call = (await stack.enter_async_context(simulated_server(Agent("Be brief."))))(None)
         if settings:
@@ -35,7 +35,7 @@ async def cpu_seconds(settings: Settings | None) -> float:
             stack.enter_context(patch("voice_server.call.gauges.Gauges.run", lambda *_: asyncio.sleep(0)))
         began = time.process_time()
         async with connected(call) as caller:
-            while caller.now < SECONDS:
+            while caller.now < seconds:
                 await caller.say("what time do you open on saturdays?")
                 await caller.until("idle")
                 caller.frames.clear()

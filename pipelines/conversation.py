@@ -87,6 +87,7 @@ class _Conversation:
             case Do.REOPEN_TURN:
                 journal.record(events.TurnReopened(self._turns))
                 self._turns -= 1
+                self._responder.turn_reopened()
             case actions.Prepare(reply, open_turn):
                 self._responder.prepare(reply, open_turn)
             case actions.Release():

@@ -21,7 +21,7 @@ class Responder:
         self._call, self._group, self._chat, self._streamed = call, group, chat, streamed
         self._making, self._gating, self._prefilling = Slot(group), Slot(group), Slot(group)
         self._reply: Reply | None = None
-        self._turn = ""
+        self._turn, self._reopened = "", asyncio.Event()
         self._verdict: asyncio.Task[Words] | None = None  # on the newest turn that has ended
         self._guesses: list[Words] = []  # what the live reply says, once that is planned
 
@@ -41,8 +41,8 @@ class Responder:
         else:
             self._call.playout.play(self._reply.utterance)
 
-    def say(self, number: int, words: str | Phrase, *, answers: bool = False) -> None:
-        self._reply = Reply(self._call, number, streamed=self._streamed, answers=answers)
+    def say(self, number: int, words: str | Phrase) -> None:
+        self._reply = Reply(self._call, number, streamed=self._streamed, answers=False)
         self._making.start(self._make(self._reply, words))
         self._call.playout.play(self._reply.utterance)
 
@@ -53,9 +53,13 @@ class Responder:
 
     def turn_ended(self, text: str) -> None:
         """The hook and the desk act on the world, so they see no guess, and no interruption stops them."""
-        self._turn = text
+        self._turn, self._reopened = text, asyncio.Event()
         if self._call.agent.on_turn or self._call.desk:
-            self._verdict = self._group.create_task(self._judge(text, TurnHook(self._call)))
+            self._verdict = self._group.create_task(self._judge(text, TurnHook(self._call), self._reopened))
+
+    def turn_reopened(self) -> None:
+        """A slow hook may still be at work on the first half of it."""
+        self._reopened.set()
 
     def prefill(self, open_turn: str = "") -> None:
         if self._streamed and not self._making.busy and not self._prefilling.busy:
@@ -68,8 +72,8 @@ class Responder:
         with working(Priority.AHEAD), suppress(Exception):  # a real fault shows when the reply is asked for
             await self._chat.prefill(messages)
 
-    async def _judge(self, text: str, hook: TurnHook) -> Words:
-        if (words := await hook.run(text)) is None and self._call.desk:
+    async def _judge(self, text: str, hook: TurnHook, reopened: asyncio.Event) -> Words:
+        if (words := await hook.run(text)) is None and self._call.desk and not reopened.is_set():
             return await self._call.desk.take(text)
         return words
 

@@ -1,50 +1,19 @@
 /**
- * A voice call to a voice-server, over WebRTC. This file has no imports, so it works in any page:
+ * A voice call to a voice-server, over WebRTC. It works in any page:
  *
  *     const call = new VoiceCall({ url: "https://voice.example.com/" });
  *     call.addEventListener("journal", ({ detail }) => console.log(detail.type, detail));
  *     button.onclick = () => call.start().catch((error) => alert(error.message));
  */
 
-const MAX_TEXT_LENGTH = 4000;
+import { MAX_TEXT_LENGTH, parseJson, refusal, VoiceCallError } from "./call-errors.js";
+import { Connection, gathered, openMicrophone, reportPlayback } from "./connection.js";
+
+export { VoiceCallError };
+
 // The server learns our address from our first packet; only STUN and TURN candidates are worth a wait.
 const LOCAL_GATHERING_MS = 100;
 const ICE_SERVER_GATHERING_MS = 2000;
-const PLAYBACK_SAMPLE_MS = 300;
-const QUIETEST_LEVEL_DB = -60;
-
-const SENTENCES = {
-  "insecure-context":
-    "Browsers allow the microphone only on secure pages. Open this page over HTTPS, or at localhost.",
-  unsupported: "This browser cannot make WebRTC calls. Use a recent Chrome, Edge, Firefox or Safari.",
-  "microphone-refused":
-    "The microphone is blocked. Allow it in this site's settings, beside the address bar, and try again.",
-  "microphone-missing": "The microphone was not found. Plug one in or choose another, and try again.",
-  "microphone-busy":
-    "The microphone could not be opened. Close other apps that use it or choose another, and try again.",
-  "server-unreachable": "The server cannot be reached. Check that it is running and that you are online.",
-  "server-busy": "The server cannot take a call now. Try again in a moment.",
-  "server-refused": "The server refused the call.",
-  "connect-failed":
-    "The call did not connect. Check that no firewall or VPN blocks UDP between you and the server.",
-  "connection-lost": "The connection to the server was lost. Start the call again.",
-  cancelled: "The call was hung up before it connected.",
-  "wrong-state": "The call is not live.",
-  "invalid-text": `A typed turn needs between 1 and ${MAX_TEXT_LENGTH} characters.`,
-};
-
-/** Any failure of a call. Branch on `code`; show `message`, a sentence for the person calling. */
-export class VoiceCallError extends Error {
-  /**
-   * @param {keyof typeof SENTENCES} code
-   * @param {{message?: string, cause?: unknown}} [options]
-   */
-  constructor(code, { message = SENTENCES[code], cause } = {}) {
-    super(message, { cause });
-    this.name = "VoiceCallError";
-    this.code = code;
-  }
-}
 
 /**
  * One caller's line to a server. It can be started again after each call.
@@ -362,105 +331,6 @@ export class VoiceCall extends EventTarget {
   }
 }
 
-/** All that one call holds, apart from `VoiceCall` so that its late results cannot touch the next call. */
-class Connection {
-  #closing = new AbortController();
-  signal = this.#closing.signal;
-  ended = new Promise((resolve) => this.signal.addEventListener("abort", resolve));
-  audioContext = new AudioContext();
-  callerMeter = new LevelMeter(this.audioContext);
-  agentMeter = new LevelMeter(this.audioContext);
-  microphoneChange = Promise.resolve();
-  microphone;
-  peer;
-  sender;
-  channel;
-  deadline;
-
-  deleteOnClose(url) {
-    // If this request is lost, the server still sees the peer connection close.
-    const remove = () => fetch(url, { method: "DELETE", keepalive: true }).catch(() => {});
-    if (this.signal.aborted) remove();
-    else this.signal.addEventListener("abort", remove);
-  }
-
-  close(reason) {
-    this.#closing.abort(reason);
-    clearTimeout(this.deadline);
-    this.microphone?.stop();
-    this.peer?.close();
-    this.audioContext.close().catch(() => {});
-  }
-}
-
-class LevelMeter {
-  #analyser;
-  #samples;
-  #source;
-
-  constructor(audioContext) {
-    this.#analyser = audioContext.createAnalyser();
-    this.#samples = new Float32Array(this.#analyser.fftSize);
-  }
-
-  listenTo(track) {
-    this.#source?.disconnect();
-    this.#source = this.#analyser.context.createMediaStreamSource(new MediaStream([track]));
-    this.#source.connect(this.#analyser);
-  }
-
-  get level() {
-    this.#analyser.getFloatTimeDomainData(this.#samples);
-    const power = this.#samples.reduce((sum, sample) => sum + sample * sample, 0) / this.#samples.length;
-    return Math.min(1, Math.max(0, 1 - (10 * Math.log10(power)) / QUIETEST_LEVEL_DB));
-  }
-}
-
-async function openMicrophone(microphoneId) {
-  const audio = { echoCancellation: true, channelCount: 1 };
-  if (microphoneId) audio.deviceId = { exact: microphoneId };
-  try {
-    return (await navigator.mediaDevices.getUserMedia({ audio })).getAudioTracks()[0];
-  } catch (cause) {
-    const codes = {
-      NotAllowedError: "microphone-refused",
-      SecurityError: "microphone-refused",
-      NotFoundError: "microphone-missing",
-      OverconstrainedError: "microphone-missing",
-    };
-    throw new VoiceCallError(codes[cause.name] ?? "microphone-busy", { cause });
-  }
-}
-
-/** Tells the server how long the start of a reply spent on the network, and in the browser's buffers. */
-async function reportPlayback({ peer, channel }, reply) {
-  const find = (stats, type) =>
-    [...stats.values()].find((each) => each.type === type && each.nominated !== false);
-  const before = await peer.getStats();
-  await new Promise((resolve) => setTimeout(resolve, PLAYBACK_SAMPLE_MS));
-  const after = await peer.getStats();
-  const meanMs = (type, total, count) => {
-    const [first, last] = [find(before, type), find(after, type)];
-    return (1000 * (last?.[total] - first?.[total])) / (last?.[count] - first?.[count]);
-  };
-  const buffered = meanMs("inbound-rtp", "jitterBufferDelay", "jitterBufferEmittedCount");
-  if (!Number.isFinite(buffered)) return;
-  const output = meanMs("media-playout", "totalPlayoutDelay", "totalSamplesCount") || 0;
-  const roundTrip = 1000 * (find(after, "candidate-pair")?.currentRoundTripTime ?? 0);
-  channel.send(
-    JSON.stringify({ type: "played", reply, round_trip_ms: roundTrip, buffer_ms: buffered + output }),
-  );
-}
-
-function gathered(peer, limitMs) {
-  return new Promise((resolve) => {
-    const resolveIfComplete = () => peer.iceGatheringState === "complete" && resolve();
-    peer.addEventListener("icegatheringstatechange", resolveIfComplete);
-    resolveIfComplete();
-    setTimeout(resolve, limitMs);
-  });
-}
-
 /** A secret for this server alone, by which it knows the caller again and can tell them a late result. */
 function callerKey(server) {
   const name = `voice-server caller key ${server.origin}${server.pathname}`;
@@ -469,26 +339,5 @@ function callerKey(server) {
     return localStorage.getItem(name);
   } catch {
     return crypto.randomUUID(); // storage is blocked
-  }
-}
-
-function refusal(status, body) {
-  const detail = parseJson(body)?.detail;
-  const cause = typeof detail === "string" ? detail.replace(/\.?$/, ".") : `HTTP status ${status}.`;
-  if (status === 429 || status === 503) {
-    return new VoiceCallError("server-busy", {
-      message: `The server cannot take a call now: ${cause} Try again in a moment.`,
-    });
-  }
-  // These two come from a proxy with no server behind it.
-  if (status === 502 || status === 504) return new VoiceCallError("server-unreachable");
-  return new VoiceCallError("server-refused", { message: `The server refused the call: ${cause}` });
-}
-
-function parseJson(text) {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
   }
 }

@@ -2,14 +2,11 @@
 
 import asyncio
 import shlex
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from datetime import datetime
+from itertools import product
 from pathlib import Path
-from typing import Any
-
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from voice_server.engines.plugins import load_plugin
 from voice_server.engines.scheduler import usable_cores
@@ -18,11 +15,11 @@ from voice_server.settings import Settings
 
 from . import engines, results
 from .clips import Speech, gather_speech
-from .figures import figures_of
-from .report import Run
 from .servers import scripted_model, served
+from .tally import Tally
 from .trials import SCENARIOS, Target, Trial, run_trial
 
+OWN_AGENT = Path(__file__).with_name("agent.py")
 STAGGER_SECONDS = 0.7
 
 
@@ -48,92 +45,51 @@ def bench(
         load_plugin("pipeline", pipeline)
     before = results.read_baseline(baseline) if baseline else None
     paths = results.output_paths(out, baseline)
-    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-
-    def tell(text: str) -> None:
-        console.print(results.printable(text))
-
-    kinds = dict.fromkeys(
-        kind for name in names for kind in (SCENARIOS[name].kinds if name in SCENARIOS else ["turn"])
-    )
-    spoken = asyncio.run(gather_speech(speech, kinds, count, settings, tell))
+    tally = Tally(count)
+    kinds = [kind for name in names for kind in (SCENARIOS[name].kinds if name in SCENARIOS else ["turn"])]
+    spoken = asyncio.run(gather_speech(speech, dict.fromkeys(kinds), count, settings, tally.tell))
     sources = "; ".join(f"{kind}: {source}" for kind, source in spoken.sources.items()) or "synthesised"
-    tell(f"Speech: {sources}.")
-    runs: list[Run] = []
-    finished = False
-    with ExitStack() as stack, suppress(KeyboardInterrupt):
-        if scripted is not None:
-            url = stack.enter_context(scripted_model(scripted))
-            settings, server_flags = (
-                settings.model_copy(update={"llm_url": url}),
-                [*server_flags, f"--llm-url={url}"],
-            )
-        progress = stack.enter_context(
-            Progress(
-                *Progress.get_default_columns(),
-                MofNCompleteColumn(),
-                console=console,
-                disable=not console.is_terminal,
-            )
-        )
+    tally.tell(f"Speech: {sources}.")
 
-        def new_run(label: str, name: str, meaning: str) -> Callable[[Trial], None]:
-            runs.append(
-                run := {"target": label, "scenario": name, "meaning": meaning, "trials": (trials := [])}
-            )
-            bar = progress.add_task(name, total=count)
+    async def call(url: str, label: str) -> None:
+        for pipeline, name in product(pipelines or [""], [name for name in names if name in SCENARIOS]):
+            title = f"{pipeline} {label}".strip() or settings.pipeline
+            target = Target(url, pipeline or None, settings.media_address)
+            on_trial = tally.begin(title, name, SCENARIOS[name].meaning)
+            await _run(name, target, spoken, count, calls if name == "calls" else 1, on_trial)
 
-            def add(trial: Trial) -> None:
-                trials.append(trial)
-                progress.advance(bar)
-                tell(f"{run['target']}, {name} {len(trials)}/{count}: {results.trial_in_words(trial)}")
-
-            return add
-
-        if "engines" in names:
-            names.remove("engines")
-            asyncio.run(
-                engines.time_engines(
-                    settings, spoken.clips["turn"], count, new_run("engines", "engines", engines.MEANING)
-                )
-            )
-        agent = agent_file or Path(__file__).with_name("agent.py")
-        for label, url in _servers(urls, agent, server_flags, variants) if names else []:
-            for pipeline in pipelines or [""]:
-                target = Target(url, pipeline or None, settings.media_address)
-                title = " ".join(filter(None, [pipeline, label])) or settings.pipeline
-                for name in names:
-                    at_once = calls if name == "calls" else 1
-                    asyncio.run(
-                        _run(
-                            name,
-                            target,
-                            spoken,
-                            count,
-                            at_once,
-                            new_run(title, name, SCENARIOS[name].meaning),
-                        )
-                    )
-        finished = True
-    runs = [run | {"figures": figures_of(run["trials"])} for run in runs if run["trials"]]
-    about: dict[str, Any] = {
-        "date": f"{datetime.now():%Y-%m-%d %H:%M}",
-        "cores": usable_cores(),
-        "speech": sources,
-    }
-    results.write(about | {"skipped": spoken.skipped, "runs": runs}, paths)
-    return int(not finished) | results.judge(runs, before, sources)
+    status = 0
+    try:
+        with tally.progress, ExitStack() as stack:
+            if scripted is not None:
+                model = stack.enter_context(scripted_model(scripted))
+                settings = settings.model_copy(update={"llm_url": model})
+                server_flags = [*server_flags, f"--llm-url={model}"]
+            if "engines" in names:
+                on_trial = tally.begin("engines", "engines", engines.MEANING)
+                asyncio.run(engines.time_engines(settings, spoken.clips["turn"], count, on_trial))
+            for url in urls:
+                asyncio.run(call(url, url.partition("?")[0].rpartition("@")[2]))  # no secret in a report
+            for label, flags in variants.items():
+                if (label or not urls) and names != ["engines"]:
+                    with served(agent_file or OWN_AGENT, [*server_flags, *flags]) as server:
+                        asyncio.run(call(server.url, label))
+    except (KeyboardInterrupt, VoiceServerError) as error:  # what has been measured is kept
+        if not tally.runs:
+            raise
+        tally.tell(f"Stopped early. {error}")
+        status = 1
+    about = {"date": f"{datetime.now():%Y-%m-%d %H:%M}", "cores": usable_cores(), "speech": sources}
+    results.write(about | {"skipped": spoken.skipped, "runs": (runs := tally.runs)}, paths)
+    return status | results.judge(runs, before, sources)
 
 
 def _scenario_names(given: Sequence[str]) -> list[str]:
     known = [*SCENARIOS, "engines"]
     names = []
     for name in given:
-        if not (
-            matches := list(SCENARIOS)
-            if name == "all"
-            else [each for each in known if each in (name, f"{name}s")]
-        ):
+        matches = [each for each in known if each in (name, f"{name}s")] if name != "all" else [*SCENARIOS]
+        if not matches:
             raise VoiceServerError(f"There is no scenario {name!r}. Choose from: {', '.join(known)}, all.")
         names += matches
     return list(dict.fromkeys(names))
@@ -146,25 +102,14 @@ def _split(flags: str) -> list[str]:
         raise VoiceServerError(f"--compare {flags}: {error}.") from None
 
 
-def _servers(
-    urls: Sequence[str], agent: Path, flags: Sequence[str], variants: dict[str, list[str]]
-) -> Iterator[tuple[str, str]]:
-    """Each one's label and address. Ours run one at a time, so that each has the machine to itself."""
-    yield from ((url.partition("?")[0].rpartition("@")[2], url) for url in urls)
-    for label, extra in variants.items():
-        if label or not urls:
-            with served(agent, [*flags, *extra]) as server:
-                yield label, server.url
-
-
 async def _run(
     name: str, target: Target, speech: Speech, count: int, at_once: int, on_trial: Callable[[Trial], None]
 ) -> None:
     numbers = iter(range(count))
 
-    async def one_line(place: int) -> None:
+    async def one_caller(place: int) -> None:
         await asyncio.sleep(place * STAGGER_SECONDS)
         for number in numbers:
             on_trial(await run_trial(name, number, target, speech))
 
-    await asyncio.gather(*map(one_line, range(at_once)))
+    await asyncio.gather(*map(one_caller, range(at_once)))

@@ -14,7 +14,7 @@ STYLE = """
 body { max-width: 52rem; margin: 2rem auto; padding: 0 1rem; font: 15px/1.5 system-ui, sans-serif }
 table { border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem .8rem; border-bottom: 1px solid #dde1dd; text-align: left; overflow-wrap: anywhere }
-svg { width: 100%; font-size: 12px } p, summary { color: #5a6661 }
+svg { width: 100% } p, summary { color: #5a6661 }
 """
 
 
@@ -39,7 +39,7 @@ def as_html(results: dict[str, Any]) -> str:
     for scenario, runs in by_scenario(results["runs"]).items():
         parts += [f"<h2>{escape(scenario)}</h2><p>{escape(runs[0]['meaning'])}</p>", _table(table_of(runs))]
         parts += [
-            _plot(runs, name)
+            plot(runs, name)
             for name in ("gap_ms", "stop_ms")
             if any(times_of(run["trials"], name) for run in runs)
         ]
@@ -60,7 +60,7 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
     return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
 
 
-def _plot(runs: Sequence[Run], name: str) -> str:
+def plot(runs: Sequence[Run], name: str) -> str:
     """The share of trials within each time. A curve that stops short of the top has trials with no reply."""
     curves = [sorted(times_of(run["trials"], name)) for run in runs]
     longest = max((time for curve in curves for time in curve if math.isfinite(time)), default=0)
@@ -93,4 +93,5 @@ def _plot(runs: Sequence[Run], name: str) -> str:
         place = f'x="{LEFT}" y="{HEIGHT + 14 + 16 * index}"'
         marks.append(f'<text {place} fill="{colour}">— {escape(run["target"])}</text>')
     box = f"0 0 {WIDTH} {HEIGHT + 6 + 16 * len(runs)}"
-    return f'<svg viewBox="{box}" role="img" aria-label="{name}">{"".join(marks)}</svg>'
+    style = 'xmlns="http://www.w3.org/2000/svg" style="background: white; font: 12px sans-serif"'
+    return f'<svg {style} viewBox="{box}" role="img" aria-label="{name}">{"".join(marks)}</svg>'

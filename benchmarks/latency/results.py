@@ -6,27 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from voice_server.errors import VoiceServerError
+from voice_server.plain_text import one_line
 
 from .figures import figures_of, regressions
 from .report import Run, as_html, by_scenario, table_of
-from .trials import Trial
 
 FORMAT = 1
 MAX_BASELINE_BYTES = 50 * 1024 * 1024
-
-
-def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)
-
-
-def trial_in_words(trial: Trial) -> str:
-    times = [
-        f"{name[:-3].replace('_', ' ')} {value:.0f} ms"
-        for name, value in trial.items()
-        if name.endswith("_ms") and value is not None
-    ]
-    facts = [name.replace("_", " ") for name, value in trial.items() if value is True]
-    return f"{', '.join([*times, *facts, *filter(None, [trial.get('error')])]) or 'failed'} [{trial['clip']}]"
 
 
 def output_paths(out: Path, baseline: Path | None) -> tuple[Path, Path]:
@@ -50,7 +36,7 @@ def write(results: dict[str, Any], paths: tuple[Path, Path]) -> None:
     if not results["runs"]:
         raise VoiceServerError("No trial was finished.")
     for scenario, runs in by_scenario(results["runs"]).items():
-        rows = [list(map(printable, row)) for row in table_of(runs)]
+        rows = [list(map(one_line, row)) for row in table_of(runs)]
         rows[0][0] = scenario
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         print("", *("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows), sep="\n")
@@ -62,7 +48,7 @@ def write(results: dict[str, Any], paths: tuple[Path, Path]) -> None:
             path.write_bytes(text.encode(errors="replace"))
         except OSError as error:
             raise VoiceServerError(f"Cannot write {path}: {error.strerror}.") from None
-    print(printable(f"Wrote {paths[0]} and {paths[1]}."))
+    print(one_line(f"Wrote {paths[0]} and {paths[1]}."))
 
 
 def read_baseline(path: Path) -> dict[str, Any]:
@@ -90,7 +76,7 @@ def judge(runs: Sequence[Run], baseline: dict[str, Any] | None, speech: str) -> 
     ]
     if baseline:
         if baseline["speech"] != speech:
-            print(printable(f"The baseline had other speech ({baseline['speech']})."))
+            print(one_line(f"The baseline had other speech ({baseline['speech']})."))
         for scenario, alike in by_scenario(runs).items():
             earlier = {
                 target: trials for (target, name), trials in baseline["trials"].items() if name == scenario
@@ -102,5 +88,5 @@ def judge(runs: Sequence[Run], baseline: dict[str, Any] | None, speech: str) -> 
                 found = regressions(trials, run["trials"]) if trials else ["the baseline has no such run"]
                 faults += [f"Regression in {run['target']}, {scenario}: {fault}." for fault in found]
     for fault in faults or ["No regression beyond the noise."] * bool(baseline):
-        print(printable(fault))
+        print(one_line(fault))
     return int(bool(faults))

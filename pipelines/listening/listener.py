@@ -9,9 +9,8 @@ from voice_server.journal.events import SpeechPaused, SpeechStarted
 from .activity import Activity
 from .cleaning import Cleaner
 from .judge import Judge
+from .run_up import RunUp
 from .transcriber import Transcriber
-
-RUN_UP = round(0.4 * CALLER_RATE)  # a soft first sound comes before the detector is sure
 
 
 class Listener:
@@ -22,7 +21,7 @@ class Listener:
         self._revision = 0
         self._received = 0  # samples
         self._unread = silence(0)
-        self._run_up = silence(0)
+        self._run_up = RunUp()
         self._failing = False
 
     async def run(self) -> None:
@@ -63,13 +62,12 @@ class Listener:
             self._revision += 1
             self._call.journal.record(SpeechStarted(self._revision, since))
             self._judge.speech_started(since)
-            self._transcriber.resume(self._revision, self._run_up)
-            self._run_up = silence(0)
+            self._transcriber.resume(self._revision, self._run_up.take())
         self._judge.add(window, chance)
         if self._activity.speaking or change:
             self._transcriber.feed(window)
         else:
-            self._run_up = np.concatenate([self._run_up, window])[-RUN_UP:]
+            self._run_up.keep(window)
         if change and not change.speaking:
             self._judge.speech_paused(since)
             self._transcriber.pause()

@@ -13,8 +13,6 @@ KEPT_WINDOWS = 250  # about eight seconds
 
 class TurnSound:
     def __init__(self, since: float) -> None:
-        self.since = since
-        self.pauses: list[float] = []  # those after which the caller went on
         self.voiced_seconds = 0.0
         self.peak_chance = 0.0
         self.peak_db = SILENT_DB
@@ -33,8 +31,6 @@ class TurnSound:
         self.silent_since = since
 
     def resume(self, since: float) -> None:
-        if self.silent_since is not None:
-            self.pauses.append(since - self.silent_since)
         self.stretch_since, self.silent_since = since, None
 
     def audio(self) -> Samples:

@@ -57,7 +57,7 @@ def test_the_report_has_a_plot_and_keeps_names_as_text():
         "figures": figures_of(turns(700, 3)),
     }
     page = as_html({"date": "", "cores": 2, "speech": "", "skipped": [MARKUP], "runs": [run]})
-    assert "<svg" in page and "<img" not in page and "http" not in page
+    assert "<svg" in page and "<img" not in page and "<script" not in page and "<link" not in page
 
 
 def test_unusable_recordings_are_named_and_the_others_are_used(tmp_path):

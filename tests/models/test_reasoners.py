@@ -8,8 +8,12 @@ from endpoints import delta, endpoint
 from speech import unstarted
 from voice_server.models.llama.grounding import has_new_number, made_up
 
+from voice_server.engines.plugins import load_plugin
 from voice_server.engines.protocols import Thought, ToolCall, ToolSpec
+from voice_server.engines.scheduler import Scheduler
+from voice_server.errors import EngineError
 from voice_server.reasoning.review import Review
+from voice_server.settings import Settings
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 WEATHER = ToolSpec("weather", "Get the weather forecast for a city.", CITY)
@@ -145,3 +149,15 @@ def test_an_argument_that_nobody_gave_is_found(said, arguments, invented):
         ToolSpec("any", "", {"required": ["people"]}),
     )
     assert made_up(thought, [{"role": "user", "content": said}], [spec]) == invented
+
+
+def test_a_first_fetch_runs_in_another_process_and_its_failure_is_named(tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    (cache := tmp_path / "cache").mkdir()
+    for model in Settings().cache_dir.glob("Xenova*"):
+        (cache / model.name).symlink_to(model)
+    reasoner = load_plugin("reasoner", "llama")(
+        Settings(reasoner_model=str(tmp_path), cache_dir=cache), Scheduler()
+    )
+    with pytest.raises(EngineError, match="Could not fetch the model"):
+        using(reasoner, lambda model: model.ready())

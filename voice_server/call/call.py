@@ -61,9 +61,9 @@ class Call:
         self._connected = asyncio.Event()
         self.journal.record(events.CallStarted(name))
 
-    def connect(self) -> None:
+    def connect(self, codec_ms: float = 0.0) -> None:
         """Audio can flow. Until then nothing is played, so that no greeting is lost."""
-        self.journal.record(events.CallConnected())
+        self.journal.record(events.CallConnected(codec_ms))
         self._connected.set()
 
     def send(self, command: Command) -> None:

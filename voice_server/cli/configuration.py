@@ -1,6 +1,5 @@
 """Settings from flags, variables and a TOML file, in that order of strength. Errors name their source."""
 
-import codecs
 import difflib
 import inspect
 import logging
@@ -14,6 +13,7 @@ from typing import Annotated, Any
 import typer
 from pydantic import ValidationError
 
+from voice_server.cli.text_files import read_text
 from voice_server.errors import VoiceServerError
 from voice_server.settings import PREFIX, Settings
 
@@ -78,7 +78,7 @@ def _from_variables() -> Given:
 
 
 def _from_file(path: Path) -> Given:
-    text = _read_text(path)
+    text = read_text(path, MAX_FILE_BYTES)
     try:
         table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -96,20 +96,6 @@ def _from_file(path: Path) -> Given:
             raise VoiceServerError(f"{place} is set twice.")
         given[name] = value, place
     return given
-
-
-def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise VoiceServerError(f"{path} is larger than {MAX_FILE_BYTES} bytes.")
-        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell writes
-        return re.sub(r"\r\n?", "\n", content.decode("utf-16" if wide else "utf-8-sig"))
-    except OSError as error:
-        raise VoiceServerError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise VoiceServerError(f"{path} is not UTF-8 text.") from None
 
 
 def _suggestion(word: str, known: Iterable[str], likeness: float) -> str:

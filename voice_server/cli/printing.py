@@ -1,13 +1,18 @@
-"""A call's events as lines for a terminal."""
+"""Lines for a terminal, and a call's events as such lines."""
 
 import json
-import re
+import sys
 from typing import Any
+
+from voice_server.plain_text import one_line
 
 
 def print_line(text: str) -> None:
-    """One line, with no terminal escapes, whatever a caller, a model or a tool has put in it."""
-    print(re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", text), flush=True)
+    print(one_line(text), flush=True)
+
+
+def warn(message: str) -> None:
+    print(one_line(message), file=sys.stderr)
 
 
 def describe(event: dict[str, Any]) -> str | None:

@@ -5,8 +5,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from voice_server.cli.printing import print_line
-from voice_server.cli.stored_calls import list_calls, load_calls, warn
+from voice_server.cli.printing import print_line, warn
+from voice_server.cli.stored_calls import list_calls, load_calls
 from voice_server.cli.waterfall import show_turn
 from voice_server.errors import VoiceServerError
 from voice_server.profiler import export

@@ -9,12 +9,12 @@ from pathlib import Path
 from voice_server.agent import Agent
 from voice_server.audio.frames import CALLER_RATE, Samples
 from voice_server.cli.agent_file import DEMO, load_agent
-from voice_server.cli.printing import print_line
-from voice_server.cli.stored_calls import StoredCall, load_call, warn
+from voice_server.cli.printing import print_line, warn
+from voice_server.cli.stored_calls import StoredCall, load_call
 from voice_server.errors import VoiceServerError
 from voice_server.floor.floor import replay
 from voice_server.journal import events
-from voice_server.profiler.profile import Profile, profile_of
+from voice_server.profiler.profile import Profile, Turn, profile_of
 from voice_server.profiler.summary import summary_of
 from voice_server.settings import Settings
 from voice_server.store.recordings import read_caller, recording_path
@@ -72,11 +72,14 @@ def replay_recording(name: str, agent_file: Path | None, settings: Settings) -> 
 
 
 def _agent_of(call: StoredCall, agent_file: Path | None) -> Agent:
-    if not agent_file and call.agent != "demo":
-        raise VoiceServerError(
-            f"Name the agent with --agent. The call was held by {call.agent or 'an unknown one'}."
-        )
-    return load_agent(agent_file) if agent_file else DEMO
+    if agent_file:
+        return load_agent(agent_file)
+    if call.agent and Path(call.agent).is_file():
+        return load_agent(Path(call.agent))
+    if call.agent == "demo":
+        return DEMO
+    warn(f"The agent file {call.agent} is not here, so a plain agent answers. Name it with --agent.")
+    return replace(DEMO, greeting=None, backchannels=False)
 
 
 async def _play(
@@ -105,14 +108,7 @@ def _compare(before: Profile, after: Profile) -> None:
         pair = {side: first}
         if turns and turns[0][1] != side and turns[0][0].since - first.since < SAME_PAUSE_SECONDS:
             pair[1 - side] = turns.pop(0)[0]
-        gaps = [
-            "no turn"
-            if not (turn := pair.get(index))
-            else f"{turn.gap_ms:.0f} ms"
-            if turn.outcome == "answered"
-            else turn.outcome
-            for index in (0, 1)
-        ]
+        gaps = [_gap_of(pair.get(index)) for index in (0, 1)]
         words = " -> ".join(dict.fromkeys(pair[index].text for index in sorted(pair)))
         print_line(f"{first.since:6.1f} s{gaps[0]:>12}{gaps[1]:>12}  {words}")
     for label, profile in (("Before", before), ("After", after)):
@@ -122,3 +118,9 @@ def _compare(before: Profile, after: Profile) -> None:
         yielded = sum(overlap.stop_ms is not None for overlap in profile.overlaps)
         sounds = f"yielded to {yielded} of {len(profile.overlaps)} sounds"
         print_line(f"{label} ({profile.pipeline}): {median}; {outcomes}; {sounds}.")
+
+
+def _gap_of(turn: Turn | None) -> str:
+    if not turn:
+        return "no turn"
+    return f"{turn.gap_ms:.0f} ms" if turn.outcome == "answered" else turn.outcome

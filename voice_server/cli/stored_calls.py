@@ -1,12 +1,12 @@
 """Finds the journals that a command is to read: in the store by id, or in files."""
 
 import asyncio
-import codecs
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from voice_server.cli.printing import warn
+from voice_server.cli.text_files import read_text
 from voice_server.errors import VoiceServerError
 from voice_server.journal.events import CallEnded, Event
 from voice_server.journal.reading import read_journal
@@ -45,7 +45,8 @@ def load_calls(names: Sequence[str], settings: Settings) -> tuple[list[StoredCal
 
 def load_call(name: str, settings: Settings) -> StoredCall:
     if not name.isalnum() or (len(name) < 200 and Path(name).is_file()):
-        call_id, agent, lines = Path(name).stem, None, _lines_of(Path(name).expanduser())
+        call_id, agent = Path(name).stem, None
+        lines = read_text(Path(name).expanduser(), MAX_FILE_BYTES, "replace").split("\n")
     else:
         call_id, agent, lines = asyncio.run(_from_store(name.lower(), settings))
     journal, broken = read_journal(lines)
@@ -60,10 +61,6 @@ def load_call(name: str, settings: Settings) -> StoredCall:
     return StoredCall(call_id, journal, agent)
 
 
-def warn(message: str) -> None:
-    print("".join(letter if letter.isprintable() else " " for letter in message), file=sys.stderr)
-
-
 async def _from_store(prefix: str, settings: Settings) -> tuple[str, str, list[str]]:
     async with open_existing(settings) as database:
         archive = Archive(database, "")
@@ -73,15 +70,3 @@ async def _from_store(prefix: str, settings: Settings) -> tuple[str, str, list[s
             case []:
                 raise VoiceServerError(f"There is no call {prefix[:64]}. `voice-server calls` lists them.")
     raise VoiceServerError(f"Several calls start with {prefix}. Give more of the id.")
-
-
-def _lines_of(path: Path) -> list[str]:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise VoiceServerError(f"There is no call or journal {path}: {error.strerror}.") from None
-    if len(content) > MAX_FILE_BYTES:
-        raise VoiceServerError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MB.")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell writes
-    return content.decode("utf-16" if wide else "utf-8-sig", errors="replace").replace("\r", "\n").split("\n")

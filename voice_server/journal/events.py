@@ -43,6 +43,8 @@ class PolicyChosen(Event, name="policy"):
 class CallConnected(Event):
     """Audio can flow."""
 
+    codec_ms: float = 0.0  # how long coding holds sound back, in and out together
+
 
 @dataclass(frozen=True)
 class CallEnded(Event):

@@ -7,7 +7,7 @@ from voice_server.journal import events
 from voice_server.journal.events import Span
 
 STAGES = (
-    *("network", "transport_in", "pause_detection", "end_of_turn", "recognition", "model_wait"),
+    *("network", "codec", "transport_in", "pause_detection", "end_of_turn", "recognition", "model_wait"),
     *("first_token", "first_clause", "first_audio", "playout"),
 )
 HANDOVER_SECONDS = 0.015  # work that ends this shortly before the next begins is what that waited for
@@ -17,7 +17,8 @@ class TurnTimer:
     def __init__(self) -> None:
         self.silent_since = 0.0
         self._turn = 0
-        self._round_trip_ms = self._ended_at = 0.0
+        self._ended_at = 0.0
+        self._line_ms = {"network": 0.0, "codec": 0.0}  # what passes outside the server's clock
         self._noticing: list[Span] = []  # how the end of speech came to be known
         self._work: list[Span] = []
 
@@ -50,7 +51,9 @@ class TurnTimer:
             case events.TextReceived():
                 self.silent_since, self._noticing, self._work = event.at, [], []
             case events.LineQuality(round_trip_ms=float(round_trip)):
-                self._round_trip_ms = round_trip
+                self._line_ms["network"] = round_trip
+            case events.CallConnected():
+                self._line_ms["codec"] = event.codec_ms
             case events.TurnEnded(turn=turn):
                 self._turn, self._ended_at = turn, event.at
             case Span():
@@ -61,7 +64,7 @@ class TurnTimer:
                 }
                 _charge(seconds, self._work_for(reply), self._noticed, event.at)
                 stages = {stage: round(1000 * length, 1) for stage, length in seconds.items()}
-                stages["network"] = self._round_trip_ms
+                stages |= self._line_ms
                 return events.TurnTiming(self._turn, reply, round(sum(stages.values()), 1), stages)
         return None
 

@@ -10,6 +10,7 @@ from voice_server.profiler.profile import Profile, Turn
 PERCENTILES = (50, 90, 99)
 REMEDIES = {
     "network": "no setting governs it: put the server nearer to the caller",
+    "codec": "no setting governs it",
     "transport_in": "no setting governs it: packets came late, so look at the line's jitter",
     "pause_detection": "--detector governs it, and it grows when the cores are busy (--max-calls)",
     "end_of_turn": "--eagerness governs it: a higher one answers sooner, and cuts off more callers",

@@ -31,11 +31,11 @@ log = logging.getLogger("voice_server")
 LONGEST_QUESTION = 600  # about 40 seconds of speech
 NOTE_CHARACTERS = 400
 AFTER_CONSENT = {"done": phrases.WENT_THROUGH, "unknown": phrases.UNKNOWN}
+CONSENTS = ("voice", "button", "terminal")
 REFUSALS = {
     "declined": "the caller said no. Do not try it again unless they ask.",
     "expired": "the caller was asked, and did not say yes.",
     "nobody": "it needs consent, and there is nobody to ask.",
-    "withdrawn": "the question was withdrawn.",
 }
 
 
@@ -82,9 +82,7 @@ class Runner:
         except asyncio.CancelledError:
             if not action.begun:
                 record.outcome, record.result = "withdrawn", "Not run: the request changed."
-            elif (
-                task.cancelled.is_set()
-            ):  # otherwise the server is stopping, and the next will find it running
+            elif task.cancelled.is_set():  # if not, the server is stopping, and the next finds it running
                 record.outcome, record.result = "cancelled", "Given up before it ended."
             raise
         finally:
@@ -119,8 +117,8 @@ class Runner:
         if len(record.question) > LONGEST_QUESTION:
             raise _Refused("invalid", "its arguments are too long to read out to the caller for consent.")
         record.consent = await task.audience.consent(task, record.question)
-        if record.consent in REFUSALS:
-            raise _Refused("declined", REFUSALS[record.consent])
+        if record.consent not in CONSENTS:
+            raise _Refused("declined", REFUSALS.get(record.consent, "there was no consent."))
 
     async def _write_ahead(self, task: Task, record: ActionRecord) -> None:
         """What is on disk as running is never run again, so it must be there first."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 from voice_server.engines.protocols import Entry
 from voice_server.journal.events import TaskChanged, TaskProgress
@@ -55,6 +55,14 @@ class Task:
         if self.record.status == "working":  # so that a restart does not take it up again
             self.record.status = "cancelled"
             self.save()
+
+    async def until_interrupted(self, *jobs: asyncio.Task[Any]) -> None:
+        """Or until one of the jobs ends."""
+        interrupted = asyncio.create_task(self.interrupted.wait())
+        try:
+            await asyncio.wait([interrupted, *jobs], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            interrupted.cancel()
 
     def take_events(self) -> list[Entry]:
         waiting, self.record.waiting = self.record.waiting, []

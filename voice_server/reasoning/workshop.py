@@ -174,9 +174,9 @@ class Workshop:
         )
         try:
             self._finish(task, await self._ending(task, loop, resumed=resumed))
-            await loop.finish_actions()
+            await loop.in_flight.finish()  # for the audit log
         finally:
-            await loop.abandon_actions()
+            await loop.in_flight.cancel()
 
     async def _ending(self, task: Task, loop: Loop, *, resumed: bool) -> Ending:
         try:
@@ -186,7 +186,7 @@ class Workshop:
                 return "failed", phrases.NO_TOOLS
             return await loop.run()
         except Exception as error:
-            log.warning("task %s failed: %s", task.id[:8], message := str(error) or type(error).__name__)
+            log.warning("The task %s failed: %s", task.id, message := str(error) or type(error).__name__)
             task.audience.record(Failure("reasoner", message))
             return "failed", "" if task.quiet else phrases.FAILED
 

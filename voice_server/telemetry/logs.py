@@ -2,13 +2,13 @@
 
 import json
 import logging
-import re
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
 from voice_server.journal import events
 from voice_server.journal.journal import Journal
+from voice_server.plain_text import one_line
 
 log = logging.getLogger("voice_server")
 current_call: ContextVar[str | None] = ContextVar("current_call", default=None)
@@ -38,7 +38,7 @@ class Formatter(logging.Formatter):
             line = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}
             return json.dumps(line | fields | ({"traceback": traceback} if traceback else {}))
         pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in fields.items())
-        text = re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", " ".join([record.getMessage(), *pairs]))
+        text = one_line(" ".join([record.getMessage(), *pairs]))
         return "\n".join(filter(None, [f"{self.formatTime(record, '%H:%M:%S')} {text}", traceback]))
 
 

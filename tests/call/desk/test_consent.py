@@ -214,3 +214,15 @@ def test_without_a_yes_no_order_of_turns_runs_it_or_wedges_the_call(script):
             assert "refund ten" not in shop.ran and caller.events("error") == []
 
     run(converse())
+
+
+@virtual
+async def test_a_retraction_that_the_hook_answers_still_undoes_the_yes():
+    async def on_turn(text, ctx):
+        return "As you wish." if "no" in text else None
+
+    async with asked(Shop(on_turn=on_turn)) as caller:
+        await caller.ask("yes.")
+        await caller.ask("no wait.")
+        await asyncio.sleep(60)
+        assert caller.tools_run == []

@@ -198,3 +198,27 @@ async def test_more_tasks_than_the_limit_are_refused_aloud():
         await caller.ask("where is my order?")
         assert "too much in hand" in await caller.ask("where is her order?")
         assert len(statuses(caller)) == 1
+
+
+@virtual
+async def test_half_a_turn_starts_no_task_behind_a_slow_hook():
+    async def on_turn(text, ctx):
+        await asyncio.sleep(4)
+
+    async with Shop(on_turn=on_turn).call(LOOK_UP) as caller:
+        await caller.say("where is my order?")
+        await until(caller, "turn_ended")
+        await caller.ask("the red?")
+        assert await caller.wait() == RESULT and statuses(caller) == ["done"]
+
+
+@virtual
+async def test_a_result_that_was_talked_through_every_time_comes_when_asked_for():
+    async with Shop().call(LOOK_UP) as caller:
+        await caller.ask("where is my order?")
+        for attempt in range(1, 5):
+            await until(caller, "notice_taken", attempt)
+            await caller.interrupt("when do you close?", after=0.7)
+        assert await caller.wait() == ""
+        await caller.ask("any news?")
+        assert await caller.wait() == RESULT

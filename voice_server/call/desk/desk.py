@@ -80,6 +80,8 @@ class Desk:
                 return plan
         if plan := plan_steering(text, self._tasks, question):
             return plan
+        if self._reporter.asking and cues.steering_in(text) == "cancel":
+            return Plan("cancel", phrases.CANCELLED)
         continues = self._reporter.asking or (self._tasks and cues.follows_up(text))
         if not needs_tools and not (continues and self._call.engines.router and not cues.is_courtesy(text)):
             return Plan("chat")
@@ -135,6 +137,9 @@ class Desk:
                     self._reporter.drop(task)
             case "correct" | "add":
                 return [self._steer(plan.tasks[0], text, interrupt=plan.route == "correct")]
+            case "status":
+                for task in plan.tasks:
+                    self._reporter.tell_again(task)
             case "answer":
                 self._questions.answer(text)
             case "approve":
@@ -148,9 +153,8 @@ class Desk:
     def _steer(self, task: Task, text: str, *, interrupt: bool) -> Task:
         if task.working:
             # Consent for the old arguments must not outlive the words that change them.
-            interrupt |= bool(
-                (question := self._questions.open) and question.task is task and question.for_consent
-            )
+            question = self._questions.open
+            interrupt |= bool(question and question.task is task and question.for_consent)
             (task.interrupt if interrupt else task.queue)(text)
             return task
         self._reporter.drop(task)  # its result, still untold, answers what is no longer asked

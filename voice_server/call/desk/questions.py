@@ -28,7 +28,8 @@ class Question:
     asked: bool = False  # the caller has heard some of it
     heard_at: float | None = None  # when they heard its end, if nothing else has been said since
     repeats: int = 0
-    agreed: bool = False  # they said yes, and it holds if they add nothing
+    agreed: bool = False  # they said yes
+    holds: bool = False  # and all that they have said since is known to be a yes too
 
 
 class Questions:
@@ -63,7 +64,8 @@ class Questions:
 
     def agree(self) -> None:
         if self.open:
-            self.open.agreed, self.open.deadline = True, self._journal.now() + AFTERTHOUGHT_SECONDS
+            self.open.agreed = self.open.holds = True
+            self.open.deadline = self._journal.now() + AFTERTHOUGHT_SECONDS
 
     def decline(self) -> None:
         self._settle("declined")
@@ -92,16 +94,18 @@ class Questions:
         if self._journal.now() < question.deadline - 0.001:
             return question.deadline
         if self._idle and not question.task.interrupted.is_set():
-            self._settle("voice" if question.agreed else "expired")
+            self._settle("voice" if question.holds else "expired")
         return None
 
     def close(self) -> None:
         """A caller may well say yes and hang up."""
         self._closed = True
-        self._settle("voice" if self.open and self.open.agreed and self._turn_since is None else "nobody")
+        self._settle("voice" if self.open and self.open.holds and self._turn_since is None else "nobody")
 
     def read(self, event: events.Event) -> None:
         question = self.open
+        if question and isinstance(event, events.TurnEnded | events.TextReceived | events.TranscriptFailed):
+            question.holds = False
         match event:
             case events.SpeechStarted(since=since):
                 self._last_speech = since

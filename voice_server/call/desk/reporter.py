@@ -57,6 +57,11 @@ class Reporter(Audience):
 
         self._announcer.add(Notice(task.record.result[:LONGEST_RESULT], task, lead_in, heard, task.urgent))
 
+    def tell_again(self, task: Task) -> None:
+        """If its result was given up on, because the caller talked through every try."""
+        if task.ended.is_set() and all(notice.task is not task for notice in self._announcer.waiting):
+            self.tell(task)
+
     def drop(self, task: Task) -> None:
         """The caller no longer wants it, so nothing that it had to say is said."""
         self._announcer.withdraw(lambda notice: notice.task is task)

@@ -23,6 +23,7 @@ FAREWELL_SECONDS = 0.5
 QUEUED_FRAMES = 10
 POLL_SECONDS = 0.02
 QUALITY_SECONDS = 2.0
+OPUS_LOOKAHEAD_MS = 6.5
 
 
 class Connection:
@@ -82,7 +83,7 @@ class Connection:
             advice = "UDP may be blocked, or the server may need a media_address that the caller can reach"
             self._call.send(HangUp(f"Audio did not connect within {CONNECT_SECONDS} s: {advice}."))
         else:
-            self._call.connect()
+            self._call.connect(2 * OPUS_LOOKAHEAD_MS)
             await self._report_quality()
 
     async def _report_quality(self) -> None:
