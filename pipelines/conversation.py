@@ -6,13 +6,14 @@ from dataclasses import asdict, replace
 from typing import assert_never
 
 from voice_server.call.call import Call
+from voice_server.call.control import LAST_WORD_SECONDS
 from voice_server.engines.protocols import Chat
 from voice_server.floor import actions
 from voice_server.floor.actions import Do
 from voice_server.floor.floor import decision, step
 from voice_server.floor.policy import Policy
 from voice_server.floor.state import Floor, State
-from voice_server.journal import events
+from voice_server.journal import events, steering
 from voice_server.journal.commands import HangUp
 
 from .listening.cleaning import Cleaner
@@ -22,8 +23,6 @@ from .listening.transcriber import Transcriber
 from .murmurs import Murmurs
 from .responder import Responder
 from .slot import Slot
-
-LAST_WORD_SECONDS = 0.3  # for the goodbye to get through the caller's buffers
 
 
 async def converse(call: Call, policy: Policy) -> None:
@@ -90,11 +89,13 @@ class _Conversation:
                 self._responder.turn_reopened()
             case actions.Prepare(reply, open_turn):
                 self._responder.prepare(reply, open_turn)
-            case actions.Release():
+            case actions.Release(reply):
+                journal.record(events.ReplyReleased(reply))
                 self._responder.release()
             case actions.Say(reply, words, notice):
                 if notice is not None:
                     journal.record(events.NoticeTaken(notice, reply))
+                journal.record(events.ReplyReleased(reply))
                 self._responder.say(reply, words)
             case actions.Cancel():
                 self._responder.cancel()
@@ -116,6 +117,8 @@ class _Conversation:
         match event:
             case events.CallConnected() if agent.greeting:
                 self._call.journal.record(events.SayRequested(agent.greeting, agent.greeting_interruptible))
+            case events.ReplyStarted(answers=True) | steering.ClientToolCalled(reply=int()):
+                self._responder.turn_answered(event.reply)
             case events.CallStarted() | events.ReplyEnded():
                 self._responder.prefill()
             case events.Transcript(text=text) if self._floor.state is State.CALLER:

@@ -5,16 +5,19 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import aclosing, suppress
 
 from voice_server.agent import base_language
+from voice_server.audio.frames import AGENT_RATE, silence
+from voice_server.audio.playout import FRAME
 from voice_server.audio.utterance import Utterance
 from voice_server.call.call import Call
+from voice_server.call.client_tools import pieces_for
 from voice_server.call.history import tokens_in
-from voice_server.engines.protocols import Chat, Message, Piece, Thought, ToolCall, ToolSpec
+from voice_server.engines.protocols import Chat, Entry, Piece, Speech, Thought, ToolCall
 from voice_server.engines.scheduler import Priority, working
 from voice_server.errors import EngineError
 from voice_server.journal.events import Generated, Span
 from voice_server.reasoning.phrases import ACKNOWLEDGEMENTS
 
-from .speech_text import Clause, Segmenter
+from .speech_text import Clause, Segmenter, Verbatim
 from .voicing import Voicing, clause_of
 
 FIRST_WORDS, FIRST_WORDS_SMALL = 3, 2  # each token of the embedded model costs 25 ms or more
@@ -36,18 +39,17 @@ class Reply:
         # What the model wrote, as soon as it has finished. It stays open if the model fails.
         self.thought: asyncio.Future[Thought] = asyncio.get_running_loop().create_future()
         self._call, self._streamed, self._guess = call, streamed, guess
+        self._written = call.written
         self._voicing = Voicing(self.utterance, hold_back=not streamed)
         self._clauses: asyncio.Queue[Clause | None] = asyncio.Queue()
         self._segmenter = self._new_segmenter()
         self._stage_since = call.journal.now()
         self._stages_done: set[str] = set()
 
-    async def generate(self, chat: Chat, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> None:
+    async def generate(self, chat: Chat, messages: Sequence[Entry]) -> None:
         async with asyncio.TaskGroup() as group:
             writing = group.create_task(
-                self._write(
-                    lambda: chat.act(messages, tools) if tools else chat.reply(messages), tokens_in(*messages)
-                )
+                self._write(lambda: pieces_for(self._call, chat, messages), tokens_in(*messages))
             )
             voiced = await self._voice()
             written = writing.done() and writing.result()
@@ -62,7 +64,9 @@ class Reply:
     async def apologise(self) -> None:
         self._finish(apologise=True)
 
-    def _new_segmenter(self) -> Segmenter:
+    def _new_segmenter(self) -> Segmenter | Verbatim:
+        if self._written:
+            return Verbatim()
         first_words = FIRST_WORDS_SMALL if self._call.engines.chat_model.small else FIRST_WORDS
         return Segmenter(base_language(self._call.agent), first_words if self._streamed else None)
 
@@ -112,7 +116,8 @@ class Reply:
                 Generated(self.utterance.reply, seconds, self._guess, prompt_tokens, count)
             )
         self._queue(held + self._segmenter.finish())
-        if calls and not self.utterance.words:
+        clients = self._call.client_tools
+        if not self.utterance.words and any(clients.topics or each not in clients for each in calls):
             segmenter = self._new_segmenter()
             self._queue(segmenter.feed(text := ACKNOWLEDGEMENTS[0]) + segmenter.finish())
         if not self.thought.done():
@@ -150,6 +155,10 @@ class Reply:
         while self._streamed and utterance.seconds_ahead > SECONDS_AHEAD:
             await asyncio.sleep(utterance.seconds_ahead - SECONDS_AHEAD + POLL_SECONDS)
         self._voicing.begin(clause)
+        if self._written:  # one frame of silence starts it, and every word ends there
+            self._voicing.add(Speech(silence(0 if utterance.length else FRAME), AGENT_RATE))
+            self._voicing.end()
+            return
         speech = call.engines.synthesiser.speak(clause.spoken, call.agent.voice or call.settings.voice)
         with working(self._urgency()) as work:
             async with asyncio.timeout(SYNTHESIS_DEADLINE_SECONDS), aclosing(speech):

@@ -2,13 +2,19 @@
 
 import asyncio
 import traceback
+from collections.abc import Callable, Coroutine
+from contextlib import closing
 from pathlib import Path
+from typing import Any, TypeVar
 
 from voice_server.call.call import Call
 from voice_server.errors import VoiceServerError
 from voice_server.floor.actions import Phrase
 from voice_server.journal.events import SayRequested
+from voice_server.tools.call_control import RelayedControl
+from voice_server.tools.stopwatch import Stopwatch
 
+T = TypeVar("T")
 DEADLINE_SECONDS = 30
 
 
@@ -17,18 +23,32 @@ class TurnHook:
         self._call = call
         self.call_id, self.state = call.id, call.state
         self.history = call.history.messages
+        self.call = RelayedControl(call.control, self)
+        self._deadline = asyncio.timeout(DEADLINE_SECONDS)
+        self._stopwatch = Stopwatch(self._deadline)
 
     def say(self, text: str, *, interruptible: bool = True, urgent: bool = False) -> None:
         if not isinstance(text, str):
             raise TypeError(f"say needs a string, not {type(text).__name__}")
         self._call.journal.record(SayRequested(text, interruptible, urgent))
 
+    def post(self, job: Callable[[], None]) -> None:
+        job()
+
+    async def wait(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        with self._stopwatch.stopped():
+            return await job()
+
+    def note_leaving(self) -> None:
+        return
+
     async def run(self, text: str) -> str | Phrase | None:
         if not (on_turn := self._call.agent.on_turn):
             return None
         try:
-            async with asyncio.timeout(DEADLINE_SECONDS):
-                words = await on_turn(text, self)
+            async with self._deadline:
+                with closing(self._stopwatch):
+                    words = await on_turn(text, self)
             if not isinstance(words, str | None):
                 raise TypeError(f"on_turn must return a string or None, not {type(words).__name__}")
         except Exception as error:

@@ -1,6 +1,7 @@
 """Real servers on loopback: in this process with fake engines, or as the command with real ones."""
 
 import asyncio
+import functools
 import json
 import re
 import subprocess
@@ -16,6 +17,14 @@ from voice_server.settings import Settings
 from voice_server.testing import FakeChatModel, FakeDetector, FakeRecogniser, FakeSynthesiser
 
 COMMAND = [sys.executable, "-m", "voice_server"]
+
+
+def in_real_time(test):
+    @functools.wraps(test)
+    def running(*args, **kwargs):
+        asyncio.run(asyncio.wait_for(test(*args, **kwargs), int(__import__("os").environ.get("T", 90))))
+
+    return running
 
 
 def fake_engines(**engines):
@@ -70,3 +79,11 @@ def of_type(events, kind):
 
 def journal_in(response):
     return [json.loads(line) for line in response.text.splitlines()]
+
+
+async def newest_journal(http):
+    """Once that call has ended."""
+    while True:
+        await asyncio.sleep(0.1)
+        if (calls := (await http.get("/calls")).json()) and not calls[0]["live"]:
+            return journal_in(await http.get(f"/calls/{calls[0]['id']}/events"))

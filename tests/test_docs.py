@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 from voice_server.floor.state import State
+from voice_server.journal import steering  # noqa: F401
 from voice_server.journal.events import Event
 from voice_server.settings import Settings
 

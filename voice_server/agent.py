@@ -5,8 +5,9 @@ import math
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
+from voice_server.tools.call_control import CallControl
 from voice_server.tools.tool import flattened
 
 
@@ -15,6 +16,10 @@ class TurnContext(Protocol):
 
     @property
     def call_id(self) -> str: ...
+
+    @property
+    def call(self) -> CallControl:
+        """Who is calling, keys, transfer and hanging up."""
 
     @property
     def history(self) -> list[dict[str, str]]:
@@ -43,6 +48,8 @@ class Agent:
         backchannels: Whether the agent says "I see" now and then in the pauses of a long turn.
         idle_timeout: Seconds of silence after which the agent says `idle_prompt`. After as long
             again, it says `idle_goodbye` and hangs up.
+        max_seconds: The longest call. Then the agent says `time_up_goodbye` and hangs up.
+        client_instructions: What becomes of the instructions that an OpenAI client sends.
         voice: The synthesiser's voice, instead of the `voice` setting.
         language: What the caller speaks, as a code such as "en" or "de-AT".
         on_turn: `async (text, ctx)`, run once for each finished turn. A returned string is said
@@ -58,21 +65,28 @@ class Agent:
     idle_timeout: float | None = None
     idle_prompt: str = "Are you still there?"
     idle_goodbye: str = "I can't hear you, so I'll hang up now. Goodbye."
+    max_seconds: float | None = None
+    time_up_goodbye: str = "We are out of time, so I have to hang up now. Goodbye."
+    client_instructions: Literal["ignore", "append", "replace"] = "ignore"
     voice: str | None = None
     language: str = "en"
     on_turn: Callable[[str, TurnContext], Awaitable[str | None]] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("instructions", "language", "greeting", "voice", "idle_prompt", "idle_goodbye"):
+        phrases = ("greeting", "idle_prompt", "idle_goodbye", "time_up_goodbye")
+        for name in ("instructions", "language", "voice", *phrases):
             value = getattr(self, name)
             if not isinstance(value, str) and not (value is None and name in ("greeting", "voice")):
                 raise TypeError(f"{name} must be a string, not {type(value).__name__}")
         if not isinstance(self.tools, list | tuple):
             raise TypeError(f"tools must be a list, not {type(self.tools).__name__}")
         object.__setattr__(self, "tools", flattened(self.tools))
-        timeout = self.idle_timeout
-        if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
-            raise ValueError(f"idle_timeout must be a number of seconds above 0, not {timeout!r}")
+        for name in ("idle_timeout", "max_seconds"):
+            seconds = getattr(self, name)
+            if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
+                raise ValueError(f"{name} must be a number of seconds above 0, not {seconds!r}")
+        if self.client_instructions not in ("ignore", "append", "replace"):
+            raise ValueError('client_instructions must be "ignore", "append" or "replace"')
         if not re.fullmatch(r"[A-Za-z]{2,3}([-_]\w+)*", self.language):
             raise ValueError(f'language must be a code such as "en" or "de-AT", not {self.language!r}')
         if self.on_turn is not None and not _is_turn_hook(self.on_turn):

@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -38,6 +39,18 @@ def _stun_url(value: str) -> str:
     return value
 
 
+def _separated(value: object) -> object:
+    """Not at spaces, which people write inside phone numbers."""
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def _sip_account(value: str) -> str:
+    account = re.sub(r"(?i)^sip:", "", value.strip())
+    if not re.fullmatch(r"[\w.+-]+@[\w.-]+(:[0-9]{1,5})?", account, re.ASCII):
+        raise ValueError("must look like USER@HOST or USER@HOST:PORT")
+    return account
+
+
 def default_data_dir() -> Path:
     return user_data_path("voice-server")
 
@@ -65,6 +78,7 @@ class Settings(BaseSettings):
         default=[], description="Other sites whose pages may place calls, separated by commas."
     )
     max_calls: int = Field(default=8, ge=1, description="Calls at once; more get 503.")
+    max_call_seconds: float = Field(default=14400, gt=0, description="The longest call of any agent.")
     data_dir: UserPath = Field(
         default_factory=default_data_dir, description="Folder for calls, tasks, timers and the audit log."
     )
@@ -82,6 +96,32 @@ class Settings(BaseSettings):
     cache_dir: UserPath = Field(
         default_factory=lambda: user_cache_path("voice-server"), description="Folder for models."
     )
+
+    allowed_destinations: Annotated[list[str], NoDecode, BeforeValidator(_separated)] = Field(
+        default=[], description="Whom the agent may dial or transfer to, as +4420*,sip:*@pbx.example."
+    )
+    public_url: HttpUrl | None = Field(default=None, description="The address at which Twilio reaches it.")
+    twilio_auth_token: SecretStr | None = Field(default=None, description="Turns Twilio's routes on.")
+    twilio_account_sid: str | None = Field(
+        default=None, pattern=r"^\w+$", description="The account that places outbound calls."
+    )
+    twilio_number: str | None = Field(default=None, description="The number that they come from.")
+    twilio_api_url: HttpUrl = Field(default="https://api.twilio.com", description="Twilio's REST API.")
+    sip_port: int | None = Field(default=None, ge=1, le=65535, description="Turns SIP on, at this UDP port.")
+    sip_address: Address | None = Field(
+        default=None, description="Address for SIP and its audio; by default media_address, or host."
+    )
+    public_address: Address | None = Field(
+        default=None, description="The address that SIP peers are given instead, behind 1:1 NAT."
+    )
+    sip_peers: Annotated[list[str], NoDecode, BeforeValidator(_listed)] = Field(
+        default=[], description="Addresses, networks or hosts that may send SIP, besides the account's."
+    )
+    sip_account: Annotated[str, AfterValidator(_sip_account)] | None = Field(
+        default=None, description="USER@HOST[:PORT] at a PBX or trunk, which outbound calls go through."
+    )
+    sip_password: SecretStr | None = Field(default=None, description="That account's password.")
+    sip_register: bool = Field(default=True, description="Whether that account is registered.")
 
     pipeline: Name = Field(default="duplex", description="The pipeline of calls that name none.")
     eagerness: float = Field(

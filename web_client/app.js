@@ -8,7 +8,7 @@ import { TaskList } from "./tasks.js";
 import { Transcript } from "./transcript.js";
 import { VoiceCall, VoiceCallError } from "./voice-call.js";
 
-const CALL_LABELS = { idle: "Start call", connecting: "Cancel", live: "End call" };
+const CALL_LABELS = { idle: "Start call", connecting: "Cancel", live: "End call", reconnecting: "End call" };
 const FATAL_ERROR_WITHIN_S = 2;
 
 const byId = (id) => document.getElementById(id);

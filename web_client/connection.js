@@ -1,6 +1,6 @@
 import { VoiceCallError } from "./call-errors.js";
+import { Signalling } from "./signalling.js";
 
-const PLAYBACK_SAMPLE_MS = 300;
 const QUIETEST_LEVEL_DB = -60;
 
 /** All that one call holds, apart from `VoiceCall` so that its late results cannot touch the next call. */
@@ -13,23 +13,25 @@ export class Connection {
   agentMeter = new LevelMeter(this.audioContext);
   microphoneChange = Promise.resolve();
   microphone;
-  peer;
-  sender;
-  channel;
+  /** @type {import("./link.js").Link[]} The newest is in use. */
+  links = [];
+  eventsSeen = 0;
+  held = false;
   deadline;
 
-  deleteOnClose(url) {
-    // If this request is lost, the server still sees the peer connection close.
-    const remove = () => fetch(url, { method: "DELETE", keepalive: true }).catch(() => {});
-    if (this.signal.aborted) remove();
-    else this.signal.addEventListener("abort", remove);
+  constructor(server) {
+    this.signalling = new Signalling(server, this.signal);
+  }
+
+  get link() {
+    return this.links.at(-1);
   }
 
   close(reason) {
     this.#closing.abort(reason);
     clearTimeout(this.deadline);
     this.microphone?.stop();
-    this.peer?.close();
+    for (const link of this.links) link.close();
     this.audioContext.close().catch(() => {});
   }
 }
@@ -71,33 +73,4 @@ export async function openMicrophone(microphoneId) {
     };
     throw new VoiceCallError(codes[cause.name] ?? "microphone-busy", { cause });
   }
-}
-
-/** Tells the server how long the start of a reply spent on the network, and in the browser's buffers. */
-export async function reportPlayback({ peer, channel }, reply) {
-  const find = (stats, type) =>
-    [...stats.values()].find((each) => each.type === type && each.nominated !== false);
-  const before = await peer.getStats();
-  await new Promise((resolve) => setTimeout(resolve, PLAYBACK_SAMPLE_MS));
-  const after = await peer.getStats();
-  const meanMs = (type, total, count) => {
-    const [first, last] = [find(before, type), find(after, type)];
-    return (1000 * (last?.[total] - first?.[total])) / (last?.[count] - first?.[count]);
-  };
-  const buffered = meanMs("inbound-rtp", "jitterBufferDelay", "jitterBufferEmittedCount");
-  if (!Number.isFinite(buffered)) return;
-  const output = meanMs("media-playout", "totalPlayoutDelay", "totalSamplesCount") || 0;
-  const roundTrip = 1000 * (find(after, "candidate-pair")?.currentRoundTripTime ?? 0);
-  channel.send(
-    JSON.stringify({ type: "played", reply, round_trip_ms: roundTrip, buffer_ms: buffered + output }),
-  );
-}
-
-export function gathered(peer, limitMs) {
-  return new Promise((resolve) => {
-    const resolveIfComplete = () => peer.iceGatheringState === "complete" && resolve();
-    peer.addEventListener("icegatheringstatechange", resolveIfComplete);
-    resolveIfComplete();
-    setTimeout(resolve, limitMs);
-  });
 }

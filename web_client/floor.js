@@ -1,4 +1,4 @@
-const CALL_LABELS = { idle: "Not in a call", connecting: "Connecting…" };
+const CALL_LABELS = { idle: "Not in a call", connecting: "Connecting…", reconnecting: "Reconnecting…" };
 const HOLDER_LABELS = new Map([
   ["idle", "Listening"],
   ["caller", "You are speaking"],

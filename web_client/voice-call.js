@@ -6,14 +6,15 @@
  *     button.onclick = () => call.start().catch((error) => alert(error.message));
  */
 
-import { MAX_TEXT_LENGTH, parseJson, refusal, VoiceCallError } from "./call-errors.js";
-import { Connection, gathered, openMicrophone, reportPlayback } from "./connection.js";
+import { MAX_TEXT_LENGTH, parseJson, VoiceCallError } from "./call-errors.js";
+import { Connection, openMicrophone } from "./connection.js";
+import { Link, sleep } from "./link.js";
 
 export { VoiceCallError };
 
-// The server learns our address from our first packet; only STUN and TURN candidates are worth a wait.
-const LOCAL_GATHERING_MS = 100;
-const ICE_SERVER_GATHERING_MS = 2000;
+const RECONNECT_MS = 30000; // as long as the server keeps the call
+const ATTEMPT_MS = 5000;
+const RETRY_MS = 500;
 
 /**
  * One caller's line to a server. It can be started again after each call.
@@ -27,6 +28,10 @@ const ICE_SERVER_GATHERING_MS = 2000;
 export class VoiceCall extends EventTarget {
   /** @type {string | undefined} The pipeline of the next call; the server's default if unset. */
   pipeline;
+  /** @type {"opus" | "G722" | "PCMU" | "PCMA" | undefined} The next call's only codec. */
+  codec;
+  /** @type {string | undefined} The number that the next call dials. The agent sees it. */
+  to;
 
   #server;
   #audio;
@@ -65,7 +70,7 @@ export class VoiceCall extends EventTarget {
     this.#connectTimeoutMs = connectTimeoutMs;
   }
 
-  /** @returns {"idle" | "connecting" | "live"} */
+  /** @returns {"idle" | "connecting" | "live" | "reconnecting"} The last follows a change of network. */
   get state() {
     return this.#state;
   }
@@ -78,6 +83,16 @@ export class VoiceCall extends EventTarget {
   set muted(muted) {
     this.#muted = Boolean(muted);
     if (this.#connection?.microphone) this.#connection.microphone.enabled = !this.#muted;
+  }
+
+  /** @returns {boolean} On hold, the agent stops where it is and hears nothing. Set it in a live call. */
+  get held() {
+    return this.#connection?.held ?? false;
+  }
+
+  set held(held) {
+    this.#send({ type: "hold", on: Boolean(held) });
+    this.#connection.held = Boolean(held);
   }
 
   /** @returns {string | undefined} The chosen microphone, or undefined for the system's default. */
@@ -103,7 +118,7 @@ export class VoiceCall extends EventTarget {
     if (!window.isSecureContext) throw new VoiceCallError("insecure-context");
     if (!window.RTCPeerConnection || !navigator.mediaDevices) throw new VoiceCallError("unsupported");
 
-    const connection = new Connection();
+    const connection = new Connection(this.#server);
     this.#connection = connection;
     window.addEventListener("pagehide", () => this.hangUp(), { signal: connection.signal });
     // Safari grants playback only during the click, and the permission prompt outlasts it.
@@ -132,11 +147,19 @@ export class VoiceCall extends EventTarget {
    * @throws {VoiceCallError} `wrong-state` unless the call is live, or `invalid-text`.
    */
   sendText(text) {
-    const channel = this.#openChannel();
+    if (!this.#connection?.link?.isOpen) throw new VoiceCallError("wrong-state");
     if (typeof text !== "string" || !text.trim() || [...text].length > MAX_TEXT_LENGTH) {
       throw new VoiceCallError("invalid-text");
     }
-    channel.send(JSON.stringify({ type: "text", text }));
+    this.#send({ type: "text", text });
+  }
+
+  /**
+   * @param {string} keys Of 0-9, *, # and A-D.
+   * @throws {VoiceCallError} `wrong-state` unless the call is live.
+   */
+  sendKeys(keys) {
+    this.#send({ type: "keys", keys });
   }
 
   /**
@@ -146,7 +169,7 @@ export class VoiceCall extends EventTarget {
    * @throws {VoiceCallError} `wrong-state` unless the call is live.
    */
   approve(approval, approved) {
-    this.#openChannel().send(JSON.stringify({ type: "approval", approval, approved: approved === true }));
+    this.#send({ type: "approval", approval, approved: approved === true });
   }
 
   /**
@@ -154,7 +177,7 @@ export class VoiceCall extends EventTarget {
    * @throws {VoiceCallError} `wrong-state` unless the call is live.
    */
   cancelTask(task) {
-    this.#openChannel().send(JSON.stringify({ type: "cancel_task", task }));
+    this.#send({ type: "cancel_task", task });
   }
 
   /**
@@ -178,10 +201,9 @@ export class VoiceCall extends EventTarget {
     });
   }
 
-  #openChannel() {
-    const channel = this.#connection?.channel;
-    if (channel?.readyState !== "open") throw new VoiceCallError("wrong-state");
-    return channel;
+  #send(event) {
+    if (!this.#connection?.link) throw new VoiceCallError("wrong-state");
+    this.#connection.link.send(event);
   }
 
   async #connect(connection) {
@@ -191,82 +213,72 @@ export class VoiceCall extends EventTarget {
     connection.deadline = setTimeout(() => {
       this.#end(
         connection,
-        new VoiceCallError(connection.peer.remoteDescription ? "connect-failed" : "server-unreachable"),
+        new VoiceCallError(connection.link.peer.remoteDescription ? "connect-failed" : "server-unreachable"),
       );
     }, this.#connectTimeoutMs);
 
-    const peer = this.#createPeer(connection);
-    const opened = new Promise((resolve) => connection.channel.addEventListener("open", resolve));
-    await peer.setLocalDescription(await peer.createOffer());
-    await gathered(peer, this.#iceServers.length ? ICE_SERVER_GATHERING_MS : LOCAL_GATHERING_MS);
-    connection.signal.throwIfAborted();
-    const sdp = await this.#postOffer(connection, peer.localDescription.sdp);
-    connection.signal.throwIfAborted();
-    await peer.setRemoteDescription({ type: "answer", sdp });
-    await opened;
+    const query = { pipeline: this.pipeline, to: this.to };
+    await this.#newLink(connection).negotiate((offer) =>
+      connection.signalling.place(offer, query, this.#connectTimeoutMs),
+    );
     clearTimeout(connection.deadline);
   }
 
-  #createPeer(connection) {
-    const { signal } = connection;
-    const peer = new RTCPeerConnection({ iceServers: this.#iceServers, bundlePolicy: "max-bundle" });
-    connection.peer = peer;
-    connection.sender = peer.addTrack(connection.microphone, new MediaStream([connection.microphone]));
-    connection.channel = peer.createDataChannel("events");
-
-    const play = ({ track, receiver }) => {
-      if ("jitterBufferTarget" in receiver) receiver.jitterBufferTarget = 0;
-      else receiver.playoutDelayHint = 0;
-      this.#audio.srcObject = new MediaStream([track]);
-      connection.agentMeter.listenTo(track);
-      this.resumeAudio();
-    };
-    const lose = () => {
-      this.#fail(
-        connection,
-        new VoiceCallError(this.#state === "live" ? "connection-lost" : "connect-failed"),
-      );
-    };
-    const loseIfDown = () => {
-      if (peer.connectionState === "failed" || peer.connectionState === "closed") lose();
-    };
-    peer.addEventListener("track", play, { signal });
-    peer.addEventListener("connectionstatechange", loseIfDown, { signal });
-    connection.channel.addEventListener("close", lose, { signal });
-    connection.channel.addEventListener("message", ({ data }) => this.#receive(connection, data), { signal });
-    return peer;
+  #newLink(connection) {
+    connection.link?.leave();
+    const link = new Link(connection.microphone, {
+      iceServers: this.#iceServers,
+      codec: this.codec,
+      onTrack: (track) => {
+        this.#audio.srcObject = new MediaStream([track]);
+        connection.agentMeter.listenTo(track);
+        this.resumeAudio();
+      },
+      onMessage: (message) => this.#receive(connection, message),
+      onLost: () => {
+        if (this.#state === "live") this.#reconnect(connection);
+        else if (this.#state === "connecting") this.#end(connection, new VoiceCallError("connect-failed"));
+      },
+    });
+    connection.links.push(link);
+    return link;
   }
 
-  async #postOffer(connection, offer) {
-    const url = new URL("calls", this.#server);
-    if (this.pipeline) url.searchParams.set("pipeline", this.pipeline);
-    let response;
-    let body;
-    try {
-      // A hang-up does not abort this request: only its response names the call slot to give back.
-      response = await fetch(url, {
-        method: "POST",
-        headers: { "Content-Type": "application/sdp", "Caller-Key": callerKey(this.#server) },
-        body: offer,
-        signal: AbortSignal.timeout(this.#connectTimeoutMs),
-      });
-      // The server may not know the prefix that a proxy puts it under, so take only the id.
-      const id = response.ok && response.headers.get("Location")?.split("/").pop();
-      if (id) connection.deleteOnClose(new URL(`calls/${id}`, this.#server));
-      body = await response.text();
-    } catch (cause) {
-      throw new VoiceCallError("server-unreachable", { cause });
+  async #reconnect(connection) {
+    this.#setState("reconnecting");
+    const deadline = performance.now() + RECONNECT_MS;
+    while (!connection.signal.aborted && performance.now() < deadline) {
+      try {
+        if (await this.#resume(connection)) return;
+      } catch (error) {
+        if (error.code === "server-refused") break;
+        await sleep(RETRY_MS);
+      }
     }
-    if (!response.ok) throw refusal(response.status, body);
-    return body;
+    if (connection.signal.aborted) return;
+    const error = new VoiceCallError("connection-lost");
+    this.#end(connection, error);
+    this.#emit("error", error);
+  }
+
+  async #resume(connection) {
+    const link = this.#newLink(connection);
+    const exchange = (offer) => connection.signalling.resume(offer, connection.eventsSeen, ATTEMPT_MS);
+    await Promise.race([link.negotiate(exchange), sleep(ATTEMPT_MS), connection.ended]);
+    if (!link.isOpen) return false;
+    for (const old of connection.links.splice(0, connection.links.length - 1)) old.close();
+    this.held = connection.held; // the last change may have been lost
+    this.#setState("live");
+    return true;
   }
 
   #receive(connection, message) {
+    connection.eventsSeen += 1;
     const event = parseJson(message);
     if (typeof event?.type !== "string") return;
     this.#emit("journal", event);
     // Only the profiler misses a report that fails.
-    if (event.type === "reply_started") reportPlayback(connection, event.reply).catch(() => {});
+    if (event.type === "reply_started") connection.link?.reportPlayback(event.reply).catch(() => {});
     if (event.type === "call_ended") {
       this.#end(connection, new VoiceCallError("server-refused", { message: "The server ended the call." }));
     }
@@ -284,7 +296,7 @@ export class VoiceCall extends EventTarget {
     try {
       if (connection.signal.aborted) return;
       track.enabled = !this.#muted;
-      await connection.sender?.replaceTrack(track);
+      await connection.link?.sender.replaceTrack(track);
       if (connection.signal.aborted) return;
       track.enabled = !this.#muted;
       track.addEventListener("ended", () => this.#replaceUnpluggedMicrophone(connection));
@@ -306,12 +318,6 @@ export class VoiceCall extends EventTarget {
     });
   }
 
-  #fail(connection, error) {
-    const wasLive = this.#state === "live";
-    this.#end(connection, error);
-    if (wasLive) this.#emit("error", error);
-  }
-
   /** `reason` is what a `start()` still waiting on this connection rejects with. */
   #end(connection, reason) {
     if (connection !== this.#connection) return;
@@ -328,16 +334,5 @@ export class VoiceCall extends EventTarget {
 
   #emit(type, detail) {
     this.dispatchEvent(new CustomEvent(type, { detail }));
-  }
-}
-
-/** A secret for this server alone, by which it knows the caller again and can tell them a late result. */
-function callerKey(server) {
-  const name = `voice-server caller key ${server.origin}${server.pathname}`;
-  try {
-    if (!/^[\w-]{36}$/.test(localStorage.getItem(name))) localStorage.setItem(name, crypto.randomUUID());
-    return localStorage.getItem(name);
-  } catch {
-    return crypto.randomUUID(); // storage is blocked
   }
 }

@@ -2,5 +2,6 @@
 
 from .clause import Clause, Word
 from .segmenter import Segmenter
+from .verbatim import Verbatim
 
-__all__ = ["Clause", "Segmenter", "Word"]
+__all__ = ["Clause", "Segmenter", "Verbatim", "Word"]

@@ -10,7 +10,7 @@ from voice_server.floor.actions import Do
 from voice_server.floor.floor import decision, replay, step
 from voice_server.floor.policy import Policy
 from voice_server.floor.state import Floor, State
-from voice_server.journal import events
+from voice_server.journal import events, steering
 
 POLICIES = st.sampled_from(
     [
@@ -27,6 +27,7 @@ MOVES = st.one_of(
     st.tuples(st.just("final"), INTENTS, st.sampled_from([0.0, 1.0])),
     st.tuples(st.just("partial"), INTENTS),
     st.tuples(st.just("say"), st.booleans(), st.booleans()),
+    st.tuples(st.sampled_from(["press", "ask_for_answer", "discard"])),
     st.tuples(st.just("sleep"), st.sampled_from([0.1, 0.4, 2.0])),
 )
 
@@ -49,7 +50,7 @@ class World:
         self.now += 0.01
         self.journal.append(event := replace(event, at=self.now))
         before, (self.floor, wanted) = self.floor, step(self.floor, event)
-        self.decisions += filter(None, [decision(before, self.floor)])
+        self.decisions += [replace(each, at=self.now) for each in [decision(before, self.floor)] if each]
         for action in wanted:
             self.perform(action)
         self.protected = bool(self.floor.voice and self.floor.voice.protected)
@@ -143,6 +144,16 @@ class World:
 
     def say(self, interruptible, urgent):
         self.send(events.SayRequested("notice", interruptible, urgent))
+
+    def press(self):
+        self.send(events.KeysPressed("1"))
+
+    def ask_for_answer(self):
+        self.send(steering.AnswerRequested())
+
+    def discard(self):
+        if not (self.floor.turn and self.floor.turn.reopened):
+            self.send(steering.DiscardRequested())
 
     def sleep(self, seconds):
         self.now += seconds

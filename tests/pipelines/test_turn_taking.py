@@ -33,8 +33,8 @@ async def test_the_timing_event_agrees_with_the_ear_and_its_stages_add_up(pipeli
     first_sound = next(frame.at for frame in caller.frames if frame.samples.any())
     assert timing.gap_ms == pytest.approx(1000 * (first_sound - finished), abs=30)
     assert sum(timing.stages.values()) == pytest.approx(timing.gap_ms, abs=0.5)
-    assert timing.stages["recognition"] == pytest.approx(100, abs=1)
-    assert timing.stages["first_token"] == pytest.approx(250, abs=1)
+    waited_for = (100, 250) if pipeline == "cascade" else (0, 0)  # the others do these during the wait
+    assert (timing.stages["recognition"], timing.stages["first_token"]) == pytest.approx(waited_for, abs=1)
 
 
 @virtual

@@ -1,14 +1,13 @@
 """Real HTTP and real WebRTC, with fake engines."""
 
 import asyncio
-import functools
 import re
 import threading
 
 import aioice.ice
 import pytest
 from aiortc import AudioStreamTrack, RTCSessionDescription, VideoStreamTrack
-from servers import eventually, fake_engines, fake_server, journal_in, of_type
+from servers import eventually, fake_engines, fake_server, in_real_time, journal_in, of_type
 
 from voice_server import Agent
 from voice_server.errors import VoiceServerError
@@ -20,14 +19,6 @@ from voice_server.transports.webrtc.dialler import RATE, dial
 from voice_server.transports.webrtc.peer import gather, new_peer
 
 SDP = {"Content-Type": "application/sdp"}
-
-
-def in_real_time(test):
-    @functools.wraps(test)
-    def running(*args, **kwargs):
-        asyncio.run(asyncio.wait_for(test(*args, **kwargs), 90))
-
-    return running
 
 
 async def an_offer():

@@ -1,15 +1,14 @@
 """Chromium speaks through a fake microphone to the real server and models."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 from playwright.sync_api import expect
 from servers import real_server
-from speech import spoken, transcribed, words
+from speaking import microphone, off_the_loop
+from speech import transcribed, words
 
-from voice_server.audio.files import read_audio, write_wav
+from voice_server.audio.files import read_audio
 
 RECORD = """() => {
   window.recorder = new MediaRecorder(document.getElementById("agent-audio").srcObject);
@@ -24,21 +23,6 @@ STORYTELLER = f"""
 from voice_server import Agent
 agent = Agent("Answer in one short sentence.", greeting={STORY!r})
 """
-
-
-def off_the_loop(function, *arguments):
-    """Playwright keeps an event loop running in this thread."""
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def microphone(path, *script):
-    """Each item is words, or seconds of silence."""
-    parts = [
-        off_the_loop(spoken, i, 48000) if isinstance(i, str) else np.zeros(48000 * i, "f") for i in script
-    ]
-    write_wav(path, np.concatenate(parts), 48000)
-    return f"--use-file-for-fake-audio-capture={path}%noloop"
 
 
 @pytest.fixture(scope="module")

@@ -16,10 +16,11 @@ class Inlet:
         self._channel = channel
         self._end: float | None = None
         self._arrived = 0.0
+        self.deaf = False
 
     def feed(self, samples: Samples) -> None:
         self._arrived = self._now()
-        self._publish(samples)
+        self._publish(silence(len(samples)) if self.deaf else samples)
 
     def _publish(self, samples: Samples) -> None:
         length, end = len(samples) / CALLER_RATE, self._now()

@@ -1,7 +1,8 @@
 """Paces the agent's voice. It is the only source of what the caller has heard."""
 
 import asyncio
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +18,7 @@ RISE_PER_FRAME = 0.5
 THREAD_LOST_SECONDS = 1.0  # after a longer hold, a listener needs the phrase again
 LONGEST_CATCH_UP_SECONDS = 0.2
 LATE_SECONDS = 0.04
+UNCONFIRMED_SECONDS = 15
 
 
 @dataclass
@@ -25,6 +27,8 @@ class _Playing:
     released: float
     started: bool = False
     words_heard: int = 0
+    confirmed: int = 0  # the position that a far buffer has really played
+    confirmed_at: float = 0.0
 
 
 class Playout:
@@ -35,6 +39,9 @@ class Playout:
         self._aside = silence(0)  # sound that is no part of a reply: a fade, or a murmur
         self._gain = self._wanted_gain = 1.0
         self._held_since: float | None = None
+        self._away = False
+        # Given by a transport that buffers. It must then `confirm` the marks of the frames that it plays.
+        self.clear_far_buffer: Callable[[], None] | None = None
         self.latest: Utterance | None = None  # the last one to have sounded, and when
         self.sounded_at = 0.0
         self._worst_lateness, self._late_frames = 0.0, 0
@@ -64,8 +71,20 @@ class Playout:
     def hold(self) -> None:
         if self._held_since is None:
             self._held_since = self._journal.now()
-            if self._playing and self._playing.started:
-                self._aside, self._gain = self._playing.utterance.peek(FRAME) * _ramp(self._gain, 0), 0.0
+            self._break_off()
+
+    def set_away(self, away: bool) -> None:
+        """Nobody is listening. This is apart from the floor's holds, and lasts from reply to reply."""
+        if away and not self._away and self._held_since is None:
+            self._break_off()
+        if self._away and not away and self._playing:
+            self._playing.utterance.rewind(to_phrase=True)
+        self._away = away
+
+    def confirm(self, reply: int, mark: int) -> None:
+        if (playing := self._playing) and playing.utterance.reply == reply:
+            playing.confirmed, playing.confirmed_at = mark, self._journal.now()
+            self._note_words(playing)
 
     def resume(self) -> None:
         """Back to full voice, from a natural boundary if it was held."""
@@ -86,7 +105,7 @@ class Playout:
         """Publishes one frame, sound or silence, at each 20 ms deadline."""
         deadline = self._journal.now()
         while True:
-            self._channel.publish(Frame(self._next_frame(), deadline))
+            self._channel.publish(self._next_frame(deadline))
             deadline += FRAME_SECONDS
             if (late := self._journal.now() - deadline) > LONGEST_CATCH_UP_SECONDS:
                 deadline += late // FRAME_SECONDS * FRAME_SECONDS  # skip time rather than race
@@ -96,33 +115,64 @@ class Playout:
             )
             self._late_frames += late > LATE_SECONDS
 
-    def _next_frame(self) -> Samples:
+    def _break_off(self) -> None:
+        if not (playing := self._playing) or not playing.started:
+            return
+        if self.clear_far_buffer:
+            self.clear_far_buffer()
+            playing.utterance.position = self._heard_position(playing)
+        else:
+            self._aside = playing.utterance.peek(FRAME) * _ramp(self._gain, 0)
+        self._gain = 0.0
+
+    def _next_frame(self, at: float) -> Frame:
         aside, self._aside = self._aside[:FRAME], self._aside[FRAME:]
-        frame = silence(FRAME)
-        if self._playing and self._held_since is None:
+        frame = Frame(silence(FRAME), at)
+        if self._playing and self._held_since is None and not self._away:
             gain = min(self._wanted_gain, self._gain + RISE_PER_FRAME)
             ramp, self._gain = _ramp(self._gain, gain), gain
-            frame = self._advance(self._playing) * ramp
-        frame[: len(aside)] += aside
+            frame = self._advance(self._playing, frame)
+            frame.samples[:] *= ramp
+        frame.samples[: len(aside)] += aside
         return frame
 
-    def _advance(self, playing: _Playing) -> Samples:
+    def _advance(self, playing: _Playing, frame: Frame) -> Frame:
+        utterance, now = playing.utterance, self._journal.now()
+        playing.confirmed = self._heard_position(playing)
+        if playing.confirmed == utterance.position:
+            playing.confirmed_at = now
+        if utterance.has_frame(FRAME):
+            frame = self._sound(playing, frame)
+        self._note_words(playing)
+        if utterance.complete and self._heard_position(playing) == utterance.length:
+            self._end(playing, cut=False)
+        elif now - playing.confirmed_at > UNCONFIRMED_SECONDS:
+            self.cut()
+        return frame
+
+    def _sound(self, playing: _Playing, frame: Frame) -> Frame:
+        utterance, words = playing.utterance, playing.utterance.words_played
+        if not playing.started:
+            playing.started = True
+            self._journal.record(Span("playout", playing.released, reply=utterance.reply))
+            self._journal.record(ReplyStarted(utterance.reply, utterance.answers))
+        samples, self.latest, self.sounded_at = utterance.peek(FRAME), utterance, self._journal.now()
+        utterance.position = min(utterance.position + FRAME, utterance.length)
+        marked = utterance.words_played > words or not utterance.has_frame(FRAME)
+        return replace(
+            frame, samples=samples, reply=utterance.reply, mark=utterance.position if marked else None
+        )
+
+    def _heard_position(self, playing: _Playing) -> int:
+        position = playing.utterance.position
+        return min(playing.confirmed, position) if self.clear_far_buffer else position
+
+    def _note_words(self, playing: _Playing) -> None:
         utterance = playing.utterance
-        waiting = utterance.length - utterance.position
-        frame = silence(FRAME)
-        if waiting >= FRAME or (waiting and utterance.complete):
-            if not playing.started:
-                playing.started = True
-                self._journal.record(Span("playout", playing.released, reply=utterance.reply))
-                self._journal.record(ReplyStarted(utterance.reply, utterance.answers))
-            frame, self.latest, self.sounded_at = utterance.peek(FRAME), utterance, self._journal.now()
-            utterance.position += min(waiting, FRAME)
-        if words := utterance.words[playing.words_heard : utterance.words_played]:
+        heard = utterance.words_before(self._heard_position(playing))
+        if words := utterance.words[playing.words_heard : heard]:
             playing.words_heard += len(words)
             self._journal.record(WordsHeard(utterance.reply, "".join(words)))
-        if utterance.complete and utterance.position == utterance.length:
-            self._end(playing, cut=False)
-        return frame
 
     def _end(self, playing: _Playing, *, cut: bool) -> None:
         self._playing = None

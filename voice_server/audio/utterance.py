@@ -31,6 +31,11 @@ class Utterance:
     def add_words(self, words: Iterable[str]) -> None:
         self.words.extend(words)
 
+    def has_frame(self, size: int) -> bool:
+        """A part of one counts only if no more is coming."""
+        waiting = self.length - self.position
+        return waiting >= size or (waiting > 0 and self.complete)
+
     def peek(self, count: int) -> Samples:
         """The next samples, padded with silence."""
         ahead = self._audio[self.position : self.position + count]
@@ -53,6 +58,9 @@ class Utterance:
 
     @property
     def words_played(self) -> int:
-        if self.complete and self.position >= self.length:
+        return self.words_before(self.position)
+
+    def words_before(self, position: int) -> int:
+        if self.complete and position >= self.length:
             return len(self.word_ends)
-        return bisect_right(self.word_ends, self.position)
+        return bisect_right(self.word_ends, position)

@@ -1,18 +1,18 @@
 """The conversation as the caller experienced it, derived from the journal."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import dataclass, replace
 
 from voice_server.call.digest import digest
-from voice_server.engines.protocols import GO_ON, OPENING, Message
+from voice_server.engines.protocols import GO_ON, OPENING, Entry, Message
 from voice_server.engines.tokens import BYTES_PER_TOKEN
-from voice_server.journal.events import NoticeTaken, ReplyEnded, Routed, TurnEnded, TurnReopened
+from voice_server.journal import events, steering
 from voice_server.journal.journal import Journal
 
 TOKENS_PER_MESSAGE = 6
 DIGEST_SHARE = 0.15
 KEPT_SHARE = 0.5  # old turns go in large steps, so that the model's prompt cache rarely misses
+NO_RESULT = "(There is no result yet.)"
 
 
 @dataclass(eq=False)
@@ -21,6 +21,8 @@ class _Line:
     text: str
     said: bool = True
     prompted: bool = True
+    key: str = ""
+    call: steering.ClientToolCalled | None = None  # its text is the result, so the two are never parted
 
     @property
     def is_turn(self) -> bool:
@@ -30,6 +32,10 @@ class _Line:
     def message(self) -> Message:
         return {"role": self.role, "content": self.text}
 
+    @property
+    def tokens(self) -> int:
+        return tokens_in(self.message, *([{"content": self.call.arguments}] if self.call else []))
+
 
 class History:
     """With `talk_only`, the prompt leaves out the turns that went to tasks, and all that was said for them.
@@ -38,82 +44,127 @@ class History:
     """
 
     def __init__(self, journal: Journal, instructions: str, budget_tokens: int, *, talk_only: bool = False):
-        self._journal, self._talk_only = journal, talk_only
-        self._system = {"role": "system", "content": instructions}
-        self._budget = max(budget_tokens - tokens_in(self._system), 0)
+        self.instructions = instructions
+        self._journal, self._talk_only, self._all_tokens = journal, talk_only, budget_tokens
         self._lines: list[_Line] = []
+        self._early_edits: dict[str, str | None] = {}  # of a reply that has not ended yet
         self._events_read = 0
         self._about_work = False  # the agent's next words are
         self._first_in_prompt = 0
-        self._digest: list[Message] = []
+        self._digest: list[_Line] = []
 
     @property
     def messages(self) -> list[Message]:
         """Everything said and heard. Roles alternate: neighbours from one speaker are joined."""
-        return _joined(line.message for line in self._caught_up() if line.said)
+        return _entries(line for line in self._caught_up() if line.said)
 
     def note(self, text: str, role: str = "user") -> None:
         """Something for the model to know from here on, that was not said just so."""
         self._caught_up().append(_Line(role, text, said=False))
 
-    def prompt(self, open_turn: str = "") -> list[Message]:
+    def prompt(self, open_turn: str = "") -> list[Entry]:
         """The instructions and the newest messages that fit, with words of a turn that has not ended."""
-        lines = [line for line in self._caught_up()[self._first_in_prompt :] if line.prompted]
-        recent = [line.message for line in lines] + (
-            [{"role": "user", "content": open_turn}] if open_turn else []
-        )
-        if tokens_in(OPENING, GO_ON, *self._digest, *recent) > self._budget:
-            recent = self._compacted(recent, lines)
-        recent = self._digest + recent
-        if recent and recent[0]["role"] == "assistant":
-            recent.insert(0, OPENING)
-        if recent and recent[-1]["role"] == "assistant":
-            recent.append(GO_ON)
-        return [self._system, *_joined(recent)]
+        system = {"role": "system", "content": self.instructions}
+        budget = max(self._all_tokens - tokens_in(system), 0)
+        recent = [line for line in self._caught_up()[self._first_in_prompt :] if line.prompted]
+        recent += [_Line("user", open_turn)] if open_turn else []
+        if tokens_in(OPENING, GO_ON) + _tokens(self._digest + recent) > budget:
+            recent = self._compacted(recent, budget)
+        entries = _entries(self._digest + recent)
+        if not entries or entries[0]["role"] == "assistant":
+            entries.insert(0, OPENING)
+        if entries[-1]["role"] == "assistant":
+            entries.append(GO_ON)
+        return [system, *entries]
 
-    def _compacted(self, recent: list[Message], lines: list[_Line]) -> list[Message]:
-        while len(recent) > 1 and (
-            tokens_in(*recent) > KEPT_SHARE * self._budget or recent[0]["role"] != "user"
-        ):
-            del recent[0]
-            self._first_in_prompt = self._lines.index(lines.pop(0), self._first_in_prompt) + 1
+    def _compacted(self, recent: list[_Line], budget: int) -> list[_Line]:
+        while len(recent) > 1 and (_tokens(recent) > KEPT_SHARE * budget or recent[0].role != "user"):
+            self._first_in_prompt = self._lines.index(recent.pop(0), self._first_in_prompt) + 1
         dropped = (
             line.text for line in self._lines[: self._first_in_prompt] if line.is_turn and line.prompted
         )
-        kept = digest(dropped, int(DIGEST_SHARE * self._budget * BYTES_PER_TOKEN))
-        self._digest = [{"role": "user", "content": kept}] if kept else []
-        fixed = tokens_in(OPENING, GO_ON, *self._digest) + TOKENS_PER_MESSAGE
-        room = max(self._budget - fixed, 1) * BYTES_PER_TOKEN
-        return [m | {"content": m["content"].encode()[-room:].decode(errors="ignore")} for m in recent]
+        kept = digest(dropped, int(DIGEST_SHARE * budget * BYTES_PER_TOKEN))
+        self._digest = [_Line("user", kept)] if kept else []
+        fixed = tokens_in(OPENING, GO_ON) + _tokens(self._digest) + TOKENS_PER_MESSAGE
+        room = max(budget - fixed, 1) * BYTES_PER_TOKEN
+        return [replace(line, text=line.text.encode()[-room:].decode(errors="ignore")) for line in recent]
 
     def _caught_up(self) -> list[_Line]:
         for event in self._journal.events[self._events_read :]:
-            match event:
-                case TurnEnded(text=text):
-                    self._lines.append(_Line("user", text.strip()))
-                    self._about_work = False
-                case Routed(route=route) if self._talk_only and route != "chat":
-                    self._lines[self._last_turn()].prompted, self._about_work = False, True
-                case NoticeTaken():
-                    self._about_work = self._talk_only
-                case ReplyEnded(heard=heard) if heard.strip():
-                    self._lines.append(_Line("assistant", heard.strip(), prompted=not self._about_work))
-                case TurnReopened():
-                    del self._lines[last := self._last_turn()]
-                    self._first_in_prompt = min(self._first_in_prompt, last)
+            self._read(event)
         self._events_read = len(self._journal.events)
         return self._lines
 
-    def _last_turn(self) -> int:
-        return max(index for index, line in enumerate(self._lines) if line.is_turn)
+    def _read(self, event: events.Event) -> None:
+        match event:
+            case events.TurnEnded(turn=turn, text=text):
+                self._lines.append(_Line("user", text.strip(), key=turn_key(turn)))
+                self._about_work = False
+            case events.Routed(route=route) if self._talk_only and route != "chat":
+                for line in [line for line in self._lines if line.is_turn][-1:]:
+                    line.prompted = False
+                self._about_work = True
+            case events.NoticeTaken():
+                self._about_work = self._talk_only
+            case events.ReplyEnded():
+                self._add_reply(event)
+            case events.TurnReopened(turn=turn):
+                self._edit(turn_key(turn), None)
+            case steering.ClientToolCalled(call=key):
+                self._lines.append(_Line("tool", NO_RESULT, said=False, key=key, call=event))
+            case steering.HistoryAdded(key=key, role="note", text=text):
+                self._lines.append(_Line("user", f"({text})", said=False, key=key))
+            case steering.HistoryAdded(key=key, role=role, text=text):
+                self._lines.append(_Line(role, text, key=key))
+            case steering.HistoryEdited(key=key, text=edited):
+                self._edit(key, edited)
+
+    def _add_reply(self, ended: events.ReplyEnded) -> None:
+        """It goes before the calls that it led up to."""
+        if heard := (self._early_edits.pop(key := reply_key(ended.reply), ended.heard) or "").strip():
+            place = len(self._lines)
+            while place and (call := self._lines[place - 1].call) and call.reply == ended.reply:
+                place -= 1
+            self._lines.insert(place, _Line("assistant", heard, prompted=not self._about_work, key=key))
+
+    def _edit(self, key: str, text: str | None) -> None:
+        if not (line := next((line for line in reversed(self._lines) if line.key == key), None)):
+            self._early_edits[key] = text
+        elif text and not line.call:
+            line.text = text
+        else:
+            self._first_in_prompt -= self._lines.index(line) < self._first_in_prompt
+            self._lines.remove(line)
+            if text:  # a result is news, whatever has been said since its call
+                self._lines.append(replace(line, text=text))
 
 
-def tokens_in(*messages: Message) -> int:
+def turn_key(turn: int) -> str:
+    return f"turn {turn}"
+
+
+def reply_key(reply: int) -> str:
+    return f"reply {reply}"
+
+
+def tokens_in(*messages: Entry) -> int:
     return sum(len(m["content"].encode()) // BYTES_PER_TOKEN + TOKENS_PER_MESSAGE for m in messages)
 
 
-def _joined(said: Iterable[Message]) -> list[Message]:
-    return [
-        {"role": role, "content": " ".join(message["content"] for message in run)}
-        for role, run in groupby(said, key=lambda message: message["role"])
-    ]
+def _tokens(lines: list[_Line]) -> int:
+    return sum(line.tokens for line in lines)
+
+
+def _entries(lines: Iterable[_Line]) -> list[Entry]:
+    entries: list[Entry] = []
+    for line in lines:
+        role = "assistant" if line.call else line.role
+        if not entries or entries[-1]["role"] != role:
+            entries.append({"role": role, "content": "" if line.call else line.text})
+        elif not line.call:
+            entries[-1]["content"] += f" {line.text}"
+        if call := line.call:
+            function = {"name": call.tool, "arguments": call.arguments}
+            entries[-1]["tool_calls"] = [{"id": call.call, "type": "function", "function": function}]
+            entries.append(line.message | {"tool_call_id": call.call})
+    return entries

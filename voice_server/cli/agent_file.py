@@ -15,6 +15,7 @@ DEMO = Agent(
     "You are a friendly voice assistant. Answer in one or two short spoken sentences.",
     greeting="Hello! What would you like to talk about?",
     backchannels=True,
+    client_instructions="replace",
 )
 
 

@@ -64,6 +64,18 @@ def call(
 
 
 @app.command()
+def dial(
+    destination: Annotated[str, typer.Argument(help="A phone number, or sip:name@host.")],
+    url: Annotated[str, typer.Option(help="The server, on this machine.")] = "http://127.0.0.1:8000",
+    via: Annotated[str | None, typer.Option(help="sip or twilio, if it has both.")] = None,
+) -> None:
+    """Have a running server's agent ring someone, and print the conversation."""
+    from voice_server.cli.dial import dial_out
+
+    dial_out(destination, url, via)
+
+
+@app.command()
 @with_setting_flags(*MODEL_SETTINGS)
 def models(
     action: Annotated[str, typer.Argument(metavar="[list|fetch]")] = "list",

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from voice_server.engines.late import LateEngines
 from voice_server.engines.no_sound import NoSound
 from voice_server.engines.plugins import load_plugin
 from voice_server.engines.protocols import (
@@ -36,6 +37,7 @@ class Engines:
     router: Router | None = None
     # Made at start-up, so that it can be said even when it is the synthesiser that has failed.
     apology: list[Speech] = field(default_factory=list)
+    _late: LateEngines = field(default_factory=LateEngines)
 
     @classmethod
     def chosen_by(cls, settings: Settings, *, for_tools: bool = False, sound: bool = True) -> "Engines":
@@ -61,6 +63,24 @@ class Engines:
     def needs_router(self, settings: Settings) -> bool:
         return settings.arrangement != "single" or self.chat_model.small
 
+    async def late_router(self, settings: Settings) -> Router:
+        """Loaded on first use, if the agent has not needed one."""
+        return self.router or await self._late.get(
+            "router", lambda: load_plugin("router", settings.router)(settings, self.scheduler), fetch=True
+        )
+
+    async def late_reasoner(self, settings: Settings) -> Reasoner:
+        reasoner = self.reasoner or await self._late.get(
+            "reasoner", lambda: reasoner_for(settings, self.scheduler), fetch=False
+        )
+        await reasoner.ready()
+        return reasoner
+
+    def load_late(self, settings: Settings, *, with_reasoner: bool) -> None:
+        self._late.run_ahead(self.late_router(settings))
+        if with_reasoner:
+            self._late.run_ahead(self.late_reasoner(settings))
+
     def by_role(self) -> dict[str, Engine]:
         roles: dict[str, Engine | None] = {
             "detector": self.detector,
@@ -84,6 +104,7 @@ class Engines:
     async def running(self, apology: str, voice: str) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             stack.callback(self.scheduler.close)
+            stack.push_async_callback(self._late.aclose)
             for engine in self.by_role().values():
                 stack.push_async_callback(engine.aclose)
             starts = [engine.start() for engine in self.by_role().values()]

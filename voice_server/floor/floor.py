@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from voice_server.floor import overlap, turns
+from voice_server.floor import overlap, requests, turns
 from voice_server.floor.actions import Do, Phrase, Transcribe
 from voice_server.floor.policy import Policy
-from voice_server.floor.state import Floor, State, Step, Turn, Voice, cancel, enter, then
-from voice_server.journal import events
+from voice_server.floor.state import CALLERS, Floor, State, Step, Turn, Voice, cancel, enter, then
+from voice_server.journal import events, steering
 
-CALLERS = (State.IDLE, State.CALLER, State.PAUSE)  # in the others, a reply is released
 MOST_WAITING = 100
 
 
@@ -26,12 +25,23 @@ def step(floor: Floor, event: events.Event) -> Step:
             return _transcript_failed(floor, event.at)
         case events.TimerFired(due=floor.due):
             return _timer(replace(floor, due=None), max(event.at, event.due))
-        case events.SayRequested(notice=int(), urgent=False) if floor.state is not State.IDLE:
+        case events.SayRequested(notice=int(), urgent=False, queued=False) if floor.state is not State.IDLE:
             return floor, []
         case events.TaskChanged():
-            return _task_changed(floor, event)
-        case events.TextReceived() | events.SayRequested() if len(floor.waiting) < MOST_WAITING:
-            return _request(floor, event)
+            tasks = floor.tasks | {event.task} if event.status == "working" else floor.tasks - {event.task}
+            return requests.note_activity(replace(floor, tasks=tasks), event.at)
+        case events.LineChanged():
+            return requests.note_activity(replace(floor, away=bool(event.away)), event.at)
+        case events.TextReceived() | events.SayRequested() | steering.AnswerRequested():
+            return requests.queue(floor, event) if len(floor.waiting) < MOST_WAITING else (floor, [])
+        case events.KeysPressed():
+            return requests.press_key(floor, event.at)
+        case steering.HushRequested():
+            return requests.hush(floor, event.at)
+        case steering.DiscardRequested() if floor.turn:
+            return requests.discard_turn(floor, event.at)
+        case steering.TurnRules():
+            return replace(floor, rules=event), []
         case events.ReplyStarted() if voice and voice.number == event.reply:
             owes_answer = floor.owes_answer and voice.words is not None
             floor = replace(floor, voice=replace(voice, started=event.at), owes_answer=owes_answer)
@@ -115,12 +125,6 @@ def _reply_ended(floor: Floor, voice: Voice, now: float) -> Step:
     return then([Do.RESUME] if floor.state is State.HELD else [], turns.settle(floor, now, "reply finished"))
 
 
-def _task_changed(floor: Floor, event: events.TaskChanged) -> Step:
-    tasks = floor.tasks | {event.task} if event.status == "working" else floor.tasks - {event.task}
-    floor = replace(floor, tasks=tasks, idle_since=event.at, prompted=False)
-    return turns.settle(floor, event.at, floor.reason) if floor.state is State.IDLE else (floor, [])
-
-
 def _timer(floor: Floor, now: float) -> Step:
     match floor.state:
         case State.IDLE:
@@ -134,18 +138,3 @@ def _timer(floor: Floor, now: float) -> Step:
             return floor, [Transcribe(floor.revision)]
         case _:
             return enter(floor, State.HELD, "undecided"), [Do.HOLD]
-
-
-def _request(floor: Floor, request: events.SayRequested | events.TextReceived) -> Step:
-    floor, voice = replace(floor, waiting=(*floor.waiting, request)), floor.voice
-    pressing = isinstance(request, events.TextReceived) or request.urgent
-    # The author's words go ahead of an answer that has not begun, so "one moment" is said in time.
-    answer_pending = floor.state is State.THINKING and voice is not None and voice.words is None
-    busy = (voice and voice.protected) or (floor.turn and floor.turn.overdue)
-    if busy or not (pressing or answer_pending or floor.state is State.IDLE):
-        return floor, []
-    owed_transcript = floor.state is State.PAUSE and floor.due and floor.turn and not floor.turn.transcript
-    floor, actions = cancel(floor)
-    if owed_transcript:
-        actions.append(Transcribe(floor.revision))
-    return then(actions, turns.settle(floor, request.at, "request"))

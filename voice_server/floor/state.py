@@ -1,11 +1,14 @@
 """All that the floor remembers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from voice_server.floor.actions import Action, Cancel, Phrase
 from voice_server.floor.policy import Policy
 from voice_server.journal.events import SayRequested, TextReceived, Transcript
+from voice_server.journal.steering import AnswerRequested, TurnRules
+
+Request = SayRequested | TextReceived | AnswerRequested
 
 
 class State(StrEnum):
@@ -16,6 +19,9 @@ class State(StrEnum):
     AGENT = "agent"  # the agent is talking
     DUCKED = "ducked"  # and, more quietly, over a sound that has not been judged yet
     HELD = "held"  # the reply waits for that judgement
+
+
+CALLERS = (State.IDLE, State.CALLER, State.PAUSE)  # in the others, a reply is released
 
 
 @dataclass(frozen=True)
@@ -54,11 +60,13 @@ class Floor:
     voice: Voice | None = None
     replies: int = 0
     owes_answer: bool = False  # a turn has ended, and no reply to it has begun
-    waiting: tuple[SayRequested | TextReceived, ...] = ()
+    waiting: tuple[Request, ...] = ()
     unheard_since: float | None = None  # since when sound has kept the agent from speaking
     idle_since: float = 0.0
     tasks: frozenset[str] = frozenset()  # while any is at work, a silent caller is only waiting
     prompted: bool = False  # the agent has asked whether anyone is there
+    away: bool = False  # on hold, say
+    rules: TurnRules = field(default_factory=TurnRules)
 
 
 Step = tuple[Floor, list[Action]]

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from voice_server.floor.actions import Action, Do, EndTurn, Phrase, Prepare, Release, Say, Transcribe
-from voice_server.floor.state import Floor, State, Step, Turn, cancel, enter, new_voice, then
+from voice_server.floor.state import Floor, Request, State, Step, Turn, cancel, enter, new_voice, then
 from voice_server.journal.events import SayRequested, TextReceived
+from voice_server.journal.steering import AnswerRequested
 
 MURMUR_SECONDS = 0.75  # of wait still to come: the caller probably has more to say, and a murmur fits
 
@@ -12,12 +13,14 @@ MURMUR_SECONDS = 0.75  # of wait still to come: the caller probably has more to 
 def settle(floor: Floor, now: float, reason: str) -> Step:
     """Nothing of the agent's is live: give the floor to whoever is waiting for it."""
     for request in floor.waiting:
-        if isinstance(request, TextReceived) or request.urgent or not floor.turn:
+        if is_pressing(request) or not floor.turn:
             floor = replace(floor, waiting=tuple(other for other in floor.waiting if other is not request))
             if isinstance(request, SayRequested):
                 protected = request.urgent or not request.interruptible
                 reason = "the author's words" if request.notice is None else "notice"
                 return say(floor, request.text, reason, protected=protected, notice=request.notice)
+            if isinstance(request, AnswerRequested):
+                return answer(floor, "asked to answer")
             floor = replace(floor, owes_answer=True, prompted=False)
             floor = replace(floor, turn=floor.turn and not_continuing(floor.turn))
             return then([EndTurn(request.text, "text")], settle(floor, now, "typed turn"))
@@ -31,8 +34,12 @@ def settle(floor: Floor, now: float, reason: str) -> Step:
     if floor.owes_answer:
         return answer(floor, reason)
     timeout = floor.policy.idle_timeout
-    due = None if timeout is None or floor.tasks else max(floor.idle_since + timeout, now)
+    due = None if timeout is None or floor.tasks or floor.away else max(floor.idle_since + timeout, now)
     return enter(replace(floor, unheard_since=None), State.IDLE, reason, due), []
+
+
+def is_pressing(request: Request) -> bool:
+    return isinstance(request, TextReceived) or (isinstance(request, SayRequested) and request.urgent)
 
 
 def not_continuing(turn: Turn) -> Turn:
@@ -51,12 +58,16 @@ def wait(floor: Floor, now: float) -> Step:
     if turn.earlier and not turn.reopened:
         return then([Do.REOPEN_TURN], wait(replace(floor, turn=replace(turn, reopened=True)), now))
     text = f"{turn.earlier} {heard}".strip()
-    over = floor.silent_since + policy.wait(turn.transcript.doubt)
+    rules = floor.rules
+    over = floor.silent_since + (rules.silence or rules.patience * policy.wait(turn.transcript.doubt))
     if turn.overdue or now >= over:
         floor = replace(close_turn(floor, now), prompted=False)
         reason = "turn too long" if turn.overdue else "turn over"
+        if not rules.answers:
+            floor, actions = cancel(replace(floor, idle_since=now))
+            return then([*actions, EndTurn(text, "speech")], settle(floor, now, reason))
         return then([EndTurn(text, "speech")], answer(floor, reason, text, protected=turn.overdue))
-    if floor.voice:
+    if floor.voice or not rules.answers:
         return replace(floor, due=over), []
     if policy.murmur_every and now - turn.since >= policy.murmur_every and over - now >= MURMUR_SECONDS:
         return then([Do.MURMUR], wait(replace(floor, turn=replace(turn, since=now)), now))
@@ -83,7 +94,9 @@ def answer(floor: Floor, reason: str, spoken_turn: str = "", *, protected: bool 
     if not (voice := floor.voice):
         floor, voice = new_voice(floor)
         actions.append(Prepare(voice.number, ""))
-    floor = replace(floor, voice=replace(voice, answers=spoken_turn, protected=protected), owes_answer=True)
+    voice = replace(voice, answers=spoken_turn, protected=protected or not floor.rules.yields)
+    waiting = tuple(request for request in floor.waiting if not isinstance(request, AnswerRequested))
+    floor = replace(floor, voice=voice, owes_answer=True, waiting=waiting)
     return enter(floor, State.THINKING, reason), [*actions, Release(voice.number)]
 
 
@@ -92,5 +105,5 @@ def say(
 ) -> Step:
     floor, actions = cancel(floor)
     floor, voice = new_voice(floor, words)
-    floor = replace(floor, voice=replace(voice, protected=protected))
+    floor = replace(floor, voice=replace(voice, protected=protected or not floor.rules.yields))
     return enter(floor, State.THINKING, reason), [*actions, Say(voice.number, words, notice)]

@@ -2,10 +2,13 @@
 
 import json
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from voice_server.errors import BadRequest
+from voice_server.journal.events import SayRequested
+from voice_server.journal.steering import ClientToolCalled, Steering
 
 MAX_TEXT_CHARACTERS = 4000
 MAX_MESSAGE_BYTES = 64 * 1024
@@ -47,7 +50,20 @@ class HangUp:
     reason: str
 
 
-Command = TypeText | Notify | Approve | CancelTask | ReportPlayed | HangUp
+@dataclass(frozen=True)
+class PressKeys:
+    keys: str
+
+
+@dataclass(frozen=True)
+class SetAway:
+    reason: str
+    away: bool
+
+
+Request = Steering | ClientToolCalled | SayRequested  # these go into the journal as they are
+Command = TypeText | Notify | Approve | CancelTask | ReportPlayed | HangUp | PressKeys | SetAway | Request
+KEYS = re.compile(r"[0-9A-Da-d*#]{1,64}")
 
 
 def parse_command(message: str | bytes) -> Command:
@@ -64,6 +80,14 @@ def parse_command(message: str | bytes) -> Command:
             return CancelTask(task)
         case "cancel_task", _:
             raise BadRequest('A "cancel_task" event needs the "task" id.')
+        case "keys", {"keys": str(keys)} if KEYS.fullmatch(keys):
+            return PressKeys(keys)
+        case "keys", _:
+            raise BadRequest('A "keys" event needs "keys": 1 to 64 of 0-9, *, # and A-D.')
+        case "hold", {"on": bool(on)}:
+            return SetAway("hold", on)
+        case "hold", _:
+            raise BadRequest('A "hold" event needs "on": true or false.')
         case "played", {
             "reply": int(reply),
             "round_trip_ms": int() | float() as trip,
@@ -75,20 +99,20 @@ def parse_command(message: str | bytes) -> Command:
                 f'A "played" event needs "reply", and "round_trip_ms" and "buffer_ms" up to {MAX_DELAY_MS}.'
             )
         case str(kind), _ if kind:
-            _check_nesting(fields, MAX_NESTING)
             return Notify(kind, fields)
     raise BadRequest('The event must be a JSON object with a "type".')
 
 
-def parse_object(message: str | bytes, what: str) -> dict[str, Any]:
-    if len(message) > MAX_MESSAGE_BYTES:
-        raise BadRequest(f"The {what} is larger than {MAX_MESSAGE_BYTES} bytes.")
+def parse_object(message: str | bytes, what: str, limit: int = MAX_MESSAGE_BYTES) -> dict[str, Any]:
+    if len(message) > limit:
+        raise BadRequest(f"The {what} is larger than {limit} bytes.")
     try:
         fields = json.loads(message, parse_constant=_finite, parse_float=_finite)
     except (ValueError, RecursionError) as error:
         raise BadRequest(f"The {what} is not valid JSON: {error}.") from None
     if not isinstance(fields, dict):
         raise BadRequest(f"The {what} must be a JSON object.")
+    _check_nesting(fields, MAX_NESTING)
     return fields
 
 
@@ -110,6 +134,6 @@ def _finite(text: str) -> float:
 def _check_nesting(value: object, room: int) -> None:
     if isinstance(value, dict | list):
         if not room:
-            raise BadRequest(f"The event is nested more than {MAX_NESTING} deep.")
+            raise BadRequest(f"The JSON is nested more than {MAX_NESTING} deep.")
         for item in value.values() if isinstance(value, dict) else value:
             _check_nesting(item, room - 1)

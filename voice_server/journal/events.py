@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal
 
 LEVELS_PER_SECOND = 25
+TRANSFERRED, TIME_UP = "The agent transferred the call.", "The call reached its maximum length."
 
 Intent = Literal["turn", "backchannel", "echo", "background", "no words"]
 TaskStatus = Literal["working", "done", "failed", "declined", "cancelled", "unknown"]
@@ -30,6 +31,10 @@ class Event:
 @dataclass(frozen=True)
 class CallStarted(Event):
     pipeline: str
+    transport: str = "webrtc"
+    from_number: str | None = None
+    to_number: str | None = None
+    outbound: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,28 @@ class CallConnected(Event):
 @dataclass(frozen=True)
 class CallEnded(Event):
     reason: str
+
+
+@dataclass(frozen=True)
+class LineChanged(Event, name="line"):
+    """While the caller is away for any reason, nothing is played and nothing is heard."""
+
+    away: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class KeysPressed(Event):
+    keys: str
+
+
+@dataclass(frozen=True)
+class KeysSent(Event):
+    keys: str
+
+
+@dataclass(frozen=True)
+class TransferStarted(Event):
+    to: str
 
 
 @dataclass(frozen=True)
@@ -124,6 +151,7 @@ class SayRequested(Event):
     interruptible: bool = True
     urgent: bool = False
     notice: int | None = None  # unless it is urgent, a notice is taken only by a floor that is idle
+    queued: bool = False  # or else it waits its turn
 
 
 @dataclass(frozen=True)
@@ -158,6 +186,20 @@ class Span(Event):
     since: float
     queued: float = 0.0
     reply: int | None = None
+
+
+@dataclass(frozen=True)
+class ReplyReleased(Event):
+    """It is no longer a guess, and will sound as soon as it can."""
+
+    reply: int
+
+
+@dataclass(frozen=True)
+class ReplyWithdrawn(Event):
+    """It was released, and never reached the playout."""
+
+    reply: int
 
 
 @dataclass(frozen=True)

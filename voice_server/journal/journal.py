@@ -4,8 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import TypeVar
 
 from voice_server.journal.events import CallEnded, Event
+
+E = TypeVar("E", bound=Event)
 
 
 class Journal:
@@ -38,9 +41,11 @@ class Journal:
             async with asyncio.timeout(at_most):
                 await self._ended.wait()
 
-    async def follow(self) -> AsyncIterator[Event]:
-        """Every event from the first to the last, at the reader's own pace."""
-        seen = 0
+    def last(self, kind: type[E]) -> E | None:
+        return next((event for event in reversed(self._events) if isinstance(event, kind)), None)
+
+    async def follow(self, seen: int = 0) -> AsyncIterator[Event]:
+        """Every event after those `seen` to the last, at the reader's own pace."""
         while seen < len(self._events) or not self.ended:
             if seen < len(self._events):
                 yield self._events[seen]

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from voice_server.journal import steering  # noqa: F401 (its events are stored too)
 from voice_server.journal.events import Event
 
 LONGEST_CALL_SECONDS = 30 * 86400

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any, Protocol
 
 from voice_server.journal.events import Consent, Event
+from voice_server.tools.call_control import CallControl
 
 if TYPE_CHECKING:
     from voice_server.reasoning.task import Task
@@ -13,6 +14,7 @@ class Audience(Protocol):
 
     call_id: str | None = None
     caller: str | None = None
+    control: CallControl | None = None
     state: dict[str, Any]
 
     def record(self, event: Event) -> None:

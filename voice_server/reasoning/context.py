@@ -9,6 +9,8 @@ from typing import Any, Protocol, TypeVar
 from voice_server.journal.events import TextShown
 from voice_server.reasoning.task import Task
 from voice_server.reasoning.trajectory import clipped
+from voice_server.tools.call_control import CallControl, CallError, RelayedControl
+from voice_server.tools.stopwatch import Stopwatch
 
 T = TypeVar("T")
 LONGEST_TEXT = 4000
@@ -28,12 +30,17 @@ class Context:
     def __init__(self, task: Task, services: Services, deadline: asyncio.Timeout) -> None:
         self.task_id, self.state = task.id, task.state
         self.call_id, self.caller = task.record.call_id, task.record.caller
-        self._task, self._services, self._deadline = task, services, deadline
+        self._task, self._services, self._stopwatch = task, services, Stopwatch(deadline)
         self._loop = asyncio.get_running_loop()
         self._messages = 0
         self._waits: set[asyncio.Task[Any]] = set()
-        self._seconds_left = 0.0
         self._open = True
+
+    @property
+    def call(self) -> CallControl:
+        if not (control := self._task.audience.control):
+            raise CallError("This task has no live call.")
+        return RelayedControl(control, self)
 
     def progress(self, text: str) -> None:
         self._send(text, lambda text: self._task.report_progress(clipped(text, LONGEST_PROGRESS)))
@@ -46,10 +53,10 @@ class Context:
 
     async def ask(self, question: str) -> str | None:
         question = _checked(question)
-        return await self._at_home(lambda: self._off_the_clock(self._task.audience.ask(self._task, question)))
+        return await self.wait(lambda: self._task.audience.ask(self._task, question))
 
     async def subtask(self, request: str) -> str:
-        return await self._at_home(lambda: self._off_the_clock(self._services.subtask(self._task, request)))
+        return await self.wait(lambda: self._services.subtask(self._task, request))
 
     async def set_timer(self, seconds: float, text: str, *, wakes_reasoner: bool) -> None:
         await self._at_home(
@@ -62,15 +69,26 @@ class Context:
     def close(self) -> None:
         """The tool has ended, or was given up on: what it still says is out of date."""
         self._open = False
+        self._stopwatch.close()
         for wait in self._waits:
             wait.cancel()
+
+    def post(self, job: Callable[[], None]) -> None:
+        if self._open:
+            with suppress(RuntimeError):  # the server has stopped
+                self._loop.call_soon_threadsafe(job, context=contextvars.Context())
+
+    async def wait(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        return await self._at_home(lambda: self._off_the_clock(job()))
+
+    def note_leaving(self) -> None:
+        self._task.close("stale")  # or the caller's next call would open with its result
 
     def _send(self, text: str, deliver: Callable[[str], None]) -> None:
         text = _checked(text)
         self._messages += 1
-        if self._open and self._messages <= MOST_MESSAGES:
-            with suppress(RuntimeError):  # the server has stopped
-                self._loop.call_soon_threadsafe(deliver, text, context=contextvars.Context())
+        if self._messages <= MOST_MESSAGES:
+            self.post(lambda: deliver(text))
 
     async def _at_home(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
         async def run() -> T:
@@ -81,16 +99,12 @@ class Context:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(run(), self._loop))
 
     async def _off_the_clock(self, job: Coroutine[Any, Any, T]) -> T:
-        if not self._waits:
-            self._seconds_left = (self._deadline.when() or 0) - self._loop.time()
-            self._deadline.reschedule(None)
         self._waits.add(wait := asyncio.create_task(job))
         try:
-            return await wait
+            with self._stopwatch.stopped():
+                return await wait
         finally:
             self._waits.discard(wait)
-            if self._open and not self._waits:
-                self._deadline.reschedule(self._loop.time() + self._seconds_left)
 
 
 def _checked(text: object) -> str:

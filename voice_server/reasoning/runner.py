@@ -23,6 +23,7 @@ from voice_server.reasoning.task import Task
 from voice_server.reasoning.trajectory import clipped
 from voice_server.store.ledger import Ledger
 from voice_server.store.records import ActionRecord
+from voice_server.tools.call_control import CallError
 from voice_server.tools.question import described, question_for
 from voice_server.tools.threads import ToolThreads
 from voice_server.tools.tool import AnyTool, ToolError
@@ -143,7 +144,7 @@ class Runner:
                     return "done", await self._threads.call(
                         partial(_text, value, tool.max_result), is_async=False
                     )
-        except ToolError as error:
+        except (ToolError, CallError) as error:
             return "error", f"Error: {_text(str(error), tool.max_result)}"
         except (Exception, asyncio.CancelledError) as error:
             if (

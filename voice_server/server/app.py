@@ -2,36 +2,43 @@
 
 from importlib.resources import files
 
-from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
+from fastapi import FastAPI, Response
 from fastapi.middleware.cors import CORSMiddleware
+from fastapi.requests import HTTPConnection
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
 
 from voice_server.engines.plugins import installed
 from voice_server.errors import BadRequest, Unavailable, VoiceServerError
-from voice_server.journal.commands import MAX_MESSAGE_BYTES, HangUp, parse_command
+from voice_server.server.call_routes import call_routes
 from voice_server.server.inspector_routes import inspector_routes
-from voice_server.server.requests import CALLER_HEADER, body_of, caller_of, require_type
+from voice_server.server.openai_routes import openai_routes
+from voice_server.server.phone_routes import phone_routes
+from voice_server.server.phones import Phones
 from voice_server.server.switchboard import Switchboard
 from voice_server.server.task_routes import task_routes
-from voice_server.transports.webrtc.offer import MAX_OFFER_BYTES, read_offer
+from voice_server.transports.openai.wire import error_of
 
 PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'", "Cache-Control": "no-cache"}
 
 
-def create_app(switchboard: Switchboard) -> FastAPI:
+def create_app(switchboard: Switchboard, phones: Phones) -> FastAPI:
     app = FastAPI(openapi_url=None)  # its pages would load scripts from a CDN
-    app.include_router(_call_routes(switchboard))
+    app.include_router(call_routes(switchboard))
+    app.include_router(openai_routes(switchboard))
+    app.include_router(phone_routes(phones, switchboard.settings))
     app.include_router(task_routes(switchboard))
     app.include_router(inspector_routes(switchboard))
     app.add_exception_handler(VoiceServerError, _explain)
+    app.add_exception_handler(HTTPException, _explain)
     if origins := switchboard.settings.allowed_origins:
-        methods = ["GET", "POST", "DELETE"]
+        methods = ["GET", "POST", "PUT", "DELETE"]
         app.add_middleware(
             CORSMiddleware,
             allow_origins=origins,
             allow_methods=methods,
-            allow_headers=[CALLER_HEADER],
+            allow_headers=["*"],
             expose_headers=["Location"],
         )
     client = files("voice_server.web_client")
@@ -40,6 +47,10 @@ def create_app(switchboard: Switchboard) -> FastAPI:
     @app.get("/")
     async def page() -> Response:
         return FileResponse(str(client / "index.html"), headers=PAGE_HEADERS)
+
+    @app.get("/dialler")
+    async def dialler() -> Response:
+        return FileResponse(str(client / "dialler.html"), headers=PAGE_HEADERS)
 
     @app.get("/inspector")
     async def inspector() -> Response:
@@ -65,47 +76,11 @@ def create_app(switchboard: Switchboard) -> FastAPI:
     return app
 
 
-def _call_routes(switchboard: Switchboard) -> APIRouter:
-    routes = APIRouter(prefix="/calls")
-
-    async def journal_of(call_id: str) -> list[str]:
-        if not (journal := await switchboard.journal(call_id)):
-            raise HTTPException(404, f"There is no call {call_id[:64]!r}.")
-        return journal
-
-    @routes.post("")
-    async def start(request: Request, pipeline: str | None = None) -> Response:
-        require_type(request, "application/sdp", "an SDP offer")
-        offer = read_offer(await body_of(request, MAX_OFFER_BYTES))
-        call, answer = await switchboard.answer(offer, pipeline, caller_of(request))
-        return Response(answer, 201, {"Location": f"/calls/{call.id}"}, "application/sdp")
-
-    @routes.delete("/{call_id}")
-    async def hang_up(call_id: str) -> Response:
-        if call := switchboard.live(call_id):
-            call.send(HangUp("The caller hung up."))
-        else:
-            await journal_of(call_id)
-        return Response(status_code=204)
-
-    @routes.get("/{call_id}/events")
-    async def read_events(call_id: str) -> Response:
-        lines = "".join(f"{event}\n" for event in await journal_of(call_id))
-        return Response(lines, media_type="application/x-ndjson")
-
-    @routes.post("/{call_id}/events")
-    async def send_event(call_id: str, request: Request) -> Response:
-        message = await body_of(request, MAX_MESSAGE_BYTES)
-        if not (call := switchboard.live(call_id)):
-            await journal_of(call_id)
-            raise HTTPException(409, "The call has ended.")
-        call.send(parse_command(message))
-        return Response(status_code=202)
-
-    return routes
-
-
-async def _explain(request: Request, error: Exception) -> Response:
-    if isinstance(error, Unavailable):
-        return JSONResponse({"detail": str(error)}, 503, {"Retry-After": "2"})
-    return JSONResponse({"detail": str(error)}, 400 if isinstance(error, BadRequest) else 500)
+async def _explain(connection: HTTPConnection, error: Exception) -> Response:
+    status, headers = 400 if isinstance(error, BadRequest) else 500, None
+    if isinstance(error, HTTPException):
+        status, headers, error = error.status_code, error.headers, BadRequest(error.detail)
+    elif isinstance(error, Unavailable):
+        status, headers = 503, {"Retry-After": "2"}
+    is_openai = connection.scope["path"].startswith("/v1/")
+    return JSONResponse({"error": error_of(error)} if is_openai else {"detail": str(error)}, status, headers)

@@ -2,20 +2,33 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 
 from fastapi import HTTPException, Request
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, HTTPConnection
 
 from voice_server.errors import BadRequest
+from voice_server.transports.webrtc.offer import MAX_OFFER_BYTES, Offer, read_offer
 from voice_server.transports.webrtc.peer import is_loopback
 
-CALLER_HEADER = "Caller-Key"
+CALLER_HEADER, RESUME_HEADER = "Caller-Key", "Resume-Key"
+
+
+def type_of(request: Request) -> str:
+    return request.headers.get("content-type", "").split(";")[0].strip().lower()
 
 
 def require_type(request: Request, media_type: str, what: str) -> None:
     """A page on another site cannot send these types without asking first."""
-    if request.headers.get("content-type", "").split(";")[0].strip().lower() != media_type:
+    if type_of(request) != media_type:
         raise HTTPException(415, f"Send {what} with Content-Type: {media_type}.")
+
+
+def require_known_origin(connection: HTTPConnection, allowed: Sequence[str]) -> None:
+    """For WebSockets and forms, which any site's page can send without asking first."""
+    origin = connection.headers.get("origin")
+    if origin and origin not in allowed and origin.partition("://")[2] != connection.headers.get("host"):
+        raise HTTPException(403, f"Pages of {origin[:100]} are not among the allowed_origins.")
 
 
 async def require_local(request: Request) -> None:
@@ -24,7 +37,7 @@ async def require_local(request: Request) -> None:
     own_page = request.headers.get("origin", own := f"{request.url.scheme}://{request.url.netloc}") == own
     hosts = request.client.host if request.client else "", request.url.hostname or ""
     if not (direct and own_page and all(map(is_loopback, hosts))):
-        raise HTTPException(403, "Calls can be inspected only at localhost, on the server's own machine.")
+        raise HTTPException(403, "This can be done only at localhost, on the server's own machine.")
 
 
 async def body_of(request: Request, limit: int) -> bytes:
@@ -41,10 +54,18 @@ async def body_of(request: Request, limit: int) -> bytes:
     return body
 
 
+async def offer_in(request: Request) -> Offer:
+    require_type(request, "application/sdp", "an SDP offer")
+    return read_offer(await body_of(request, MAX_OFFER_BYTES))
+
+
+def key_in(request: Request, header: str) -> str | None:
+    if (key := request.headers.get(header)) is not None and not re.fullmatch(r"[\w-]{22,128}", key, re.ASCII):
+        raise BadRequest(f"{header} must be 22 to 128 random letters, digits, _ or -.")
+    return key
+
+
 def caller_of(request: Request) -> str | None:
     """The id is a hash of the client's secret, so knowing a caller's id does not let anyone pose as them."""
-    if (key := request.headers.get(CALLER_HEADER)) is None:
-        return None
-    if not re.fullmatch(r"[\w-]{22,128}", key, re.ASCII):
-        raise BadRequest(f"{CALLER_HEADER} must be 22 to 128 random letters, digits, _ or -.")
-    return f"web:{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+    key = key_in(request, CALLER_HEADER)
+    return key and f"web:{hashlib.sha256(key.encode()).hexdigest()[:32]}"

@@ -5,9 +5,10 @@ import gc
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 
 import uvicorn
+from fastapi import FastAPI
 
 from voice_server.agent import Agent
 from voice_server.engines.engines import Engines
@@ -15,8 +16,10 @@ from voice_server.errors import VoiceServerError
 from voice_server.reasoning.backend import open_backend
 from voice_server.server.app import create_app
 from voice_server.server.observers import Observers
+from voice_server.server.phones import open_phones
 from voice_server.server.switchboard import Switchboard
 from voice_server.settings import Settings
+from voice_server.transports.openai.wire import MAX_AUDIO_EVENT_BYTES
 
 
 class _Http(uvicorn.Server):
@@ -54,29 +57,37 @@ async def serving(
 ) -> AsyncIterator[str]:
     """Yields the server's address once it is ready. `name` tells this agent's stored tasks from another's."""
     switchboard = Switchboard(agent, engines, settings, observers := Observers(settings, name))
+    host = "localhost" if settings.host in ("0.0.0.0", "::") else settings.host
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(observers.aclose)
+        phones = await stack.enter_async_context(open_phones(switchboard))
+        await stack.enter_async_context(_routing(create_app(switchboard, phones), listener))
+        switchboard.backend = await stack.enter_async_context(open_backend(agent, name, engines, settings))
+        stack.push_async_callback(switchboard.close)
+        if phones.sip:
+            phones.sip.go_on_duty()
+        yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+
+
+@asynccontextmanager
+async def _routing(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]:
     config = uvicorn.Config(
-        create_app(switchboard),
+        app,
         log_level="warning",
         log_config=None,
         proxy_headers=False,
         lifespan="off",
-        ws="none",
+        ws="websockets-sansio",
+        ws_max_size=MAX_AUDIO_EVENT_BYTES,
+        ws_per_message_deflate=False,
         timeout_graceful_shutdown=2,
     )
-    http = _Http(config)
-    host = "localhost" if settings.host in ("0.0.0.0", "::") else settings.host
-    url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-    routes = asyncio.create_task(http.serve([listener]))
+    routes = asyncio.create_task((http := _Http(config)).serve([listener]))
     try:
-        async with open_backend(agent, name, engines, settings) as switchboard.backend:
-            try:
-                yield url
-            finally:
-                await switchboard.close()
+        yield
     finally:
         http.should_exit = True
         await routes
-        await observers.aclose()
 
 
 async def serve(

@@ -2,9 +2,13 @@
 
 import asyncio
 import logging
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from voice_server.agent import Agent
 from voice_server.call.call import Call
+from voice_server.call.parties import Parties
 from voice_server.engines.engines import Engines
 from voice_server.errors import BadRequest, Unavailable, VoiceServerError
 from voice_server.journal.commands import HangUp
@@ -12,8 +16,6 @@ from voice_server.reasoning.backend import Backend
 from voice_server.server.observers import Observers
 from voice_server.settings import Settings
 from voice_server.telemetry.logs import current_call
-from voice_server.transports.webrtc.connection import Connection
-from voice_server.transports.webrtc.offer import Offer
 
 log = logging.getLogger("voice_server")
 
@@ -41,41 +43,58 @@ class Switchboard:
             return [event.to_json() for event in call.journal.events]
         return await self.ready().archive.journal(call_id)
 
-    async def answer(self, offer: Offer, pipeline: str | None, caller: str | None) -> tuple[Call, str]:
-        backend = self.ready()
+    def check_room(self) -> None:
+        self.ready()
+        if sum(not other.journal.ended for other in self._calls.values()) >= self.settings.max_calls:
+            raise Unavailable(f"The server is at its limit of {self.settings.max_calls} calls (max_calls).")
+
+    @contextmanager
+    def admit(
+        self, parties: Parties, *, pipeline: str | None = None, caller: str | None = None
+    ) -> Iterator[Call]:
+        backend, settings = self.ready(), self.settings
         try:
             call = Call(
-                self.agent, self.engines, self.settings, pipeline, workshop=backend.workshop, caller=caller
+                self.agent,
+                self.engines,
+                settings,
+                pipeline,
+                workshop=backend.workshop,
+                caller=caller,
+                parties=parties,
             )
         except VoiceServerError as error:
             raise BadRequest(str(error)) from None
-        if sum(not other.journal.ended for other in self._calls.values()) >= self.settings.max_calls:
-            raise Unavailable(f"The server is at its limit of {self.settings.max_calls} calls (max_calls).")
+        self.check_room()
         self._calls[call.id] = call
         try:
-            connection = Connection(call)
-            answer = await connection.answer(offer)
+            yield call
         except BaseException:
             del self._calls[call.id]
             raise
-        self._tasks.add(task := asyncio.create_task(self._hold(call, connection, backend)))
+        self.attach(call, self._hold(call, backend))
+
+    def attach(self, call: Call, connection: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        async def run() -> None:
+            current_call.set(call.id)
+            try:
+                await connection
+            except Exception:
+                log.exception("The call lost its connection.")
+                call.send(HangUp("The connection failed."))
+
+        self._tasks.add(task := asyncio.create_task(run()))
         task.add_done_callback(self._tasks.discard)
-        return call, answer
+        return task
 
     async def close(self) -> None:
         self.backend = None
         for call in self._calls.values():
             call.send(HangUp("The server stopped."))
-        await asyncio.gather(*self._tasks)
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _hold(self, call: Call, connection: Connection, backend: Backend) -> None:
-        current_call.set(call.id)
-        observing = asyncio.create_task(self.observers.follow(call, backend.archive))
+    async def _hold(self, call: Call, backend: Backend) -> None:
         try:
-            await connection.run()
-        except Exception:
-            log.exception("The call lost its connection.")
+            await asyncio.gather(self.observers.follow(call, backend.archive), call.run())
         finally:
-            call.send(HangUp("The connection failed."))
-            await observing
             del self._calls[call.id]

@@ -14,7 +14,7 @@ log = logging.getLogger("voice_server")
 current_call: ContextVar[str | None] = ContextVar("current_call", default=None)
 # The fields of each event that are logged always, and those that hold what was said.
 LOGGED: dict[type[events.Event], tuple[tuple[str, ...], tuple[str, ...]]] = {
-    events.CallStarted: (("pipeline",), ()),
+    events.CallStarted: (("pipeline", "transport"), ()),
     events.CallEnded: (("reason",), ()),
     events.TurnTiming: (("turn", "gap_ms"), ()),
     events.TaskChanged: (("task", "status"), ("request", "result")),

@@ -11,7 +11,7 @@ import numpy as np
 from voice_server.audio.convert import Converter
 from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, FRAME_SECONDS, Frame, Samples, silence
 from voice_server.call.call import Call
-from voice_server.journal.commands import HangUp, TypeText, parse_command
+from voice_server.journal.commands import HangUp, PressKeys, TypeText, parse_command
 from voice_server.journal.events import FloorChanged
 from voice_server.testing import tones
 
@@ -44,8 +44,7 @@ class Caller:
 
     @property
     def floor(self) -> str:
-        events = reversed(self._call.journal.events)
-        return next((event.state for event in events if isinstance(event, FloorChanged)), "idle")
+        return event.state if (event := self._call.journal.last(FloorChanged)) else "idle"
 
     @property
     def tools_run(self) -> list[tuple[str, dict[str, Any]]]:
@@ -77,6 +76,9 @@ class Caller:
 
     def type(self, text: str) -> None:
         self._call.send(TypeText(text))
+
+    def press(self, keys: str) -> None:
+        self._call.send(PressKeys(keys))
 
     def send(self, **event: Any) -> None:
         """As `POST /calls/ID/events` does: a button, or an outside event."""

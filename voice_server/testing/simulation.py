@@ -6,6 +6,7 @@ from typing import Any
 
 from voice_server.agent import Agent
 from voice_server.call.call import Call
+from voice_server.call.parties import Parties
 from voice_server.engines import protocols
 from voice_server.engines.engines import Engines
 from voice_server.reasoning.upkeep import open_workshop
@@ -18,11 +19,30 @@ from voice_server.testing.reasoning import FakeReasoner, FakeRouter
 from voice_server.tools.threads import NoThreads
 
 
+class _Phone:
+    """All that is asked of it succeeds, and shows in the journal."""
+
+    async def send_keys(self, keys: str) -> None:
+        return
+
+    async def transfer(self, destination: str) -> None:
+        return
+
+
 @asynccontextmanager
-async def simulate(agent: Agent, **options: Any) -> AsyncIterator[Caller]:
-    """A connected call. Keywords are engines (`chat_model=`), which are fakes if not given, or settings."""
-    async with simulated_server(agent, **options) as new_call, connected(new_call(None)) as caller:
-        yield caller
+async def simulate(
+    agent: Agent, *, from_number: str | None = None, to_number: str | None = None, **options: Any
+) -> AsyncIterator[Caller]:
+    """A connected call, by phone if a number is given.
+
+    Other keywords are engines (`chat_model=`), which are fakes if not given, or settings.
+    """
+    parties = Parties("sip", from_number, to_number) if from_number or to_number else None
+    async with simulated_server(agent, parties=parties, **options) as new_call:
+        call = new_call(parties.phone_caller if parties else None)
+        call.control.signalling = _Phone() if parties else None
+        async with connected(call) as caller:
+            yield caller
 
 
 @asynccontextmanager
@@ -36,6 +56,7 @@ async def simulated_server(
     reasoner: protocols.Reasoner | None = None,
     router: protocols.Router | None = None,
     database: Database | None = None,
+    parties: Parties | None = None,
     **settings: Any,
 ) -> AsyncIterator[Callable[[str | None], Call]]:
     """Yields a function that makes a call for a caller's id."""
@@ -61,4 +82,4 @@ async def simulated_server(
                 agent, engines.reasoner, engines.router, chosen, ledger, threads=NoThreads()
             )
             workshop = await stack.enter_async_context(opening)
-        yield lambda caller: Call(agent, engines, chosen, workshop=workshop, caller=caller)
+        yield lambda caller: Call(agent, engines, chosen, workshop=workshop, caller=caller, parties=parties)

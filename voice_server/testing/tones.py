@@ -1,6 +1,6 @@
 """Speech for tests: each word is a tone of its own, so words can be read back from any audio."""
 
-from itertools import groupby
+from itertools import count, groupby
 
 import numpy as np
 
@@ -9,12 +9,13 @@ from voice_server.audio.frames import Samples, silence
 WORD_SECONDS = 0.3
 GAP_SECONDS = 0.03
 SHORTEST_SECONDS = 0.1
-LOWEST_HZ, STEP_HZ, PITCHES = 300, 4, 1600
+LOWEST_HZ, STEP_HZ, PITCHES = 300, 2, 1500  # all within a phone line's band
 STRIDE = 397  # words that follow each other get pitches that are far apart
 AMPLITUDE = 0.15
 
 _word_at: dict[int, str] = {}
 _pitch_of: dict[str, int] = {}
+_words_met = count()
 
 
 def speak(text: str, rate: int, word_seconds: float = WORD_SECONDS) -> Samples:
@@ -43,6 +44,6 @@ def read(audio: Samples, rate: int) -> str:
 
 def _pitch(word: str) -> int:
     if _word_at.get(_pitch_of.get(word, -1)) != word:  # when pitches run out, the oldest is used again
-        pitch = _pitch_of[word] = len(_pitch_of) * STRIDE % PITCHES
+        pitch = _pitch_of[word] = next(_words_met) * STRIDE % PITCHES
         _word_at[pitch] = word
     return _pitch_of[word]

@@ -2,6 +2,8 @@
 
 from typing import Any, Protocol
 
+from voice_server.tools.call_control import CallControl
+
 
 class ToolContext(Protocol):
     """Given to a parameter with this type. Its methods may be called from any thread."""
@@ -12,6 +14,10 @@ class ToolContext(Protocol):
     @property
     def call_id(self) -> str | None:
         """The call that the task belongs to, if any. It may have ended."""
+
+    @property
+    def call(self) -> CallControl:
+        """Who is calling, keys, transfer and hanging up. Raises `CallError` if there is no live call."""
 
     @property
     def caller(self) -> str | None:

@@ -171,6 +171,8 @@ async def test_a_hang_up_is_a_refusal_unless_it_follows_a_yes():
 async def test_an_agreed_action_is_not_broken_off_and_the_caller_learns_that_it_went_through():
     async with asked(shop := Shop()) as caller:
         await caller.ask("yes.")
+        while not caller.tools_run:
+            await asyncio.sleep(0.02)
         await caller.ask("cancel that.")
         assert "This had already gone through: refund" in await caller.wait()
         assert shop.ran == ["refund ten"]

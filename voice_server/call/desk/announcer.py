@@ -14,7 +14,7 @@ QUIET_SECONDS = 0.5
 ANSWER_SECONDS = 3.0  # that the caller gets to begin an answer, if the agent has just asked something
 MOST_TRIES = 4
 MOST_WAITING = 50
-_numbers = count(1)
+notice_numbers = count(1)
 
 
 @dataclass(eq=False)
@@ -26,7 +26,7 @@ class Notice:
     urgent: bool = False
     whole: bool = False  # it counts only if every word was heard
     tries: int = 0
-    number: int = field(default_factory=lambda: next(_numbers))
+    number: int = field(default_factory=lambda: next(notice_numbers))
 
 
 class Announcer:

@@ -18,6 +18,7 @@ LONGEST_RESULT = 1500  # characters that are read out
 class Reporter(Audience):
     def __init__(self, call: "Call", announcer: Announcer, questions: Questions) -> None:
         self.call_id, self.caller, self.state = call.id, call.caller, call.state
+        self.control = call.control
         self._call, self._announcer, self._questions = call, announcer, questions
         self.tasks: list[Task] = []
         self.in_focus: Task | None = None  # the newest turn was about it, so its result needs no lead-in

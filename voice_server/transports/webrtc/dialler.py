@@ -3,20 +3,21 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import httpx2
 import numpy as np
-from aiortc import RTCSessionDescription
+from aiortc import RTCDataChannel, RTCSessionDescription
 
+from voice_server.audio.codecs import OPUS, Codec
 from voice_server.audio.frames import AGENT_RATE, FRAME_SECONDS, Frame, Samples, silence
 from voice_server.errors import VoiceServerError
+from voice_server.transports.rtp import RtpReceiver
 
-from .peer import LOOPBACK, gather, is_loopback, new_peer, use_opus
-from .receiving import OpusReceiver
-from .sending import OpusTrack
+from .media import EncodedTrack, divert, use_only
+from .peer import LOOPBACK, gather, is_loopback, new_peer
 
 RATE = AGENT_RATE
 FRAME = round(RATE * FRAME_SECONDS)
@@ -79,37 +80,52 @@ async def dial(
     media_address: str | None = None,
     line: Line | None = None,
     exact: bool = False,
+    codec: Codec = OPUS,
 ) -> AsyncIterator[Line]:
     """Calls the server at `url`, and hangs up on leaving. Unless it is `exact`, `/calls` may be left off."""
     target = _calls_url(url, exact=exact)
     if pipeline:
         target = target.copy_set_param("pipeline", pipeline)
-    local, line, peer = is_loopback(target.host), line or Line(), new_peer()
-    use_opus(transceiver := peer.addTransceiver(OpusTrack(RATE, line.next_frame)))
-    OpusReceiver(RATE, line.receive).attach(transceiver.receiver)
-    peer.createDataChannel("events").on("message", line.on_message)
-    async with httpx2.AsyncClient(trust_env=not local, timeout=CONNECT_SECONDS) as http:
+    local, line = is_loopback(target.host), line or Line()
+
+    async def exchange(offer: str) -> str:
+        response = await _post_offer(http, target, offer)
+        if location := response.headers.get("location"):
+            line.location = str(target.join(location))
+        return response.text
+
+    async with (
+        httpx2.AsyncClient(trust_env=not local, timeout=CONNECT_SECONDS) as http,
+        connected(line, exchange, media_address or (LOOPBACK if local else None), codec=codec),
+    ):
         try:
-            offer = await gather(
-                peer, await peer.createOffer(), media_address or (LOOPBACK if local else None)
-            )
-            response = await _post_offer(http, target, offer)
-            if location := response.headers.get("location"):
-                line.location = str(target.join(location))
-            await peer.setRemoteDescription(RTCSessionDescription(response.text, "answer"))
-            try:
-                await asyncio.wait_for(line.opened.wait(), CONNECT_SECONDS)
-            except TimeoutError:
-                raise VoiceServerError(
-                    "Audio did not connect. Check --media-address on both sides."
-                ) from None
-            _drop_packets(transceiver.sender.transport, line)
             yield line
         finally:
             if line.location:
                 with suppress(httpx2.HTTPError):
                     await http.delete(line.location)
-            await peer.close()
+
+
+@asynccontextmanager
+async def connected(
+    line: Line, exchange: Callable[[str], Awaitable[str]], address: str | None, *, codec: Codec = OPUS
+) -> AsyncIterator[RTCDataChannel]:
+    """`exchange` takes an offer to the server, and brings back its answer."""
+    peer = new_peer()
+    use_only(codec, transceiver := peer.addTransceiver(EncodedTrack(codec, line.next_frame)))
+    divert(transceiver.receiver, RtpReceiver(codec, RATE, line.receive).add)
+    (channel := peer.createDataChannel("events")).on("message", line.on_message)
+    try:
+        answer = await exchange(await gather(peer, await peer.createOffer(), address))
+        await peer.setRemoteDescription(RTCSessionDescription(answer, "answer"))
+        try:
+            await asyncio.wait_for(line.opened.wait(), CONNECT_SECONDS)
+        except TimeoutError:
+            raise VoiceServerError("Audio did not connect. Check --media-address on both sides.") from None
+        _drop_packets(transceiver.sender.transport, line)
+        yield channel
+    finally:
+        await peer.close()
 
 
 def _drop_packets(transport: Any, line: Line) -> None:

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 from aiortc.sdp import SessionDescription
 
+from voice_server.audio.codecs import Codec
 from voice_server.errors import BadRequest
 
+from .media import CODECS
 from .peer import is_loopback
 
 MAX_OFFER_BYTES = 64 * 1024
@@ -16,6 +18,7 @@ MAX_CANDIDATES = 100
 @dataclass(frozen=True)
 class Offer:
     sdp: str
+    codec: Codec  # the first that it names
     reachable_on_loopback: bool
 
 
@@ -37,13 +40,13 @@ def read_offer(body: bytes) -> Offer:
         raise BadRequest(f"The SDP offer is malformed: {error or type(error).__name__}.") from None
     if not (audio := next((section for section in media if section.kind == "audio"), None)):
         raise BadRequest("The SDP offer has no audio section.")
-    if not any(codec.mimeType.lower() == "audio/opus" for codec in audio.rtp.codecs):
-        raise BadRequest("The SDP offer's audio does not include Opus.")
+    if not (codecs := [CODECS[name] for each in audio.rtp.codecs if (name := each.name.lower()) in CODECS]):
+        raise BadRequest("The SDP offer's audio has none of Opus, G.722, PCMU and PCMA.")
     if audio.direction in ("sendonly", "inactive"):
         raise BadRequest(f"The SDP offer's audio is {audio.direction}, so the agent could not be heard.")
     if not audio.dtls or not audio.dtls.fingerprints:
         raise BadRequest("The SDP offer has no DTLS fingerprint or setup role.")
-    return Offer(sdp, any(is_loopback(candidate.ip) for candidate in audio.ice_candidates))
+    return Offer(sdp, codecs[0], any(is_loopback(candidate.ip) for candidate in audio.ice_candidates))
 
 
 def _delays_ice(line: str) -> bool:

@@ -1,4 +1,4 @@
-"""Peer connections that contact nobody unasked, speak Opus, and can use loopback."""
+"""Peer connections that contact nobody unasked, and can use loopback."""
 
 import ipaddress
 from contextvars import ContextVar
@@ -9,8 +9,6 @@ from aiortc import (
     RTCConfiguration,
     RTCIceServer,
     RTCPeerConnection,
-    RTCRtpSender,
-    RTCRtpTransceiver,
     RTCSessionDescription,
 )
 
@@ -41,11 +39,6 @@ def is_loopback(host: str) -> bool:
 def new_peer(stun_url: str | None = None) -> RTCPeerConnection:
     servers = [RTCIceServer(stun_url)] if stun_url else []  # None would mean Google's
     return RTCPeerConnection(RTCConfiguration(iceServers=servers, bundlePolicy=RTCBundlePolicy.MAX_BUNDLE))
-
-
-def use_opus(transceiver: RTCRtpTransceiver) -> None:
-    codecs = RTCRtpSender.getCapabilities("audio").codecs
-    transceiver.setCodecPreferences([codec for codec in codecs if codec.mimeType.lower() == "audio/opus"])
 
 
 async def gather(peer: RTCPeerConnection, description: RTCSessionDescription, address: str | None) -> str:

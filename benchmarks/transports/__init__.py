@@ -1,0 +1,1 @@
+"""A caller for each transport, and the gap that each hears."""

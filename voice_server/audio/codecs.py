@@ -1,0 +1,78 @@
+"""The codecs of phone lines, WebRTC and sockets, on FFmpeg."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import cast
+
+import av
+import numpy as np
+
+from voice_server.audio.convert import Converter
+from voice_server.audio.frames import AGENT_RATE, FRAME_SECONDS, Samples, silence, to_pcm16
+
+OPUS_BITS_PER_SECOND = 40_000
+RESAMPLING_SECONDS = 0.003  # more than the resampler holds back, so that every frame comes out whole
+
+
+@dataclass(frozen=True)
+class Codec:
+    name: str  # as in SDP
+    ffmpeg: str
+    rate: int
+    clock_rate: int  # of RTP's timestamps
+    delay_ms: float  # how long it holds sound back, in and out together
+    payload_type: int | None = None
+    sample_bytes: int = 1
+
+
+OPUS = Codec("opus", "libopus", AGENT_RATE, 48_000, 13.0)
+G722 = Codec("G722", "g722", 16_000, 8000, 6.0, 9)
+PCMU = Codec("PCMU", "pcm_mulaw", 8000, 8000, 5.0, 0)
+PCMA = Codec("PCMA", "pcm_alaw", 8000, 8000, 5.0, 8)
+PCM_16K = Codec("L16", "pcm_s16le", 16_000, 16_000, 3.0, sample_bytes=2)
+PCM_24K = Codec("L16", "pcm_s16le", 24_000, 24_000, 1.0, sample_bytes=2)
+
+
+class Encoder:
+    """Takes the agent's frames, and gives 20 ms for each."""
+
+    def __init__(self, codec: Codec) -> None:
+        self._rate, self._converter = codec.rate, Converter(codec.rate)
+        self._waiting = silence(0 if codec.rate == AGENT_RATE else round(RESAMPLING_SECONDS * codec.rate))
+        self._context = _context(codec, "w", codec.rate)
+        if codec is OPUS:
+            self._context.bit_rate = OPUS_BITS_PER_SECOND
+            self._context.options = {"application": "audio", "compression_level": "5"}
+
+    def encode(self, samples: Samples) -> bytes:
+        if self._rate != AGENT_RATE:
+            audio = np.concatenate([self._waiting, self._converter.convert(samples, AGENT_RATE)])
+            samples, self._waiting = np.split(audio, [round(self._rate * FRAME_SECONDS)])
+        frame = av.AudioFrame.from_ndarray(to_pcm16(samples)[None], "s16", "mono")
+        frame.sample_rate = self._rate
+        return b"".join(map(bytes, self._context.encode(frame)))
+
+
+class Decoder:
+    def __init__(self, codec: Codec, rate: int) -> None:
+        self._codec, self._converter = codec, Converter(rate)
+        self._context = _context(codec, "r", codec.clock_rate if codec is OPUS else codec.rate)
+        self._split_sample = b""
+
+    def decode(self, payload: bytes) -> tuple[Samples, int]:
+        """The audio, and its length in ticks of the codec's clock. A broken packet has none."""
+        payload = self._split_sample + payload
+        whole = len(payload) - len(payload) % self._codec.sample_bytes
+        payload, self._split_sample = payload[:whole], payload[whole:]
+        pieces, ticks = [silence(0)], 0
+        with suppress(av.FFmpegError):
+            for frame in self._context.decode(av.Packet(payload)) if payload else ():
+                ticks += frame.samples * self._codec.clock_rate // frame.sample_rate
+                pieces.append(self._converter.convert_frame(frame))
+        return np.concatenate(pieces), ticks
+
+
+def _context(codec: Codec, mode: str, rate: int) -> av.AudioCodecContext:
+    context = cast(av.AudioCodecContext, av.CodecContext.create(codec.ffmpeg, "w" if mode == "w" else "r"))
+    context.format, context.layout, context.sample_rate = "s16", "mono", rate
+    return context

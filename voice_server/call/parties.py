@@ -1,0 +1,62 @@
+"""Who is on a call, and whom the agent may ring."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from voice_server.tools.call_control import CallError
+
+NUMBER = re.compile(r"\+?[0-9*#]{1,20}")
+SIP_ADDRESS = re.compile(r"sip:[\w.+*-]{1,64}@([a-z0-9.-]{1,253})(?::([0-9]{1,5}))?", re.ASCII)
+# Carriers spell a withheld number in words, or in those words' digits on a keypad.
+WITHHELD = re.compile(
+    r"(?i)(sip:)?\+?(anonymous|unavailable|restricted|blocked|unknown|private"
+    r"|266696687|86282452253|7378742833|2562533|8656696|0+)(@.*)?"
+)
+
+
+@dataclass(frozen=True)
+class Parties:
+    transport: str = "webrtc"
+    from_number: str | None = None
+    to_number: str | None = None
+    outbound: bool = False
+
+    @property
+    def phone_caller(self) -> str | None:
+        """An opaque id for the person at the other end."""
+        number = self.to_number if self.outbound else self.from_number
+        return f"phone:{hashlib.sha256(number.encode()).hexdigest()[:32]}" if number else None
+
+
+def shown_number(given: str | None) -> str | None:
+    return None if not given or WITHHELD.fullmatch(given) else given[:200]
+
+
+def plain_number(written: str) -> str:
+    return re.sub(r"(?i)^tel:|[\s().\-\u2010-\u2015]", "", written.strip())
+
+
+def allowed_destination(written: object, patterns: Sequence[str]) -> str:
+    """The destination in its plain form. It is checked whole, because it goes into headers and TwiML."""
+    if not isinstance(written, str):
+        raise CallError(f"A destination must be a string, not {type(written).__name__}.")
+    destination = _plain(written)
+    address = SIP_ADDRESS.fullmatch(destination)
+    if not (NUMBER.fullmatch(destination) or (address and int(address[2] or 0) < 2**16)):
+        raise CallError(f"{written[:80]!r} is neither a phone number nor an address like sip:name@host.")
+    kind = "sip:" if address else ""
+    # So that "*" lets in any number, and no address.
+    patterns = [each for each in map(_plain, patterns) if each.startswith("sip:") == bool(kind)]
+    if not any(fnmatchcase(destination, pattern) for pattern in patterns):
+        raise CallError(f"{destination} is not among the allowed_destinations.")
+    return destination
+
+
+def _plain(written: str) -> str:
+    if (text := written.strip())[:4].lower() != "sip:":
+        return plain_number(text)
+    user, at, host = text[4:].partition("@")
+    return f"sip:{user}{at}{host.lower()}"

@@ -1,0 +1,55 @@
+"""What comes to the floor from neither side's voice: words to say, typing, keys, and a client's orders."""
+
+from dataclasses import replace
+
+from voice_server.floor import overlap, turns
+from voice_server.floor.actions import Do, Transcribe
+from voice_server.floor.state import CALLERS, Floor, Request, State, Step, cancel, then
+from voice_server.journal.steering import AnswerRequested
+
+
+def queue(floor: Floor, request: Request) -> Step:
+    floor, voice = replace(floor, waiting=(*floor.waiting, request)), floor.voice
+    if isinstance(request, AnswerRequested):  # a guess was made without what led to this
+        goes_first = floor.state is State.PAUSE and voice is not None
+    else:  # the author's words go ahead of an answer that has not begun, so "one moment" is said in time
+        goes_first = floor.state is State.THINKING and voice is not None and voice.words is None
+    busy = (voice and voice.protected) or (floor.turn and floor.turn.overdue)
+    if busy or not (turns.is_pressing(request) or goes_first or floor.state is State.IDLE):
+        return floor, []
+    owed_transcript = floor.state is State.PAUSE and floor.due and floor.turn and not floor.turn.transcript
+    floor, actions = cancel(floor)
+    if owed_transcript:
+        actions.append(Transcribe(floor.revision))
+    return then(actions, turns.settle(floor, request.at, "request"))
+
+
+def press_key(floor: Floor, now: float) -> Step:
+    """An answer that has not begun is left alone: its hook may be the one that collects the keys."""
+    voice = floor.voice
+    if voice and not voice.protected and (voice.started is not None or voice.words is not None):
+        return _stop(floor, now, "key")
+    return note_activity(floor, now)
+
+
+def hush(floor: Floor, now: float) -> Step:
+    if floor.state in CALLERS:
+        return floor, []
+    return _stop(replace(floor, owes_answer=False), now, "asked to stop")
+
+
+def discard_turn(floor: Floor, now: float) -> Step:
+    if floor.state not in CALLERS:
+        return overlap.dismiss(floor, now, "discarded")
+    floor, actions = cancel(turns.close_turn(floor, now))
+    return then([*actions, Do.DROP_TURN], turns.settle(floor, now, "discarded"))
+
+
+def note_activity(floor: Floor, now: float) -> Step:
+    floor = replace(floor, idle_since=now, prompted=False)
+    return turns.settle(floor, now, floor.reason) if floor.state is State.IDLE else (floor, [])
+
+
+def _stop(floor: Floor, now: float, reason: str) -> Step:
+    floor, actions = cancel(replace(floor, idle_since=now, prompted=False))
+    return then(actions, turns.settle(floor, now, reason))

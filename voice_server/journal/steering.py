@@ -1,0 +1,55 @@
+"""Events by which a client steers the turns and edits the history, as the OpenAI protocols let it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from voice_server.journal.events import Event
+
+
+@dataclass(frozen=True)
+class TurnRules(Event):
+    answers: bool = True  # a spoken turn is answered unasked
+    yields: bool = True  # speech may interrupt the agent
+    silence: float | None = None  # seconds that end a turn, instead of the pipeline's judgement
+    patience: float = 1.0  # or a factor on that
+
+
+@dataclass(frozen=True)
+class AnswerRequested(Event):
+    """The agent is to reply to the history as it stands, once the floor is free."""
+
+
+@dataclass(frozen=True)
+class HushRequested(Event):
+    """The live reply is not wanted."""
+
+
+@dataclass(frozen=True)
+class DiscardRequested(Event):
+    """The open turn is to be forgotten."""
+
+
+@dataclass(frozen=True)
+class HistoryAdded(Event):
+    key: str
+    role: Literal["user", "assistant", "note"]
+    text: str
+
+
+@dataclass(frozen=True)
+class HistoryEdited(Event):
+    """No text deletes the line. The text of a function's call is its result."""
+
+    key: str
+    text: str | None
+
+
+@dataclass(frozen=True)
+class ClientToolCalled(Event):
+    call: str
+    tool: str
+    arguments: str
+    reply: int | None = None
+
+
+Steering = TurnRules | AnswerRequested | HushRequested | DiscardRequested | HistoryAdded | HistoryEdited

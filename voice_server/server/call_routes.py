@@ -1,0 +1,71 @@
+"""Placing a WebRTC call, connecting to it again, and reading or steering any call."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+
+from voice_server.call.parties import NUMBER, Parties, plain_number
+from voice_server.errors import BadRequest
+from voice_server.journal.commands import MAX_MESSAGE_BYTES, HangUp, parse_command
+from voice_server.server.requests import RESUME_HEADER, body_of, caller_of, key_in, offer_in
+from voice_server.server.switchboard import Switchboard
+from voice_server.transports.exchange import CALLER_HUNG_UP
+from voice_server.transports.webrtc.calls import WebCalls
+
+
+def call_routes(switchboard: Switchboard) -> APIRouter:
+    routes, web_calls = APIRouter(prefix="/calls"), WebCalls(switchboard)
+
+    async def journal_of(call_id: str) -> list[str]:
+        if not (journal := await switchboard.journal(call_id)):
+            raise HTTPException(404, f"There is no call {call_id[:64]!r}.")
+        return journal
+
+    async def ended(call_id: str) -> HTTPException:
+        await journal_of(call_id)
+        return HTTPException(409, "The call has ended.")
+
+    @routes.post("")
+    async def start(request: Request, pipeline: str | None = None, to: str = "") -> Response:
+        if (to := plain_number(to)) and not NUMBER.fullmatch(to):
+            raise BadRequest('"to" must be a phone number.')
+        call, answer = await web_calls.answer(
+            await offer_in(request),
+            Parties(to_number=to or None),
+            pipeline=pipeline,
+            caller=caller_of(request),
+            key=key_in(request, RESUME_HEADER),
+        )
+        return Response(answer, 201, {"Location": f"/calls/{call.id}"}, "application/sdp")
+
+    @routes.put("/{call_id}")
+    async def resume(call_id: str, request: Request, seen: Annotated[int, Query(ge=0)] = 0) -> Response:
+        offer, key = await offer_in(request), key_in(request, RESUME_HEADER)
+        if not switchboard.live(call_id):
+            raise await ended(call_id)
+        if not key or not (answer := await web_calls.resume(call_id, offer, key, seen)):
+            raise HTTPException(403, f"That needs the {RESUME_HEADER} that the call was placed with.")
+        return Response(answer, media_type="application/sdp")
+
+    @routes.delete("/{call_id}")
+    async def hang_up(call_id: str) -> Response:
+        if call := switchboard.live(call_id):
+            call.send(HangUp(CALLER_HUNG_UP))
+        else:
+            await journal_of(call_id)
+        return Response(status_code=204)
+
+    @routes.get("/{call_id}/events")
+    async def read_events(call_id: str, seen: Annotated[int, Query(ge=0)] = 0) -> Response:
+        lines = "".join(f"{event}\n" for event in (await journal_of(call_id))[seen:])
+        return Response(lines, media_type="application/x-ndjson")
+
+    @routes.post("/{call_id}/events")
+    async def send_event(call_id: str, request: Request) -> Response:
+        message = await body_of(request, MAX_MESSAGE_BYTES)
+        if not (call := switchboard.live(call_id)):
+            raise await ended(call_id)
+        call.send(parse_command(message))
+        return Response(status_code=202)
+
+    return routes

@@ -1,0 +1,166 @@
+"""The routes of OpenAI's Realtime and Live APIs."""
+
+from collections.abc import Callable
+from email import message_from_bytes, policy
+from typing import Any
+
+from fastapi import APIRouter, Depends, HTTPException, Request, Response, WebSocket
+from fastapi.requests import HTTPConnection
+from fastapi.responses import JSONResponse
+
+from voice_server.audio.frames import Samples
+from voice_server.call.parties import Parties
+from voice_server.journal.commands import HangUp, parse_object
+from voice_server.server.requests import body_of, offer_in, require_known_origin, type_of
+from voice_server.server.switchboard import Switchboard
+from voice_server.server.web_socket import accepted
+from voice_server.transports.exchange import CALLER_HUNG_UP
+from voice_server.transports.openai.client_secrets import ClientSecrets
+from voice_server.transports.openai.live import LiveSession
+from voice_server.transports.openai.live_config import read_config
+from voice_server.transports.openai.realtime import RealtimeSession
+from voice_server.transports.openai.realtime_config import SessionConfig, updated
+from voice_server.transports.openai.session import Session
+from voice_server.transports.openai.wire import MAX_EVENT_BYTES, Refusal, unsupported
+from voice_server.transports.webrtc.connection import Connection
+from voice_server.transports.webrtc.offer import Offer, read_offer
+
+KEY_SUBPROTOCOL = "openai-insecure-api-key."
+
+
+class _Sessions:
+    def __init__(self, switchboard: Switchboard) -> None:
+        self._switchboard = switchboard
+        self._live: dict[str, Session] = {}
+
+    def find(self, call_id: str, kind: type[Session]) -> Session:
+        if not isinstance(session := self._live.get(call_id), kind):
+            raise HTTPException(404, f"There is no live session {call_id[:64]!r}.")
+        return session
+
+    def start(self, session: Session) -> None:
+        self._live[call_id := session.call.id] = session
+        running = self._switchboard.attach(session.call, session.run())
+        running.add_done_callback(lambda _: self._live.pop(call_id))
+
+    async def serve(self, session: Session, web_socket: WebSocket) -> None:
+        async def serve() -> None:
+            async with accepted(web_socket, "realtime") as socket:
+                await session.serve(socket)
+
+        self.start(session)
+        await self._switchboard.attach(session.call, serve())
+
+    async def serve_sideband(self, call_id: str, kind: type[Session], web_socket: WebSocket) -> None:
+        session = self.find(call_id, kind)
+        async with accepted(web_socket, "realtime") as socket:
+            await session.serve_sideband(socket)
+
+    async def answer(self, session: Session, offer: Offer, hear: Callable[[Samples], None]) -> str:
+        answer = await (connection := Connection(session.call, offer, None, session.serve, hear)).answer()
+        self.start(session)
+        self._switchboard.attach(session.call, connection.run())
+        return answer
+
+    def control(self, call_id: str, kind: type[Session], action: str) -> Response:
+        call = self.find(call_id, kind).call
+        if action != "hangup":
+            raise unsupported(f"{action[:40]!r} on a call")
+        call.send(HangUp(CALLER_HUNG_UP))
+        return Response()
+
+
+def openai_routes(switchboard: Switchboard) -> APIRouter:
+    sessions, secrets = _Sessions(switchboard), ClientSecrets()
+
+    async def let_in(connection: HTTPConnection) -> None:
+        require_known_origin(connection, switchboard.settings.allowed_origins)
+        if not secrets.config_for(_key_of(connection)):
+            raise HTTPException(401, "The client secret is unknown, or has expired.")
+
+    def config_of(connection: HTTPConnection) -> SessionConfig:
+        config = secrets.config_for(_key_of(connection)) or SessionConfig()
+        return updated(config, {"model": connection.query_params.get("model") or config.model})
+
+    routes = APIRouter(prefix="/v1", dependencies=[Depends(let_in)])
+
+    @routes.post("/realtime/client_secrets")
+    async def mint(request: Request) -> Response:
+        if _key_of(request).startswith("ek_"):
+            raise HTTPException(401, "A client secret cannot make another.")
+        return JSONResponse(secrets.mint(await _json_in(request)))
+
+    @routes.websocket("/realtime")
+    async def realtime_socket(web_socket: WebSocket, call_id: str = "") -> None:
+        if call_id:
+            return await sessions.serve_sideband(call_id, RealtimeSession, web_socket)
+        with switchboard.admit(Parties("realtime")) as call:
+            session = RealtimeSession(call, config_of(web_socket), on_socket=True)
+        return await sessions.serve(session, web_socket)
+
+    @routes.post("/realtime/calls")
+    async def realtime_call(request: Request) -> Response:
+        config = config_of(request)
+        if type_of(request) == "multipart/form-data":
+            parts = await _parts_of(request)
+            offer = read_offer(parts.get("sdp", b""))
+            config = updated(config, parse_object(parts.get("session", b"{}"), "session", MAX_EVENT_BYTES))
+        else:
+            offer = await offer_in(request)
+        with switchboard.admit(Parties("realtime")) as call:
+            session = RealtimeSession(call, config, on_socket=False)
+            answer = await sessions.answer(session, offer, session.input.hear)
+        return Response(answer, 201, {"Location": f"/v1/realtime/calls/{call.id}"}, "application/sdp")
+
+    @routes.post("/realtime/calls/{call_id}/{action}")
+    async def control_realtime(call_id: str, action: str) -> Response:
+        return sessions.control(call_id, RealtimeSession, action)
+
+    @routes.websocket("/live/sessions")
+    async def live_socket(web_socket: WebSocket) -> None:
+        with switchboard.admit(Parties("live"), pipeline="duplex") as call:
+            session = LiveSession(call)
+        await sessions.serve(session, web_socket)
+
+    @routes.websocket("/live/sessions/{call_id}/attach")
+    async def live_sideband(web_socket: WebSocket, call_id: str) -> None:
+        await sessions.serve_sideband(call_id, LiveSession, web_socket)
+
+    @routes.post("/live/sessions")
+    async def live_call(request: Request) -> Response:
+        match fields := await _json_in(request):
+            case {"transport": {"type": "webrtc", "sdp": str(sdp)}}:
+                offer, config = read_offer(sdp.encode(errors="replace")), read_config(fields.get("session"))
+            case _:
+                raise Refusal("invalid_value", "transport must be webrtc, with an sdp offer.", "transport")
+        with switchboard.admit(Parties("live"), pipeline="duplex") as call:
+            answer = await sessions.answer(session := LiveSession(call, config), offer, session.hear)
+        return JSONResponse({"session": {"id": call.id}, "transport": {"type": "webrtc", "sdp": answer}}, 201)
+
+    @routes.api_route("/live/sessions/{call_id}/{action}", methods=["GET", "POST"])
+    async def control_live(request: Request, call_id: str, action: str) -> Response:
+        return sessions.control(call_id, LiveSession, action if request.method == "POST" else f"GET {action}")
+
+    return routes
+
+
+def _key_of(connection: HTTPConnection) -> str:
+    """A browser cannot set a WebSocket's headers, so it offers the key as a subprotocol."""
+    for offered in connection.scope.get("subprotocols", ()):
+        if offered.startswith(KEY_SUBPROTOCOL):
+            return str(offered.removeprefix(KEY_SUBPROTOCOL))
+    return connection.headers.get("authorization", "").partition(" ")[2].strip()
+
+
+async def _json_in(request: Request) -> dict[str, Any]:
+    return parse_object(await body_of(request, MAX_EVENT_BYTES) or b"{}", "body", MAX_EVENT_BYTES)
+
+
+async def _parts_of(request: Request) -> dict[str, bytes]:
+    heading = f"Content-Type: {request.headers['content-type']}\r\n\r\n".encode("latin-1")
+    form = message_from_bytes(heading + await body_of(request, MAX_EVENT_BYTES), policy=policy.HTTP)
+    return {
+        str(part.get_param("name", header="content-disposition")): content
+        for part in form.walk()
+        if isinstance(content := part.get_payload(decode=True), bytes)
+    }

@@ -1,0 +1,71 @@
+"""Twilio's routes, and dialling out."""
+
+from typing import TYPE_CHECKING
+from urllib.parse import parse_qsl
+
+from fastapi import APIRouter, Depends, HTTPException, Request, Response, WebSocket
+from fastapi.responses import JSONResponse
+
+from voice_server.call.parties import allowed_destination
+from voice_server.journal.commands import MAX_MESSAGE_BYTES, parse_object
+from voice_server.server.phones import Phones
+from voice_server.server.requests import body_of, require_local, require_type
+from voice_server.server.web_socket import accepted
+from voice_server.settings import Settings
+from voice_server.tools.call_control import CallError
+
+if TYPE_CHECKING:
+    from voice_server.transports.twilio.phone import TwilioPhone
+
+UNSIGNED = "Twilio's signature is missing or wrong. Check twilio_auth_token and public_url."
+
+
+def phone_routes(phones: Phones, settings: Settings) -> APIRouter:
+    routes = APIRouter()
+
+    def twilio() -> "TwilioPhone":
+        if not phones.twilio:
+            raise HTTPException(403, "Twilio is off: the server has no twilio_auth_token.")
+        return phones.twilio
+
+    async def signed_fields(request: Request) -> dict[str, str]:
+        body = (await body_of(request, MAX_MESSAGE_BYTES)).decode(errors="replace")
+        fields, query = dict(parse_qsl(body, keep_blank_values=True)), request.scope["query_string"]
+        path = request.scope["path"] + (f"?{query.decode('latin-1')}" if query else "")
+        if not twilio().signed(path, fields, request.headers):
+            raise HTTPException(403, UNSIGNED)
+        return fields
+
+    @routes.post("/twilio/voice")
+    async def answer(request: Request, attempt: str = "") -> Response:
+        fields = await signed_fields(request)
+        return Response(twilio().twiml_for(fields, attempt), media_type="text/xml")
+
+    @routes.post("/twilio/status")
+    async def note_end(request: Request, attempt: str = "") -> Response:
+        fields = await signed_fields(request)
+        twilio().note_end(fields, attempt)
+        return Response(status_code=204)
+
+    @routes.websocket("/twilio/stream")
+    async def stream(web_socket: WebSocket) -> None:
+        if not twilio().signed_handshake(web_socket.headers):
+            raise HTTPException(403, UNSIGNED)
+        async with accepted(web_socket) as socket:
+            await twilio().hold(socket)
+
+    @routes.post("/dial", dependencies=[Depends(require_local)])
+    async def dial(request: Request) -> Response:
+        require_type(request, "application/json", "the destination")
+        fields = parse_object(await body_of(request, MAX_MESSAGE_BYTES), "request")
+        try:
+            destination = allowed_destination(fields.get("to"), settings.allowed_destinations)
+        except CallError as error:
+            raise HTTPException(403, str(error)) from None
+        try:
+            call = await phones.dial(destination, fields.get("via"))
+        except CallError as error:
+            raise HTTPException(502, str(error)) from None
+        return JSONResponse({"id": call.id}, 201, {"Location": f"/calls/{call.id}"})
+
+    return routes

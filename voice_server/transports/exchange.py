@@ -1,0 +1,28 @@
+"""What a transport asks of the server."""
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from voice_server.call.call import Call
+from voice_server.call.parties import Parties
+from voice_server.settings import Settings
+
+CALLER_HUNG_UP = "The caller hung up."
+RING_SECONDS = 60
+
+
+class Exchange(Protocol):
+    settings: Settings
+
+    def check_room(self) -> None:
+        """Raises `Unavailable` unless a call could be taken now."""
+
+    def admit(
+        self, parties: Parties, *, pipeline: str | None = None, caller: str | None = None
+    ) -> AbstractContextManager[Call]:
+        """Takes a slot. The call starts when the block ends; if that raises, the slot is given back."""
+
+    def attach(self, call: Call, connection: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Runs a connection, which must return soon after the call ends. If it raises, that ends the call."""

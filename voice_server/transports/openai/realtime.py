@@ -1,0 +1,214 @@
+"""A Realtime session: what each of a client's events asks of the call."""
+
+import asyncio
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from voice_server.audio.codecs import Decoder
+from voice_server.audio.frames import CALLER_RATE, Frame, silence
+from voice_server.call.call import Call
+from voice_server.call.client_tools import load_ahead
+from voice_server.journal import events
+from voice_server.journal.steering import AnswerRequested, HistoryAdded, HistoryEdited, HushRequested
+
+from .realtime_config import RATES, SessionConfig, updated
+from .realtime_input import Input
+from .realtime_items import Items, Message
+from .realtime_response import Response
+from .session import Session
+from .wire import Fields, Json, Name, Refusal, audio_in, checked, new_id, unsupported
+
+SET_UP_SECONDS = 0.3  # that a notice waits for the client to choose its audio format
+
+
+class _Truncation(Fields):
+    item_id: Name
+    audio_end_ms: int = Field(ge=0)
+
+
+class _Request(Fields):
+    conversation: str | None = None
+    input: list[Any] | None = None
+    metadata: dict[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class _Wish:
+    """For one response."""
+
+    config: SessionConfig
+    metadata: Json | None = None
+
+
+class RealtimeSession(Session):
+    def __init__(self, call: Call, config: SessionConfig, *, on_socket: bool) -> None:
+        super().__init__(call, on_socket=on_socket)
+        self._items = Items(self)
+        self.input = Input(self, self._items)
+        self._response: Response | None = None
+        self._wish: _Wish | None = None  # for the next one
+        self._news = False  # the client has added something since the last one began
+        self._greeting = call.agent.greeting if call.agent.greeting_interruptible else None
+        if self._greeting:  # clients expect no response that they have not caused
+            call.agent = replace(call.agent, greeting=None)
+        self._config, self._decoder = config, _decoder_for(config)
+        self._configure(config)
+        self.greet()
+        self.handlers = {
+            "session.update": self._update,
+            "input_audio_buffer.append": self._append,
+            "input_audio_buffer.commit": self._commit,
+            "input_audio_buffer.clear": self._clear,
+            "conversation.item.create": self._create_item,
+            "conversation.item.retrieve": self._retrieve,
+            "conversation.item.delete": self._delete,
+            "conversation.item.truncate": self._truncate,
+            "response.create": self._create_response,
+            "response.cancel": self._cancel,
+        } | ({} if on_socket else {"output_audio_buffer.clear": self._clear_output})
+
+    def opening(self) -> Json:
+        return {"type": "session.created", "session": self._config.shown(self.call.id)}
+
+    def error_event(self, error: Json, client_event_id: str | None) -> Json:
+        return {"type": "error", "error": error | {"event_id": client_event_id}}
+
+    async def attend(self) -> None:
+        if self.on_socket:
+            await asyncio.sleep(SET_UP_SECONDS if self.call.agent.greeting else 0)
+            self.call.connect(self._config.audio.output.format.codec(RATES).delay_ms)
+            await self.input.feeder.run()
+
+    def play(self, frame: Frame) -> None:
+        if self._response:
+            self._response.play(frame)
+
+    def read(self, event: events.Event) -> None:
+        self.input.read(event)
+        if response := self._response:
+            response.read(event)
+        match event:
+            case events.ReplyReleased(reply=reply):
+                wish, self._wish, self._news = self._wish or _Wish(self._config), None, False
+                self._response = Response(self, self._items, reply, wish.config, wish.metadata)
+            case events.ReplyEnded(reply=reply, cut=cut) if response and response.reply == reply:
+                self._finish(response, cut=cut)
+            case events.ReplyWithdrawn(reply=reply) if response and response.reply == reply:
+                self._finish(response, cut=True)
+
+    def _finish(self, response: Response, *, cut: bool) -> None:
+        self._response = None
+        response.finish(cut=cut)
+        self._apply()
+        if cut and (message := response.message) and message.audio_ms and not self.on_socket:
+            self._items.truncate(message, message.audio_ms)
+
+    def _configure(self, config: SessionConfig) -> None:
+        self.check_instructions(config.instructions)
+        if config.audio.input.format != self._config.audio.input.format:
+            self._decoder = _decoder_for(config)
+        self._config, self.input.detecting = config, config.audio.input.turn_detection is not None
+        self.call.send(config.rules)
+        self._apply()
+
+    def _apply(self) -> None:
+        config = self._wish.config if self._wish else self._config
+        self.call.instruct(config.instructions)
+        self.call.client_tools, self.call.written = config.client_tools, config.output_modalities == ["text"]
+        load_ahead(self.call)
+
+    async def _update(self, event: Json) -> None:
+        self._configure(updated(self._config, event.get("session")))
+        self.emit("session.updated", session=self._config.shown(self.call.id))
+
+    async def _append(self, event: Json) -> None:
+        async for samples in self.audio_in(event, self._decoder):
+            self.input.append(samples)
+
+    async def _commit(self, event: Json) -> None:
+        self._news |= await self.input.commit()
+
+    async def _clear(self, event: Json) -> None:
+        await self.input.take_buffer()
+        self.emit("input_audio_buffer.cleared")
+
+    async def _create_item(self, event: Json) -> None:
+        if not isinstance(given := event.get("item"), dict):
+            raise Refusal("missing_required_parameter", "The event needs an item.", "item")
+        item_id = self._items.check_place(given, event.get("previous_item_id"))
+        if given.get("type", "message") == "message":
+            self._items.add_message(await self._transcribed(checked(Message, given, "item")), item_id)
+        else:
+            self._items.add_function_item(given, item_id)
+        self._news = True
+
+    async def _transcribed(self, message: Message) -> Message:
+        for part in message.content:
+            if part.type == "input_image":
+                raise unsupported("images", "item.content")
+            if part.audio and not part.transcript:
+                pieces = [piece async for piece in audio_in(part.audio, _decoder_for(self._config))]
+                part.transcript = await self.input.transcribe(np.concatenate([silence(0), *pieces]))
+        return message
+
+    async def _retrieve(self, event: Json) -> None:
+        self.emit("conversation.item.retrieved", item=self._items.find(event.get("item_id")).shown)
+
+    async def _delete(self, event: Json) -> None:
+        self._items.delete(item := self._items.find(event.get("item_id")))
+        is_result = item.shown["type"] == "function_call_output"
+        self.call.send(HistoryEdited(item.shown["call_id"] if is_result else item.key, None))
+
+    async def _truncate(self, event: Json) -> None:
+        wanted = checked(_Truncation, event)
+        self._items.truncate(item := self._items.find(wanted.item_id), wanted.audio_end_ms)
+        if self._response and self._response.message is item:
+            self._stop(self._response)
+
+    async def _create_response(self, event: Json) -> None:
+        wish, note = self._wish_in(event.get("response") or {})
+        # Audio leaves in real time, so a response is still open when a client would think it done.
+        if self._response and not self._news:
+            message = f"The response {self._response.id} is still in progress."
+            raise Refusal("conversation_already_has_active_response", message)
+        self._wish = wish
+        self._apply()
+        if note:
+            self.call.send(HistoryAdded(new_id("note"), "note", note))
+        if self._greeting and not self._items.last and wish.config == self._config and not note:
+            self.call.send(events.SayRequested(self._greeting))
+        elif item := self._items.make_a_turn_of_the_last():
+            self.input.typed.append(item)
+        else:
+            self.call.send(AnswerRequested())
+
+    def _wish_in(self, given: Json) -> tuple[_Wish, str]:
+        """Also any instructions that may not be the model's own, and so become a note."""
+        request = checked(_Request, given, "response")
+        if request.conversation not in (None, "auto") or request.input:
+            raise unsupported("responses outside the conversation", "response.conversation")
+        changes = {key: value for key, value in given.items() if key not in _Request.model_fields}
+        config = updated(self._config, {key: v for key, v in changes.items() if v is not None}, "response")
+        self.check_instructions(config.instructions)
+        ignored = self.call.agent.client_instructions == "ignore" and changes.get("instructions")
+        return _Wish(config, request.metadata), config.instructions if ignored else ""
+
+    async def _cancel(self, event: Json) -> None:
+        if not self._response or event.get("response_id") not in (None, self._response.id):
+            raise Refusal("response_cancel_not_active", "There is no such response in progress.")
+        self._stop(self._response)
+
+    async def _clear_output(self, event: Json) -> None:
+        if self._response:
+            self._stop(self._response)
+
+    def _stop(self, response: Response) -> None:
+        response.cancelled_by = "client_cancelled"
+        self.call.send(HushRequested())
+
+
+def _decoder_for(config: SessionConfig) -> Decoder:
+    return Decoder(config.audio.input.format.codec(RATES), CALLER_RATE)

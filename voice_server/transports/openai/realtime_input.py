@@ -1,0 +1,157 @@
+"""A Realtime session's input buffer, and the events that tell of the caller's speech."""
+
+import asyncio
+from collections import deque
+from contextlib import closing
+
+import numpy as np
+
+from voice_server.agent import base_language
+from voice_server.audio.frames import CALLER_RATE, FRAME_SECONDS, Samples, silence
+from voice_server.call.history import turn_key
+from voice_server.engines.scheduler import Priority, working
+from voice_server.errors import EngineError
+from voice_server.journal import events
+from voice_server.journal.steering import DiscardRequested
+from voice_server.transports.feeder import MOST_SECONDS, Feeder
+
+from .realtime_items import Item, Items
+from .session import Session
+from .wire import Refusal, new_id
+
+PAUSE_SECONDS = 0.2
+DEADLINE_SECONDS = 10  # and as long again as the audio lasts
+
+
+class Input:
+    def __init__(self, session: Session, items: Items) -> None:
+        self.detecting = True
+        self.typed: deque[Item] = deque()  # a client's own messages, on their way to being turns
+        self.feeder = Feeder(self._feed)
+        self._session, self._call, self._items = session, session.call, items
+        self._uncommitted: deque[Samples] = deque()
+        self._uncommitted_length = 0
+        self._fed_seconds = self._fed_at = 0.0
+        self._began = self._paused = 0.0
+        self._speech_item: str | None = None  # its id, once the client has been told of it
+
+    def hear(self, samples: Samples) -> None:
+        """From a track, which keeps its own pace."""
+        self._keep(samples)
+        if self.detecting:
+            self._feed(samples)
+
+    def append(self, samples: Samples) -> None:
+        if self.detecting:
+            self.feeder.add(samples)
+        elif self._uncommitted_length + len(samples) > MOST_SECONDS * CALLER_RATE:
+            raise Refusal("input_audio_buffer_full", f"The buffer holds at most {MOST_SECONDS} s. Commit it.")
+        self._keep(samples)
+
+    async def take_buffer(self) -> Samples:
+        """Whatever the floor has made of that audio so far is forgotten."""
+        audio = np.concatenate([silence(0), *self._uncommitted])
+        self._forget()
+        self.feeder.clear()
+        if self.detecting and len(audio):
+            self._call.inlet.feed(silence(round(PAUSE_SECONDS * CALLER_RATE)))
+            await asyncio.sleep(2 * FRAME_SECONDS)  # for the listener to reach it
+            self._call.send(DiscardRequested())
+        return audio
+
+    async def commit(self) -> bool:
+        """Returns whether there were words."""
+        if not len(audio := await self.take_buffer()):
+            raise Refusal("input_audio_buffer_commit_empty", "The input audio buffer is empty.")
+        item = self._committed("")
+        try:
+            text = await self.transcribe(audio)
+        except EngineError as error:
+            failure = {"type": "transcription_error", "message": str(error)}
+            kind = "conversation.item.input_audio_transcription.failed"
+            self._session.emit(kind, item_id=item.id, content_index=0, error=failure)
+            return False
+        self._transcribed(item, text, len(audio) / CALLER_RATE)
+        if text:
+            self._items.remember(item, text)
+        return bool(text)
+
+    async def transcribe(self, audio: Samples) -> str:
+        try:
+            with (
+                closing(self._call.engines.recogniser.open(base_language(self._call.agent))) as recognition,
+                working(Priority.TURN),
+            ):
+                recognition.feed(audio)
+                async with asyncio.timeout(DEADLINE_SECONDS + len(audio) / CALLER_RATE):
+                    return (await recognition.flush()).text.strip()
+        except Exception as error:
+            raise EngineError(f"The audio was not transcribed: {error or type(error).__name__}.") from None
+
+    def read(self, event: events.Event) -> None:
+        match event:
+            case events.SpeechStarted(since=since) if not self._speech_item:
+                self._began = since
+            case events.SpeechPaused(since=since):
+                self._paused = since
+            # Not at the first sound: clients stop playing at this, and the sound may be an "mm-hm".
+            case events.FloorChanged(state="caller" | "pause"):
+                self._start_speech()
+            case events.TurnDropped() if self._speech_item:
+                self._stop_speech()
+                self._speech_item = None
+            case events.TurnEnded(source="speech", turn=turn, text=text):
+                self._start_speech()
+                self._stop_speech()
+                self._forget()
+                self._transcribed(self._committed(turn_key(turn)), text, self._paused - self._began)
+            case events.TurnEnded(turn=turn) if self.typed:
+                self.typed.popleft().key = turn_key(turn)
+            case events.TurnEnded(turn=turn, text=text):
+                content = [{"type": "input_text", "text": text}]
+                self._items.add({"type": "message", "role": "user", "content": content}, turn_key(turn))
+            case events.TurnReopened(turn=turn) if item := self._items.with_key(turn_key(turn)):
+                self._items.delete(item)
+
+    def _feed(self, samples: Samples) -> None:
+        self._fed_seconds += len(samples) / CALLER_RATE
+        self._fed_at = self._call.journal.now()
+        self._call.inlet.feed(samples)
+
+    def _keep(self, samples: Samples) -> None:
+        self._uncommitted.append(samples)
+        self._uncommitted_length += len(samples)
+        while self._uncommitted_length > MOST_SECONDS * CALLER_RATE:
+            self._uncommitted_length -= len(self._uncommitted.popleft())
+
+    def _forget(self) -> None:
+        self._uncommitted.clear()
+        self._uncommitted_length = 0
+
+    def _position_ms(self, moment: float) -> int:
+        return max(round(1000 * (self._fed_seconds - max(self._fed_at - moment, 0))), 0)
+
+    def _start_speech(self) -> None:
+        if not self._speech_item:
+            self._speech_item, start = new_id("item"), self._position_ms(self._began)
+            self._session.emit(
+                "input_audio_buffer.speech_started", item_id=self._speech_item, audio_start_ms=start
+            )
+
+    def _stop_speech(self) -> None:
+        end = self._position_ms(max(self._paused, self._began))
+        self._session.emit("input_audio_buffer.speech_stopped", item_id=self._speech_item, audio_end_ms=end)
+
+    def _committed(self, key: str) -> Item:
+        item_id, last = (key and self._speech_item) or new_id("item"), self._items.last
+        self._speech_item = None if key else self._speech_item
+        self._session.emit("input_audio_buffer.committed", item_id=item_id, previous_item_id=last and last.id)
+        content = [{"type": "input_audio", "transcript": None}]
+        return self._items.add({"type": "message", "role": "user", "content": content}, key, item_id)
+
+    def _transcribed(self, item: Item, text: str, seconds: float) -> None:
+        item.shown["content"][0]["transcript"] = text
+        kind, place = "conversation.item.input_audio_transcription", {"item_id": item.id, "content_index": 0}
+        self._session.emit(f"{kind}.delta", **place, delta=text)
+        usage = {"type": "duration", "seconds": round(max(seconds, 0), 2)}
+        self._session.emit(f"{kind}.completed", **place, transcript=text, usage=usage)

@@ -1,0 +1,161 @@
+"""A Realtime conversation's items, each tied to its line of the call's history."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from voice_server.journal.commands import TypeText
+from voice_server.journal.steering import ClientToolCalled, HistoryAdded, HistoryEdited
+
+from .session import Session
+from .wire import MAX_EVENT_BYTES, Fields, Json, Name, Refusal, Text, checked, new_id, unsupported
+
+MOST_ITEMS = 5000
+LONGEST_TEXT = 32_000
+ROUNDING_MS = 20
+Content = Annotated[Text, Field(max_length=LONGEST_TEXT)]
+
+
+class _Part(Fields):
+    type: Literal["input_text", "output_text", "input_audio", "output_audio", "input_image"]
+    text: Content | None = None
+    transcript: Content | None = None
+    audio: str | None = None
+
+
+class Message(Fields):
+    role: Literal["user", "assistant", "system"]
+    content: list[_Part] = Field(max_length=64)
+
+
+class _FunctionCall(Fields):
+    call_id: Name = Field(default_factory=lambda: new_id("call"))
+    name: Name
+    arguments: Content
+
+
+class _FunctionOutput(Fields):
+    call_id: Name
+    output: Text = Field(max_length=MAX_EVENT_BYTES)
+
+
+@dataclass
+class Item:
+    shown: Json
+    key: str  # of its line in the history
+    audio_ms: int = 0
+    words: list[tuple[int, str]] = field(default_factory=list)  # each with the audio's length at its end
+    unanswered: str = ""  # the text of a client's own message, until a response is asked for
+
+    @property
+    def id(self) -> str:
+        return str(self.shown["id"])
+
+
+class Items:
+    def __init__(self, session: Session) -> None:
+        self._session, self._send = session, session.call.send
+        self._items: dict[str, Item] = {}
+
+    @property
+    def last(self) -> Item | None:
+        return next(reversed(self._items.values()), None)
+
+    def find(self, item_id: object) -> Item:
+        if not isinstance(item_id, str) or not (item := self._items.get(item_id)):
+            raise Refusal("item_not_found", f"There is no item {str(item_id)[:64]!r}.", "item_id")
+        return item
+
+    def with_key(self, key: str) -> Item | None:
+        return next((item for item in self._items.values() if item.key == key), None)
+
+    def begin(self, fields: Json, key: str = "", item_id: str | None = None) -> Item:
+        item_id = item_id or new_id("item")
+        shown = {"id": item_id, "object": "realtime.item", "status": "in_progress"} | fields
+        self._session.emit("conversation.item.added", previous_item_id=self.last and self.last.id, item=shown)
+        item = self._items[item_id] = Item(shown, key or f"item {item_id}")
+        return item
+
+    def finish(self, item: Item, status: str = "completed") -> None:
+        item.shown["status"] = status
+        ids = [None, *self._items]
+        before = ids[ids.index(item.id) - 1] if item.id in self._items else None
+        self._session.emit("conversation.item.done", previous_item_id=before, item=item.shown)
+
+    def add(self, fields: Json, key: str = "", item_id: str | None = None) -> Item:
+        self.finish(item := self.begin(fields | {"status": "completed"}, key, item_id))
+        return item
+
+    def check_place(self, given: Json, after: object) -> str | None:
+        """Returns the id that the client has chosen for a new item."""
+        if after is not None and after != (self.last.id if self.last else "root"):
+            raise unsupported("adding an item anywhere but at the end", "previous_item_id")
+        if len(self._items) >= MOST_ITEMS:
+            raise Refusal("conversation_too_long", f"The conversation has {MOST_ITEMS} items.")
+        if (item_id := given.get("id")) is None:
+            return None
+        if not isinstance(item_id, str) or len(item_id) > 200 or item_id in self._items:
+            raise Refusal("invalid_value", "item.id must be a string that no other item has.", "item.id")
+        return item_id
+
+    def add_message(self, message: Message, item_id: str | None) -> Item:
+        """A system message is a note: it has no more authority than the caller."""
+        parts = [_shown_part(message.role, part) for part in message.content]
+        item = self.add({"type": "message", "role": message.role, "content": parts}, item_id=item_id)
+        if text := " ".join(part.text or part.transcript or "" for part in message.content).strip():
+            self.remember(item, text)
+        return item
+
+    def remember(self, item: Item, text: str) -> None:
+        role = item.shown["role"]
+        self._send(HistoryAdded(item.key, "note" if role == "system" else role, text))
+        item.unanswered = text if role == "user" else ""
+
+    def add_function_item(self, given: Json, item_id: str | None) -> None:
+        if (kind := given.get("type")) == "function_call":
+            call = checked(_FunctionCall, given, "item")
+            self.add({"type": kind, **call.model_dump()}, call.call_id, item_id)
+            self._send(ClientToolCalled(call.call_id, call.name, call.arguments))
+        elif kind == "function_call_output":
+            result = checked(_FunctionOutput, given, "item")
+            if not (asked := self.with_key(result.call_id)) or asked.shown["type"] != "function_call":
+                raise Refusal("invalid_tool_call_id", "No function call has that call_id.", "item.call_id")
+            self.add({"type": kind, **result.model_dump()}, item_id=item_id)
+            self._send(HistoryEdited(result.call_id, result.output[:LONGEST_TEXT] or "(empty)"))
+        else:
+            raise unsupported(f"items of type {str(kind)[:64]!r}", "item.type")
+
+    def make_a_turn_of_the_last(self) -> Item | None:
+        """So that it passes the author's hook, and can start a task, as any turn does."""
+        if not (item := self.last) or not item.unanswered:
+            return None
+        self._send(HistoryEdited(item.key, None))
+        self._send(TypeText(item.unanswered))
+        item.unanswered = ""
+        return item
+
+    def delete(self, item: Item) -> None:
+        del self._items[item.id]
+        self._session.emit("conversation.item.deleted", item_id=item.id)
+
+    def truncate(self, item: Item, end_ms: int) -> None:
+        content = item.shown.get("content") or [{}]
+        if item.shown.get("role") != "assistant" or content[0].get("type") != "output_audio":
+            raise Refusal("invalid_value", "Only the assistant's audio can be truncated.", "item_id")
+        if end_ms > item.audio_ms + ROUNDING_MS:
+            message = f"The item has only {item.audio_ms} ms of audio."
+            raise Refusal("invalid_value", message, "audio_end_ms")
+        item.audio_ms, item.words = end_ms, [each for each in item.words if each[0] <= end_ms]
+        content[0]["transcript"] = "".join(words for _, words in item.words)
+        self._send(HistoryEdited(item.key, content[0]["transcript"].strip()))
+        self._session.emit(
+            "conversation.item.truncated", item_id=item.id, content_index=0, audio_end_ms=end_ms
+        )
+
+
+def _shown_part(role: str, part: _Part) -> Json:
+    if role == "user" and part.type == "input_audio":
+        return {"type": "input_audio", "transcript": part.transcript}
+    kind = "output_text" if role == "assistant" else "input_text"
+    return {"type": kind, "text": part.text or part.transcript or ""}

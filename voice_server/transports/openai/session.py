@@ -1,0 +1,197 @@
+"""One call as its clients see it. A protocol fills in what events mean, in both directions."""
+
+import asyncio
+import json
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+
+from voice_server.audio.codecs import Decoder
+from voice_server.audio.frames import Frame, Samples
+from voice_server.call.call import Call
+from voice_server.call.history import tokens_in
+from voice_server.errors import BadRequest, VoiceServerError
+from voice_server.journal import events
+from voice_server.journal.commands import HangUp
+from voice_server.transports.exchange import CALLER_HUNG_UP
+from voice_server.transports.sockets import FAREWELL_SECONDS, Allowance, Outbox, Socket
+
+from .wire import Json, Refusal, audio_in, error_of, new_id, parse_event, unsupported
+
+log = logging.getLogger("voice_server")
+MOST_CLIENTS = 5
+BYTES_PER_COST = 16 * 1024
+INSTRUCTIONS_SHARE = 0.75
+Handler = Callable[[Json], Awaitable[None]]
+
+
+@dataclass(eq=False)
+class Client:
+    outbox: Outbox = field(default_factory=Outbox)
+    may_send: list[str] | None = None  # event types, unless it is all of them
+    may_get: list[str] | None = None
+
+
+class Session(ABC):
+    """With `on_socket`, the audio is in events. Otherwise it is on a WebRTC track."""
+
+    handlers: Mapping[str, Handler]
+
+    def __init__(self, call: Call, *, on_socket: bool) -> None:
+        self.call, self.on_socket = call, on_socket
+        self.primary = Client()  # there before its socket is, so that it misses nothing
+        self._clients = [self.primary]
+        self._frames: asyncio.Queue[Frame] = asyncio.Queue()
+        self._events_read = 0
+        self._one_at_a_time = asyncio.Lock()
+        self._warned = False
+
+    @abstractmethod
+    def opening(self) -> Json | None:
+        """What a client that joins is told first."""
+
+    @abstractmethod
+    def error_event(self, error: Json, client_event_id: str | None) -> Json: ...
+
+    @abstractmethod
+    def read(self, event: events.Event) -> None: ...
+
+    @abstractmethod
+    def play(self, frame: Frame) -> None: ...
+
+    @abstractmethod
+    async def attend(self) -> None:
+        """Whatever else goes on for the length of the call."""
+
+    async def run(self) -> None:
+        with self.call.bus.agent.subscribe() as self._frames:
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(self._play_frames()), group.create_task(self.attend())]
+                async for _ in self.call.journal.follow():
+                    self._catch_up()
+                for task in tasks:
+                    task.cancel()
+        for client in self._clients:
+            client.outbox.close()
+
+    async def serve(self, socket: Socket) -> None:
+        await self._serve(self.primary, socket)
+
+    async def serve_sideband(self, socket: Socket) -> None:
+        """A further socket, which steers the call and gets no audio."""
+        if len(self._clients) >= MOST_CLIENTS or self.call.journal.ended:
+            raise BadRequest(f"The call has ended, or has {MOST_CLIENTS} sockets already.")
+        self._clients.append(client := Client())
+        if opening := self.opening():
+            self._put(opening, client)
+        try:
+            await self._serve(client, socket)
+        finally:
+            self._clients.remove(client)
+
+    def emit(self, kind: str, **fields: object) -> None:
+        self._put({"type": kind, **fields}, *self._clients)
+
+    def emit_audio(self, event: Json) -> None:
+        self.primary.outbox.put(json.dumps(event))
+        if self.primary.outbox.overflowed:
+            self.call.send(HangUp("The client stopped reading."))
+
+    def greet(self) -> None:
+        if opening := self.opening():
+            self._put(opening, self.primary)
+
+    def audio_in(self, event: Json, decoder: Decoder) -> AsyncIterator[Samples]:
+        if not self.on_socket:
+            raise unsupported("audio in events on a WebRTC call", "type")
+        return audio_in(event.get("audio"), decoder)
+
+    def check_instructions(self, text: str) -> None:
+        settings = self.call.settings
+        room = INSTRUCTIONS_SHARE * (settings.llm_context_tokens - settings.llm_max_tokens)
+        if self.call.agent.client_instructions != "ignore":
+            if tokens_in({"content": text}) > room:
+                message = (
+                    f"The instructions are over {room:.0f} tokens. Raise the server's llm_context_tokens."
+                )
+                raise Refusal("string_above_max_length", message, "instructions")
+        elif text and not self._warned:
+            self._warned = True
+            log.warning(
+                "A client's instructions are ignored. To use them, set the Agent's client_instructions."
+            )
+
+    def _put(self, event: Json, *clients: Client) -> None:
+        text = json.dumps({"event_id": new_id("event")} | event)
+        for client in clients:
+            if client.may_get is None or event["type"] in client.may_get:
+                client.outbox.put(text)
+
+    def _catch_up(self) -> None:
+        journal = self.call.journal
+        while self._events_read < len(journal.events):
+            event, self._events_read = journal.events[self._events_read], self._events_read + 1
+            if isinstance(event, events.ReplyEnded):  # its last frames go first
+                while not self._frames.empty():
+                    self.play(self._frames.get_nowait())
+            if isinstance(event, events.Failure):
+                error = error_of(VoiceServerError(f"The {event.source} failed: {event.message}"))
+                self._put(self.error_event(error, None), *self._clients)
+            self.read(event)
+
+    async def _play_frames(self) -> None:
+        while True:
+            self.play(await self._frames.get())
+
+    async def _serve(self, client: Client, socket: Socket) -> None:
+        async with asyncio.TaskGroup() as group:
+            sending = group.create_task(client.outbox.send_to(socket))
+            ends = [*map(group.create_task, (self._obey(client, socket), self.call.journal.wait_for_end()))]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+            if client is self.primary:
+                self.call.send(HangUp(CALLER_HUNG_UP))
+            self._catch_up()
+            client.outbox.close()
+            await asyncio.wait([sending], timeout=FAREWELL_SECONDS)
+            for task in (sending, *ends):
+                task.cancel()
+
+    async def _obey(self, client: Client, socket: Socket) -> None:
+        traffic, orders = Allowance(1000, 30_000), Allowance(20, 500)
+        while (message := await socket.receive()) is not None:
+            is_audio = await self._handle(client, message)
+            if not traffic.spend(1 + len(message) / BYTES_PER_COST) or not (
+                is_audio or orders.spend(1 + len(message) / BYTES_PER_COST)
+            ):
+                error = error_of(Refusal("rate_limit_exceeded", "Too many events were sent."))
+                self._put(self.error_event(error, None), client)
+                if client is self.primary:
+                    self.call.send(HangUp("The client sent too many events."))
+                return
+            await asyncio.sleep(0)
+
+    async def _handle(self, client: Client, message: str | bytes) -> bool:
+        """Returns whether it was good audio."""
+        event: Json = {}
+        try:
+            kind = str((event := parse_event(message)).get("type"))
+            if not (handler := self.handlers.get(kind)):
+                message = f"This session does not take {kind[:64]!r}. It takes {', '.join(self.handlers)}."
+                raise Refusal("unsupported_event", message, "type")
+            if client.may_send is not None and kind not in client.may_send:
+                raise Refusal("event_not_allowed", f"This client may not send {kind} events.", "type")
+            is_audio = "input_audio" in kind and kind.endswith(".append")
+            async with self._one_at_a_time:
+                await handler(event)
+                for _ in range(0 if is_audio else 2):  # the floor acts on it before the next is judged
+                    await asyncio.sleep(0)
+                self._catch_up()
+        except VoiceServerError as error:
+            self._put(self.error_event(error_of(error), client_id(event)), client)
+            return False
+        return is_audio
+
+
+def client_id(event: Json) -> str | None:
+    return given[:512] if isinstance(given := event.get("event_id"), str) else None

@@ -1,0 +1,141 @@
+"""Twilio's side of the server: its signed requests, the tickets to its sockets, and outbound calls."""
+
+import asyncio
+import re
+import secrets
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from twilio.request_validator import RequestValidator, get_signature_algorithm
+from twilio.twiml.voice_response import VoiceResponse
+
+from voice_server.call.call import Call
+from voice_server.call.parties import Parties, plain_number, shown_number
+from voice_server.errors import BadRequest, Unavailable, VoiceServerError
+from voice_server.journal.commands import parse_object
+from voice_server.tools.call_control import CallError
+from voice_server.transports.exchange import RING_SECONDS, Exchange
+from voice_server.transports.sockets import Socket
+
+from .rest import Rest
+from .stream import Stream
+
+TICKET_SECONDS = 60
+START_SECONDS = 5
+MESSAGES_BEFORE_START = 3
+
+
+@dataclass(frozen=True)
+class _Ticket:
+    account: str
+    call_sid: str
+    parties: Parties
+    attempt: str
+    expires: float
+
+
+class TwilioPhone:
+    def __init__(self, exchange: Exchange, token: str) -> None:
+        if not (public_url := exchange.settings.public_url):
+            raise VoiceServerError(
+                "Twilio needs public_url: the https:// address at which it finds the server."
+            )
+        self._exchange, self._public_url = exchange, public_url
+        self._socket_url = re.sub("^http", "ws", f"{public_url}/twilio/stream")
+        self._validator, self._rest = RequestValidator(token), Rest(exchange.settings.twilio_api_url, token)
+        self._tickets: dict[str, _Ticket] = {}
+        self._attempts: dict[str, asyncio.Future[Call]] = {}
+
+    def signed(self, path: str, fields: Mapping[str, str], headers: Mapping[str, str]) -> bool:
+        """Against the configured address, since a request's own Host says whatever its sender likes."""
+        return self._valid(f"{self._public_url}{path}", fields, headers)
+
+    def signed_handshake(self, headers: Mapping[str, str]) -> bool:
+        return any(self._valid(url, {}, headers) for url in (self._socket_url, f"{self._socket_url}/"))
+
+    def twiml_for(self, fields: Mapping[str, str], attempt: str) -> str:
+        twiml, now = VoiceResponse(), time.monotonic()
+        try:
+            self._exchange.check_room()
+        except Unavailable:
+            twiml.reject(reason="busy")
+            return str(twiml)
+        numbers = shown_number(fields.get("From")), shown_number(fields.get("To"))
+        parties = Parties("twilio", *numbers, fields.get("Direction", "").startswith("outbound"))
+        self._tickets = {token: each for token, each in self._tickets.items() if each.expires > now}
+        self._tickets[token := secrets.token_urlsafe(24)] = _Ticket(
+            fields.get("AccountSid", ""), fields.get("CallSid", ""), parties, attempt, now + TICKET_SECONDS
+        )
+        twiml.connect().stream(url=self._socket_url).parameter(name="token", value=token)
+        twiml.hangup()  # what follows when the socket closes
+        return str(twiml)
+
+    async def hold(self, socket: Socket) -> None:
+        """Until the call ends. Nothing is started before a good ticket is shown."""
+        ticket, stream_sid = await self._ticket_from(socket)
+        with self._exchange.admit(ticket.parties, caller=ticket.parties.phone_caller) as call:
+            stream = Stream(call, socket, stream_sid, partial(self._transfer, ticket))
+        if (attempt := self._attempts.get(ticket.attempt)) and not attempt.done():
+            attempt.set_result(call)
+        await self._exchange.attach(call, stream.run())
+
+    async def dial(self, destination: str) -> Call:
+        settings, name = self._exchange.settings, secrets.token_hex(8)
+        if not (settings.twilio_account_sid and settings.twilio_number):
+            raise BadRequest("Dialling through Twilio needs twilio_account_sid and twilio_number.")
+        self._exchange.check_room()
+        fields = {
+            "To": destination,
+            "From": plain_number(settings.twilio_number),
+            "Url": f"{self._public_url}/twilio/voice?attempt={name}",
+            "StatusCallback": f"{self._public_url}/twilio/status?attempt={name}",
+            "Timeout": RING_SECONDS,
+        }
+        self._attempts[name] = asyncio.get_running_loop().create_future()
+        try:
+            await self._rest.place_call(settings.twilio_account_sid, fields)
+            return await asyncio.wait_for(self._attempts[name], RING_SECONDS + 15)
+        except TimeoutError:
+            raise CallError("Twilio never came back about the call. Check public_url.") from None
+        finally:
+            del self._attempts[name]
+
+    def note_end(self, fields: Mapping[str, str], attempt: str) -> None:
+        if (waiting := self._attempts.get(attempt)) and not waiting.done():
+            status = fields.get("CallStatus", "failed")[:40]
+            waiting.set_exception(CallError(f"The call ended before it reached the agent: {status}."))
+
+    async def aclose(self) -> None:
+        await self._rest.aclose()
+
+    def _valid(self, url: str, fields: Mapping[str, str], headers: Mapping[str, str]) -> bool:
+        algorithm = get_signature_algorithm(headers.get("x-twilio-webhooks-signature-settings"))
+        return bool(self._validator.validate(url, fields, headers.get("x-twilio-signature", ""), algorithm))
+
+    async def _ticket_from(self, socket: Socket) -> tuple[_Ticket, str]:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(START_SECONDS):
+                for _ in range(MESSAGES_BEFORE_START):
+                    match parse_object(await socket.receive() or "", "message").get("start"):
+                        case {
+                            "callSid": sid,
+                            "streamSid": str(stream),
+                            "customParameters": {"token": str(token)},
+                        }:
+                            ticket = self._tickets.pop(token, None)
+                            if ticket and ticket.call_sid == sid and ticket.expires > time.monotonic():
+                                return ticket, stream
+                            break
+                        case dict():
+                            break
+        raise BadRequest("The stream's token is missing, used or expired.")
+
+    async def _transfer(self, ticket: _Ticket, destination: str) -> None:
+        twiml = VoiceResponse()
+        # Twilio would otherwise show the number that it rang as the caller's.
+        dial = twiml.dial(caller_id=ticket.parties.from_number if ticket.parties.outbound else None)
+        (dial.sip if destination.startswith("sip:") else dial.number)(destination)
+        await self._rest.redirect(ticket.account, ticket.call_sid, str(twiml))

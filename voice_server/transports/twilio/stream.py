@@ -1,0 +1,101 @@
+"""Joins one media stream to one call. Twilio buffers, so its marks tell what has really been played."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from itertools import count
+from typing import Any
+
+from voice_server.audio.codecs import PCMU, Decoder, Encoder
+from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, Frame
+from voice_server.audio.key_tones import key_tones
+from voice_server.call.call import Call
+from voice_server.errors import BadRequest
+from voice_server.journal.commands import KEYS, HangUp, PressKeys, parse_object
+from voice_server.journal.events import TRANSFERRED
+from voice_server.transports.exchange import CALLER_HUNG_UP
+from voice_server.transports.feeder import Feeder
+from voice_server.transports.sockets import Allowance, Outbox, Socket, from_base64, to_base64
+
+
+class Stream:
+    def __init__(
+        self, call: Call, socket: Socket, stream_sid: str, redirect: Callable[[str], Awaitable[None]]
+    ) -> None:
+        self._call, self._socket, self._sid, self._redirect = call, socket, stream_sid, redirect
+        self._outbox, self._feeder = Outbox(), Feeder(call.inlet.feed)
+        self._decoder = Decoder(PCMU, CALLER_RATE)
+        self._frames: asyncio.Queue[Frame] = asyncio.Queue()
+        self._marks: dict[str, tuple[int, int]] = {}  # by name: a reply, and a position in it
+        self._ending = CALLER_HUNG_UP
+        call.playout.clear_far_buffer, call.control.signalling = self._clear, self
+
+    async def run(self) -> None:
+        with self._call.bus.agent.subscribe() as self._frames:
+            async with asyncio.TaskGroup() as group:
+                jobs = (self._read(), self._speak(), self._feeder.run(), self._outbox.send_to(self._socket))
+                tasks = [*map(group.create_task, jobs)]
+                self._call.connect(PCMU.delay_ms)
+                await self._call.journal.wait_for_end()
+                for task in tasks:
+                    task.cancel()
+
+    async def send_keys(self, keys: str) -> None:
+        """A stream has no message for this, so they go as sound."""
+        self._call.playout.murmur(tones := key_tones(keys))
+        await asyncio.sleep(len(tones) / AGENT_RATE)
+
+    async def transfer(self, destination: str) -> None:
+        self._ending = TRANSFERRED  # the stream may stop before the request returns
+        try:
+            await self._redirect(destination)
+        except BaseException:
+            self._ending = CALLER_HUNG_UP
+            raise
+
+    async def _read(self) -> None:
+        allowance = Allowance(500, 5000)
+        try:
+            while (message := await self._socket.receive()) is not None:
+                if not allowance.spend():
+                    raise BadRequest("It sent too many messages.")
+                if (event := parse_object(message, "message")).get("event") == "stop":
+                    break
+                self._take(event)
+                await asyncio.sleep(0)
+        except BadRequest as error:
+            self._call.send(HangUp(f"The carrier broke the protocol. {error}"))
+        self._call.send(HangUp(self._ending))
+
+    def _take(self, event: dict[str, Any]) -> None:
+        match event:
+            case {"event": "media", "media": {"payload": str(payload)} as media}:
+                if media.get("track", "inbound") == "inbound":
+                    self._feeder.add(self._decoder.decode(from_base64(payload))[0])
+            case {"event": "mark", "mark": {"name": str(name)}}:
+                if played := self._marks.pop(name, None):
+                    self._call.playout.confirm(*played)
+            case {"event": "dtmf", "dtmf": {"digit": str(key)}} if KEYS.fullmatch(key):
+                self._call.send(PressKeys(key))
+            case {"event": "media" | "mark" as kind}:
+                raise BadRequest(f"A {kind} message is malformed.")
+
+    async def _speak(self) -> None:
+        """Silence is not sent, so a backlog at the carrier drains between replies."""
+        encoder = Encoder(PCMU)
+        for name in map(str, count()):
+            payload = encoder.encode((frame := await self._frames.get()).samples)
+            if frame.reply is not None or frame.samples.any():
+                self._send("media", media={"payload": to_base64(payload)})
+            if frame.reply is not None and frame.mark is not None:
+                self._marks[name] = frame.reply, frame.mark
+                self._send("mark", mark={"name": name})
+
+    def _clear(self) -> None:
+        self._marks.clear()  # they come back all the same, for audio that was thrown away
+        while not self._frames.empty():
+            self._frames.get_nowait()
+        self._send("clear")
+
+    def _send(self, event: str, **fields: object) -> None:
+        self._outbox.put(json.dumps({"event": event, "streamSid": self._sid, **fields}))

@@ -1,0 +1,100 @@
+"""Calls in our own protocol: the journal on a data channel, and a new connection after a network change."""
+
+import asyncio
+import secrets
+from functools import partial
+
+from voice_server.call.call import Call
+from voice_server.call.parties import Parties
+from voice_server.errors import BadRequest
+from voice_server.journal.commands import MAX_MESSAGE_BYTES, HangUp, SetAway, parse_command
+from voice_server.transports.exchange import Exchange
+from voice_server.transports.sockets import Allowance, Socket
+
+from .connection import Connection
+from .offer import Offer
+
+LOST_AFTER_SECONDS = 1.5
+RESUME_SECONDS = 30
+WATCH_SECONDS = 0.1
+STILL_HERE = '{"type":"still_here"}'  # from a client that has no audio to send
+
+
+class WebCalls:
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self._resumable: dict[str, _WebCall] = {}
+
+    async def answer(
+        self, offer: Offer, parties: Parties, *, pipeline: str | None, caller: str | None, key: str | None
+    ) -> tuple[Call, str]:
+        """With a `key`, whoever holds it can connect to the call again."""
+        with self._exchange.admit(parties, pipeline=pipeline, caller=caller) as call:
+            answer = await (web_call := _WebCall(self._exchange, call, key)).connect(offer, 0)
+        if key:
+            self._resumable[call.id] = web_call
+            watching = self._exchange.attach(call, web_call.watch())
+            watching.add_done_callback(lambda _: self._resumable.pop(call.id))
+        return call, answer
+
+    async def resume(self, call_id: str, offer: Offer, key: str, seen: int) -> str | None:
+        """None if the key is not this call's."""
+        web_call = self._resumable.get(call_id)
+        if not web_call or not secrets.compare_digest(web_call.key or "", key):
+            return None
+        return await web_call.connect(offer, seen)
+
+
+class _WebCall:
+    def __init__(self, exchange: Exchange, call: Call, key: str | None) -> None:
+        self._exchange, self._call, self.key = exchange, call, key
+        self._connection: Connection | None = None
+        self._alive_at: float | None = None
+        self._allowance = Allowance(50, 500)
+
+    async def connect(self, offer: Offer, seen: int) -> str:
+        connection = Connection(self._call, offer, "events", partial(self._talk, seen=seen))
+        answer = await connection.answer()
+        if self._connection:
+            self._connection.drop()
+        self._connection, connection.on_down = connection, self._on_down
+        self._exchange.attach(self._call, connection.run())
+        return answer
+
+    async def watch(self) -> None:
+        """Pauses the agent while nothing arrives, so that it does not count its words as heard."""
+        call = self._call
+        while not call.journal.ended:
+            await call.journal.wait_for_end(WATCH_SECONDS)
+            call.send(SetAway("lost", (silent := self._silent_for()) > LOST_AFTER_SECONDS))
+            if silent > RESUME_SECONDS:
+                call.send(HangUp("The connection was lost."))
+
+    def _silent_for(self) -> float:
+        signs = [self._alive_at, self._connection.heard_at if self._connection else None]
+        self._alive_at = max(filter(None, signs), default=None)
+        return self._call.journal.now() - self._alive_at if self._alive_at else 0.0
+
+    def _on_down(self, reason: str) -> None:
+        if not self.key or self._silent_for() <= LOST_AFTER_SECONDS:
+            self._call.send(HangUp(reason))
+
+    async def _talk(self, socket: Socket, seen: int) -> None:
+        async with asyncio.TaskGroup() as group:
+            obeying = group.create_task(self._obey(socket))
+            async for event in self._call.journal.follow():
+                if len(message := event.to_json()) <= MAX_MESSAGE_BYTES and (seen := seen - 1) < 0:
+                    await socket.send(message)
+            obeying.cancel()
+
+    async def _obey(self, socket: Socket) -> None:
+        while (message := await socket.receive()) is not None:
+            self._alive_at = self._call.journal.now()
+            if not self._allowance.spend():
+                self._call.send(HangUp("The client sent too many events."))
+                return
+            try:
+                if message != STILL_HERE:
+                    self._call.send(parse_command(message))
+            except BadRequest as error:
+                self._call.report("client", error)

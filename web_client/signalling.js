@@ -1,0 +1,68 @@
+import { refusal, VoiceCallError } from "./call-errors.js";
+
+/** One call's requests to the server. It holds the secret with which the call can be taken up again. */
+export class Signalling {
+  #server;
+  #signal;
+  #resumeKey = crypto.randomUUID();
+  #callUrl;
+
+  /** The call is hung up when `signal` aborts. */
+  constructor(server, signal) {
+    this.#server = server;
+    this.#signal = signal;
+  }
+
+  /** @returns {Promise<string>} The answer. */
+  async place(offer, query, timeoutMs) {
+    const url = new URL("calls", this.#server);
+    for (const [name, value] of Object.entries(query)) if (value) url.searchParams.set(name, value);
+    return this.#exchange("POST", url, offer, timeoutMs, { "Caller-Key": callerKey(this.#server) });
+  }
+
+  /** `seen` is how many of the call's events have arrived. */
+  async resume(offer, seen, timeoutMs) {
+    return this.#exchange("PUT", `${this.#callUrl}?seen=${seen}`, offer, timeoutMs);
+  }
+
+  async #exchange(method, url, offer, timeoutMs, headers = {}) {
+    let response;
+    let body;
+    try {
+      // A hang-up does not abort this request: only its response names the call slot to give back.
+      response = await fetch(url, {
+        method,
+        headers: { "Content-Type": "application/sdp", "Resume-Key": this.#resumeKey, ...headers },
+        body: offer,
+        signal: AbortSignal.timeout(timeoutMs),
+      });
+      // The server may not know the prefix that a proxy puts it under, so take only the id.
+      const id = response.ok && response.headers.get("Location")?.split("/").pop();
+      if (id && !this.#callUrl) this.#hangUpOnAbort(new URL(`calls/${id}`, this.#server));
+      body = await response.text();
+    } catch (cause) {
+      throw new VoiceCallError("server-unreachable", { cause });
+    }
+    if (!response.ok) throw refusal(response.status, body);
+    return body;
+  }
+
+  #hangUpOnAbort(url) {
+    this.#callUrl = url;
+    // If this request is lost, the server still sees the peer connection close.
+    const remove = () => fetch(url, { method: "DELETE", keepalive: true }).catch(() => {});
+    if (this.#signal.aborted) remove();
+    else this.#signal.addEventListener("abort", remove);
+  }
+}
+
+/** A secret for this server alone, by which it knows the caller again and can tell them a late result. */
+function callerKey(server) {
+  const name = `voice-server caller key ${server.origin}${server.pathname}`;
+  try {
+    if (!/^[\w-]{36}$/.test(localStorage.getItem(name))) localStorage.setItem(name, crypto.randomUUID());
+    return localStorage.getItem(name);
+  } catch {
+    return crypto.randomUUID(); // storage is blocked
+  }
+}
