@@ -3,6 +3,7 @@ PYTHON ?= python3
 AGENT ?= examples/shop.py
 BIN := .venv/bin
 SMART_TURN := .venv/test-data/smart-turn.onnx
+OPENAI_JS := .venv/test-data/openai-realtime-agents.js
 
 .PHONY: install run test test-data lint
 
@@ -21,7 +22,7 @@ run: install
 test: test-data
 	$(BIN)/pytest
 
-test-data: install $(SMART_TURN)
+test-data: install $(SMART_TURN) $(if $(shell command -v npm),$(OPENAI_JS))
 	$(BIN)/voice-server models fetch --tools
 	$(BIN)/voice-server models fetch --recogniser faster-whisper
 
@@ -31,6 +32,13 @@ $(SMART_TURN): | .venv/installed
 	$(BIN)/python -m zipfile --extract $(@D)/pipecat_ai-*.whl $(@D)/wheel
 	mv $(@D)/wheel/pipecat/audio/turn/smart_turn/data/smart-turn-v3.2-cpu.onnx $@
 	rm -r $(@D)/wheel $(@D)/*.whl
+
+$(OPENAI_JS): | .venv/installed
+	mkdir -p $(@D)
+	cd $(@D) && npm pack --silent @openai/agents-realtime@0.20.0
+	tar -xzOf $(@D)/openai-agents-realtime-*.tgz package/dist/bundle/openai-realtime-agents.umd.js > $@.part
+	mv $@.part $@
+	rm $(@D)/*.tgz
 
 lint: install
 	$(BIN)/ruff check .

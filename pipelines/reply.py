@@ -156,7 +156,7 @@ class Reply:
             await asyncio.sleep(utterance.seconds_ahead - SECONDS_AHEAD + POLL_SECONDS)
         self._voicing.begin(clause)
         if self._written:  # one frame of silence starts it, and every word ends there
-            self._voicing.add(Speech(silence(0 if utterance.length else FRAME), AGENT_RATE))
+            self._voicing.add(Speech(silence(0 if utterance.word_ends else FRAME), AGENT_RATE))
             self._voicing.end()
             return
         speech = call.engines.synthesiser.speak(clause.spoken, call.agent.voice or call.settings.voice)

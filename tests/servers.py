@@ -22,7 +22,7 @@ COMMAND = [sys.executable, "-m", "voice_server"]
 def in_real_time(test):
     @functools.wraps(test)
     def running(*args, **kwargs):
-        asyncio.run(asyncio.wait_for(test(*args, **kwargs), int(__import__("os").environ.get("T", 90))))
+        asyncio.run(asyncio.wait_for(test(*args, **kwargs), 90))
 
     return running
 

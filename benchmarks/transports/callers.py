@@ -10,16 +10,16 @@ from typing import Any
 
 import httpx2
 from aiortc import RTCDataChannel
-from aiosipua import OutgoingCall, SipUAC, SipUAS
-from aiosipua.transport import UdpSipTransport
 from websockets.asyncio.client import connect
 
 from voice_server.audio.codecs import PCM_24K, PCMU, Codec, Decoder, Encoder
+from voice_server.transports.sip.datagrams import Datagrams
 from voice_server.transports.sip.rtp_stream import RtpStream
 from voice_server.transports.sip.terms import Descriptions, read_terms
+from voice_server.transports.sip.user_agent import UserAgent
 from voice_server.transports.sockets import from_base64, to_base64
 from voice_server.transports.webrtc.dialler import RATE, Line, connected
-from voice_server.transports.webrtc.peer import LOOPBACK
+from voice_server.transports.webrtc.peer import LOOPBACK, is_loopback
 
 from .carrier import Carrier
 
@@ -40,9 +40,10 @@ async def by_twilio(url: str, line: Line, delay: float = 0.0) -> AsyncIterator[C
 @asynccontextmanager
 async def by_sip(
     port: int, line: Line, codec: Codec = PCMU, on_key: Callable[[str], None] = print
-) -> AsyncIterator[tuple[SipUAC, OutgoingCall, RtpStream]]:
-    transport = UdpSipTransport(local_addr=(LOOPBACK, free_udp_port()))
-    await (uas := SipUAS(transport, uac=(uac := SipUAC(transport)))).start()
+) -> AsyncIterator[RtpStream]:
+    own = LOOPBACK, free_udp_port()
+    await (agent := UserAgent(Datagrams(own, is_loopback), own)).start()
+    uac = agent.uac
 
     async def speak() -> None:
         while True:
@@ -58,10 +59,10 @@ async def by_sip(
             assert call.sdp_answer
             audio.agree(read_terms(call.sdp_answer))
             async with _running(speak()):
-                yield uac, call, audio
+                yield audio
         finally:
             call.hangup(uac)
-            await uas.stop()
+            await agent.stop()
 
 
 @asynccontextmanager

@@ -87,7 +87,7 @@ async def test_bad_requests_name_their_cause_and_take_no_slot():
             ("/calls", b"\xff\xfe", SDP, 400, "not text"),
             ("/calls", "v=0\r\n", SDP, 400, "no audio"),
             ("/calls", "v=0\r\nm=audio nonsense\r\n", SDP, 400, "malformed"),
-            ("/calls", offer.replace("opus", "other"), SDP, 400, "Opus"),
+            ("/calls", re.sub("opus|G722|PCM.", "other", offer), SDP, 400, "Opus"),
             ("/calls", re.sub("a=fingerprint.*\n", "", offer), SDP, 400, "fingerprint"),
             ("/calls", re.sub("a=ice-.*\n", "", offer), SDP, 400, "ICE username"),
             ("/calls", offer + "a=candidate:x\r\n" * 200, SDP, 400, "100 ICE candidates"),

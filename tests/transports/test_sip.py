@@ -29,9 +29,8 @@ def heard(line):
 
 @asynccontextmanager
 async def sip_server(agent=AGENT, **options):
-    async with fake_server(
-        agent, **{"sip_port": (port := free_udp_port()), "sip_peers": "127.0.0.1"} | options
-    ) as http:
+    port = free_udp_port()
+    async with fake_server(agent, **{"sip_port": port, "sip_peers": "127.0.0.1"} | options) as http:
         yield http, port
 
 
@@ -58,7 +57,8 @@ class Wire:
     def send(self, method, number, body="", kind="application/sdp", more=""):
         own = "{}:{}".format(*self.sip.getsockname())
         text = (
-            f"{method} sip:200@example SIP/2.0\r\nVia: SIP/2.0/UDP {own};branch=z9hG4bK{method}{number}\r\n"
+            f"{method} sip:200@example SIP/2.0\r\n"
+            f"Via: SIP/2.0/UDP {own};branch=z9hG4bK{method}{number}\r\n"
             f"From: <sip:anonymous@anonymous.invalid>;tag=a\r\nTo: <sip:200@example>{self.tag}\r\n{more}"
             f"Call-ID: {self.call_id}\r\nCSeq: {number} {method}\r\nContact: <sip:{own}>\r\nMax-Forwards: 70\r\n"
             f"Content-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n{body}"
@@ -103,7 +103,7 @@ async def test_a_turn_is_answered_in_the_callers_first_codec_and_keys_go_back(co
         return f"You dialled {ctx.call.to_number == '200'}"
 
     async with sip_server(Agent("Be brief.", on_turn=on_turn)) as (http, port):
-        async with by_sip(port, line := Line(), codec, (keys := []).append) as (_, _, audio):
+        async with by_sip(port, line := Line(), codec, (keys := []).append) as audio:
             line.say(tones.speak("how are you?", RATE))
             await eventually(lambda: heard(line) == "You dialled True")
         journal = await newest_journal(http)
@@ -218,7 +218,8 @@ async def test_a_refused_outbound_call_is_repeated_until_answered_acknowledged_a
         with Wire(port) as wire:
             to = f"sip:desk@127.0.0.1:{wire.sip.getsockname()[1]}"
             dialling = asyncio.create_task(http.post("/dial", json={"to": to}))
-            assert bytes(await wire.next()) == bytes(invite := await wire.next())
+            invite = await wire.next()
+            assert bytes(await wire.next()) == bytes(invite)
             wire.reply(invite, "486 Busy Here")
             assert (await wire.next()).method == "ACK"
         assert ((await dialling).status_code, "486 Busy Here" in (await dialling).text) == (502, True)

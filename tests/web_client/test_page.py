@@ -218,7 +218,8 @@ def test_a_call_that_never_connects_fails_on_its_deadline(site: Site) -> None:
     site.expect_released()
 
 
-def test_lost_connection_is_shown(site: Site) -> None:
+def test_lost_connection_is_shown_if_the_call_cannot_be_taken_up_again(site: Site) -> None:
+    site.page.route("**/calls/abc?seen=1", lambda route: route.fulfill(status=409))
     site.call().evaluate("stub.peers[0].channel.dispatchEvent(new Event('close'))")
     site.expect_notice("was lost")
     site.expect_released()

@@ -55,7 +55,7 @@ def http(tmp_path_factory):
 
 def test_the_dialler_rings_presses_keys_holds_reconnects_and_hangs_up(launch_chromium, http, tmp_path):
     def journal():
-        return journal_in(http.get(f"/calls/{http.get('/calls').json()[0]['id']}/events"))
+        return journal_in(http.get(f"{offers[0].request.response().headers['location']}/events"))
 
     def wait_for(kind, count=1):
         for _ in range(600):
@@ -90,14 +90,15 @@ def test_the_dialler_rings_presses_keys_holds_reconnects_and_hangs_up(launch_chr
         assert page.evaluate("peers[0].getSenders()[0].track.enabled") is False
         page.click("#hold")
         page.evaluate(LOSE_NETWORK)
-        page.wait_for_function("peers.length === 2 && peers[0].connectionState === 'closed'")
+        page.wait_for_function("() => peers.length === 2 && peers[0].connectionState === 'closed'")
         expect(page.locator("#status")).to_have_text("Connected")
         reply = wait_for("reply_ended")
         page.click("#dial")
         expect(page.locator("#status")).to_have_text("Call ended")
         wait_for("call_ended")
+        lines = of_type(journal(), "line")
     assert (reply["heard"], reply["cut"]) == (("You dialled 42, and pressed 79#. " * 2).strip(), False)
-    assert [event["away"] for event in of_type(journal(), "line")] == [["hold"], [], ["lost"], []]
+    assert [event["away"] for event in lines] == [["hold"], [], ["lost"], []]
     assert "opus" not in offers[0].request.post_data and problems == []
 
 
@@ -110,7 +111,7 @@ def test_openais_javascript_sdk_holds_a_spoken_turn_over_webrtc(launch_chromium,
         page.goto(f"{http.base_url}/healthz")
         page.add_script_tag(path=SDK_BUNDLE)
         page.evaluate(CONNECT, http.post("/v1/realtime/client_secrets").json()["value"])
-        page.wait_for_function("events.some(({ type }) => type === 'response.done')", timeout=60_000)
+        page.wait_for_function("() => events.some(({ type }) => type === 'response.done')", timeout=60_000)
         events, errors, history = page.evaluate("[events, errors, JSON.stringify(session.history)]")
         page.evaluate("session.close()")
     validate(events, "realtime")

@@ -32,13 +32,20 @@ class _Served:
     response: SipResponse | None = None
 
 
-class Datagrams(UdpSipTransport):
+class Datagrams(UdpSipTransport, asyncio.DatagramProtocol):
     def __init__(self, address: Address, is_peer: Callable[[str], bool]) -> None:
         super().__init__(local_addr=address)
         self._is_peer, self._loop = is_peer, asyncio.get_running_loop()
         self._allowances = {True: Allowance(1000, 4000), False: Allowance(2, 20)}
         self._asked: dict[Key, _Asked] = {}
         self._served: dict[Key, _Served] = {}
+
+    async def start(self) -> None:
+        self._udp_transport, _ = await self._loop.create_datagram_endpoint(lambda: self, self.local_addr)
+
+    def datagram_received(self, data: bytes, addr: Address) -> None:
+        if data.strip(b"\r\n\0 ") and self._allowances[self._is_peer(addr[0])].spend():
+            self._dispatch(data, (addr[0], addr[1]))
 
     def send(self, message: SipRequest | SipResponse, addr: Address) -> None:
         if not self._udp_transport:
@@ -83,10 +90,6 @@ class Datagrams(UdpSipTransport):
         for key in list(self._asked):
             self._settle(key, None)
         await super().stop()
-
-    def _dispatch(self, data: bytes, addr: Address) -> None:
-        if data.strip(b"\r\n\0 ") and self._allowances[self._is_peer(addr[0])].spend():
-            super()._dispatch(data, addr)
 
     def _note_response(self, response: SipResponse, addr: Address) -> bool:
         if not (asked := self._asked.get(key := _key(response))):

@@ -94,9 +94,8 @@ class Connection:
         await socket.drain()
 
     async def _next_frame(self) -> Frame:
+        assert self._frames
         self._sending.set()
-        while not self._frames:
-            await asyncio.sleep(0)
         return await self._frames.get()
 
     async def _carry_audio(self) -> None:
