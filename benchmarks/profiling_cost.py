@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from voice_server import Agent
+from voice_server import Agent, CallInfo
 from voice_server.server.observers import Observers
 from voice_server.settings import Settings
 from voice_server.store.archive import Archive
@@ -26,7 +26,7 @@ SECONDS, ROUNDS = 600, 5
 
 async def cpu_seconds(settings: Settings | None, seconds: float = SECONDS) -> float:
     async with AsyncExitStack() as stack:
-        call = (await stack.enter_async_context(simulated_server(Agent("Be brief."))))(None)
+        call = await (await stack.enter_async_context(simulated_server(Agent("Be brief."))))(CallInfo())
         if settings:
             archive = Archive(await stack.enter_async_context(open_database(settings)), "agent")
             observing = asyncio.create_task(Observers(settings, "agent").follow(call, archive))

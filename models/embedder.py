@@ -1,5 +1,6 @@
 """Sentence embeddings on ONNX Runtime, and how near a turn is to each tool."""
 
+import asyncio
 import re
 import shutil
 from collections.abc import Sequence
@@ -10,36 +11,43 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from voice_server.engines import protocols
 from voice_server.engines.protocols import ToolSpec
+from voice_server.engines.scheduler import Scheduler
 from voice_server.settings import Settings
 
 from .onnx_session import open_session
 from .store import CachedModel, Source
 
-LONGEST_TOKENS = 64
+LONGEST_TOKENS = 128
 MOST_CHOICES = 30
 
 
-class Embedder:
+class Embedder(protocols.Embedder):
     """Its methods block, for a few milliseconds a new text."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, scheduler: Scheduler | None = None) -> None:
         name = settings.router_model
         licence = "Apache-2.0" if name.endswith("all-MiniLM-L6-v2") else CachedModel.licence
-        self.files = CachedModel(name, name, settings.cache_dir, _build, licence)
+        self.model = CachedModel(name, name, settings.cache_dir, _build, licence)
         self._vector = lru_cache(2048)(self._embed)
+
+    def files(self) -> Sequence[protocols.ModelFiles]:
+        return [self.model]
+
+    async def start(self) -> None:
+        await asyncio.to_thread(self.load)
 
     def load(self) -> None:
         from tokenizers import Tokenizer
 
-        self._session: Any = open_session(self.files.path / "model.onnx", threads=1)
-        self._tokenizer = Tokenizer.from_file(str(self.files.path / "tokenizer.json"))
+        self._session: Any = open_session(self.model.path / "model.onnx", threads=1)
+        self._tokenizer = Tokenizer.from_file(str(self.model.path / "tokenizer.json"))
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(LONGEST_TOKENS)
 
-    def nearest(self, text: str, others: Sequence[str]) -> float:
-        """The best cosine similarity."""
-        return max((float(self._vector(text) @ self._vector(other)) for other in others), default=0.0)
+    def vector(self, text: str) -> NDArray[np.float32]:
+        return self._vector(text)
 
     def fit(self, text: str, tool: ToolSpec) -> float:
         name = re.sub(r"[_-]+|(?<=[a-z])(?=[A-Z])", " ", tool.name).lower()

@@ -4,18 +4,12 @@ import asyncio
 import re
 from collections.abc import Sequence
 
-from voice_server.engines.protocols import ModelFiles, Router, ToolSpec
+from voice_server.engines.protocols import SMALL_TALK, ModelFiles, Router, ToolSpec
 from voice_server.engines.scheduler import Scheduler
 from voice_server.settings import Settings
 
 from .embedder import Embedder
 
-SMALL_TALK = (
-    *("Hello.", "Hi there, how are you?", "Good morning.", "Thank you.", "Thanks a lot, that's all."),
-    *("Goodbye.", "Have a nice day.", "Okay, great.", "Yes.", "No.", "Sorry about that.", "That's funny."),
-    *("Who are you?", "What's your name?", "Are you a real person?", "Can you hear me?", "Tell me a joke."),
-    *("Could you repeat that?", "What can you do?", "Hold on a second.", "Take your time.", "I'm fine."),
-)
 REQUESTS = (
     "Can you look that up for me?",
     "Please send it.",
@@ -33,7 +27,7 @@ class EmbeddingRouter(Router):
         self._embedder, self._lane = Embedder(settings), scheduler.routing
 
     def files(self) -> Sequence[ModelFiles]:
-        return [self._embedder.files]
+        return [self._embedder.model]
 
     async def start(self) -> None:
         await asyncio.to_thread(self._embedder.load)

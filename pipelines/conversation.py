@@ -113,10 +113,11 @@ class _Conversation:
                 assert_never(action)
 
     def _work_ahead(self, event: events.Event) -> None:
-        agent = self._call.agent
+        if isinstance(event, events.Transcript) and event.text and self._call.shelf:
+            self._call.shelf.look_up(event.text)
         match event:
-            case events.CallConnected() if agent.greeting:
-                self._call.journal.record(events.SayRequested(agent.greeting, agent.greeting_interruptible))
+            case events.CallConnected():
+                self._responder.greet()
             case events.ReplyStarted(answers=True) | steering.ClientToolCalled(reply=int()):
                 self._responder.turn_answered(event.reply)
             case events.CallStarted() | events.ReplyEnded():
@@ -130,4 +131,4 @@ class _Conversation:
 
     async def _hang_up(self) -> None:
         await asyncio.sleep(LAST_WORD_SECONDS)
-        self._call.send(HangUp("Nobody spoke, so the agent hung up."))
+        self._call.send(HangUp(events.NOBODY_SPOKE))

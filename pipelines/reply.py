@@ -17,7 +17,7 @@ from voice_server.errors import EngineError
 from voice_server.journal.events import Generated, Span
 from voice_server.reasoning.phrases import ACKNOWLEDGEMENTS
 
-from .speech_text import Clause, Segmenter, Verbatim
+from .speech_text import Clause, Segmenter, Verbatim, pronounced
 from .voicing import Voicing, clause_of
 
 FIRST_WORDS, FIRST_WORDS_SMALL = 3, 2  # each token of the embedded model costs 25 ms or more
@@ -39,7 +39,7 @@ class Reply:
         # What the model wrote, as soon as it has finished. It stays open if the model fails.
         self.thought: asyncio.Future[Thought] = asyncio.get_running_loop().create_future()
         self._call, self._streamed, self._guess = call, streamed, guess
-        self._written = call.written
+        self.agent, self._written = call.agent, call.written
         self._voicing = Voicing(self.utterance, hold_back=not streamed)
         self._clauses: asyncio.Queue[Clause | None] = asyncio.Queue()
         self._segmenter = self._new_segmenter()
@@ -47,6 +47,7 @@ class Reply:
         self._stages_done: set[str] = set()
 
     async def generate(self, chat: Chat, messages: Sequence[Entry]) -> None:
+        self._stage_since = self._call.journal.now()
         async with asyncio.TaskGroup() as group:
             writing = group.create_task(
                 self._write(lambda: pieces_for(self._call, chat, messages), tokens_in(*messages))
@@ -57,6 +58,7 @@ class Reply:
         self._finish(apologise=not (voiced and written))
 
     async def say(self, text: str) -> None:
+        self._stage_since = self._call.journal.now()
         self._queue(self._segmenter.feed(text) + self._segmenter.finish())
         self._clauses.put_nowait(None)
         self._finish(apologise=not await self._voice())
@@ -154,12 +156,12 @@ class Reply:
         call, utterance = self._call, self.utterance
         while self._streamed and utterance.seconds_ahead > SECONDS_AHEAD:
             await asyncio.sleep(utterance.seconds_ahead - SECONDS_AHEAD + POLL_SECONDS)
-        self._voicing.begin(clause)
+        self._voicing.begin(clause := pronounced(clause, self.agent.vocabulary))
         if self._written:  # one frame of silence starts it, and every word ends there
             self._voicing.add(Speech(silence(0 if utterance.word_ends else FRAME), AGENT_RATE))
             self._voicing.end()
             return
-        speech = call.engines.synthesiser.speak(clause.spoken, call.agent.voice or call.settings.voice)
+        speech = call.engines.synthesiser.speak(clause.spoken, self.agent.voice or call.settings.voice)
         with working(self._urgency()) as work:
             async with asyncio.timeout(SYNTHESIS_DEADLINE_SECONDS), aclosing(speech):
                 async for chunk in speech:

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from voice_server.call.call import Call
 from voice_server.call.client_tools import as_notes
+from voice_server.call.shelf import Findings, Shelf
 from voice_server.engines.protocols import Chat, Message
 from voice_server.engines.scheduler import Priority, working
 from voice_server.floor.actions import Phrase
-from voice_server.journal.events import ReplyWithdrawn, Span
+from voice_server.journal.events import ReplyWithdrawn, Retrieved, SayRequested, Span
 from voice_server.journal.steering import ClientToolCalled
 
 from .reply import Reply
@@ -28,16 +29,22 @@ class Responder:
         self._turn, self._reopened = "", asyncio.Event()
         self._verdict: asyncio.Task[Words] | None = None  # on the newest turn that has ended
         self._guesses: list[Words] = []  # what the live reply says, once that is planned
+        self._starting: asyncio.Task[None] | None = None
+        self._turns_ended = self._prepared_at = 0  # a turn may end while its guess is being planned
+        self._owed = False  # a turn was answered with silence, so the next words are its answer
         self._gated: int | None = None  # the reply that is released, and waits for the verdict
 
     def prepare(self, number: int, open_turn: str) -> None:
         self._prefilling.cancel()
         self._reply = Reply(self._call, number, streamed=self._streamed, guess=bool(open_turn))
-        self._guesses = [] if self._call.desk else [None]
-        if self._call.desk:
-            self._making.start(self._make_as_planned(self._reply, open_turn))
+        self._guesses, self._prepared_at = [] if self._call.desk else [None], self._turns_ended
+        self._making.start(self._make_as_planned(self._reply, open_turn))
+
+    def greet(self) -> None:
+        if self._call.agent.on_start:
+            self._starting = self._group.create_task(self._start())
         else:
-            self._making.start(self._reply.generate(self._chat, self._call.history.prompt(open_turn)))
+            self._open_with(self._call.agent.greeting)
 
     def release(self) -> None:
         assert self._reply
@@ -49,7 +56,8 @@ class Responder:
             self._gating.start(self._pass_on_calls(self._reply))
 
     def say(self, number: int, words: str | Phrase) -> None:
-        self._reply = Reply(self._call, number, streamed=self._streamed, answers=False)
+        self._reply = Reply(self._call, number, streamed=self._streamed, answers=self._owed)
+        self._owed = False
         self._making.start(self._make(self._reply, words))
         self._call.playout.play(self._reply.utterance)
 
@@ -64,7 +72,8 @@ class Responder:
     def turn_ended(self, text: str) -> None:
         """The hook and the desk act on the world, so they see no guess, and no interruption stops them."""
         self._turn, self._reopened = text, asyncio.Event()
-        if self._call.agent.on_turn or self._call.desk:
+        self._turns_ended, self._owed, self._verdict = self._turns_ended + 1, False, None
+        if self._call.agent.on_turn or self._call.desk or (self._starting and not self._starting.done()):
             self._verdict = self._group.create_task(self._judge(text, TurnHook(self._call), self._reopened))
 
     def turn_reopened(self) -> None:
@@ -87,27 +96,68 @@ class Responder:
         with working(Priority.AHEAD), suppress(Exception):  # a real fault shows when the reply is asked for
             await self._chat.prefill(as_notes(messages))
 
+    async def _start(self) -> None:
+        agent = self._call.agent
+        words = await TurnHook(self._call).run("on_start", agent.on_start)
+        if self._call.agent is agent or words:  # one that it has handed over to has said its own
+            self._open_with(
+                self._call.settings.apology if isinstance(words, Phrase) else words or agent.greeting
+            )
+
+    def _open_with(self, words: str | None) -> None:
+        if words:
+            self._call.journal.record(SayRequested(words, self._call.agent.greeting_interruptible))
+
     async def _judge(self, text: str, hook: TurnHook, reopened: asyncio.Event) -> Words:
-        if (words := await hook.run(text)) is None and self._call.desk and not reopened.is_set():
-            return await self._call.desk.take(text)
+        call = self._call
+        if self._starting:
+            await asyncio.wait([self._starting])
+        words = await hook.run("on_turn", call.agent.on_turn, call.dictation.reveal(text))
+        if words is None and call.desk and not reopened.is_set():
+            self._owed = (words := await call.desk.take(text)) == ""
         return words
 
     async def _make_as_planned(self, reply: Reply, open_turn: str) -> None:
-        assert self._call.desk
-        if self._verdict and not open_turn and (self._verdict.done() or not self._call.agent.on_turn):
+        desk, text, words = self._call.desk, open_turn or self._turn, None
+        if (
+            desk
+            and self._verdict
+            and not open_turn
+            and (self._verdict.done() or not self._call.agent.on_turn)
+        ):
             words = await asyncio.shield(self._verdict)
-        elif text := open_turn or self._turn:
-            words = (await self._call.desk.plan(text, turn_has_ended=not open_turn)).words
-        else:
-            words = None
+        elif desk and text:
+            words = (await desk.plan(text, turn_has_ended=not open_turn)).words
         self._guesses = [words]
         await self._make(reply, words, open_turn)
+
+    async def _compose(self, reply: Reply, open_turn: str) -> None:
+        call, findings = self._call, None
+        if call.shelf and (text := open_turn or self._turn):
+            findings = await self._retrieve(call.shelf, text, reply.utterance.reply)
+        if findings and call.engines.chat_model.small and (words := findings.words_for_a_small_model()):
+            await reply.say(words)
+            return
+        prompt = call.history.prompt(open_turn if self._prepared_at == self._turns_ended else "")
+        grounded = findings and not call.engines.chat_model.small
+        await reply.generate(self._chat, findings.added_to(prompt) if findings and grounded else prompt)
+
+    async def _retrieve(self, shelf: Shelf, text: str, number: int) -> Findings | None:
+        journal, since = self._call.journal, self._call.journal.now()
+        try:
+            findings = await asyncio.shield(shelf.look_up(text))
+        except Exception as error:
+            self._call.report("documents", error)
+            return None
+        journal.record(Span("retrieval", since, reply=number))
+        journal.record(Retrieved(number, tuple(dict.fromkeys(each.source for each in findings.passages))))
+        return findings
 
     async def _make(self, reply: Reply, words: Words, open_turn: str = "") -> None:
         agent = self._call.agent
         match words:
             case None:
-                await reply.generate(self._chat, self._call.history.prompt(open_turn))
+                await self._compose(reply, open_turn)
             case Phrase.APOLOGY:
                 await reply.apologise()
             case Phrase():
@@ -121,7 +171,7 @@ class Responder:
         self._call.journal.record(
             Span("on_turn" if self._call.agent.on_turn else "routing", since, reply=number)
         )
-        if words not in self._guesses:
+        if words not in self._guesses or reply.agent is not self._call.agent:
             reply = Reply(self._call, number, streamed=self._streamed)
             self._making.start(self._make(reply, words))
         self._gated = None

@@ -1,12 +1,14 @@
-"""Runs the author's `on_turn` for one turn, and is the context that it gets."""
+"""Runs the author's `on_start` or `on_turn` once, and is the context that it gets."""
 
 import asyncio
 import traceback
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import closing
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
+from voice_server.agent import now_in
 from voice_server.call.call import Call
 from voice_server.errors import VoiceServerError
 from voice_server.floor.actions import Phrase
@@ -27,6 +29,10 @@ class TurnHook:
         self._deadline = asyncio.timeout(DEADLINE_SECONDS)
         self._stopwatch = Stopwatch(self._deadline)
 
+    @property
+    def now(self) -> datetime:
+        return now_in(self._call.agent.timezone)
+
     def say(self, text: str, *, interruptible: bool = True, urgent: bool = False) -> None:
         if not isinstance(text, str):
             raise TypeError(f"say needs a string, not {type(text).__name__}")
@@ -42,17 +48,19 @@ class TurnHook:
     def note_leaving(self) -> None:
         return
 
-    async def run(self, text: str) -> str | Phrase | None:
-        if not (on_turn := self._call.agent.on_turn):
+    async def run(
+        self, name: str, hook: Callable[..., Awaitable[str | None]] | None, *arguments: str
+    ) -> str | Phrase | None:
+        if not hook:
             return None
         try:
             async with self._deadline:
                 with closing(self._stopwatch):
-                    words = await on_turn(text, self)
+                    words = await hook(*arguments, self)
             if not isinstance(words, str | None):
-                raise TypeError(f"on_turn must return a string or None, not {type(words).__name__}")
+                raise TypeError(f"{name} must return a string or None, not {type(words).__name__}")
         except Exception as error:
-            self._call.report("on_turn", _placed(error))
+            self._call.report(name, _placed(error))
             return Phrase.APOLOGY
         return words
 

@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager, contextmanager
 import httpx2
 from scenarios import AGENT
 
+from voice_server.call.roster import Roster
 from voice_server.engines.engines import Engines
 from voice_server.server.serving import listen, serving
 from voice_server.settings import Settings
@@ -42,7 +43,7 @@ async def fake_server(agent=AGENT, engines=None, **options):
     settings = Settings(port=0, echo_cancellation=False, **options)
     with listen(settings) as listener:
         async with (
-            serving(agent, "test", engines or fake_engines(), settings, listener) as url,
+            serving(Roster(agent), "test", engines or fake_engines(), settings, listener) as url,
             httpx2.AsyncClient(base_url=url, trust_env=False) as http,
         ):
             yield http

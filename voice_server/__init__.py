@@ -1,8 +1,20 @@
 """An open voice agent server. An agent file needs only `Agent`, and `tool` if it has tools."""
 
 from voice_server.agent import Agent, TurnContext
+from voice_server.call_info import CallInfo, EndedCall
+from voice_server.errors import CallRefused
 from voice_server.tools.call_control import CallError
 from voice_server.tools.context import ToolContext
 from voice_server.tools.tool import ToolError, tool
 
-__all__ = ["Agent", "CallError", "ToolContext", "ToolError", "TurnContext", "tool"]
+__all__ = [
+    "Agent",
+    "CallError",
+    "CallInfo",
+    "CallRefused",
+    "EndedCall",
+    "ToolContext",
+    "ToolError",
+    "TurnContext",
+    "tool",
+]

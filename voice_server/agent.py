@@ -3,16 +3,24 @@
 import inspect
 import math
 import re
-from collections.abc import Awaitable, Callable, Sequence
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from datetime import datetime, tzinfo
+from functools import cache
+from pathlib import Path
 from typing import Any, Literal, Protocol
+from zoneinfo import ZoneInfo, available_timezones
 
+from voice_server.call_info import EndedCall, State
 from voice_server.tools.call_control import CallControl
 from voice_server.tools.tool import flattened
 
+HOOKS = {"on_start": ("ctx",), "on_turn": ("text", "ctx"), "on_end": ("ended",)}
 
-class TurnContext(Protocol):
-    """What `on_turn` gets besides the caller's words. It may be kept, and used until the call ends."""
+
+class TurnContext(Protocol[State]):
+    """What `on_start` and `on_turn` are given. It may be kept, and used until the call ends."""
 
     @property
     def call_id(self) -> str: ...
@@ -26,8 +34,12 @@ class TurnContext(Protocol):
         """What has been said and heard, as `role` and `content`, ending with this turn."""
 
     @property
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         """Shared by all tools and hooks of one call."""
+
+    @property
+    def now(self) -> datetime:
+        """In the agent's `timezone`."""
 
     def say(self, text: str, *, interruptible: bool = True, urgent: bool = False) -> None:
         """Has the agent say this once the floor is free, or at once if an answer is still being made.
@@ -52,6 +64,13 @@ class Agent:
         client_instructions: What becomes of the instructions that an OpenAI client sends.
         voice: The synthesiser's voice, instead of the `voice` setting.
         language: What the caller speaks, as a code such as "en" or "de-AT".
+        timezone: Such as "Europe/London". With one, the models are told the date.
+        vocabulary: Unusual words to listen for; or a mapping from each to how it is said.
+        documents: A folder to answer from.
+        name: Tells one business of a server from another, and is in each call's report.
+        state: A class or function that makes each call's `ctx.state`.
+        on_start: `async (ctx)`, run when the call connects. A returned string is the greeting.
+        on_end: `async (ended)`, run once after the call. It may return the fields of the call's report.
         on_turn: `async (text, ctx)`, run once for each finished turn. A returned string is said
             instead of the model's reply.
     """
@@ -70,13 +89,22 @@ class Agent:
     client_instructions: Literal["ignore", "append", "replace"] = "ignore"
     voice: str | None = None
     language: str = "en"
-    on_turn: Callable[[str, TurnContext], Awaitable[str | None]] | None = None
+    timezone: str | None = None
+    vocabulary: Sequence[str] | Mapping[str, str | None] = ()
+    documents: str | Path | None = None
+    name: str = ""
+    state: Callable[[], Any] = dict
+    on_start: Callable[[TurnContext[Any]], Awaitable[str | None]] | None = None
+    on_turn: Callable[[str, TurnContext[Any]], Awaitable[str | None]] | None = None
+    on_end: Callable[[EndedCall[Any]], Awaitable[Any]] | None = None
 
     def __post_init__(self) -> None:
         phrases = ("greeting", "idle_prompt", "idle_goodbye", "time_up_goodbye")
-        for name in ("instructions", "language", "voice", *phrases):
+        for name in ("instructions", "language", "voice", "name", "timezone", *phrases):
             value = getattr(self, name)
-            if not isinstance(value, str) and not (value is None and name in ("greeting", "voice")):
+            if not isinstance(value, str) and not (
+                value is None and name in ("greeting", "voice", "timezone")
+            ):
                 raise TypeError(f"{name} must be a string, not {type(value).__name__}")
         if not isinstance(self.tools, list | tuple):
             raise TypeError(f"tools must be a list, not {type(self.tools).__name__}")
@@ -89,13 +117,45 @@ class Agent:
             raise ValueError('client_instructions must be "ignore", "append" or "replace"')
         if not re.fullmatch(r"[A-Za-z]{2,3}([-_]\w+)*", self.language):
             raise ValueError(f'language must be a code such as "en" or "de-AT", not {self.language!r}')
-        if self.on_turn is not None and not _is_turn_hook(self.on_turn):
-            raise TypeError("on_turn must be written as `async def on_turn(text, ctx)`")
+        for name, parameters in HOOKS.items():
+            if (hook := getattr(self, name)) is not None and not _is_hook(hook, parameters):
+                raise TypeError(f"{name} must be written as `async def {name}({', '.join(parameters)})`")
+        if not callable(self.state):
+            raise TypeError("state must be a class or a function that makes a call's state")
+        object.__setattr__(self, "vocabulary", _pronunciations(self.vocabulary))
+        object.__setattr__(self, "timezone", self.timezone and _zone_name(self.timezone))
+        object.__setattr__(self, "documents", self.documents and _folder(self.documents))
 
 
-def _is_turn_hook(hook: Callable[..., object]) -> bool:
+def _pronunciations(vocabulary: object) -> dict[str, str | None]:
+    words = dict.fromkeys(vocabulary) if isinstance(vocabulary, list | tuple | set) else vocabulary
+    if not isinstance(words, Mapping) or not all(
+        isinstance(word, str) and word.strip() and isinstance(said, str | None)
+        for word, said in words.items()
+    ):
+        raise TypeError("vocabulary must be a list of words, or a mapping from each to how it is said")
+    return dict(words)
+
+
+@cache
+def _zone_name(given: str) -> str:
+    plain = given.strip().replace(" ", "_").lower()
+    if not (name := next((name for name in available_timezones() if name.lower() == plain), None)):
+        raise ValueError(f'timezone must be a name such as "Europe/London", not {given!r}')
+    return name
+
+
+def _folder(given: str | Path) -> Path:
+    """The agent file's own folder is first on the path."""
+    for folder in (Path(base, Path(given).expanduser()) for base in (sys.path[0], ".")):
+        if folder.is_dir():
+            return folder.resolve()
+    raise ValueError(f"documents: there is no folder {given}")
+
+
+def _is_hook(hook: Callable[..., object], parameters: Sequence[str]) -> bool:
     try:
-        inspect.signature(hook).bind("text", "ctx")
+        inspect.signature(hook).bind(*parameters)
     except TypeError:
         return False
     return inspect.iscoroutinefunction(hook) or inspect.iscoroutinefunction(type(hook).__call__)
@@ -104,3 +164,13 @@ def _is_turn_hook(hook: Callable[..., object]) -> bool:
 def base_language(agent: Agent) -> str:
     """The agent's language without its region: "de" for "de-AT"."""
     return re.split("[-_]", agent.language)[0].lower()
+
+
+def now_in(timezone: str | None) -> datetime:
+    """Without a zone, in this machine's."""
+    if timezone:
+        return datetime.now(ZoneInfo(timezone))
+    from tzlocal import get_localzone
+
+    zone: tzinfo = get_localzone()
+    return datetime.now(zone)

@@ -19,3 +19,10 @@ class Unavailable(VoiceServerError):
 
 class BadRequest(VoiceServerError):
     """A client sent something that cannot be used."""
+
+
+class CallRefused(VoiceServerError):
+    """Raise it in an `agent` function. A web caller is shown the message."""
+
+    def __init__(self, message: str = "This call is not taken.") -> None:
+        super().__init__(message)

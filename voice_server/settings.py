@@ -1,5 +1,6 @@
 """Every setting. Each is also a flag, a `VOICE_SERVER_*` variable and a key in a TOML file."""
 
+import base64
 import ipaddress
 import json
 import re
@@ -51,6 +52,12 @@ def _sip_account(value: str) -> str:
     return account
 
 
+def _signing_key(value: SecretStr) -> SecretStr:
+    if (key := value.get_secret_value()).startswith("whsec_"):
+        base64.b64decode(key[6:] + "==")
+    return value
+
+
 def default_data_dir() -> Path:
     return user_data_path("voice-server")
 
@@ -86,6 +93,14 @@ class Settings(BaseSettings):
         default=None, description="A SQLAlchemy URL, instead of SQLite in data_dir."
     )
     record: bool = Field(default=False, description="Whether each call's audio is kept in data_dir.")
+    store_words: bool = Field(default=True, description="Whether anything that was said is stored.")
+    retention_days: float | None = Field(
+        default=None, gt=0, description="Calls and tasks are deleted after this."
+    )
+    call_webhook: HttpUrl | None = Field(default=None, description="Gets each call's report.")
+    webhook_secret: Annotated[SecretStr, AfterValidator(_signing_key)] | None = Field(
+        default=None, description="Signs what the webhooks get."
+    )
     log_format: Annotated[Literal["text", "json"], BeforeValidator(_lower)] = Field(
         default="text", description="Log lines as text or json."
     )
@@ -176,6 +191,9 @@ class Settings(BaseSettings):
     router: Name = Field(default="embedding", description="Engine that tells which turns need tools.")
     router_model: str = Field(
         default="Xenova/all-MiniLM-L6-v2", description="Its sentence embedder: an ONNX repository or folder."
+    )
+    embedder: Annotated[Name | None, AfterValidator(lambda name: None if name == "none" else name)] = Field(
+        default="onnx", description="Engine that searches documents by meaning, with router_model; or none."
     )
     reasoner: Name | None = Field(
         default=None, description="Reasoner engine: openai if reasoner_url is set, otherwise llama."

@@ -19,8 +19,8 @@ export class Connection {
   held = false;
   deadline;
 
-  constructor(server) {
-    this.signalling = new Signalling(server, this.signal);
+  constructor(server, headers) {
+    this.signalling = new Signalling(server, headers, this.signal);
   }
 
   get link() {

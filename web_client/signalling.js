@@ -4,11 +4,13 @@ import { refusal, VoiceCallError } from "./call-errors.js";
 export class Signalling {
   #server;
   #signal;
+  #headers;
   #resumeKey = crypto.randomUUID();
   #callUrl;
 
   /** The call is hung up when `signal` aborts. */
-  constructor(server, signal) {
+  constructor(server, headers, signal) {
+    this.#headers = headers;
     this.#server = server;
     this.#signal = signal;
   }
@@ -32,7 +34,12 @@ export class Signalling {
       // A hang-up does not abort this request: only its response names the call slot to give back.
       response = await fetch(url, {
         method,
-        headers: { "Content-Type": "application/sdp", "Resume-Key": this.#resumeKey, ...headers },
+        headers: {
+          "Content-Type": "application/sdp",
+          "Resume-Key": this.#resumeKey,
+          ...headers,
+          ...this.#headers,
+        },
         body: offer,
         signal: AbortSignal.timeout(timeoutMs),
       });
@@ -50,7 +57,8 @@ export class Signalling {
   #hangUpOnAbort(url) {
     this.#callUrl = url;
     // If this request is lost, the server still sees the peer connection close.
-    const remove = () => fetch(url, { method: "DELETE", keepalive: true }).catch(() => {});
+    const remove = () =>
+      fetch(url, { method: "DELETE", headers: this.#headers, keepalive: true }).catch(() => {});
     if (this.#signal.aborted) remove();
     else this.#signal.addEventListener("abort", remove);
   }

@@ -32,6 +32,8 @@ export class VoiceCall extends EventTarget {
   codec;
   /** @type {string | undefined} The number that the next call dials. The agent sees it. */
   to;
+  /** @type {Record<string, string>} Sent with the next call's requests, such as `Authorization`. */
+  headers = {};
 
   #server;
   #audio;
@@ -118,7 +120,7 @@ export class VoiceCall extends EventTarget {
     if (!window.isSecureContext) throw new VoiceCallError("insecure-context");
     if (!window.RTCPeerConnection || !navigator.mediaDevices) throw new VoiceCallError("unsupported");
 
-    const connection = new Connection(this.#server);
+    const connection = new Connection(this.#server, this.headers);
     this.#connection = connection;
     window.addEventListener("pagehide", () => this.hangUp(), { signal: connection.signal });
     // Safari grants playback only during the click, and the permission prompt outlasts it.

@@ -54,10 +54,12 @@ def served(
 
 
 @contextmanager
-def scripted_model(port: int) -> Iterator[str]:
+def scripted_model(port: int, short_reply: str = script.SHORT_REPLY) -> Iterator[str]:
     """As quick as a good hosted model, and the same for every agent. Yields its base URL."""
     try:
-        server = ThreadingHTTPServer(("127.0.0.1", port), _ScriptedChat)
+        server = ThreadingHTTPServer(
+            ("127.0.0.1", port), type("Chat", (_ScriptedChat,), {"short": short_reply})
+        )
     except OSError as error:
         raise VoiceServerError(f"Cannot serve the scripted model on port {port}: {error.strerror}.") from None
     with server:
@@ -70,6 +72,7 @@ def scripted_model(port: int) -> Iterator[str]:
 
 class _ScriptedChat(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
+    short: str
 
     def do_POST(self) -> None:
         due = time.perf_counter() + FIRST_TOKEN_SECONDS
@@ -80,7 +83,7 @@ class _ScriptedChat(BaseHTTPRequestHandler):
             self.send_header("Content-Type", "text/event-stream")
             self.end_headers()
             for index, token in enumerate(
-                re.findall(r"\s*\w+|\S", script.LONG_REPLY if long else script.SHORT_REPLY)
+                re.findall(r"\s*\w+|\S", script.LONG_REPLY if long else self.short)
             ):
                 time.sleep(max(due + index / TOKENS_PER_SECOND - time.perf_counter(), 0))
                 self._send({"content": token}, None)

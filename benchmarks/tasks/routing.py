@@ -6,11 +6,11 @@ import statistics
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
-from voice_server.cli.agent_file import load_agent
+from voice_server.cli.agent_file import load_agent, one_agent
 from voice_server.engines.plugins import load_plugin
 from voice_server.engines.protocols import ToolSpec
 from voice_server.engines.scheduler import Scheduler
-from voice_server.reasoning.toolbox import Toolbox
+from voice_server.reasoning.toolbox import Toolbox, Toolsets
 from voice_server.settings import Settings
 
 from .bench import AGENTS
@@ -21,11 +21,14 @@ CHOICE = 'Does the caller\'s message need one of these tools? Answer "tool" if i
 
 
 async def score(route: Route) -> dict[str, str]:
-    agents = {name: load_agent(path) for name, path in AGENTS.items()} | {"home": HOME, "bank": BANK}
+    agents = {name: one_agent(load_agent(path)) for name, path in AGENTS.items()} | {
+        "home": HOME,
+        "bank": BANK,
+    }
     right: dict[bool, list[bool]] = {True: [], False: []}
     seconds = []
     for name, (work, talk) in TURNS.items():
-        tools = Toolbox(agents[name].tools).specs
+        tools = Toolbox(agents[name], Toolsets(), small=True, advises=False).specs
         for turn in [*work, *talk, *FOR_ANY]:
             began = time.perf_counter()
             right[turn in work].append(await route(turn, agents[name].instructions, tools) == (turn in work))

@@ -39,7 +39,11 @@ async def by_twilio(url: str, line: Line, delay: float = 0.0) -> AsyncIterator[C
 
 @asynccontextmanager
 async def by_sip(
-    port: int, line: Line, codec: Codec = PCMU, on_key: Callable[[str], None] = print
+    port: int,
+    line: Line,
+    codec: Codec = PCMU,
+    on_key: Callable[[str], None] = print,
+    number: str = "+15550100",
 ) -> AsyncIterator[RtpStream]:
     own = LOOPBACK, free_udp_port()
     await (agent := UserAgent(Datagrams(own, is_loopback), own)).start()
@@ -53,7 +57,7 @@ async def by_sip(
     with closing(audio := RtpStream(LOOPBACK, LOOPBACK, line.receive, on_key, rate=RATE)):
         offer = Descriptions(LOOPBACK, audio.port).offer()
         offer.media[0].formats.sort(key=lambda number: number != str(codec.payload_type))
-        call = uac.send_invite("sip:+15550100@example", "sip:200@example", (LOOPBACK, port), offer)
+        call = uac.send_invite(f"sip:{number}@example", "sip:200@example", (LOOPBACK, port), offer)
         try:
             await call.wait_answered(10)
             assert call.sdp_answer

@@ -34,6 +34,8 @@ from .callers import by_openai_webrtc, by_sip, by_socket, by_twilio, free_udp_po
 
 HELLO = Path(__file__).parents[2] / "examples/hello.py"
 LONGEST_PAUSE_SECONDS, SETTLE_SECONDS, PATIENCE_SECONDS = 1.5, 0.4, 10
+# It opens with a vowel: a phone line does not carry an "s", so a reply that opens with one is heard later.
+REPLY = "All right, I can help you with that."
 Dial = Callable[[Ear], AbstractAsyncContextManager[object]]
 
 
@@ -58,7 +60,9 @@ def speech(corpus: Path | None, count: int) -> list[tuple[str, Clip]]:
     rows = [
         row
         for row in rows
-        if row["kind"] == "turn" and all(b - a <= LONGEST_PAUSE_SECONDS for a, b in row.get("pauses") or [])
+        if row["kind"] == "turn"
+        and row["text"]
+        and all(b - a <= LONGEST_PAUSE_SECONDS for a, b in row.get("pauses") or [])
     ]
     chosen = random.Random(0).sample(rows, min(count, len(rows)))
     return [(row["text"], Clip.of(row["file"], read_audio(corpus / row["file"], RATE))) for row in chosen]
@@ -95,15 +99,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", nargs="?", type=Path)
     parser.add_argument("-n", type=int, default=20)
+    parser.add_argument("--only", default="", help="A pattern for the transports to set beside Opus.")
     options, sip_port = parser.parse_args(), free_udp_port()
     turns = speech(options.corpus, options.n)
     flags = ["--media-address=127.0.0.1", f"--public-url={carrier.PUBLIC_URL}"]
     flags += [f"--sip-port={sip_port}", "--sip-peers=127.0.0.1"]
     environment = os.environ | {"VOICE_SERVER_TWILIO_AUTH_TOKEN": carrier.TOKEN}
     results: dict[str, list[tuple[float | None, str]]] = {}
-    with scripted_model(0) as model, served(HELLO, [*flags, f"--llm-url={model}"], environment) as server:
+    with (
+        scripted_model(0, REPLY) as model,
+        served(HELLO, [*flags, f"--llm-url={model}"], environment) as server,
+    ):
         for _, clip in turns:  # each clip on every transport in turn, so that drift favours none
             for name, place_call in transports(server.url, sip_port).items():
+                if "Opus" not in name and not re.search(options.only, name):
+                    continue
                 gap = asyncio.run(one_turn(place_call, clip))
                 results.setdefault(name, []).append((gap, understood(server.url)))
                 print(f"{clip.name} {name}: {gap and round(gap, 0)}", flush=True)

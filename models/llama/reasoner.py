@@ -45,7 +45,7 @@ class LlamaReasoner(Reasoner):
         self._loading: asyncio.Task[None] | None = None
 
     def files(self) -> Sequence[ModelFiles]:
-        return [self._process.files, self._embedder.files]
+        return [self._process.files, self._embedder.model]
 
     async def ready(self) -> None:
         """Also starts the process again if it has died."""
@@ -119,7 +119,7 @@ class LlamaReasoner(Reasoner):
         return thought_in(_parsed(text))
 
     async def _load(self) -> None:
-        await asyncio.to_thread(self._embedder.files.fetch)
+        await asyncio.to_thread(self._embedder.model.fetch)
         await asyncio.to_thread(self._embedder.load)
         await self._process.fetch_apart()
         await self._process.start(self._slots, self.context_tokens)

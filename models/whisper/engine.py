@@ -43,8 +43,10 @@ class Whisper(Recogniser):
         warming.feed(silence(CALLER_RATE // 2))
         await warming.flush()
 
-    def open(self, language: str, expected: Sequence[str] = ()) -> Recognition:
-        return WhisperStream(self._model, self._scheduler.inference, language, expected)
+    def open(self, language: str, expected: Sequence[str] = (), hint: str = "") -> Recognition:
+        return WhisperStream(
+            self._model, self._scheduler.inference, language, expected, self._model.primer(hint)
+        )
 
     def _load(self) -> WhisperModel:
         folder, threads = self._files.path, self._scheduler.threads

@@ -16,7 +16,7 @@ from .vocabulary import TIMESTAMP_SECONDS, Vocabulary
 # Whisper's own padding to 30 s costs four times as much; with less than this it makes more mistakes.
 PADDING_SECONDS = 3
 FRAMES_PER_SECOND = 100
-CONTEXT_TOKENS = 32
+PRIMER_TOKENS = 128
 SURE_WHEN_PRIMED = 0.6
 
 
@@ -46,6 +46,10 @@ class WhisperModel:
         names = (language, "transcribe") if self._runtime.multilingual else ()
         return [self._words.special(name) for name in ("startoftranscript", *names)]
 
+    def primer(self, hint: str) -> list[int]:
+        """Text that the model takes for what came just before."""
+        return self._words.tokens(f" {hint.strip()}")[-PRIMER_TOKENS:] if hint.strip() else []
+
     def encode(self, audio: Samples) -> Encoded:
         features, seconds = self._features(np.pad(audio, (0, 400))), len(audio) / CALLER_RATE
         digital_silence = max(features.max() - 2, -1.5)
@@ -59,7 +63,7 @@ class WhisperModel:
     def read(self, encoded: Encoded, task: list[int], context: list[int], draft: list[int]) -> Reading:
         """One greedy pass, capped by the audio's length, with no retries."""
         words, seconds, limit = self._words, encoded.seconds, token_limit(encoded.seconds)
-        prompt = [words.special("startofprev"), *context[-CONTEXT_TOKENS:], *task] if context else task
+        prompt = [words.special("startofprev"), *context, *task] if context else task
         result = self._runtime.decode(
             encoded.audio, prompt, limit, draft, lambda tokens: has_strayed(words.segments(tokens), seconds)
         )

@@ -17,6 +17,7 @@ UNSETTLED_SECONDS = 1.2  # the newest words can still change with what follows t
 LONGEST_WINDOW_SECONDS = 20
 SEAM_SEARCH_SECONDS = 0.1
 ONE_WORD_SECONDS = 1.4
+CONTEXT_TOKENS = 32
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,11 @@ class _Seam:
 
 
 class WhisperStream(Recognition):
-    def __init__(self, model: WhisperModel, lane: Lane, language: str, expected: Sequence[str]) -> None:
+    def __init__(
+        self, model: WhisperModel, lane: Lane, language: str, expected: Sequence[str], primer: list[int]
+    ) -> None:
         self._model, self._lane, self._language = model, lane, language
-        self._expected = expected
+        self._expected, self._primer = expected, primer
         self._settled: list[int] = []
         self._draft: list[int] = []
         self._pieces = [silence(0)]
@@ -47,11 +50,11 @@ class WhisperStream(Recognition):
     async def _transcribe(self, *, settle: bool) -> Words:
         """Each step is a job of its own, so that a finished turn waits for one step of a partial at most."""
         model, settled = self._model, self._settled
-        task = model.task(self._language)
+        task, context = model.task(self._language), self._primer + settled[-CONTEXT_TOKENS:]
         self._pieces = [np.concatenate(self._pieces)]
         audio = self._pieces[0][: LONGEST_WINDOW_SECONDS * CALLER_RATE]
         encoded = await self._lane.run(lambda: model.encode(audio))
-        reading = await self._lane.run(lambda: model.read(encoded, task, settled, self._draft))
+        reading = await self._lane.run(lambda: model.read(encoded, task, context, self._draft))
         if self._expected and not settle and encoded.seconds < ONE_WORD_SECONDS:
             reading = await self._lane.run(partial(model.reread, encoded, task, reading, self._expected))
         tokens, self._draft = reading.tokens, reading.draft

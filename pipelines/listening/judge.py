@@ -15,6 +15,7 @@ from .turn_sound import TurnSound
 ECHO_SECONDS = 0.5
 WORDS_BEFORE, WORDS_AHEAD = 3, 2  # around the playout's position, in which a question counts as just asked
 ECHO_WORDS = 6
+MID_DICTATION = 3.5  # as a doubt, which by default is a wait of 2.4 s
 PAUSE_SECONDS = (0.25, 1.6)  # a longer one was the end of a turn
 
 
@@ -89,6 +90,11 @@ class Judge:
     def doubt(self, words: Words, detected: float | None) -> float:
         if not self._sound or not words.text:
             return 0.0
+        if is_whole := self._call.dictation.is_whole:
+            lone_word = words.text.strip(
+                ".!?"
+            ).isalpha()  # "Yes" is often followed by "that's right", or "but"
+            return float(lone_word) if is_whole(words.text) else MID_DICTATION
         chance = end_of_turn.chance(end_of_turn.features(words, self._sound, detected))
         said = [m["content"] for m in self._call.history.messages[-1:] if m["role"] == "assistant"]
         return end_of_turn.doubt(words.text, chance, self._pauses, "".join(said)[-120:])

@@ -33,6 +33,7 @@ class Transcriber:
         self._turn_samples = 0
         self._since_pass = 0
         self._text, self._dry_partials = "", 0
+        self._secret = False  # some of the open turn is
 
     def resume(self, revision: int, run_up: Samples) -> None:
         self._revision, self._stretch, self._fed, self._since_pass = revision, [run_up], 0, 0
@@ -43,6 +44,7 @@ class Transcriber:
 
     def feed(self, samples: Samples) -> None:
         self._stretch.append(samples)
+        self._secret |= self._call.dictation.secret
         self._since_pass += len(samples)
         with suppress(Exception):  # the next pass tries again, and reports it
             self._caught_up()
@@ -67,15 +69,20 @@ class Transcriber:
         if self._revision <= revision:
             self._stretch = []
         recognition, self._recognition = self._recognition, None
-        self._fed, self._turn_samples, self._text = 0, 0, ""
+        self._fed, self._turn_samples, self._text, self._secret = 0, 0, "", False
         if recognition:
             recognition.close()
+
+    def _shown(self, text: str) -> str:
+        return self._call.dictation.hide(text) if self._secret else text
 
     def _caught_up(self) -> Recognition:
         if not self._recognition:
             language = base_language(self._call.agent)
             expected = LIKELY_OVER_AGENT if language == "en" and self._call.playout.speaking else ()
-            self._recognition = self._call.engines.recogniser.open(language, expected)
+            self._recognition = self._call.engines.recogniser.open(
+                language, expected, self._call.recognition_hint
+            )
         for samples in self._stretch[self._fed :]:
             self._recognition.feed(samples)
             self._fed += 1
@@ -91,7 +98,9 @@ class Transcriber:
         else:
             self._dry_partials = self._dry_partials + 1 if words.text == self._text else 0
             self._text = words.text
-            self._call.journal.record(Transcript(revision, words.text, False, self._judge.intent(words)))
+            self._call.journal.record(
+                Transcript(revision, self._shown(words.text), False, self._judge.intent(words))
+            )
 
     async def _final(self, revision: int) -> None:
         journal = self._call.journal
@@ -109,4 +118,4 @@ class Transcriber:
             words = replace(words, text=text)
             intent, doubt = self._judge.intent(words), round(self._judge.doubt(words, detected), 3)
             journal.record(Span("recognition", since, round(work.queued, 4)))
-            journal.record(Transcript(revision, text, True, intent, doubt))
+            journal.record(Transcript(revision, self._shown(text), True, intent, doubt))

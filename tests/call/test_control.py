@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scenarios import AGENT, STORY, replies, turns, virtual
 
-from voice_server import Agent, CallError, ToolContext, tool
-from voice_server.call.parties import allowed_destination, shown_number
+from voice_server import Agent, CallError, CallInfo, ToolContext, tool
+from voice_server.call.numbers import allowed_destination, shown_number
 from voice_server.testing import FakeChatModel, FakeReasoner, simulate, use
 
-PHONE = {"from_number": "+15550100", "to_number": "+15550199", "allowed_destinations": "+1 555 02*"}
+PHONE = {"call": CallInfo("sip", "+15550100", "+15550199"), "allowed_destinations": "+1 555 02*"}
 
 
 def hooked(on_turn, **options):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from servers import COMMAND, address_from, real_server
+from servers import COMMAND, real_server
 from speech import room, spoken, transcribed, words
 
 from voice_server.audio.files import read_audio, write_wav
@@ -56,16 +56,24 @@ def test_models_are_listed_without_being_fetched(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_reload_survives_a_mistake_and_serves_the_mended_file(tmp_path):
-    agent, good = tmp_path / "shop.py", "from voice_server import Agent\nagent = Agent('Be brief.')\n"
-    agent.write_text(good)
+def test_reload_survives_a_mistake_and_takes_up_a_module_beside_the_file_in_the_same_process(tmp_path):
+    good = "import words\nfrom voice_server import CallRefused\ndef agent(call): raise CallRefused(words.WHY)"
+    (agent := tmp_path / "shop.py").write_text(good)
+    (tmp_path / "words.py").write_text("WHY = 'Closed.'")
     options = json.dumps({"openai": {"temperature": 0}})
     flags = ["--reload", "--llm-url=http://127.0.0.1:1/v1", f"--engine-options={options}"]
-    with real_server(agent, *flags, stderr=subprocess.STDOUT) as (process, _):
+    with real_server(agent, *flags, stderr=subprocess.STDOUT) as (process, mended):
+
+        def refusal():
+            return httpx2.post(f"{mended}/tasks", json={"text": "Hello."}, trust_env=False).json()["detail"]
+
+        assert refusal() == "Closed."
         agent.write_text("agent = (")
         assert "line 1" in next(line for line in process.stdout if line.startswith("Error"))
+        assert refusal() == "Closed."
+        (tmp_path / "words.py").write_text("WHY = 'Asleep.'")
         agent.write_text(good)
-        mended = address_from(process)
-        assert httpx2.get(f"{mended}/readyz", trust_env=False).status_code == 200
+        next(line for line in process.stdout if line.startswith("Reloaded"))
+        assert refusal() == "Asleep."
     with pytest.raises(httpx2.ConnectError):
         httpx2.get(f"{mended}/readyz", trust_env=False)

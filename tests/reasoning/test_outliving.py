@@ -7,7 +7,7 @@ import pytest
 from scenarios import virtual
 from tooled import LOOK_UP, REFUND, Shop, hearing, until
 
-from voice_server import builtin
+from voice_server import CallInfo, builtin
 from voice_server.errors import StoreError
 from voice_server.store.database import open_database
 from voice_server.store.ledger import latest_actions
@@ -22,13 +22,13 @@ TIMER = use("set_timer", after=2, unit="minutes", reminder="tea")
 async def one_call(shop, database, *steps, caller="ann", **options):
     async with (
         simulated_server(shop.agent, reasoner=FakeReasoner(steps), database=database, **options) as new_call,
-        connected(new_call(caller)) as line,
+        connected(await new_call(CallInfo(caller=caller))) as line,
     ):
         yield line
 
 
 async def listen(new_call, caller, seconds=30):
-    async with connected(new_call(caller)) as line:
+    async with connected(await new_call(CallInfo(caller=caller))) as line:
         await asyncio.sleep(seconds)
         return line.heard
 
@@ -37,7 +37,7 @@ async def listen(new_call, caller, seconds=30):
 @virtual
 async def test_a_result_goes_to_the_same_callers_next_call_once_and_to_nobody_else(away):
     async with simulated_server(Shop().agent, reasoner=FakeReasoner([LOOK_UP])) as new_call:
-        async with connected(new_call("ann")) as caller:
+        async with connected(await new_call(CallInfo(caller="ann"))) as caller:
             await caller.ask("where is my order?")
         await asyncio.sleep(away)
         heard = await asyncio.gather(*(listen(new_call, who) for who in ("bob", None, "ann", "ann")))
@@ -51,7 +51,7 @@ async def test_a_result_that_is_too_old_is_not_told():
     async with simulated_server(
         Shop().agent, reasoner=FakeReasoner([LOOK_UP]), result_lifetime=60
     ) as new_call:
-        async with connected(new_call("ann")) as caller:
+        async with connected(await new_call(CallInfo(caller="ann"))) as caller:
             await caller.ask("where is my order?")
         await asyncio.sleep(100)
         assert await listen(new_call, "ann") == ""

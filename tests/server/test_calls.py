@@ -10,6 +10,7 @@ from aiortc import AudioStreamTrack, RTCSessionDescription, VideoStreamTrack
 from servers import eventually, fake_engines, fake_server, in_real_time, journal_in, of_type
 
 from voice_server import Agent
+from voice_server.call.roster import Roster
 from voice_server.errors import VoiceServerError
 from voice_server.server.serving import listen, serving
 from voice_server.settings import Settings
@@ -202,7 +203,7 @@ async def test_the_server_is_alive_before_it_is_ready_and_tells_callers_when_it_
     (engines := fake_engines()).recogniser.start = loaded.wait
 
     async def serve(listener):
-        async with serving(Agent("Be brief."), "test", engines, settings, listener):
+        async with serving(Roster(Agent("Be brief.")), "test", engines, settings, listener):
             await stop.wait()
 
     with listen(settings) as listener:

@@ -60,7 +60,7 @@ class Wire:
             f"{method} sip:200@example SIP/2.0\r\n"
             f"Via: SIP/2.0/UDP {own};branch=z9hG4bK{method}{number}\r\n"
             f"From: <sip:anonymous@anonymous.invalid>;tag=a\r\nTo: <sip:200@example>{self.tag}\r\n{more}"
-            f"Call-ID: {self.call_id}\r\nCSeq: {number} {method}\r\nContact: <sip:{own}>\r\nMax-Forwards: 70\r\n"
+            f"Call-ID: {self.call_id}\r\nCSeq: {number} {method}\r\nContact: <sip:{own}>\r\n"
             f"Content-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n{body}"
         )
         self.sip.sendto(text.encode(), self.server)

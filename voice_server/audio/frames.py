@@ -17,6 +17,7 @@ class Frame:
     samples: Samples
     at: float  # the first sample's time on the call's clock
     late: float = 0.0  # how long after its last sample's time it arrived
+    off_the_record: bool = False
     reply: int | None = None  # whose audio it holds
     mark: int | None = None  # the position in that reply, if a word ends here or the audio does
 

@@ -1,6 +1,7 @@
 """Puts the caller's audio on the call's clock, and keeps it coming when the line goes dead."""
 
 import asyncio
+from collections.abc import Callable
 
 from voice_server.audio.bus import Channel
 from voice_server.audio.frames import CALLER_RATE, FRAME_SECONDS, Frame, Samples, silence
@@ -16,10 +17,13 @@ class Inlet:
         self._channel = channel
         self._end: float | None = None
         self._arrived = 0.0
-        self.deaf = False
+        self.deaf = self.off_the_record = False
+        self.also_to: Callable[[Samples], None] | None = None  # another line, that this one is joined to
 
     def feed(self, samples: Samples) -> None:
         self._arrived = self._now()
+        if self.also_to:
+            self.also_to(samples)
         self._publish(silence(len(samples)) if self.deaf else samples)
 
     def _publish(self, samples: Samples) -> None:
@@ -27,7 +31,7 @@ class Inlet:
         if self._end is not None and end - self._end - length < STARVED_SECONDS:
             end = min(end, self._end + length * DRIFT)  # a late packet was not spoken late
         self._end = end
-        self._channel.publish(Frame(samples, end - length, self._now() - end))
+        self._channel.publish(Frame(samples, end - length, self._now() - end, self.off_the_record))
 
     async def run(self) -> None:
         """Stands in with silence for a sender that is muted or has stopped, so that turns still end."""

@@ -1,4 +1,4 @@
-"""The two tones of each key of a phone."""
+"""A phone's own sounds: the two tones of each key, and ringing."""
 
 import numpy as np
 
@@ -13,10 +13,18 @@ def key_tones(keys: str) -> Samples:
     return np.concatenate([*map(_sound, keys)], dtype=np.float32)
 
 
+def ringing_tone() -> Samples:
+    return 0.3 * _chord((440, 480), 1.0, 2.5)
+
+
 def _sound(key: str) -> Samples:
     if key == ",":
         return silence(round(COMMA_SECONDS * AGENT_RATE))
     row, column = divmod(GRID.index(key), 4)
-    phase = 2 * np.pi * np.arange(round(TONE_SECONDS * AGENT_RATE)) / AGENT_RATE
-    tone = 0.25 * (np.sin(ROW_HZ[row] * phase) + np.sin(COLUMN_HZ[column] * phase))
-    return np.concatenate([tone, silence(round(GAP_SECONDS * AGENT_RATE))])
+    return _chord((ROW_HZ[row], COLUMN_HZ[column]), TONE_SECONDS, GAP_SECONDS)
+
+
+def _chord(hertz: tuple[int, int], seconds: float, pause: float) -> Samples:
+    phase = 2 * np.pi * np.arange(round(seconds * AGENT_RATE)) / AGENT_RATE
+    tone = 0.25 * (np.sin(hertz[0] * phase) + np.sin(hertz[1] * phase))
+    return np.concatenate([tone, silence(round(pause * AGENT_RATE))], dtype=np.float32)

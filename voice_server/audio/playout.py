@@ -19,6 +19,7 @@ THREAD_LOST_SECONDS = 1.0  # after a longer hold, a listener needs the phrase ag
 LONGEST_CATCH_UP_SECONDS = 0.2
 LATE_SECONDS = 0.04
 UNCONFIRMED_SECONDS = 15
+RELAY_LEAD, RELAY_BACKLOG = 2 * FRAME, 15 * FRAME
 
 
 @dataclass
@@ -95,6 +96,11 @@ class Playout:
 
     def murmur(self, samples: Samples) -> None:
         self._aside = samples
+
+    def relay(self, samples: Samples) -> None:
+        """Another line's sound. It starts a little late, so that jitter does not break it up."""
+        waiting = self._aside if len(self._aside) else silence(RELAY_LEAD)
+        self._aside = np.concatenate([waiting, samples])[-RELAY_BACKLOG:]
 
     def take_lateness(self) -> tuple[float, int]:
         """Since it was last asked: how late the latest frame was, and how many were late."""

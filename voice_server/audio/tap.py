@@ -32,6 +32,7 @@ class _Track:
 
     def _add(self, frame: Frame) -> None:
         samples, gap = frame.samples, round(frame.at * self._rate) - self._length
+        samples = silence(len(samples)) if frame.off_the_record else samples
         if abs(gap) > SLACK_SECONDS * self._rate:
             samples = np.concatenate([silence(gap), samples]) if gap > 0 else samples[-gap:]
         self._pieces.append(samples)

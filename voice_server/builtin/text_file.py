@@ -1,6 +1,5 @@
 """A text file as clean text, and the way back to bytes that changes only what was edited."""
 
-import codecs
 import os
 import re
 import secrets
@@ -8,19 +7,12 @@ import stat
 from contextlib import suppress
 from dataclasses import dataclass
 
+from voice_server.text_encodings import decode
 from voice_server.tools.tool import ToolError
 
 MAX_BYTES = 2_000_000
 TOO_LARGE = f"The file is too large: the limit is {MAX_BYTES // 1_000_000} MB."
 NEWLINE = re.compile(r"\r\n|\r|\n")
-BINARY = re.compile(r"[\x00-\x06\x0e-\x19]")
-MARKS = {  # UTF-32 first, as its mark begins with that of UTF-16
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
 
 
 def clean(text: str) -> str:
@@ -50,11 +42,8 @@ class TextFile:
             os.close(descriptor)
         if len(data) > MAX_BYTES:
             raise ToolError(TOO_LARGE)
-        mark = next((mark for mark in MARKS if data.startswith(mark)), b"")
-        for encoding in [MARKS[mark]] if mark else _likely_encodings(data):
-            with suppress(UnicodeDecodeError):
-                if not BINARY.search(raw := data[len(mark) :].decode(encoding)):
-                    return cls(raw, encoding, mark, status)
+        if found := decode(data):
+            return cls(*found, status)
         raise ToolError("That is a binary file, not text.")
 
     def with_own_newlines(self, text: str) -> str:
@@ -110,11 +99,3 @@ class TextFile:
                 break
             index += 1
         return index
-
-
-def _likely_encodings(data: bytes) -> list[str]:
-    """UTF-16 without a mark shows as a zero in every other byte."""
-    even, odd = data[0::2].count(0), data[1::2].count(0)
-    if max(even, odd) > len(data) / 4 and min(even, odd) <= len(data) / 50:
-        return ["utf-16-le" if odd > even else "utf-16-be"]
-    return ["utf-8", "cp1252"]

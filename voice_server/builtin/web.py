@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from voice_server.builtin.excerpt import excerpt
 from voice_server.builtin.http_client import http_client, is_http
-from voice_server.builtin.readable import decoded, readable
+from voice_server.documents.readable import decoded, readable
 from voice_server.tools.threads import in_thread
 from voice_server.tools.tool import AnyTool, ToolError, tool
 

@@ -3,27 +3,31 @@
 import asyncio
 import logging
 import secrets
-from dataclasses import asdict
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, Protocol
 
 from voice_server.agent import Agent
 from voice_server.audio.bus import Bus
 from voice_server.audio.inlet import Inlet
 from voice_server.audio.playout import Playout
+from voice_server.call.backend import Backend
 from voice_server.call.client_tools import ClientTools
 from voice_server.call.control import Control
 from voice_server.call.desk.desk import Desk
+from voice_server.call.dictation import Dictation
+from voice_server.call.ending import wind_up
 from voice_server.call.gauges import Gauges
 from voice_server.call.history import History
-from voice_server.call.parties import Parties
-from voice_server.engines.engines import Engines
+from voice_server.call.shelf import Shelf
+from voice_server.call_info import CallInfo
 from voice_server.engines.plugins import load_plugin
 from voice_server.journal import commands, events
 from voice_server.journal.journal import Journal
+from voice_server.journal.steering import HistoryAdded
 from voice_server.profiler.critical_path import TurnTimer
-from voice_server.reasoning.prompts import NO_TOOLS_OF_ITS_OWN
-from voice_server.reasoning.workshop import Workshop
-from voice_server.settings import Settings
+from voice_server.reasoning.prompts import NO_TOOLS_OF_ITS_OWN, today
 
 log = logging.getLogger("voice_server")
 
@@ -34,46 +38,59 @@ class Pipeline(Protocol):
 
 
 class Call:
-    def __init__(
-        self,
-        agent: Agent,
-        engines: Engines,
-        settings: Settings,
-        pipeline: str | None = None,
-        *,
-        workshop: Workshop | None = None,
-        caller: str | None = None,
-        parties: Parties | None = None,
-    ) -> None:
-        """An agent with tools needs a `workshop`. `caller` is an id that the transport vouches for."""
-        name = (pipeline or settings.pipeline).lower()
+    """`agent` must have been equipped by the backend."""
+
+    def __init__(self, agent: Agent, backend: Backend, info: CallInfo, pipeline: str | None = None) -> None:
+        self.backend, self.engines, self.settings = backend, backend.engines, backend.settings
+        name = (pipeline or self.settings.pipeline).lower()
         self._pipeline: Pipeline = load_plugin("pipeline", name)
-        self.id, self.caller = secrets.token_hex(16), caller
-        self.state: dict[str, Any] = {}
-        self.agent, self.engines, self.settings = agent, engines, settings
+        self.id, self.info, self.first_agent = secrets.token_hex(16), info, agent
+        self.state: Any = agent.state()
+        self.fields: dict[str, Any] = {}  # for its report, once it has ended
         self.journal = Journal()
         self.bus = Bus()
         self.inlet = Inlet(self.journal, self.bus.caller)
         self.playout = Playout(self.journal, self.bus.agent)
-        parties = parties or Parties()
-        self.control = Control(self, parties)
+        self.dictation = Dictation(self.inlet)
+        self.control = Control(self)
         self.client_tools = ClientTools()
         self.written = False  # replies are read, and not heard
-        small = engines.chat_model.small
-        self._role = NO_TOOLS_OF_ITS_OWN if workshop and engines.router and not small else ""
-        self.history = History(
-            self.journal, "", settings.llm_context_tokens - settings.llm_max_tokens, talk_only=small
-        )
-        self.instruct("")
-        self.desk = Desk(self, workshop) if workshop else None
+        budget = self.settings.llm_context_tokens - self.settings.llm_max_tokens
+        self.history = History(self.journal, "", budget, talk_only=self.engines.chat_model.small)
+        self.desk: Desk | None = None
         self._gauges = Gauges(self.bus, self.playout, self.journal)
         self._connected = asyncio.Event()
         self._away: set[str] = set()
-        self.journal.record(events.CallStarted(name, **asdict(parties)))
+        self._jobs: asyncio.Queue[Callable[[], Coroutine[Any, Any, None]]] = asyncio.Queue()
+        self._clients_instructions = ""
+        self.journal.record(
+            events.CallStarted(name, info.transport, info.from_number, info.to_number, info.outbound)
+        )
+        self.take_agent(agent)
+
+    def take_agent(self, agent: Agent) -> None:
+        self.agent, workshop = agent, self.backend.workshop
+        library = agent.documents and self.backend.libraries[Path(agent.documents)]
+        self.shelf = Shelf(library, agent.instructions) if library else None
+        if self.desk:
+            self.desk.take_agent()
+        elif agent.tools and workshop:
+            self.desk = Desk(self, workshop)
+            self.spawn(self.desk.run)
+        self.instruct(self._clients_instructions)
+
+    def spawn(self, job: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """It runs until the call ends."""
+        self._jobs.put_nowait(job)
 
     @property
     def connected(self) -> bool:
         return self._connected.is_set()
+
+    @property
+    def recognition_hint(self) -> str:
+        words = ", ".join(self.agent.vocabulary)
+        return f"{words}{'.' * bool(words)} {self.dictation.hint}".strip()
 
     def connect(self, codec_ms: float = 0.0) -> None:
         """Audio can flow. Until then nothing is played, so that no greeting is lost."""
@@ -83,18 +100,23 @@ class Call:
 
     def instruct(self, clients_own: str) -> None:
         """Sets the fast model's instructions, with as much of a client's as the author allows."""
-        rule = self.agent.client_instructions if clients_own else "ignore"
-        parts = [self.agent.instructions * (rule != "replace"), clients_own * (rule != "ignore"), self._role]
+        agent, self._clients_instructions = self.agent, clients_own
+        rule = agent.client_instructions if clients_own else "ignore"
+        delegates = bool(agent.tools and self.engines.router and not self.engines.chat_model.small)
+        parts = [agent.instructions * (rule != "replace"), clients_own * (rule != "ignore")]
+        parts += [NO_TOOLS_OF_ITS_OWN * delegates, today(agent.timezone, with_time=True)]
         self.history.instructions = "\n\n".join(filter(None, parts))
 
     def send(self, command: commands.Command) -> None:
         match command:
+            case HistoryAdded(role="user"):
+                self.journal.record(replace(command, text=self.dictation.hide_if_secret(command.text)))
             case events.Event():
                 self.journal.record(command)
             case commands.TypeText(text):
-                self.journal.record(events.TextReceived(text))
+                self.journal.record(events.TextReceived(self.dictation.hide_if_secret(text)))
             case commands.PressKeys(keys):
-                self.journal.record(events.KeysPressed(keys.upper()))
+                self.control.keypad.press(keys.upper())
             case commands.Notify(name, data):
                 self.journal.record(events.OutsideEvent(name, data))
             case commands.Approve() | commands.CancelTask() if self.desk:
@@ -109,10 +131,12 @@ class Call:
             case commands.HangUp(reason):
                 self.playout.cut()
                 self._gauges.read(self.journal.now())
-                self.journal.record(events.CallEnded(reason))
+                self.journal.record(
+                    events.CallEnded(events.TRANSFERRED if "joined" in self._away else reason)
+                )
 
     def report(self, source: str, error: BaseException) -> None:
-        message = str(error) or type(error).__name__
+        message = self.dictation.scrub(str(error)) or type(error).__name__
         log.warning("The %s failed: %s", source, message)
         self.journal.record(events.Failure(source, message))
 
@@ -127,7 +151,7 @@ class Call:
                     self._play(),
                     self._gauges.run(),
                     self.control.run(),
-                    *([self.desk.run()] if self.desk else []),
+                    self._run_jobs(),
                 ]
                 tasks = [group.create_task(job) for job in jobs]
                 await self._time_turns()
@@ -138,6 +162,12 @@ class Call:
             reason = "The server had an internal error."
         finally:
             self.send(commands.HangUp(reason))
+        self.fields = await wind_up(self, self.first_agent)
+
+    async def _run_jobs(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            while True:
+                group.create_task((await self._jobs.get())())
 
     async def _play(self) -> None:
         await self._connected.wait()

@@ -6,10 +6,12 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from voice_server.agent import Agent
 from voice_server.audio.frames import FRAME_SECONDS
+from voice_server.call import bridge
 from voice_server.call.desk.announcer import notice_numbers
 from voice_server.call.keypad import Keypad
-from voice_server.call.parties import Parties, allowed_destination
+from voice_server.call.numbers import allowed_destination
 from voice_server.journal import events
 from voice_server.journal.commands import HangUp, SetAway
 from voice_server.tools.call_control import CallError
@@ -31,28 +33,42 @@ class Signalling(Protocol):
 
 
 class Control:
-    def __init__(self, call: "Call", parties: Parties) -> None:
-        self.transport, self.outbound = parties.transport, parties.outbound
-        self.from_number, self.to_number = parties.from_number, parties.to_number
+    def __init__(self, call: "Call") -> None:
+        self.transport, self.outbound = call.info.transport, call.info.outbound
+        self.from_number, self.to_number = call.info.from_number, call.info.to_number
         self.signalling: Signalling | None = None
-        self._call, self._keypad = call, Keypad(call.journal)
+        self._call, self.keypad = call, Keypad(call.journal, call.dictation)
         self._goodbye: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
 
     @property
     def keys(self) -> str:
-        return self._keypad.pressed
+        return self.keypad.pressed
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for job in (self._keypad.run(), self._leave_when_asked(), self._leave_in_time()):
+            for job in (self.keypad.run(), self._leave_when_asked(), self._leave_in_time()):
                 group.create_task(job)
 
     async def collect_digits(
-        self, prompt: str | None = None, *, length: int | None = None, timeout: float = 10
+        self,
+        prompt: str | None = None,
+        *,
+        length: int | None = None,
+        timeout: float = 10,
+        secret: bool = False,
     ) -> str | None:
-        with suppress(CallError):
-            return await self._while_live(self._keypad.collect(lambda: self._say(prompt), length, timeout))
-        return None
+        dictation, digits = self._call.dictation, None
+        dictation.listen(secret=secret)
+        try:
+            with suppress(CallError):
+                digits = await self._while_live(
+                    self.keypad.collect(lambda: self._say(prompt), length, timeout)
+                )
+        finally:
+            dictation.listen()
+        if secret and digits:
+            dictation.keep_secret(digits)
+        return digits
 
     async def send_keys(self, keys: str) -> None:
         signalling = self._phone("send keys")
@@ -74,6 +90,35 @@ class Control:
         finally:
             call.send(SetAway("transfer", False))
 
+    async def hand_over(self, agent: Agent) -> None:
+        if not isinstance(agent, Agent):
+            raise TypeError(f"hand_over needs an Agent, not {type(agent).__name__}")
+        await self._while_live(self._call.backend.equip(agent))
+        self._call.take_agent(agent)
+        self._call.journal.record(events.HandedOver(agent.name))
+        if agent.greeting:
+            self._call.journal.record(events.SayRequested(agent.greeting, agent.greeting_interruptible))
+
+    async def put_through(
+        self, to: str, summary: str | None = None, *, announcement: str | None = None, timeout: float = 25
+    ) -> bool:
+        call = self._call
+        if not call.backend.ring or self.transport == "realtime":
+            raise CallError("Putting a call through needs a server with SIP or Twilio, and no Realtime call.")
+        destination = allowed_destination(to, call.settings.allowed_destinations)
+        said = [line["content"] for line in call.history.messages if line["role"] == "user"]
+        summary = call.dictation.scrub(summary or f"They said: {' '.join(said[-2:])}")
+        await self._while_live(self._say(announcement, interruptible=False))
+        call.send(SetAway("transfer", True))
+        call.journal.record(events.TransferStarted(destination))
+        try:
+            if person := await self._while_live(bridge.find_person(call, destination, summary, timeout)):
+                call.send(SetAway("joined", True))
+                call.spawn(lambda: bridge.join(call, person))
+            return bool(person)
+        finally:
+            call.send(SetAway("transfer", False))
+
     def hang_up(self, goodbye: str | None = None) -> None:
         if not self._goodbye.done():
             self._goodbye.set_result(goodbye)
@@ -86,10 +131,10 @@ class Control:
     async def _leave_when_asked(self) -> None:
         goodbye = await self._goodbye
         last_words = self._say(goodbye, interruptible=False) if goodbye else self._until_all_is_said()
-        await self._leave(last_words, FAREWELL_SECONDS, "The agent hung up.")
+        await self._leave(last_words, FAREWELL_SECONDS, events.AGENT_HUNG_UP)
 
     async def _leave_in_time(self) -> None:
-        agent, limit = self._call.agent, self._call.settings.max_call_seconds
+        agent, limit = self._call.first_agent, self._call.settings.max_call_seconds
         await asyncio.sleep(min(agent.max_seconds or limit, limit))
         await self._leave(self._say(agent.time_up_goodbye, urgent=True), TIME_UP_SECONDS, events.TIME_UP)
 

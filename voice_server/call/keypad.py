@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from voice_server.call.dictation import Dictation
 from voice_server.journal.events import KeysPressed, TextReceived
 from voice_server.journal.journal import Journal
 
@@ -14,21 +15,20 @@ MOST_REMEMBERED = 4000
 
 
 class Keypad:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, dictation: Dictation) -> None:
         self.pressed = ""
-        self._journal = journal
-        self._waiting = ""
-        self._changed = asyncio.Condition()
+        self._journal, self._dictation = journal, dictation
+        self._waiting, self._waiting_is_secret = "", False
+        self._changed = asyncio.Event()
         self._collector = asyncio.Lock()
 
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as group:
-            group.create_task(self._make_turns())
-            async for event in self._journal.follow():
-                if isinstance(event, KeysPressed):
-                    self.pressed = (self.pressed + event.keys)[-MOST_REMEMBERED:]
-                    self._waiting = (self._waiting + event.keys)[:MOST_REMEMBERED]
-                    await self._notify()
+    def press(self, keys: str) -> None:
+        shown = "x" * len(keys) if self._dictation.secret else keys
+        self._journal.record(KeysPressed(shown))
+        self.pressed = (self.pressed + shown)[-MOST_REMEMBERED:]
+        self._waiting_is_secret = self._dictation.secret or (self._waiting_is_secret and bool(self._waiting))
+        self._waiting = (self._waiting + keys)[:MOST_REMEMBERED]
+        self._notify()
 
     async def collect(
         self, prompt: Callable[[], Awaitable[object]], length: int | None, timeout: float
@@ -43,16 +43,18 @@ class Keypad:
                     pass
                 return self._take(length).removesuffix(END) or None
         finally:
-            await self._notify()
+            self._notify()
 
-    async def _make_turns(self) -> None:
+    async def run(self) -> None:
         while True:
-            async with self._changed:
-                await self._changed.wait_for(lambda: self._waiting and not self._collector.locked())
+            while not self._waiting or self._collector.locked():
+                await self._changed.wait()
             whole = self._is_whole(LONGEST_ENTRY) or not await self._another_key(PAUSE_SECONDS)
             # People end even a code of fixed length with #.
             if whole and not self._collector.locked() and (keys := self._take(LONGEST_ENTRY)).strip(END):
-                self._journal.record(TextReceived(keys))
+                self._journal.record(
+                    TextReceived(self._dictation.hide(keys) if self._waiting_is_secret else keys)
+                )
 
     def _is_whole(self, length: int) -> bool:
         return END in self._waiting or len(self._waiting) >= length
@@ -65,10 +67,11 @@ class Keypad:
     async def _another_key(self, seconds: float) -> bool:
         before = self._waiting
         with suppress(TimeoutError):
-            async with asyncio.timeout(seconds), self._changed:
-                await self._changed.wait_for(lambda: self._waiting != before)
+            async with asyncio.timeout(seconds):
+                while self._waiting == before:
+                    await self._changed.wait()
         return self._waiting != before
 
-    async def _notify(self) -> None:
-        async with self._changed:
-            self._changed.notify_all()
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed.clear()

@@ -1,12 +1,16 @@
 """Runs the author's file and finds the agent in it. A mistake is reported by its place in their code."""
 
+import asyncio
+import importlib
 import sys
 import traceback
 from importlib.machinery import SourceFileLoader
-from importlib.util import module_from_spec, spec_from_loader
+from importlib.util import cache_from_source, module_from_spec, spec_from_loader
 from pathlib import Path
 
 from voice_server.agent import Agent
+from voice_server.call.roster import AgentSource, Roster, checked_source
+from voice_server.call_info import CallInfo
 from voice_server.errors import VoiceServerError
 from voice_server.settings import Settings, default_data_dir
 
@@ -19,11 +23,11 @@ DEMO = Agent(
 )
 
 
-def load_agent(path: Path) -> Agent:
+def load_agent(path: Path) -> AgentSource:
     if not path.is_file():
         raise VoiceServerError(f"There is no agent file at {path}.")
     path = path.resolve()
-    sys.path.insert(0, str(path.parent))
+    sys.path[:] = [str(path.parent), *(entry for entry in sys.path if entry != str(path.parent))]
     loader = SourceFileLoader(MODULE, str(path))
     spec = spec_from_loader(MODULE, loader)
     assert spec
@@ -37,9 +41,26 @@ def load_agent(path: Path) -> Agent:
         raise VoiceServerError(
             f'{path} has no `agent`. Add a line such as: agent = Agent("You are helpful.")'
         )
-    if not isinstance(agent, Agent):
-        raise VoiceServerError(f"{path}: `agent` must be an Agent, not {type(agent).__name__}.")
-    return agent
+    try:
+        return checked_source(agent)
+    except VoiceServerError as error:
+        raise VoiceServerError(f"{path}: {error}") from None
+
+
+def one_agent(source: AgentSource) -> Agent:
+    """For a command with no real call."""
+    return asyncio.run(Roster(source).agent_for(CallInfo("terminal")))
+
+
+def forget_modules_beside(path: Path) -> None:
+    """So that the next load reads the author's other files anew."""
+    importlib.invalidate_caches()
+    for name, module in list(sys.modules.items()):
+        file = Path(vars(module).get("__file__") or "/")
+        ours = name.partition(".")[0] in ("voice_server", "__main__") or "site-packages" in file.parts
+        if file.suffix == ".py" and file.is_relative_to(path.resolve().parent) and not ours:
+            del sys.modules[name]
+            Path(cache_from_source(str(file))).unlink(missing_ok=True)  # it misses an edit within the second
 
 
 def stored_name(path: Path | None, settings: Settings) -> str:

@@ -6,22 +6,24 @@ from contextlib import suppress
 from pathlib import Path
 
 from voice_server.agent import Agent
+from voice_server.call.backend import open_backend
 from voice_server.call.call import Call
-from voice_server.cli.agent_file import DEMO, load_agent, stored_name
+from voice_server.call.roster import Roster
+from voice_server.call_info import CallInfo
+from voice_server.cli.agent_file import DEMO, load_agent, one_agent, stored_name
 from voice_server.cli.keyboard import at_terminal, read_line
 from voice_server.cli.printing import describe, print_line
 from voice_server.engines.engines import Engines
 from voice_server.errors import BadRequest
 from voice_server.journal import events
 from voice_server.journal.commands import Approve, HangUp, TypeText, text_in
-from voice_server.reasoning.backend import open_backend
 from voice_server.settings import Settings
 
 POLL_SECONDS = 0.1
 
 
 def run_chat(agent_file: Path | None, settings: Settings) -> None:
-    agent = load_agent(agent_file) if agent_file else DEMO
+    agent = one_agent(load_agent(agent_file)) if agent_file else DEMO
     engines = Engines.chosen_by(settings, for_tools=bool(agent.tools), sound=False)
     engines.fetch()
     with suppress(KeyboardInterrupt):
@@ -29,8 +31,8 @@ def run_chat(agent_file: Path | None, settings: Settings) -> None:
 
 
 async def _chat(agent: Agent, name: str, engines: Engines, settings: Settings) -> None:
-    async with open_backend(agent, name, engines, settings, adopts=False) as backend:
-        call = Call(agent, engines, settings, "streaming", workshop=backend.workshop)
+    async with open_backend(Roster(agent), name, engines, settings, adopts=False) as backend:
+        call = Call(agent, backend, CallInfo("terminal"), "streaming")
         async with asyncio.TaskGroup() as group:
             group.create_task(backend.archive.keep(call.id, None, call.journal))
             group.create_task(_show(call))
@@ -54,7 +56,7 @@ async def _type(call: Call) -> None:
         if not at_terminal():
             await _at_rest(call)
     await _at_rest(call)
-    call.send(HangUp("The caller hung up."))
+    call.send(HangUp(events.CALLER_HUNG_UP))
 
 
 async def _at_rest(call: Call) -> None:

@@ -20,7 +20,14 @@ from voice_server.settings import PREFIX, Settings
 log = logging.getLogger("voice_server")
 MAX_FILE_BYTES = 1024 * 1024
 # These have no flags: a command line is visible to every user of the machine.
-SECRETS = ("llm_api_key", "reasoner_api_key", "database_url", "twilio_auth_token", "sip_password")
+SECRETS = (
+    "llm_api_key",
+    "reasoner_api_key",
+    "database_url",
+    "twilio_auth_token",
+    "sip_password",
+    "webhook_secret",
+)
 
 Given = dict[str, tuple[Any, str]]  # by setting: its value, and where that was written
 ConfigFile = Annotated[

@@ -36,16 +36,13 @@ app = typer.Typer(
 def serve(
     agent_file: AgentFile = None,
     config: ConfigFile = None,
-    reload: Annotated[bool, typer.Option("--reload", help="Restart when the agent's code changes.")] = False,
+    reload: Annotated[bool, typer.Option("--reload", help="Take up changes to the agent's code.")] = False,
     **flags: str | None,
 ) -> None:
     """Take calls."""
-    from voice_server.cli.serve import run_reloading, run_server
+    from voice_server.cli.serve import run_server
 
-    if reload:
-        run_reloading(agent_file, config, flags)
-    else:
-        run_server(agent_file, load_settings(flags, config))
+    run_server(agent_file, load_settings(flags, config), reload=reload)
 
 
 @app.command()
@@ -119,6 +116,38 @@ def chat(
     from voice_server.cli.chat import run_chat
 
     run_chat(agent_file or named, load_settings(flags, config))
+
+
+Caller = Annotated[str | None, typer.Option(help="A caller's id, or their phone number with its plus.")]
+
+
+@app.command()
+@with_setting_flags("data_dir")
+def export(
+    out: Annotated[Path | None, typer.Argument(help="A .json or .csv file. Default: the output.")] = None,
+    kind: Annotated[str | None, typer.Option("--format", help="json or csv.")] = None,
+    caller: Caller = None,
+    config: ConfigFile = None,
+    **flags: str | None,
+) -> None:
+    """Write out the ended calls: outcome, summary, fields and transcript."""
+    from voice_server.cli.records import export_calls
+
+    export_calls(load_settings(flags, config), out, kind, caller)
+
+
+@app.command()
+@with_setting_flags("data_dir")
+def forget(
+    call_id: Annotated[str | None, typer.Option("--call", help="A call's whole id.")] = None,
+    caller: Caller = None,
+    config: ConfigFile = None,
+    **flags: str | None,
+) -> None:
+    """Delete everything about a call, or about a caller."""
+    from voice_server.cli.records import forget_calls
+
+    forget_calls(load_settings(flags, config), call_id, caller)
 
 
 app.add_typer(measuring.app)

@@ -32,6 +32,8 @@ def describe(event: dict[str, Any]) -> str | None:
             return f"        {text}"
         case {"type": "text_shown", "text": text}:
             return f"Shown:  {text}"
+        case {"type": "retrieved", "sources": [best, *_]}:
+            return f"        from {best}"
         case {"type": "transfer_started", "to": destination}:
             return f"        transferring to {destination}"
         case {"type": "error", "source": source, "message": message}:

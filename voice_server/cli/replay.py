@@ -8,7 +8,7 @@ from pathlib import Path
 
 from voice_server.agent import Agent
 from voice_server.audio.frames import CALLER_RATE, Samples
-from voice_server.cli.agent_file import DEMO, load_agent
+from voice_server.cli.agent_file import DEMO, load_agent, one_agent
 from voice_server.cli.printing import print_line, warn
 from voice_server.cli.stored_calls import StoredCall, load_call
 from voice_server.errors import VoiceServerError
@@ -64,7 +64,7 @@ def replay_recording(name: str, agent_file: Path | None, settings: Settings) -> 
     if "pipeline" not in settings.model_fields_set:
         settings = settings.model_copy(update={"pipeline": before.pipeline})
     # Tools and hooks act on the world, and the recording holds the caller's "yes".
-    agent = replace(_agent_of(call, agent_file), tools=(), on_turn=None)
+    agent = replace(_agent_of(call, agent_file), tools=(), on_start=None, on_turn=None, on_end=None)
     warn(f"Playing {len(speech) / CALLER_RATE:.0f} s in real time, without tools or hooks.")
     journal = asyncio.run(_play(agent, settings, speech, call.journal))
     _compare(before, profile_of("replay", journal))
@@ -73,9 +73,9 @@ def replay_recording(name: str, agent_file: Path | None, settings: Settings) -> 
 
 def _agent_of(call: StoredCall, agent_file: Path | None) -> Agent:
     if agent_file:
-        return load_agent(agent_file)
+        return one_agent(load_agent(agent_file))
     if call.agent and Path(call.agent).is_file():
-        return load_agent(Path(call.agent))
+        return one_agent(load_agent(Path(call.agent)))
     if call.agent == "demo":
         return DEMO
     warn(f"The agent file {call.agent} is not here, so a plain agent answers. Name it with --agent.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from voice_server.agent import Agent
 from voice_server.call.desk.cues import verdict_on
-from voice_server.cli.agent_file import load_agent, stored_name
+from voice_server.cli.agent_file import load_agent, one_agent, stored_name
 from voice_server.cli.keyboard import at_terminal, read_line
 from voice_server.cli.printing import describe, print_line
 from voice_server.engines.engines import reasoner_for
@@ -23,11 +23,11 @@ from voice_server.reasoning.upkeep import open_workshop
 from voice_server.settings import Settings
 from voice_server.store.database import open_database
 from voice_server.store.ledger import Ledger
+from voice_server.tools.threads import ToolThreads
 
 
 class _Terminal(Audience):
     def __init__(self) -> None:
-        self.state = {}
         self._one_at_a_time = asyncio.Lock()
 
     def record(self, event: Event) -> None:
@@ -53,7 +53,7 @@ class _Terminal(Audience):
 
 def run_task(text: str, agent_file: Path, settings: Settings) -> int:
     """Returns the exit status: 0 only if the task is done."""
-    request, agent = text_in({"text": text}), load_agent(agent_file)
+    request, agent = text_in({"text": text}), one_agent(load_agent(agent_file))
     if not agent.tools:
         raise VoiceServerError(
             f"The agent in {agent_file} has no tools. To talk to it, use `voice-server chat`."
@@ -67,11 +67,16 @@ def run_task(text: str, agent_file: Path, settings: Settings) -> int:
 
 
 async def _work(request: str, agent: Agent, name: str, reasoner: Reasoner, settings: Settings) -> Task:
+    async def find_agent(*_: object) -> Agent:
+        return agent
+
     async with AsyncExitStack() as stack:
-        ledger = Ledger(await stack.enter_async_context(open_database(settings)), name)
+        ledger = Ledger(
+            await stack.enter_async_context(open_database(settings)), name, words=settings.store_words
+        )
         stack.push_async_callback(reasoner.aclose)
         await reasoner.start()
-        opening = open_workshop(agent, reasoner, None, settings, ledger, adopts=False)
+        opening = open_workshop(find_agent, reasoner, settings, ledger, ToolThreads(), adopts=False)
         task = (await stack.enter_async_context(opening)).start(request, _Terminal())
         task.record.delivery = "told"  # here or nowhere: a server must not take it up if this is broken off
         await task.ended.wait()

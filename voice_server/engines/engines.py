@@ -12,6 +12,7 @@ from voice_server.engines.plugins import load_plugin
 from voice_server.engines.protocols import (
     ChatModel,
     Detector,
+    Embedder,
     Engine,
     Reasoner,
     Recogniser,
@@ -75,6 +76,23 @@ class Engines:
         )
         await reasoner.ready()
         return reasoner
+
+    async def late_embedder(self, settings: Settings) -> Embedder | None:
+        if not (name := settings.embedder):
+            return None
+        embedder: Embedder = await self._late.get(
+            "embedder", lambda: load_plugin("embedder", name)(settings, self.scheduler), fetch=True
+        )
+        return embedder
+
+    async def add_tool_engines(self, settings: Settings) -> Reasoner:
+        """For an agent with tools that turns up after the start."""
+        if self.needs_router(settings):
+            self.router = await self.late_router(settings)
+        self.reasoner = self.reasoner or await self._late.get(
+            "reasoner", lambda: reasoner_for(settings, self.scheduler), fetch=False
+        )
+        return self.reasoner
 
     def load_late(self, settings: Settings, *, with_reasoner: bool) -> None:
         self._late.run_ahead(self.late_router(settings))

@@ -9,7 +9,7 @@ from voice_server.engines import protocols
 class NoSound(protocols.Detector, protocols.Recogniser, protocols.Synthesiser):
     window = 512
 
-    def open(self, language: str = "", expected: Sequence[str] = ()) -> "NoSound":  # type: ignore[override]
+    def open(self, language: str = "", expected: Sequence[str] = (), hint: str = "") -> "NoSound":  # type: ignore[override]
         return self
 
     async def score(self, windows: Samples) -> Sequence[float]:

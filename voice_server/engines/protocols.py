@@ -12,6 +12,12 @@ Entry = dict[str, Any]  # a message in OpenAI's form, which may also make or ans
 # Some chat templates refuse a conversation that the assistant opens or closes.
 OPENING: Message = {"role": "user", "content": "(The call connects.)"}
 GO_ON: Message = {"role": "user", "content": "(Now answer what I said before that.)"}
+SMALL_TALK = (
+    *("Hello.", "Hi there, how are you?", "Good morning.", "Thank you.", "Thanks a lot, that's all."),
+    *("Goodbye.", "Have a nice day.", "Okay, great.", "Yes.", "No.", "Sorry about that.", "That's funny."),
+    *("Who are you?", "What's your name?", "Are you a real person?", "Can you hear me?", "Tell me a joke."),
+    *("Could you repeat that?", "What can you do?", "Hold on a second.", "Take your time.", "I'm fine."),
+)
 
 
 class ModelFiles(Protocol):
@@ -77,8 +83,11 @@ class Recognition(Protocol):
 
 
 class Recogniser(Engine, Protocol):
-    def open(self, language: str, expected: Sequence[str] = ()) -> Recognition:
-        """`expected` are single words that may well be the whole turn. An engine may ignore them."""
+    def open(self, language: str, expected: Sequence[str] = (), hint: str = "") -> Recognition:
+        """`expected` are single words that may well be the whole turn, and `hint` is text like it.
+
+        An engine may ignore both.
+        """
 
 
 class TurnDetector(Engine, Protocol):
@@ -158,6 +167,19 @@ class Reasoner(Engine, Protocol):
 class Router(Engine, Protocol):
     async def needs_tools(self, text: str, instructions: str, tools: Sequence[ToolSpec]) -> bool:
         """Whether a caller's turn is for the reasoner. It delays the reply, so it must take milliseconds."""
+
+
+class Embedder(Engine, Protocol):
+    """Its methods block. The documents' indexer makes one of its own, in another process."""
+
+    def load(self) -> None: ...
+
+    def vector(self, text: str) -> Samples:
+        """Of length 1."""
+
+    def nearest(self, text: str, others: Sequence[str]) -> float:
+        """The best cosine similarity."""
+        return max((float(self.vector(text) @ self.vector(other)) for other in others), default=0.0)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,12 @@ from typing import Any, ClassVar, Literal
 
 LEVELS_PER_SECOND = 25
 TRANSFERRED, TIME_UP = "The agent transferred the call.", "The call reached its maximum length."
+CALLER_HUNG_UP, CALLER_LEFT, CLIENT_CLOSED = (
+    "The caller hung up.",
+    "The caller left.",
+    "The client closed the session.",
+)
+AGENT_HUNG_UP, NOBODY_SPOKE = "The agent hung up.", "Nobody spoke, so the agent hung up."
 
 Intent = Literal["turn", "backchannel", "echo", "background", "no words"]
 TaskStatus = Literal["working", "done", "failed", "declined", "cancelled", "unknown"]
@@ -79,6 +85,19 @@ class TransferStarted(Event):
 
 
 @dataclass(frozen=True)
+class HandedOver(Event):
+    agent: str
+
+
+@dataclass(frozen=True)
+class Retrieved(Event):
+    """The documents that a reply was given, best first."""
+
+    reply: int
+    sources: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Failure(Event, name="error"):
     source: str
     message: str
@@ -118,7 +137,7 @@ class Transcript(Event):
     text: str
     final: bool
     intent: Intent = "turn"
-    doubt: float = 0.0  # from 0, surely finished, to 1, surely not
+    doubt: float = 0.0  # from 0, surely finished, to 1, surely not; more in mid-dictation
 
 
 @dataclass(frozen=True)

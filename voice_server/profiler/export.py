@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from voice_server.plain_text import cell
 from voice_server.profiler.profile import Interval, Profile
 from voice_server.profiler.summary import summary_of
 
@@ -22,11 +23,11 @@ def as_csv(profiles: Sequence[Profile]) -> str:
     stages = dict.fromkeys(stage for profile in profiles for turn in profile.turns for stage in turn.stages)
     writer = csv.writer(text := io.StringIO())
     names = ["call_id", "pipeline", "turn", "at", "outcome", "gap_ms", *(f"{stage}_ms" for stage in stages)]
-    writer.writerow(map(_cell, [*names, "caller", "agent"]))
+    writer.writerow(map(cell, [*names, "caller", "agent"]))
     for profile in profiles:
         for turn in profile.turns:
             figures = [turn.number, turn.since, turn.outcome, turn.gap_ms, *map(turn.stages.get, stages)]
-            writer.writerow(map(_cell, [profile.call_id, profile.pipeline, *figures, turn.text, turn.heard]))
+            writer.writerow(map(cell, [profile.call_id, profile.pipeline, *figures, turn.text, turn.heard]))
     return text.getvalue()
 
 
@@ -81,9 +82,3 @@ def _intervals(profile: Profile) -> Iterator[tuple[str, Interval]]:
     for overlap in profile.overlaps:
         until = overlap.since + (overlap.stop_ms or overlap.hush_ms or 0) / 1000
         yield "overlaps", Interval(overlap.outcome, overlap.since, until, asdict(overlap))
-
-
-def _cell(value: object) -> object:
-    """A spreadsheet runs a cell that starts like a formula."""
-    risky = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@＝＋－＠"))
-    return f"'{value}" if risky else value

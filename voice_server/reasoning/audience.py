@@ -3,7 +3,10 @@
 from typing import TYPE_CHECKING, Any, Protocol
 
 from voice_server.journal.events import Consent, Event
+from voice_server.reasoning.toolbox import Toolbox
+from voice_server.store.records import Origin
 from voice_server.tools.call_control import CallControl
+from voice_server.tools.context import Answer, Prompt
 
 if TYPE_CHECKING:
     from voice_server.reasoning.task import Task
@@ -15,7 +18,12 @@ class Audience(Protocol):
     call_id: str | None = None
     caller: str | None = None
     control: CallControl | None = None
-    state: dict[str, Any]
+    toolbox: Toolbox | None = None
+    state: Any = None
+
+    @property
+    def origin(self) -> Origin:
+        return {}
 
     def record(self, event: Event) -> None:
         return
@@ -30,6 +38,19 @@ class Audience(Protocol):
     async def ask(self, task: "Task", question: str) -> str | None:
         return None
 
+    async def hear(self, task: "Task", prompt: Prompt) -> Answer | None:
+        answer = await self.ask(task, prompt.question)
+        return None if answer is None else Answer(answer, heard_out=True, typed=True)
+
+    def stop_listening(self, task: "Task") -> None:
+        return
+
+    def keep_secret(self, value: str) -> None:
+        return
+
+    def scrub(self, text: str) -> str:
+        return text
+
     async def consent(self, task: "Task", question: str) -> Consent:
         return "nobody"
 
@@ -43,5 +64,4 @@ class Audience(Protocol):
 
 
 class Nobody(Audience):
-    def __init__(self) -> None:
-        self.state = {}
+    pass

@@ -4,12 +4,16 @@ import asyncio
 import contextvars
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
 from typing import Any, Protocol, TypeVar
 
+from voice_server.agent import now_in
 from voice_server.journal.events import TextShown
 from voice_server.reasoning.task import Task
 from voice_server.reasoning.trajectory import clipped
 from voice_server.tools.call_control import CallControl, CallError, RelayedControl
+from voice_server.tools.context import Answer, Prompt
 from voice_server.tools.stopwatch import Stopwatch
 
 T = TypeVar("T")
@@ -28,7 +32,7 @@ class Services(Protocol):
 
 class Context:
     def __init__(self, task: Task, services: Services, deadline: asyncio.Timeout) -> None:
-        self.task_id, self.state = task.id, task.state
+        self.task_id, self.state, self.request = task.id, task.state, task.record.request
         self.call_id, self.caller = task.record.call_id, task.record.caller
         self._task, self._services, self._stopwatch = task, services, Stopwatch(deadline)
         self._loop = asyncio.get_running_loop()
@@ -42,6 +46,10 @@ class Context:
             raise CallError("This task has no live call.")
         return RelayedControl(control, self)
 
+    @property
+    def now(self) -> datetime:
+        return now_in(self._task.toolbox.agent.timezone if self._task.toolbox else None)
+
     def progress(self, text: str) -> None:
         self._send(text, lambda text: self._task.report_progress(clipped(text, LONGEST_PROGRESS)))
 
@@ -54,6 +62,16 @@ class Context:
     async def ask(self, question: str) -> str | None:
         question = _checked(question)
         return await self.wait(lambda: self._task.audience.ask(self._task, question))
+
+    async def hear(self, prompt: Prompt) -> Answer | None:
+        prompt = replace(prompt, question=self._task.scrub(_checked(prompt.question)))
+        return await self.wait(lambda: self._task.audience.hear(self._task, prompt))
+
+    def stop_listening(self) -> None:
+        self.post(lambda: self._task.audience.stop_listening(self._task))
+
+    def keep_secret(self, value: str) -> None:
+        self._task.audience.keep_secret(value)  # at once, since the tool's result may follow
 
     async def subtask(self, request: str) -> str:
         return await self.wait(lambda: self._services.subtask(self._task, request))
@@ -70,6 +88,7 @@ class Context:
         """The tool has ended, or was given up on: what it still says is out of date."""
         self._open = False
         self._stopwatch.close()
+        self._task.audience.stop_listening(self._task)
         for wait in self._waits:
             wait.cancel()
 
@@ -88,7 +107,7 @@ class Context:
         text = _checked(text)
         self._messages += 1
         if self._messages <= MOST_MESSAGES:
-            self.post(lambda: deliver(text))
+            self.post(lambda: deliver(self._task.scrub(text)))
 
     async def _at_home(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
         async def run() -> T:

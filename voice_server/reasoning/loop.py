@@ -159,6 +159,10 @@ class Loop:
         """A plain no needs no further thought. A small model would gloss over the other failures too."""
         if all(action.record.consent == "declined" for action in actions):
             return "declined", ""
+        first = actions[0].record
+        if len(actions) == 1 and first.outcome in ("done", "error") and self._means.tools[first.tool].final:
+            self._trajectory.add_thought(Thought(words := first.result.removeprefix("Error: ")))
+            return "done", words
         for action in actions:
             consent, outcome = action.record.consent, action.record.outcome
             if outcome == "declined" and (self._means.model.small or len(actions) == 1):

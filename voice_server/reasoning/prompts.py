@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from voice_server.agent import now_in
 from voice_server.engines.protocols import Entry, ToolSpec
 from voice_server.reasoning.trajectory import clipped
 from voice_server.store.records import ActionRecord
@@ -35,6 +36,14 @@ NOTHING_TO_ADD = re.compile(r"\W*(ok|okay)?\W*", re.IGNORECASE)
 def system_entry(instructions: str, *, small: bool) -> Entry:
     """A small model's engine has rules of its own, in the few words that it can afford."""
     return {"role": "system", "content": instructions if small else f"{instructions}\n\n{REASONER}"}
+
+
+def today(timezone: str | None, *, with_time: bool) -> str:
+    if not timezone:
+        return ""
+    now = now_in(timezone)
+    time = f" at about {now:%H:%M}" * with_time
+    return f"It is {now:%A, %B} {now.day}, {now.year}{time}, in the {timezone} time zone."
 
 
 def late_result(action: ActionRecord) -> str:

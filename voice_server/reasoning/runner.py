@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import json
 import logging
+import traceback
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -75,7 +76,8 @@ class Runner:
             await self._write_ahead(task, record)
             action.begun = True
             task.audience.record(ToolStarted(task.id, record.id, tool.name, given))
-            record.outcome, record.result = await self._call(task, tool, keywords)
+            record.outcome, result = await self._call(task, tool, keywords)
+            record.result = task.scrub(result)
             if record.consent and (phrase := AFTER_CONSENT.get(record.outcome)):
                 task.went_through = f"{task.went_through} {phrase.format(action=action.in_words)}".strip()
         except _Refused as refusal:
@@ -153,7 +155,8 @@ class Runner:
                 and current.cancelling()
             ):
                 raise
-            log.warning("The tool %s failed.", tool.name, exc_info=not deadline.expired())
+            told = "" if deadline.expired() else task.scrub(traceback.format_exc())
+            log.warning("The tool %s failed.", tool.name, extra={"traceback": told})
             # The journal reaches the caller's client, and an exception's text may hold anything.
             cause = (
                 f"took more than {tool.timeout:g} s"

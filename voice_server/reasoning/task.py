@@ -19,6 +19,8 @@ class Task:
     ) -> None:
         self.record, self.audience = record, audience
         self.state = audience.state  # it stays when the call ends
+        self.toolbox = audience.toolbox
+        self.scrub = audience.scrub
         self.progress = ""
         self.urgent = False  # its result takes the floor
         self.quiet = False  # it only follows the conversation, and is neither shown nor stored unless it acts

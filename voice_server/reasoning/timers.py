@@ -27,7 +27,14 @@ class Timers:
         if len(self._of(task)) >= MOST_TIMERS:
             raise ToolError(f"There are already {MOST_TIMERS} timers.")
         record = task.record
-        timer = TimerRecord(self._ledger.now() + seconds, text, wakes_reasoner, record.caller, record.call_id)
+        timer = TimerRecord(
+            self._ledger.now() + seconds,
+            text,
+            wakes_reasoner,
+            record.caller,
+            record.call_id,
+            origin=record.origin,
+        )
         stored = self._ledger.add_timer(timer)
         self.watch(timer)  # first, so that it cannot be on disk and unwatched; unstored, it never fires
         await stored
@@ -50,15 +57,14 @@ class Timers:
         await asyncio.gather(*self._waiting, return_exceptions=True)
 
     def _of(self, task: Task) -> dict[asyncio.Task[None], TimerRecord]:
-        owner = task.record.caller or task.record.call_id
-        return {
-            key: timer for key, timer in self._waiting.items() if (timer.caller or timer.call_id) == owner
-        }
+        return {key: timer for key, timer in self._waiting.items() if _owner(timer) == _owner(task.record)}
 
     async def _ring(self, timer: TimerRecord) -> None:
         while (left := timer.due - self._ledger.now()) > 0.001:
             await asyncio.sleep(min(left, LOOK_EVERY_SECONDS))
-        task = TaskRecord(timer.text, timer.caller, timer.call_id, created=self._ledger.now())
+        task = TaskRecord(
+            timer.text, timer.caller, timer.call_id, created=self._ledger.now(), origin=timer.origin
+        )
         if timer.wakes_reasoner:
             task.entries.append(event(timer.text))
         else:
@@ -72,3 +78,7 @@ class Timers:
             except StoreError as error:
                 log.warning("A timer is late. %s", error)
                 await asyncio.sleep(RETRY_SECONDS)
+
+
+def _owner(record: TaskRecord | TimerRecord) -> tuple[str | None, str]:
+    return record.caller or record.call_id, record.origin.get("scope", "")

@@ -1,4 +1,4 @@
-"""Opens a workshop, and keeps it in order: warm, alive in the store, and rid of results that wait."""
+"""Opens a workshop, and keeps it in order: alive in the store, and rid of results that wait."""
 
 import asyncio
 import logging
@@ -6,61 +6,42 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
-from voice_server.agent import Agent
-from voice_server.engines.protocols import Reasoner, Router
+from voice_server.engines.protocols import Reasoner
 from voice_server.errors import StoreError
-from voice_server.reasoning.delivery import post_result
-from voice_server.reasoning.workshop import Workshop
+from voice_server.reasoning.delivery import post, summary
+from voice_server.reasoning.workshop import FindAgent, Workshop
 from voice_server.settings import Settings
 from voice_server.store.ledger import Ledger
 from voice_server.tools.threads import ToolThreads, in_thread
 
 log = logging.getLogger("voice_server")
 HEARTBEAT_SECONDS = 2.0
-TOOLSET_SECONDS = 3.0  # that start-up waits for one; a slower one joins later
 POST_SECONDS = (1.0, 300.0)  # between looks for results to post: at first, and after many failures
 
 
 @asynccontextmanager
 async def open_workshop(
-    agent: Agent,
+    find_agent: FindAgent,
     reasoner: Reasoner,
-    router: Router | None,
     settings: Settings,
     ledger: Ledger,
+    threads: ToolThreads,
     *,
-    threads: ToolThreads | None = None,
     adopts: bool = True,
 ) -> AsyncIterator[Workshop]:
     """With `adopts`, it takes over the tasks and timers of this agent's dead processes."""
-    threads = threads or ToolThreads()
-    workshop = Workshop(agent, reasoner, settings, ledger, threads)
+    workshop = Workshop(find_agent, reasoner, settings, ledger, threads)
     await ledger.heartbeat()
     try:
         workshop.spawn(_stay_alive(workshop, adopts=adopts))
         if adopts and settings.result_webhook:
             workshop.spawn(_post_results(workshop, settings.result_webhook))
-        warming = workshop.spawn(_warm(workshop, router, agent.instructions))
-        await asyncio.wait([workshop.spawn(workshop.toolbox.open())], timeout=TOOLSET_SECONDS)
-        if workshop.toolbox.complete and all(files.is_ready() for files in reasoner.files()):
-            await warming
         yield workshop
     finally:
         await workshop.aclose()
         threads.close()
         with suppress(StoreError):
             await ledger.retire()
-
-
-async def _warm(workshop: Workshop, router: Router | None, instructions: str) -> None:
-    await workshop.toolbox.open()
-    try:
-        if router:
-            await router.needs_tools("Hello.", instructions, workshop.toolbox.specs)
-        await workshop.reasoner.ready()
-        await workshop.reasoner.prefill(workshop.system, workshop.specs)
-    except Exception as error:
-        log.warning("The reasoner is not ready, and will be tried again for the next task. %s", error)
 
 
 async def _stay_alive(workshop: Workshop, *, adopts: bool) -> None:
@@ -86,7 +67,9 @@ async def _post_results(workshop: Workshop, url: str) -> None:
                     continue
                 if ledger.now() - (record.finished or 0) > workshop.settings.result_lifetime:
                     record.delivery = "stale"
-                elif await in_thread(partial(post_result, url, record)):
+                elif await in_thread(
+                    partial(post, "result_webhook", url, summary(record), workshop.settings.webhook_secret)
+                ):
                     record.delivery = "posted"
                 else:
                     failed = True

@@ -2,49 +2,55 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any
 
 from voice_server.agent import Agent
-from voice_server.engines.protocols import Entry, Reasoner, ToolSpec
-from voice_server.errors import StoreError
+from voice_server.engines.protocols import Entry, Reasoner
+from voice_server.errors import StoreError, VoiceServerError
 from voice_server.journal.events import Failure
-from voice_server.reasoning import phrases, prompts
+from voice_server.reasoning import phrases
 from voice_server.reasoning.audience import Audience, Nobody
 from voice_server.reasoning.loop import Ending, Loop, Means
 from voice_server.reasoning.recovery import recover
 from voice_server.reasoning.runner import Runner
 from voice_server.reasoning.task import Task
 from voice_server.reasoning.timers import Timers
-from voice_server.reasoning.toolbox import Toolbox
+from voice_server.reasoning.toolbox import Toolbox, Toolsets
 from voice_server.reasoning.trajectory import event
 from voice_server.settings import Settings
 from voice_server.store.ledger import Ledger
-from voice_server.store.records import TaskRecord
+from voice_server.store.records import Origin, TaskRecord
 from voice_server.tools.threads import ToolThreads
 from voice_server.tools.tool import ToolError
 
 log = logging.getLogger("voice_server")
 
 
+FindAgent = Callable[[Origin, str | None], Awaitable[Agent]]  # for a task with no live call, and its caller
+
+
 class Workshop:
     def __init__(
-        self, agent: Agent, reasoner: Reasoner, settings: Settings, ledger: Ledger, threads: ToolThreads
+        self,
+        find_agent: FindAgent,
+        reasoner: Reasoner,
+        settings: Settings,
+        ledger: Ledger,
+        threads: ToolThreads,
     ) -> None:
         self.reasoner, self.settings, self.ledger = reasoner, settings, ledger
-        self.toolbox = Toolbox(agent.tools)
-        self.system = prompts.system_entry(agent.instructions, small=reasoner.small)
         self.timers = Timers(ledger, self.take_up)
+        self._find_agent, self._toolsets = find_agent, Toolsets()
         self._runner = Runner(ledger, threads, self)
         self._audiences: list[Audience] = []
         self._held: dict[str, Task] = {}  # those at work, and those whose result is being told
         self._subtasks: set[Task] = set()
         self._jobs: set[asyncio.Task[None]] = set()
 
-    @property
-    def specs(self) -> list[ToolSpec]:
+    def toolbox_of(self, agent: Agent) -> Toolbox:
         advises = self.settings.arrangement == "advise" and not self.reasoner.small
-        return [*self.toolbox.specs, *[prompts.ADVISE] * advises]
+        return Toolbox(agent, self._toolsets, small=self.reasoner.small, advises=advises)
 
     @property
     def unattended(self) -> int:
@@ -62,12 +68,13 @@ class Workshop:
         before: Sequence[Entry] = (),
         entries: Sequence[Entry] = (),
         quiet: bool = False,
+        origin: Origin | None = None,
     ) -> Task:
         """`before` is the conversation so far, and `entries` stand in for the plain request."""
-        record = TaskRecord(request, caller, created=self.ledger.now())
+        record = TaskRecord(request, caller, created=self.ledger.now(), origin=origin or {})
         record.entries = [*before, *(entries or [event(request)])]
         if audience:
-            record.caller, record.call_id = audience.caller, audience.call_id
+            record.caller, record.call_id, record.origin = audience.caller, audience.call_id, audience.origin
         task = self._hold(record, audience or self._audience_for(record))
         task.own_from, task.quiet = len(before), quiet
         task.publish()
@@ -93,14 +100,14 @@ class Workshop:
         if not audience.caller:
             return
         for task in self._held.values():
-            if task.working and task.record.caller == audience.caller and isinstance(task.audience, Nobody):
+            if task.working and _is_theirs(task.record, audience) and isinstance(task.audience, Nobody):
                 task.audience = audience
                 if task not in self._subtasks:
                     audience.follow(task)
                 task.publish()
         try:
             for record in await self.ledger.untold(audience.caller):
-                if record.id not in self._held:
+                if record.id not in self._held and _is_theirs(record, audience):
                     self.take_up(record)
         except StoreError as error:
             audience.record(Failure("store", str(error)))
@@ -120,7 +127,7 @@ class Workshop:
         record = TaskRecord(request, parent.record.caller, parent.record.call_id, created=self.ledger.now())
         record.entries, record.delivery = [event(request)], "told"  # to its parent
         task = self._held[record.id] = Task(record, parent.audience, self.ledger.save)
-        task.state = parent.state
+        task.state, task.toolbox, record.origin = parent.state, parent.toolbox, parent.record.origin
         self._subtasks.add(task)
         task.publish()
         self.spawn(self._work(task))
@@ -151,7 +158,7 @@ class Workshop:
         for job in self._jobs:
             job.cancel()
         await asyncio.gather(*self._jobs, return_exceptions=True)
-        await self.toolbox.aclose()
+        await self._toolsets.aclose()
 
     def _hold(self, record: TaskRecord, audience: Audience) -> Task:
         task = self._held[record.id] = Task(record, audience, self.ledger.save)
@@ -160,18 +167,25 @@ class Workshop:
 
     def _audience_for(self, record: TaskRecord) -> Audience:
         for audience in reversed(self._audiences):
-            if (record.call_id and audience.call_id == record.call_id) or (
-                record.caller and audience.caller == record.caller
-            ):
+            if (record.call_id and audience.call_id == record.call_id) or _is_theirs(record, audience):
                 return audience
         return Nobody()
 
     async def _work(self, task: Task, *, resumed: bool = False) -> None:
-        await self.toolbox.open()
-        loop = Loop(
-            task,
-            Means(self.reasoner, self.system, self.toolbox.tools, self.specs, self._runner, self.settings),
+        try:
+            toolbox = task.toolbox or self.toolbox_of(
+                await self._find_agent(task.record.origin, task.record.caller)
+            )
+        except VoiceServerError as error:
+            log.warning("The task %s has no agent: %s", task.id, error)
+            self._finish(task, ("failed", phrases.FAILED))
+            return
+        task.toolbox, task.state = toolbox, toolbox.agent.state() if task.state is None else task.state
+        await toolbox.open()
+        means = Means(
+            self.reasoner, toolbox.system, toolbox.tools, toolbox.reasoners_specs, self._runner, self.settings
         )
+        loop = Loop(task, means)
         try:
             self._finish(task, await self._ending(task, loop, resumed=resumed))
             await loop.in_flight.finish()  # for the audit log
@@ -182,7 +196,7 @@ class Workshop:
         try:
             if resumed and (ending := recover(task, await self.ledger.actions(task.id))):
                 return ending
-            if not self.toolbox.tools:
+            if not (task.toolbox and task.toolbox.tools):
                 return "failed", phrases.NO_TOOLS
             return await loop.run()
         except Exception as error:
@@ -210,3 +224,8 @@ class Workshop:
             task.audience.tell(task)
         else:
             del self._held[task.id]
+
+
+def _is_theirs(record: TaskRecord, audience: Audience) -> bool:
+    same_business = record.origin.get("scope", "") == audience.origin.get("scope", "")
+    return bool(record.caller) and record.caller == audience.caller and same_business

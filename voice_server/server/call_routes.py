@@ -4,17 +4,18 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
-from voice_server.call.parties import NUMBER, Parties, plain_number
+from voice_server.call.numbers import NUMBER, plain_number
 from voice_server.errors import BadRequest
 from voice_server.journal.commands import MAX_MESSAGE_BYTES, HangUp, parse_command
-from voice_server.server.requests import RESUME_HEADER, body_of, caller_of, key_in, offer_in
+from voice_server.journal.events import CALLER_HUNG_UP
+from voice_server.server.gate import Gate, info_of, location
+from voice_server.server.requests import RESUME_HEADER, body_of, key_in, offer_in
 from voice_server.server.switchboard import Switchboard
-from voice_server.transports.exchange import CALLER_HUNG_UP
 from voice_server.transports.webrtc.calls import WebCalls
 
 
-def call_routes(switchboard: Switchboard) -> APIRouter:
-    routes, web_calls = APIRouter(prefix="/calls"), WebCalls(switchboard)
+def call_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
+    routes, web_calls = APIRouter(prefix="/calls", dependencies=[gate.for_callers()]), WebCalls(switchboard)
 
     async def journal_of(call_id: str) -> list[str]:
         if not (journal := await switchboard.journal(call_id)):
@@ -31,12 +32,11 @@ def call_routes(switchboard: Switchboard) -> APIRouter:
             raise BadRequest('"to" must be a phone number.')
         call, answer = await web_calls.answer(
             await offer_in(request),
-            Parties(to_number=to or None),
+            info_of(request, "webrtc", to or None),
             pipeline=pipeline,
-            caller=caller_of(request),
             key=key_in(request, RESUME_HEADER),
         )
-        return Response(answer, 201, {"Location": f"/calls/{call.id}"}, "application/sdp")
+        return Response(answer, 201, location(request, f"/calls/{call.id}"), "application/sdp")
 
     @routes.put("/{call_id}")
     async def resume(call_id: str, request: Request, seen: Annotated[int, Query(ge=0)] = 0) -> Response:

@@ -1,4 +1,4 @@
-"""What the inspector reads. A call's id gives control of it, so only this machine may list them."""
+"""What the inspector reads. A call's id gives control of it, so only an operator may list them."""
 
 import asyncio
 import json
@@ -9,13 +9,13 @@ from fastapi.responses import FileResponse, JSONResponse
 
 from voice_server.journal.reading import read_journal
 from voice_server.profiler.timeline import timeline_of
-from voice_server.server.requests import require_local
+from voice_server.server.gate import Gate
 from voice_server.server.switchboard import Switchboard
 from voice_server.store.recordings import recording_path
 
 
-def inspector_routes(switchboard: Switchboard) -> APIRouter:
-    routes = APIRouter(prefix="/calls", dependencies=[Depends(require_local)])
+def inspector_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
+    routes = APIRouter(prefix="/calls", dependencies=[Depends(gate.operators)])
     data_dir = switchboard.settings.data_dir
 
     @routes.get("")

@@ -29,7 +29,7 @@ class Observers:
         """Returns when the call has ended and all is written. One that fails costs only its own part."""
         settings, journal = self._settings, call.journal
         jobs = {
-            "store": archive.keep(call.id, call.caller, journal),
+            "store": archive.keep(call.id, call.info.caller, journal),
             "metrics": self.metrics.follow(journal),
             "log": log_events(journal, transcripts=settings.log_transcripts),
         }

@@ -1,6 +1,7 @@
 """The routes of OpenAI's Realtime and Live APIs."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from email import message_from_bytes, policy
 from typing import Any
 
@@ -9,12 +10,13 @@ from fastapi.requests import HTTPConnection
 from fastapi.responses import JSONResponse
 
 from voice_server.audio.frames import Samples
-from voice_server.call.parties import Parties
+from voice_server.call.call import Call
 from voice_server.journal.commands import HangUp, parse_object
+from voice_server.journal.events import CALLER_HUNG_UP
+from voice_server.server.gate import Gate, info_of, location
 from voice_server.server.requests import body_of, offer_in, require_known_origin, type_of
 from voice_server.server.switchboard import Switchboard
 from voice_server.server.web_socket import accepted
-from voice_server.transports.exchange import CALLER_HUNG_UP
 from voice_server.transports.openai.client_secrets import ClientSecrets
 from voice_server.transports.openai.live import LiveSession
 from voice_server.transports.openai.live_config import read_config
@@ -70,7 +72,7 @@ class _Sessions:
         return Response()
 
 
-def openai_routes(switchboard: Switchboard) -> APIRouter:
+def openai_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
     sessions, secrets = _Sessions(switchboard), ClientSecrets()
 
     async def let_in(connection: HTTPConnection) -> None:
@@ -82,7 +84,11 @@ def openai_routes(switchboard: Switchboard) -> APIRouter:
         config = secrets.config_for(_key_of(connection)) or SessionConfig()
         return updated(config, {"model": connection.query_params.get("model") or config.model})
 
-    routes = APIRouter(prefix="/v1", dependencies=[Depends(let_in)])
+    async def admitted(connection: HTTPConnection, protocol: str) -> AbstractContextManager[Call]:
+        info, pipeline = info_of(connection, protocol), "duplex" if protocol == "live" else None
+        return switchboard.admit(await switchboard.agent_for(info), info, pipeline=pipeline)
+
+    routes = APIRouter(prefix="/v1", dependencies=[Depends(let_in), gate.for_callers()])
 
     @routes.post("/realtime/client_secrets")
     async def mint(request: Request) -> Response:
@@ -94,7 +100,7 @@ def openai_routes(switchboard: Switchboard) -> APIRouter:
     async def realtime_socket(web_socket: WebSocket, call_id: str = "") -> None:
         if call_id:
             return await sessions.serve_sideband(call_id, RealtimeSession, web_socket)
-        with switchboard.admit(Parties("realtime")) as call:
+        with await admitted(web_socket, "realtime") as call:
             session = RealtimeSession(call, config_of(web_socket), on_socket=True)
         return await sessions.serve(session, web_socket)
 
@@ -107,10 +113,10 @@ def openai_routes(switchboard: Switchboard) -> APIRouter:
             config = updated(config, parse_object(parts.get("session", b"{}"), "session", MAX_EVENT_BYTES))
         else:
             offer = await offer_in(request)
-        with switchboard.admit(Parties("realtime")) as call:
+        with await admitted(request, "realtime") as call:
             session = RealtimeSession(call, config, on_socket=False)
             answer = await sessions.answer(session, offer, session.input.hear)
-        return Response(answer, 201, {"Location": f"/v1/realtime/calls/{call.id}"}, "application/sdp")
+        return Response(answer, 201, location(request, f"/v1/realtime/calls/{call.id}"), "application/sdp")
 
     @routes.post("/realtime/calls/{call_id}/{action}")
     async def control_realtime(call_id: str, action: str) -> Response:
@@ -118,7 +124,7 @@ def openai_routes(switchboard: Switchboard) -> APIRouter:
 
     @routes.websocket("/live/sessions")
     async def live_socket(web_socket: WebSocket) -> None:
-        with switchboard.admit(Parties("live"), pipeline="duplex") as call:
+        with await admitted(web_socket, "live") as call:
             session = LiveSession(call)
         await sessions.serve(session, web_socket)
 
@@ -133,7 +139,7 @@ def openai_routes(switchboard: Switchboard) -> APIRouter:
                 offer, config = read_offer(sdp.encode(errors="replace")), read_config(fields.get("session"))
             case _:
                 raise Refusal("invalid_value", "transport must be webrtc, with an sdp offer.", "transport")
-        with switchboard.admit(Parties("live"), pipeline="duplex") as call:
+        with await admitted(request, "live") as call:
             answer = await sessions.answer(session := LiveSession(call, config), offer, session.hear)
         return JSONResponse({"session": {"id": call.id}, "transport": {"type": "webrtc", "sdp": answer}}, 201)
 

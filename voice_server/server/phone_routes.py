@@ -6,10 +6,11 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, Depends, HTTPException, Request, Response, WebSocket
 from fastapi.responses import JSONResponse
 
-from voice_server.call.parties import allowed_destination
+from voice_server.call.numbers import allowed_destination
 from voice_server.journal.commands import MAX_MESSAGE_BYTES, parse_object
+from voice_server.server.gate import Gate, location, own_path
 from voice_server.server.phones import Phones
-from voice_server.server.requests import body_of, require_local, require_type
+from voice_server.server.requests import body_of, metadata_in, require_type
 from voice_server.server.web_socket import accepted
 from voice_server.settings import Settings
 from voice_server.tools.call_control import CallError
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 UNSIGNED = "Twilio's signature is missing or wrong. Check twilio_auth_token and public_url."
 
 
-def phone_routes(phones: Phones, settings: Settings) -> APIRouter:
+def phone_routes(phones: Phones, settings: Settings, gate: Gate) -> APIRouter:
     routes = APIRouter()
 
     def twilio() -> "TwilioPhone":
@@ -31,7 +32,7 @@ def phone_routes(phones: Phones, settings: Settings) -> APIRouter:
     async def signed_fields(request: Request) -> dict[str, str]:
         body = (await body_of(request, MAX_MESSAGE_BYTES)).decode(errors="replace")
         fields, query = dict(parse_qsl(body, keep_blank_values=True)), request.scope["query_string"]
-        path = request.scope["path"] + (f"?{query.decode('latin-1')}" if query else "")
+        path = own_path(request) + (f"?{query.decode('latin-1')}" if query else "")
         if not twilio().signed(path, fields, request.headers):
             raise HTTPException(403, UNSIGNED)
         return fields
@@ -39,7 +40,7 @@ def phone_routes(phones: Phones, settings: Settings) -> APIRouter:
     @routes.post("/twilio/voice")
     async def answer(request: Request, attempt: str = "") -> Response:
         fields = await signed_fields(request)
-        return Response(twilio().twiml_for(fields, attempt), media_type="text/xml")
+        return Response(await twilio().twiml_for(fields, attempt), media_type="text/xml")
 
     @routes.post("/twilio/status")
     async def note_end(request: Request, attempt: str = "") -> Response:
@@ -54,7 +55,7 @@ def phone_routes(phones: Phones, settings: Settings) -> APIRouter:
         async with accepted(web_socket) as socket:
             await twilio().hold(socket)
 
-    @routes.post("/dial", dependencies=[Depends(require_local)])
+    @routes.post("/dial", dependencies=[Depends(gate.operators)])
     async def dial(request: Request) -> Response:
         require_type(request, "application/json", "the destination")
         fields = parse_object(await body_of(request, MAX_MESSAGE_BYTES), "request")
@@ -63,9 +64,9 @@ def phone_routes(phones: Phones, settings: Settings) -> APIRouter:
         except CallError as error:
             raise HTTPException(403, str(error)) from None
         try:
-            call = await phones.dial(destination, fields.get("via"))
+            call = await phones.dial(destination, fields.get("via"), metadata_in(fields))
         except CallError as error:
             raise HTTPException(502, str(error)) from None
-        return JSONResponse({"id": call.id}, 201, {"Location": f"/calls/{call.id}"})
+        return JSONResponse({"id": call.id}, 201, location(request, f"/calls/{call.id}"))
 
     return routes

@@ -1,12 +1,16 @@
 """The phone lines that the settings turn on. Each needs an extra, and is imported only then."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
+from typing import TYPE_CHECKING, Any
 
+from voice_server.agent import Agent
 from voice_server.call.call import Call
-from voice_server.errors import BadRequest, VoiceServerError
+from voice_server.call.numbers import phone_info
+from voice_server.call_info import CallInfo
+from voice_server.errors import BadRequest, Unavailable, VoiceServerError
+from voice_server.server.switchboard import SIDE_CALL
+from voice_server.tools.call_control import CallError, NotAnswered
 from voice_server.transports.exchange import Exchange
 
 if TYPE_CHECKING:
@@ -14,40 +18,55 @@ if TYPE_CHECKING:
     from voice_server.transports.twilio.phone import TwilioPhone
 
 
-@dataclass
 class Phones:
-    sip: "SipPhone | None" = None
-    twilio: "TwilioPhone | None" = None
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self.sip: SipPhone | None = None
+        self.twilio: TwilioPhone | None = None
 
-    async def dial(self, destination: str, via: object) -> Call:
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        settings = self._exchange.settings
+        if not settings.sip_port and (settings.sip_account or settings.sip_peers):
+            raise VoiceServerError("sip_account and sip_peers need sip_port, which is usually 5060.")
+        async with AsyncExitStack() as stack:
+            if token := settings.twilio_auth_token and settings.twilio_auth_token.get_secret_value().strip():
+                with _from_extra("twilio"):
+                    from voice_server.transports.twilio.phone import TwilioPhone
+                self.twilio = await stack.enter_async_context(aclosing(TwilioPhone(self._exchange, token)))
+            if settings.sip_port:
+                with _from_extra("sip"):
+                    from voice_server.transports.sip.phone import SipPhone
+                self.sip = await stack.enter_async_context(
+                    aclosing(SipPhone(self._exchange, settings.sip_port))
+                )
+                await self.sip.start()
+            yield
+
+    async def dial(self, destination: str, via: object, metadata: Mapping[str, Any]) -> Call:
         """Returns once it is answered."""
-        if self.sip and via in (None, "sip"):
-            return await self.sip.dial(destination)
-        if self.twilio and via in (None, "twilio"):
-            return await self.twilio.dial(destination)
+        name, line = self._line(via)
+        info = phone_info(name, line.number, destination, outbound=True, metadata=metadata)
+        return await line.dial(await self._exchange.agent_for(info), info)
+
+    async def ring(self, destination: str, announcer: Agent) -> Call:
+        name, line = self._line(None)
+        try:
+            return await line.dial(
+                announcer, CallInfo(name, line.number, destination, True, metadata=SIDE_CALL)
+            )
+        except Unavailable as error:
+            raise NotAnswered(str(error)) from None
+        except BadRequest as error:
+            raise CallError(str(error)) from None
+
+    def _line(self, via: object) -> "tuple[str, SipPhone | TwilioPhone]":
+        for name, line in (("sip", self.sip), ("twilio", self.twilio)):
+            if line and via in (None, name):
+                return name, line
         raise BadRequest(
             "The server has no such line. Set sip_port for sip, or twilio_auth_token for twilio."
         )
-
-
-@asynccontextmanager
-async def open_phones(exchange: Exchange) -> AsyncIterator[Phones]:
-    settings, phones = exchange.settings, Phones()
-    if not settings.sip_port and (settings.sip_account or settings.sip_peers):
-        raise VoiceServerError("sip_account and sip_peers need sip_port, which is usually 5060.")
-    async with AsyncExitStack() as stack:
-        if token := settings.twilio_auth_token and settings.twilio_auth_token.get_secret_value().strip():
-            with _from_extra("twilio"):
-                from voice_server.transports.twilio.phone import TwilioPhone
-            phones.twilio = TwilioPhone(exchange, token)
-            stack.push_async_callback(phones.twilio.aclose)
-        if settings.sip_port:
-            with _from_extra("sip"):
-                from voice_server.transports.sip.phone import SipPhone
-            phones.sip = SipPhone(exchange, settings.sip_port)
-            await phones.sip.start()
-            stack.push_async_callback(phones.sip.aclose)
-        yield phones
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect, HTTPConnection
@@ -59,13 +60,19 @@ async def offer_in(request: Request) -> Offer:
     return read_offer(await body_of(request, MAX_OFFER_BYTES))
 
 
-def key_in(request: Request, header: str) -> str | None:
+def key_in(request: HTTPConnection, header: str) -> str | None:
     if (key := request.headers.get(header)) is not None and not re.fullmatch(r"[\w-]{22,128}", key, re.ASCII):
         raise BadRequest(f"{header} must be 22 to 128 random letters, digits, _ or -.")
     return key
 
 
-def caller_of(request: Request) -> str | None:
+def caller_of(request: HTTPConnection) -> str | None:
     """The id is a hash of the client's secret, so knowing a caller's id does not let anyone pose as them."""
     key = key_in(request, CALLER_HEADER)
     return key and f"web:{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+
+
+def metadata_in(fields: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(metadata := fields.get("metadata", {}), dict):
+        raise BadRequest('"metadata" must be an object.')
+    return metadata

@@ -4,20 +4,18 @@ import asyncio
 import gc
 import signal
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
 
-from voice_server.agent import Agent
+from voice_server.call.roster import Roster
 from voice_server.engines.engines import Engines
 from voice_server.errors import VoiceServerError
-from voice_server.reasoning.backend import open_backend
-from voice_server.server.app import create_app
-from voice_server.server.observers import Observers
-from voice_server.server.phones import open_phones
-from voice_server.server.switchboard import Switchboard
+from voice_server.server.gate import Gate
+from voice_server.server.service import Service
 from voice_server.settings import Settings
 from voice_server.transports.openai.wire import MAX_AUDIO_EVENT_BYTES
 
@@ -53,19 +51,12 @@ def _family(host: str) -> socket.AddressFamily:
 
 @asynccontextmanager
 async def serving(
-    agent: Agent, name: str, engines: Engines, settings: Settings, listener: socket.socket
+    roster: Roster, name: str, engines: Engines, settings: Settings, listener: socket.socket
 ) -> AsyncIterator[str]:
-    """Yields the server's address once it is ready. `name` tells this agent's stored tasks from another's."""
-    switchboard = Switchboard(agent, engines, settings, observers := Observers(settings, name))
+    """Yields the server's address once it is ready."""
+    service = Service(roster, name, engines, settings, Gate())
     host = "localhost" if settings.host in ("0.0.0.0", "::") else settings.host
-    async with AsyncExitStack() as stack:
-        stack.push_async_callback(observers.aclose)
-        phones = await stack.enter_async_context(open_phones(switchboard))
-        await stack.enter_async_context(_routing(create_app(switchboard, phones), listener))
-        switchboard.backend = await stack.enter_async_context(open_backend(agent, name, engines, settings))
-        stack.push_async_callback(switchboard.close)
-        if phones.sip:
-            phones.sip.go_on_duty()
+    async with _routing(service.app, listener), service.running():
         yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 
@@ -91,18 +82,20 @@ async def _routing(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]
 
 
 async def serve(
-    agent: Agent,
+    roster: Roster,
     name: str,
     engines: Engines,
     settings: Settings,
     listener: socket.socket,
-    on_ready: Callable[[str], None],
+    once_ready: Callable[[str], Coroutine[Any, Any, None]],
 ) -> None:
     """Until it is cancelled or gets SIGTERM."""
     stop = asyncio.Event()
     with suppress(NotImplementedError):
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-    async with serving(agent, name, engines, settings, listener) as url:
+    async with serving(roster, name, engines, settings, listener) as url:
         gc.freeze()  # a full collection over all that is loaded would hold up audio for a tenth of a second
-        on_ready(url)
-        await stop.wait()
+        async with asyncio.TaskGroup() as group:
+            beside = group.create_task(once_ready(url))
+            await stop.wait()
+            beside.cancel()

@@ -7,26 +7,30 @@ from contextlib import contextmanager
 from typing import Any
 
 from voice_server.agent import Agent
+from voice_server.call.backend import Backend
 from voice_server.call.call import Call
-from voice_server.call.parties import Parties
-from voice_server.engines.engines import Engines
+from voice_server.call_info import CallInfo
 from voice_server.errors import BadRequest, Unavailable, VoiceServerError
 from voice_server.journal.commands import HangUp
-from voice_server.reasoning.backend import Backend
+from voice_server.records.clerk import Clerk
 from voice_server.server.observers import Observers
 from voice_server.settings import Settings
 from voice_server.telemetry.logs import current_call
 
 log = logging.getLogger("voice_server")
+# The metadata of a call to a person, which is part of another call and is not stored by itself.
+SIDE_CALL: dict[str, Any] = {}
 
 
 class Switchboard:
-    def __init__(self, agent: Agent, engines: Engines, settings: Settings, observers: Observers) -> None:
-        self.observers = observers
-        self.agent, self.engines, self.settings = agent, engines, settings
+    def __init__(self, settings: Settings, observers: Observers) -> None:
+        self.settings, self.observers = settings, observers
         self.backend: Backend | None = None  # once all is warm
         self._calls: dict[str, Call] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+
+    def open(self, backend: Backend, clerk: Clerk) -> None:
+        self.backend, self._clerk = backend, clerk
 
     def live(self, call_id: str) -> Call | None:
         call = self._calls.get(call_id)
@@ -48,21 +52,15 @@ class Switchboard:
         if sum(not other.journal.ended for other in self._calls.values()) >= self.settings.max_calls:
             raise Unavailable(f"The server is at its limit of {self.settings.max_calls} calls (max_calls).")
 
+    async def agent_for(self, info: CallInfo) -> Agent:
+        self.check_room()
+        return await self.ready().agent_for(info)
+
     @contextmanager
-    def admit(
-        self, parties: Parties, *, pipeline: str | None = None, caller: str | None = None
-    ) -> Iterator[Call]:
-        backend, settings = self.ready(), self.settings
+    def admit(self, agent: Agent, info: CallInfo, *, pipeline: str | None = None) -> Iterator[Call]:
+        backend = self.ready()
         try:
-            call = Call(
-                self.agent,
-                self.engines,
-                settings,
-                pipeline,
-                workshop=backend.workshop,
-                caller=caller,
-                parties=parties,
-            )
+            call = Call(agent, backend, info, pipeline)
         except VoiceServerError as error:
             raise BadRequest(str(error)) from None
         self.check_room()
@@ -95,6 +93,10 @@ class Switchboard:
 
     async def _hold(self, call: Call, backend: Backend) -> None:
         try:
-            await asyncio.gather(self.observers.follow(call, backend.archive), call.run())
+            if call.info.metadata is SIDE_CALL:
+                await call.run()
+            else:
+                await asyncio.gather(self.observers.follow(call, backend.archive), call.run())
+                await self._clerk.report_on(call)
         finally:
             del self._calls[call.id]

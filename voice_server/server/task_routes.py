@@ -1,20 +1,22 @@
 """Tasks with no call."""
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
+from voice_server.call_info import CallInfo
 from voice_server.errors import BadRequest, StoreError, Unavailable
 from voice_server.journal.commands import MAX_MESSAGE_BYTES, parse_object, text_in
 from voice_server.reasoning.delivery import summary
 from voice_server.reasoning.workshop import Workshop
-from voice_server.server.requests import body_of, require_type
+from voice_server.server.gate import Gate, location
+from voice_server.server.requests import body_of, metadata_in, require_type
 from voice_server.server.switchboard import Switchboard
 
 LONGEST_CALLER = 200
 
 
-def task_routes(switchboard: Switchboard) -> APIRouter:
-    routes = APIRouter(prefix="/tasks")
+def task_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
+    routes = APIRouter(prefix="/tasks", dependencies=[Depends(gate.services)])
 
     def workshop() -> Workshop:
         if not (found := switchboard.ready().workshop):
@@ -30,15 +32,17 @@ def task_routes(switchboard: Switchboard) -> APIRouter:
             isinstance(caller, str) and 0 < len(caller) <= LONGEST_CALLER and caller.isprintable()
         ):
             raise BadRequest(f'"caller" must be an id of 1 to {LONGEST_CALLER} characters.')
+        backend, info = switchboard.ready(), CallInfo("task", caller=caller, metadata=metadata_in(fields))
+        agent = await backend.agent_for(info)
         if workshop().unattended >= (most := switchboard.settings.max_tasks):
             raise Unavailable(f"The server is at its limit of {most} tasks with no call (max_tasks).")
-        task = workshop().start(text, caller=caller)
+        task = workshop().start(text, caller=caller, origin=backend.origin_of(agent, info))
         try:
             await task.save()
         except StoreError:
             task.cancel()
             raise
-        return JSONResponse(summary(task.record), 202, {"Location": f"/tasks/{task.id}"})
+        return JSONResponse(summary(task.record), 202, location(request, f"/tasks/{task.id}"))
 
     @routes.get("/{task_id}")
     async def read(task_id: str) -> Response:

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, insert, select, update
 from voice_server.errors import StoreError
 from voice_server.journal.events import CallEnded, Event
 from voice_server.journal.journal import Journal
+from voice_server.journal.wordless import wordless
 from voice_server.store import schema
 from voice_server.store.database import Database
 
@@ -25,13 +26,13 @@ class CallRow:
 
 
 class Archive:
-    def __init__(self, database: Database, agent: str) -> None:
-        self._database, self._agent = database, agent
+    def __init__(self, database: Database, agent: str, *, words: bool = True) -> None:
+        self._database, self._agent, self._words = database, agent, words
 
     async def keep(self, call_id: str, caller: str | None, journal: Journal) -> None:
         """Writes the journal as it grows, until the call ends. What fails is tried again with the next."""
         started = self._database.now() - journal.now()
-        call = {"id": call_id, "agent": self._agent, "caller": caller, "started": started}
+        call = {"id": call_id, "agent": self._agent, "caller": caller, "started": started, "seen": started}
         written, failing, last = 0, False, False
         while not last:
             await journal.wait_for_end(SPILL_SECONDS)
@@ -65,12 +66,16 @@ class Archive:
             if not first:
                 connection.execute(insert(schema.calls), call)
             rows = [
-                {"call_id": call["id"], "number": number, "json": event.to_json()}
+                {
+                    "call_id": call["id"],
+                    "number": number,
+                    "json": (event if self._words else wordless(event)).to_json(),
+                }
                 for number, event in enumerate(batch, first)
             ]
             connection.execute(insert(schema.events), rows)
-            if isinstance(batch[-1], CallEnded):
-                ended = schema.calls.c.started + batch[-1].at
-                connection.execute(update(schema.calls).filter_by(id=call["id"]).values(ended=ended))
+            seen = schema.calls.c.started + batch[-1].at
+            times = {"seen": seen, "ended": seen if isinstance(batch[-1], CallEnded) else None}
+            connection.execute(update(schema.calls).filter_by(id=call["id"]).values(times))
 
         await self._database.run(write)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,6 +30,16 @@ class Database:
         done = asyncio.get_running_loop().run_in_executor(self._thread, self._transact, work)
         done.add_done_callback(lambda _: done.cancelled() or done.exception())
         return asyncio.shield(done)
+
+    async def purge_log(self) -> None:
+        """SQLite's write-ahead log still holds what has been deleted."""
+
+        def purge() -> None:
+            with closing(self._engine.raw_connection()) as connection:
+                connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+        if self._engine.dialect.name == "sqlite":
+            await asyncio.get_running_loop().run_in_executor(self._thread, purge)
 
     def _transact(self, work: Callable[[Connection], T]) -> T:
         try:
@@ -81,6 +91,7 @@ def _sqlite(path: Path) -> Engine:
     def configure(connection: Any, _: Any) -> None:
         connection.isolation_level = None  # the driver's own transactions leave out changes to tables
         connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA secure_delete = ON")
         connection.execute("PRAGMA synchronous = FULL")  # an action's record must survive a power cut
 
     @event.listens_for(engine, "begin")

@@ -14,12 +14,17 @@ from voice_server.store.schema import actions, tasks, timers, workers
 
 R = TypeVar("R", TaskRecord, TimerRecord, ActionRecord)
 LEASE_SECONDS = 8.0  # a process that has not been seen for this long is taken for dead
+# Without its words a task can be neither resumed nor told later, so it is stored as stale.
+WORDLESS_TASK = {"request": "", "result": "", "entries": [], "waiting": [], "origin": {}, "delivery": "stale"}
+WORDLESS_TIMER = {"text": "", "origin": {}}
+WORDLESS_ACTION = {"arguments": "", "question": None, "review": None, "result": ""}
 
 
 class Ledger:
     """Writes are queued when they are asked for, in order. Awaiting one tells that it is on disk."""
 
-    def __init__(self, database: Database, agent: str) -> None:
+    def __init__(self, database: Database, agent: str, *, words: bool = True) -> None:
+        self._words = words
         self._run, self.now = database.run, database.now
         self._agent, self._worker = agent, new_id()
         self._mine = {"agent": agent, "worker": self._worker}
@@ -30,7 +35,7 @@ class Ledger:
 
     def audit(self, action: ActionRecord) -> asyncio.Future[None]:
         """Fails for an action about to run if another process has taken its task over."""
-        row = dict(vars(action))
+        row = vars(action) | self._blanks(WORDLESS_ACTION)
 
         def write(connection: Connection) -> None:
             holder = connection.scalar(select(tasks.c.worker).filter_by(id=row["task_id"]).with_for_update())
@@ -41,7 +46,7 @@ class Ledger:
         return self._run(write)
 
     def add_timer(self, timer: TimerRecord) -> asyncio.Future[Any]:
-        row = vars(timer) | self._mine
+        row = vars(timer) | self._mine | self._blanks(WORDLESS_TIMER)
         return self._run(lambda connection: connection.execute(insert(timers), row))
 
     def end_timer(self, timer: TimerRecord, becomes: TaskRecord | None = None) -> asyncio.Future[bool]:
@@ -86,9 +91,13 @@ class Ledger:
                 update(actions).filter_by(outcome="running").where(left.exists()).values(outcome="unknown")
             )
             found = _records(TaskRecord, take(connection, tasks, tasks.c.delivery == "pending"))
-            return found, _records(TimerRecord, take(connection, timers))
+            return found, _records(TimerRecord, take(connection, timers, timers.c.text != ""))
 
         return self._run(write)
+
+    def has_work(self) -> asyncio.Future[bool]:
+        queries = select(tasks.c.id).filter_by(delivery="pending"), select(timers.c.id)
+        return self._run(lambda db: any(db.scalar(query.filter_by(agent=self._agent)) for query in queries))
 
     def untold(self, caller: str | None = None) -> asyncio.Future[list[TaskRecord]]:
         """This process's finished tasks whose results nobody has had: one caller's, or all."""
@@ -110,7 +119,11 @@ class Ledger:
 
     def _row(self, task: TaskRecord) -> dict[str, Any]:
         """A copy, since the task goes on while the row is written."""
-        return vars(task) | self._mine | {"entries": list(task.entries), "waiting": list(task.waiting)}
+        lists = {"entries": list(task.entries), "waiting": list(task.waiting)}
+        return vars(task) | self._mine | lists | self._blanks(WORDLESS_TASK)
+
+    def _blanks(self, blanks: dict[str, Any]) -> dict[str, Any]:
+        return {} if self._words else blanks
 
 
 async def latest_actions(database: Database, count: int) -> list[ActionRecord]:

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from voice_server.journal.events import Consent, Outcome, TaskStatus
 
+Origin = dict[str, Any]  # the `scope` of an agent, and enough of its `call` to ask for that agent again
+
 
 def new_id() -> str:
     return secrets.token_hex(16)
@@ -25,6 +27,7 @@ class TaskRecord:
     created: float = 0.0
     finished: float | None = None
     delivery: Literal["pending", "told", "posted", "stale"] = "pending"
+    origin: Origin = field(default_factory=dict)
 
 
 @dataclass
@@ -35,6 +38,7 @@ class TimerRecord:
     caller: str | None = None
     call_id: str | None = None
     id: str = field(default_factory=new_id)
+    origin: Origin = field(default_factory=dict)
 
 
 @dataclass

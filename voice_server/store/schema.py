@@ -26,6 +26,9 @@ calls = Table(
     Column("caller", AnyText),
     Column("started", Double, nullable=False, index=True),
     Column("ended", Double),
+    Column("seen", Double, nullable=False),  # when it was last written
+    Column("report", JSON),
+    Column("to_post", Boolean, index=True),  # null until there is a report
 )
 
 events = Table(
@@ -51,6 +54,7 @@ tasks = Table(
     Column("worker", String(32), nullable=False),
     Column("caller", AnyText),
     Column("call_id", String(32)),
+    Column("origin", JSON, nullable=False),
     Column("request", AnyText, nullable=False),
     Column("status", String(16), nullable=False),
     Column("result", AnyText, nullable=False),
@@ -71,6 +75,7 @@ timers = Table(
     Column("worker", String(32), nullable=False),
     Column("caller", AnyText),
     Column("call_id", String(32)),
+    Column("origin", JSON, nullable=False),
     Column("due", Double, nullable=False),
     Column("text", AnyText, nullable=False),
     Column("wakes_reasoner", Boolean, nullable=False),

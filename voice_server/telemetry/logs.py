@@ -32,7 +32,9 @@ class Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         fields: dict[str, Any] = {"call_id": current_call.get(), **getattr(record, "fields", {})}
         fields = {name: value for name, value in fields.items() if value is not None}
-        traceback = self.formatException(record.exc_info) if record.exc_info else None
+        traceback = (
+            self.formatException(record.exc_info) if record.exc_info else getattr(record, "traceback", None)
+        )
         if self._as_json:
             time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
             line = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}

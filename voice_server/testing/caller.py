@@ -12,7 +12,7 @@ from voice_server.audio.convert import Converter
 from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, FRAME_SECONDS, Frame, Samples, silence
 from voice_server.call.call import Call
 from voice_server.journal.commands import HangUp, PressKeys, TypeText, parse_command
-from voice_server.journal.events import FloorChanged
+from voice_server.journal.events import CALLER_HUNG_UP, FloorChanged
 from voice_server.testing import tones
 
 FRAME = round(CALLER_RATE * FRAME_SECONDS)
@@ -85,7 +85,7 @@ class Caller:
         self._call.send(parse_command(json.dumps(event)))
 
     def hang_up(self) -> None:
-        self._call.send(HangUp("The caller hung up."))
+        self._call.send(HangUp(CALLER_HUNG_UP))
 
     async def wait(self) -> str:
         """Returns the words heard until the tasks have no more to say, or ask something."""

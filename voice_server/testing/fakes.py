@@ -32,8 +32,10 @@ class FakeRecogniser(protocols.Recogniser):
     delay: float = 0.1
     failures: list[Exception] = field(default_factory=list)
     audio: list[Samples] = field(default_factory=list)  # what each turn was fed
+    hints: list[str] = field(default_factory=list)
 
-    def open(self, language: str, expected: Sequence[str] = ()) -> protocols.Recognition:
+    def open(self, language: str, expected: Sequence[str] = (), hint: str = "") -> protocols.Recognition:
+        self.hints.append(hint)
         self.audio.append(silence(0))
         return _Recognition(self, len(self.audio) - 1)
 

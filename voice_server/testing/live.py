@@ -5,12 +5,13 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
-from voice_server.agent import Agent
 from voice_server.audio.frames import CALLER_RATE
+from voice_server.call.backend import open_backend
 from voice_server.call.call import Call
+from voice_server.call.roster import AgentSource, Roster
+from voice_server.call_info import CallInfo
 from voice_server.engines.engines import Engines
 from voice_server.engines.speaking import NO_CHANCE, spoken
-from voice_server.reasoning.backend import open_backend
 from voice_server.settings import Settings
 from voice_server.testing import tones
 from voice_server.testing.caller import Caller, connected
@@ -34,20 +35,25 @@ class _TypingCaller(_SpeakingCaller):
         self.type(text)
 
 
-def live(agent: Agent, *, audio: bool = True, **settings: Any) -> AbstractAsyncContextManager[Caller]:
+def live(
+    agent: AgentSource, *, audio: bool = True, call: CallInfo | None = None, **settings: Any
+) -> AbstractAsyncContextManager[Caller]:
     """Like `simulate`, under `asyncio.run`. The caller's words are synthesised, or without `audio`, typed."""
     settings["engine_options"] = NO_CHANCE | settings.get("engine_options", {})
     settings.setdefault(
         "echo_cancellation", False
     )  # this line has no echo, and the caller has the agent's voice
-    return live_call(agent, Settings(**settings), audio=audio)
+    return live_call(agent, Settings(**settings), audio=audio, info=call)
 
 
 @asynccontextmanager
-async def live_call(agent: Agent, settings: Settings, *, audio: bool = True) -> AsyncIterator[Caller]:
+async def live_call(
+    source: AgentSource, settings: Settings, *, audio: bool = True, info: CallInfo | None = None
+) -> AsyncIterator[Caller]:
+    agent = await Roster(source).agent_for(info := info or CallInfo())
     engines = Engines.chosen_by(settings, for_tools=bool(agent.tools), sound=audio)
     await asyncio.to_thread(engines.fetch, with_reasoner=True)
-    async with open_backend(agent, "test", engines, settings, in_memory=True) as backend:
-        call = Call(agent, engines, settings, workshop=backend.workshop)
+    async with open_backend(Roster(agent), "test", engines, settings, scratch=True) as backend:
+        call = Call(agent, backend, info)
         async with connected(call, _SpeakingCaller if audio else _TypingCaller) as caller:
             yield caller

@@ -1,15 +1,23 @@
 """What an author can know of a call and do to it, on any transport."""
 
 from collections.abc import Callable, Coroutine
-from typing import Any, Protocol, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from voice_server.errors import VoiceServerError
+
+if TYPE_CHECKING:
+    from voice_server.agent import Agent
 
 T = TypeVar("T")
 
 
 class CallError(VoiceServerError):
     """The call cannot do what was asked. The message says why."""
+
+
+class NotAnswered(CallError):
+    """A call was placed, and nobody took it."""
 
 
 class CallControl(Protocol):
@@ -35,7 +43,12 @@ class CallControl(Protocol):
         """Every key that has been pressed in this call."""
 
     async def collect_digits(
-        self, prompt: str | None = None, *, length: int | None = None, timeout: float = 10
+        self,
+        prompt: str | None = None,
+        *,
+        length: int | None = None,
+        timeout: float = 10,
+        secret: bool = False,
     ) -> str | None:
         """Keys up to `#`, `length` of them, or `timeout` seconds without one. None if there were none."""
 
@@ -45,6 +58,14 @@ class CallControl(Protocol):
     async def transfer(self, to: str, announcement: str | None = None) -> None:
         """Hands the call to a number or a sip: address, which ends it for the agent."""
 
+    async def hand_over(self, agent: "Agent") -> None:
+        """The other agent goes on, with the history and the state so far. It opens with its greeting."""
+
+    async def put_through(
+        self, to: str, summary: str | None = None, *, announcement: str | None = None, timeout: float = 25
+    ) -> bool:
+        """Rings a person, tells them the summary, and joins the two. False if they do not take the call."""
+
     def hang_up(self, goodbye: str | None = None) -> None:
         """Returns at once. The call ends when the goodbye, or else all that is still to be said, is heard."""
 
@@ -53,7 +74,7 @@ class Relay(Protocol):
     def post(self, job: Callable[[], None]) -> None: ...
     async def wait(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T: ...
     def note_leaving(self) -> None:
-        """Nothing more will be heard in this call."""
+        """The task's result would come too late to be of use."""
 
 
 class RelayedControl:
@@ -69,13 +90,18 @@ class RelayedControl:
         return self._control.keys
 
     async def collect_digits(
-        self, prompt: str | None = None, *, length: int | None = None, timeout: float = 10
+        self,
+        prompt: str | None = None,
+        *,
+        length: int | None = None,
+        timeout: float = 10,
+        secret: bool = False,
     ) -> str | None:
         _check_words(prompt)
         if (length is not None and length < 1) or not timeout > 0:
             raise ValueError("length and timeout must be above 0")
         return await self._relay.wait(
-            lambda: self._control.collect_digits(prompt, length=length, timeout=timeout)
+            lambda: self._control.collect_digits(prompt, length=length, timeout=timeout, secret=secret)
         )
 
     async def send_keys(self, keys: str) -> None:
@@ -85,6 +111,21 @@ class RelayedControl:
         _check_words(announcement)
         await self._relay.wait(lambda: self._control.transfer(to, announcement))
         self._relay.post(self._relay.note_leaving)
+
+    async def hand_over(self, agent: "Agent") -> None:
+        await self._relay.wait(lambda: self._control.hand_over(agent))
+        if agent.greeting:
+            self._relay.post(self._relay.note_leaving)
+
+    async def put_through(
+        self, to: str, summary: str | None = None, *, announcement: str | None = None, timeout: float = 25
+    ) -> bool:
+        _check_words(summary)
+        _check_words(announcement)
+        putting = partial(self._control.put_through, to, summary, announcement=announcement, timeout=timeout)
+        if taken := await self._relay.wait(putting):
+            self._relay.post(self._relay.note_leaving)
+        return taken
 
     def hang_up(self, goodbye: str | None = None) -> None:
         _check_words(goodbye)

@@ -1,11 +1,15 @@
 """What a running tool may do besides return."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Protocol
 
+from voice_server.call_info import State
 from voice_server.tools.call_control import CallControl
 
 
-class ToolContext(Protocol):
+class ToolContext(Protocol[State]):
     """Given to a parameter with this type. Its methods may be called from any thread."""
 
     @property
@@ -24,7 +28,15 @@ class ToolContext(Protocol):
         """An opaque id that stays the same from call to call, if the transport vouches for one."""
 
     @property
-    def state(self) -> dict[str, Any]:
+    def request(self) -> str:
+        """The caller's words that started the task."""
+
+    @property
+    def now(self) -> datetime:
+        """In the agent's `timezone`."""
+
+    @property
+    def state(self) -> State:
         """Shared by all tools and hooks of one call. It is not stored."""
 
     def progress(self, text: str) -> None:
@@ -40,8 +52,31 @@ class ToolContext(Protocol):
         """The caller's answer, or None if none comes. The tool's deadline waits meanwhile."""
 
 
-class TaskContext(ToolContext, Protocol):
+@dataclass(frozen=True)
+class Prompt:
+    """A question for a detail, and how to listen to its answer."""
+
+    question: str
+    hint: str = ""
+    is_whole: Callable[[str], bool] | None = None
+    secret: bool = False
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    heard_out: bool  # it began after the question's last word
+    typed: bool = False
+
+
+class TaskContext(ToolContext[Any], Protocol):
     """The same, with what only the built-in tools need."""
+
+    async def hear(self, prompt: Prompt) -> Answer | None: ...
+
+    def stop_listening(self) -> None: ...
+
+    def keep_secret(self, value: str) -> None: ...
 
     async def subtask(self, request: str) -> str: ...
 

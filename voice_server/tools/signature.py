@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable
-from typing import Annotated, Any, get_args, get_type_hints
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -62,4 +62,4 @@ class Signature:
 
 
 def _is_context(hint: Any) -> bool:
-    return any(each is ToolContext or each is TaskContext for each in (hint, *get_args(hint)))
+    return any((get_origin(each) or each) in (ToolContext, TaskContext) for each in (hint, *get_args(hint)))

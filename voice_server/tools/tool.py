@@ -42,6 +42,7 @@ class Tool(Generic[P, R]):
     confirm: str | bool = False
     timeout: float = TIMEOUT_SECONDS
     max_result: int = MAX_RESULT_CHARACTERS
+    final: bool = False
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
@@ -73,7 +74,12 @@ class Toolset(Protocol):
 def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
 @overload
 def tool(
-    *, name: str | None = ..., confirm: str | bool = ..., timeout: float = ..., max_result: int = ...
+    *,
+    name: str | None = ...,
+    confirm: str | bool = ...,
+    timeout: float = ...,
+    max_result: int = ...,
+    final: bool = ...,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -83,6 +89,7 @@ def tool(
     confirm: str | bool = False,
     timeout: float = TIMEOUT_SECONDS,
     max_result: int = MAX_RESULT_CHARACTERS,
+    final: bool = False,
 ) -> Any:
     """Makes a typed function, sync or async, a tool. The model sees its signature and docstring.
 
@@ -92,6 +99,7 @@ def tool(
             the real values. `True` makes one from the name and all arguments.
         timeout: Seconds that it may run.
         max_result: Characters of its result that the model gets.
+        final: Its result, or its `ToolError`, is said as it is and ends the task, with no further thought.
     """
 
     def decorate(function: Callable[..., Any]) -> AnyTool:
@@ -103,7 +111,7 @@ def tool(
             raise TypeError("a tool returns its result and cannot yield; use ctx.progress on the way")
         called = name or getattr(function, "__name__", "")
         signature = Signature(called, function)
-        return Tool(function, called, signature.description, signature, confirm, timeout, max_result)
+        return Tool(function, called, signature.description, signature, confirm, timeout, max_result, final)
 
     return decorate if function is None else decorate(function)
 

@@ -5,11 +5,11 @@ from collections.abc import Coroutine
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+from voice_server.agent import Agent
 from voice_server.call.call import Call
-from voice_server.call.parties import Parties
+from voice_server.call_info import CallInfo
 from voice_server.settings import Settings
 
-CALLER_HUNG_UP = "The caller hung up."
 RING_SECONDS = 60
 
 
@@ -19,8 +19,11 @@ class Exchange(Protocol):
     def check_room(self) -> None:
         """Raises `Unavailable` unless a call could be taken now."""
 
+    async def agent_for(self, info: CallInfo) -> Agent:
+        """Raises `CallRefused`, `Unavailable`, or `VoiceServerError` if the author's function fails."""
+
     def admit(
-        self, parties: Parties, *, pipeline: str | None = None, caller: str | None = None
+        self, agent: Agent, info: CallInfo, *, pipeline: str | None = None
     ) -> AbstractContextManager[Call]:
         """Takes a slot. The call starts when the block ends; if that raises, the slot is given back."""
 

@@ -73,6 +73,7 @@ class Announcer:
                 self._playing[reply] = next((each for each in self.waiting if each.number == number), None)
             case events.ReplyEnded(reply=reply, heard=heard):
                 self._quiet = ANSWER_SECONDS if heard.rstrip().endswith("?") else QUIET_SECONDS
+                self._quiet *= bool(heard) or event.cut  # after a silent reply the caller is waiting already
                 if (notice := self._playing.pop(reply, None)) and notice in self.waiting:
                     self._ended(notice, event)
 

@@ -39,6 +39,16 @@ def steering_in(text: str) -> Steering | None:
     return "add" if _opens(CUE["addition"], _after("oh|and", said)) else None
 
 
+def is_question(text: str) -> bool:
+    said = _after(f"{CUE['filler']}|{CUE['aside']}|hi|hello|okay|so", _plain(text))
+    return "?" in text or "？" in text or _opens(CUE["question"], said) or _has(CUE["enquiry"], said)
+
+
+def asks_for_facts(text: str) -> bool:
+    """As against "Can I book a table?"."""
+    return is_question(text) and not _has(CUE["request"], _plain(text))
+
+
 def is_courtesy(text: str) -> bool:
     return not _without(CUE["courtesy"], _plain(text))
 

@@ -31,17 +31,20 @@ class Desk:
         self._call, self._workshop = call, workshop
         self._wake = asyncio.Event()
         self._announcer = Announcer(call.journal, self._wake.set)
-        self._questions = Questions(call.journal, self._announcer, call.settings.consent_timeout)
+        self._questions = Questions(
+            call.journal, self._announcer, call.dictation, call.settings.consent_timeout
+        )
         self._reporter = Reporter(call, self._announcer, self._questions)
         self._briefing = Briefing(call.history, small=workshop.reasoner.small)
         self._begun: Task | None = None  # by the newest turn
         self._unfollowed = ""  # a turn that only the fast model has answered
-        self._events_read = 0
+        self._events_read = len(call.journal.events)
+        self.take_agent()
 
     @property
     def fast_models_tools(self) -> Sequence[ToolSpec]:
         """With no router, the fast model calls tools itself."""
-        return () if self._call.engines.router else self._workshop.specs
+        return () if self._call.engines.router else self._toolbox.reasoners_specs
 
     @property
     def busy(self) -> bool:
@@ -53,6 +56,14 @@ class Desk:
     @property
     def _tasks(self) -> list[Task]:
         return [task for task in self._reporter.tasks if not task.quiet]
+
+    def take_agent(self) -> None:
+        """Tasks that are at work keep the tools that they began with."""
+        self._toolbox = self._reporter.toolbox = self._workshop.toolbox_of(self._call.agent)
+
+    async def until_tasks_end(self) -> None:
+        for task in self._tasks:
+            await task.ended.wait()
 
     async def run(self) -> None:
         following = asyncio.create_task(self._follow_journal())
@@ -72,6 +83,7 @@ class Desk:
             self._workshop.detach(self._reporter)
 
     async def plan(self, text: str, *, turn_has_ended: bool = False) -> Plan:
+        text = self._call.dictation.reveal(text)
         needs_tools = await self._needs_tools(text)
         self._catch_up()
         if question := self._questions.open:
@@ -171,11 +183,16 @@ class Desk:
         return sum(task.working for task in self._tasks) >= self._call.settings.max_tasks
 
     async def _needs_tools(self, text: str) -> bool:
-        if not (router := self._call.engines.router):
+        if not (router := self._call.engines.router) or not self._call.agent.tools:
             return False
         try:
-            specs = self._workshop.toolbox.specs
-            return not specs or await router.needs_tools(text, self._call.agent.instructions, specs)
+            known, specs = self._call.agent.instructions, self._toolbox.specs
+            if self._call.shelf and cues.asks_for_facts(text):  # one that the documents answer is talk
+                findings = await asyncio.shield(self._call.shelf.look_up(text))
+                known = "\n".join(
+                    [*(f"{each.heading}: {each.text}" for each in findings.passages[:1]), known]
+                )
+            return not specs or await router.needs_tools(text, known, specs)
         except Exception as error:  # the reasoner is slow to chat, but the fast model would make things up
             self._call.report("router", error)
             return True

@@ -35,8 +35,11 @@ def plan_answer(text: str, question: Question, *, heard_out: bool) -> Plan | Non
     """None if the turn is about something else."""
     task = [question.task]
     if not question.for_consent:
-        steers = cues.steering_in(text) in ("cancel", "status")
-        return None if steers or not question.asked else Plan("answer", phrases.NOTED, task)
+        steers = (
+            cues.steering_in(text) in ("cancel", "status") and cues.verdict_on(question.text, text) != "yes"
+        )
+        words = "" if question.prompt else phrases.NOTED  # a detail's read-back is its acknowledgement
+        return None if steers or not question.asked else Plan("answer", words, task)
     verdict = cues.verdict_on(question.text, text)
     if question.agreed and verdict != "no":  # whatever follows a yes belongs to it
         verdict = "yes" if cues.verdict_on(question.text, f"Yes, {text}") == "yes" else "change"

@@ -4,14 +4,17 @@ import asyncio
 from dataclasses import dataclass, field
 
 from voice_server.call.desk.announcer import Announcer, Notice
+from voice_server.call.dictation import Dictation
 from voice_server.journal import events
 from voice_server.journal.journal import Journal
 from voice_server.reasoning.task import Task
 from voice_server.store.records import new_id
+from voice_server.tools.context import Answer, Prompt
 
 ONSET_ERROR_SECONDS = 0.06  # speech is dated to the detector's window
 AFTERTHOUGHT_SECONDS = 1.0  # beyond the end of the turn, in which a "but" may still follow a yes
 MOST_REPEATS = 3
+DETAIL_SECONDS = 12
 UNHEARD_SECONDS = 120  # that a question may wait for its turn to be heard
 
 
@@ -23,7 +26,8 @@ class Question:
     deadline: float = 0.0
     settled: asyncio.Event = field(default_factory=asyncio.Event)
     consent: events.Consent = "withdrawn"
-    answer: str | None = None
+    prompt: Prompt | None = None  # if it is for a detail
+    answer: Answer | None = None
     id: str = field(default_factory=new_id)
     asked: bool = False  # the caller has heard some of it
     heard_at: float | None = None  # when they heard its end, if nothing else has been said since
@@ -33,7 +37,9 @@ class Question:
 
 
 class Questions:
-    def __init__(self, journal: Journal, announcer: Announcer, timeout: float) -> None:
+    def __init__(self, journal: Journal, announcer: Announcer, dictation: Dictation, timeout: float) -> None:
+        self._dictation = dictation
+        self._listening_for: Task | None = None
         self._journal, self._announcer, self._timeout = journal, announcer, timeout
         self._one_at_a_time = asyncio.Lock()
         self._current: Question | None = None
@@ -41,14 +47,26 @@ class Questions:
         self._reply: int | None = None  # that carries the question
         self._turn_since: float | None = None
         self._last_speech = self._typed_at = self._ended_turn_since = 0.0
-        self._idle, self._closed = True, False
+        self._idle, self._closed, self._typed = True, False, False
 
     @property
     def open(self) -> Question | None:
         return self._current if self._current and not self._current.settled.is_set() else None
 
     async def ask(self, task: Task, text: str) -> str | None:
-        return await self._put(Question(task, text, for_consent=False))
+        answer = await self._put(Question(task, text, for_consent=False))
+        return answer.text if answer else None
+
+    async def hear(self, task: Task, prompt: Prompt) -> Answer | None:
+        # In mid-dictation, the caller may well go on before the next question is out.
+        return await self._put(
+            Question(task, prompt.question, False, prompt=prompt, asked=self._listening_for is task)
+        )
+
+    def stop_listening(self, task: Task) -> None:
+        if self._listening_for is task:
+            self._listening_for = None
+            self._dictation.listen()
 
     async def consent(self, task: Task, text: str) -> events.Consent:
         question = Question(task, text, for_consent=True)
@@ -60,7 +78,9 @@ class Questions:
                 self._journal.record(events.ApprovalClosed(question.id, question.consent))
 
     def answer(self, text: str) -> None:
-        self._settle("voice", text)
+        if question := self.open:
+            heard_out = self.heard_out(question, turn_has_ended=True)
+            self._settle("voice", Answer(self._dictation.reveal(text), heard_out, self._typed))
 
     def agree(self) -> None:
         if self.open:
@@ -111,11 +131,15 @@ class Questions:
                 self._last_speech = since
                 self._turn_since = since if self._turn_since is None else self._turn_since
             case events.TurnEnded(source="text"):
-                self._ended_turn_since = self._typed_at
+                self._ended_turn_since, self._typed = self._typed_at, True
+            case events.KeysPressed() if question and question.prompt:
+                question.deadline = event.at + DETAIL_SECONDS
+                self._announcer.withdraw(lambda notice: notice is self._notice)
             case events.TextReceived():
                 self._typed_at = event.at
             case events.TurnEnded():
                 self._ended_turn_since, self._turn_since = self._turn_since or self._last_speech, None
+                self._typed = False
             case events.TurnDropped():
                 self._turn_since = None
             case events.TurnReopened():
@@ -132,7 +156,7 @@ class Questions:
             case events.FloorChanged(state=state):
                 self._idle = state == "idle"
 
-    async def _put(self, question: Question) -> str | None:
+    async def _put(self, question: Question) -> Answer | None:
         async with self._one_at_a_time:
             if self._closed:
                 question.consent = "nobody"
@@ -140,6 +164,9 @@ class Questions:
             self._current, question.deadline = question, self._journal.now() + UNHEARD_SECONDS
             if question.for_consent:
                 self._journal.record(events.ApprovalRequested(question.id, question.task.id, question.text))
+            if prompt := question.prompt:
+                self._listening_for = question.task
+                self._dictation.listen(prompt.hint, prompt.is_whole, secret=prompt.secret)
             self._say(question)
             try:
                 await question.settled.wait()
@@ -148,14 +175,19 @@ class Questions:
                 self._announcer.withdraw(lambda notice: notice is self._notice)
         return question.answer
 
-    def _settle(self, consent: events.Consent, answer: str | None = None) -> None:
+    def _settle(self, consent: events.Consent, answer: Answer | None = None) -> None:
         if question := self.open:
             question.consent, question.answer = consent, answer
             question.settled.set()
 
     def _say(self, question: Question) -> None:
         def heard(at: float) -> None:
-            question.heard_at, question.deadline = at, at + self._timeout
+            question.heard_at, question.deadline = (
+                at,
+                at + (DETAIL_SECONDS if question.prompt else self._timeout),
+            )
 
-        self._notice = Notice(question.text, question.task, on_heard=heard, whole=question.for_consent)
+        self._notice = Notice(
+            question.text, question.task, on_heard=heard, whole=question.for_consent or bool(question.prompt)
+        )
         self._announcer.add(self._notice)

@@ -8,6 +8,8 @@ from voice_server.journal.events import Consent, Event
 from voice_server.reasoning import phrases
 from voice_server.reasoning.audience import Audience
 from voice_server.reasoning.task import Task
+from voice_server.store.records import Origin
+from voice_server.tools.context import Answer, Prompt
 
 if TYPE_CHECKING:
     from voice_server.call.call import Call
@@ -17,12 +19,16 @@ LONGEST_RESULT = 1500  # characters that are read out
 
 class Reporter(Audience):
     def __init__(self, call: "Call", announcer: Announcer, questions: Questions) -> None:
-        self.call_id, self.caller, self.state = call.id, call.caller, call.state
+        self.call_id, self.caller, self.state = call.id, call.info.caller, call.state
         self.control = call.control
         self._call, self._announcer, self._questions = call, announcer, questions
         self.tasks: list[Task] = []
         self.in_focus: Task | None = None  # the newest turn was about it, so its result needs no lead-in
         self.asking: Task | None = None  # its result was a question, and the caller has not spoken since
+
+    @property
+    def origin(self) -> Origin:
+        return self._call.backend.origin_of(self._call.first_agent, self._call.info)
 
     def record(self, event: Event) -> None:
         self._call.journal.record(event)
@@ -36,6 +42,18 @@ class Reporter(Audience):
 
     async def ask(self, task: Task, question: str) -> str | None:
         return await self._questions.ask(task, question)
+
+    async def hear(self, task: Task, prompt: Prompt) -> Answer | None:
+        return await self._questions.hear(task, prompt)
+
+    def stop_listening(self, task: Task) -> None:
+        self._questions.stop_listening(task)
+
+    def keep_secret(self, value: str) -> None:
+        self._call.dictation.keep_secret(value)
+
+    def scrub(self, text: str) -> str:
+        return self._call.dictation.scrub(text)
 
     async def consent(self, task: Task, question: str) -> Consent:
         return await self._questions.consent(task, question)

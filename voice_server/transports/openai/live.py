@@ -13,7 +13,6 @@ from voice_server.call.client_tools import ClientTools, load_ahead
 from voice_server.engines.protocols import ToolSpec
 from voice_server.journal import events, steering
 from voice_server.journal.commands import HangUp
-from voice_server.transports.exchange import CALLER_HUNG_UP
 from voice_server.transports.feeder import Feeder
 from voice_server.transports.sockets import to_base64
 
@@ -22,9 +21,8 @@ from .session import Session, client_id
 from .wire import PATIENCE, Fields, Json, Name, Refusal, Text, checked, new_id, unsupported
 
 START_SECONDS = 10
-CLOSE_REQUESTED = "The client closed the session."
-CLOSINGS = {CLOSE_REQUESTED: "close_requested", events.TIME_UP: "expired"}
-CLOSINGS |= dict.fromkeys([CALLER_HUNG_UP, "The caller left.", "The agent hung up."], "remote_hangup")
+CLOSINGS = {events.CLIENT_CLOSED: "close_requested", events.TIME_UP: "expired"}
+CLOSINGS |= dict.fromkeys([events.CALLER_HUNG_UP, events.CALLER_LEFT, events.AGENT_HUNG_UP], "remote_hangup")
 NO_ARGUMENTS = {"type": "object", "properties": {}}
 DELEGATE = ToolSpec(
     "delegate",
@@ -178,7 +176,7 @@ class LiveSession(Session):
         self.emit("session.updated", session=self._shown(), client_event_id=client_id(event))
 
     async def _close(self, event: Json) -> None:
-        self.call.send(HangUp(CLOSE_REQUESTED))
+        self.call.send(HangUp(events.CLIENT_CLOSED))
 
     async def _mute(self, muted: bool, event: Json) -> None:
         self._muted = muted

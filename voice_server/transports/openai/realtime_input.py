@@ -79,7 +79,11 @@ class Input:
     async def transcribe(self, audio: Samples) -> str:
         try:
             with (
-                closing(self._call.engines.recogniser.open(base_language(self._call.agent))) as recognition,
+                closing(
+                    self._call.engines.recogniser.open(
+                        base_language(self._call.agent), (), self._call.recognition_hint
+                    )
+                ) as recognition,
                 working(Priority.TURN),
             ):
                 recognition.feed(audio)

@@ -14,7 +14,7 @@ from voice_server.call.history import tokens_in
 from voice_server.errors import BadRequest, VoiceServerError
 from voice_server.journal import events
 from voice_server.journal.commands import HangUp
-from voice_server.transports.exchange import CALLER_HUNG_UP
+from voice_server.journal.events import CALLER_HUNG_UP
 from voice_server.transports.sockets import FAREWELL_SECONDS, Allowance, Outbox, Socket
 
 from .wire import Json, Refusal, audio_in, error_of, new_id, parse_event, unsupported

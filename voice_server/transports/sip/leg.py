@@ -10,9 +10,9 @@ from aiosipua.sdp import SdpMessage
 from voice_server.audio.key_tones import COMMA_SECONDS, GAP_SECONDS
 from voice_server.call.call import Call
 from voice_server.journal.commands import HangUp, PressKeys, SetAway
-from voice_server.journal.events import TRANSFERRED
+from voice_server.journal.events import CALLER_HUNG_UP, TRANSFERRED
 from voice_server.tools.call_control import CallError
-from voice_server.transports.exchange import CALLER_HUNG_UP, RING_SECONDS
+from voice_server.transports.exchange import RING_SECONDS
 
 from .datagrams import Address, Datagrams
 from .rtp_stream import KEY_CODES, RtpStream

@@ -4,18 +4,22 @@ import asyncio
 import ipaddress
 import logging
 from collections import Counter
+from collections.abc import Coroutine
 from contextlib import suppress
+from typing import Any
 from urllib.parse import unquote
 
-from aiosipua import IncomingCall, OutgoingCall, Registration, SipDigestAuth
+from aiosipua import DialogState, IncomingCall, OutgoingCall, Registration, SipDigestAuth
 from aiosipua.headers import parse_uri
 from aiosipua.registration import RegistrationState
 
+from voice_server.agent import Agent
 from voice_server.call.call import Call
-from voice_server.call.parties import Parties, shown_number
-from voice_server.errors import BadRequest, Unavailable, VoiceServerError
+from voice_server.call.numbers import phone_info, shown_number
+from voice_server.call_info import CallInfo
+from voice_server.errors import BadRequest, CallRefused, Unavailable, VoiceServerError
 from voice_server.settings import Settings
-from voice_server.tools.call_control import CallError
+from voice_server.tools.call_control import CallError, NotAnswered
 from voice_server.transports.exchange import RING_SECONDS, Exchange
 
 from .datagrams import Address, Datagrams
@@ -25,6 +29,7 @@ from .terms import read_terms
 from .user_agent import NAME, UserAgent
 
 log = logging.getLogger("voice_server")
+STATUSES: dict[type, int] = {BadRequest: 488, Unavailable: 503, CallRefused: 603}
 REGISTER_SECONDS = 120  # short enough to keep most NATs' mappings open
 RETRY_SECONDS = 30
 PARTING_SECONDS = 0.2  # for a challenge to the last requests
@@ -41,10 +46,10 @@ class SipPhone:
         self._peers = Peers(peers, host)
         self._datagrams = Datagrams((host, port), self._peers.__contains__)
         self._agent = UserAgent(self._datagrams, (settings.public_address or host, port))
-        self._agent.on_invite = self._answer
+        self._agent.on_invite = self._on_invite
         password = settings.sip_password
         self._auth = SipDigestAuth(self._user, password.get_secret_value()) if password else None
-        self._jobs: list[asyncio.Task[None]] = []
+        self._jobs: set[asyncio.Task[None]] = set()
         logging.getLogger("aiosipua").setLevel(logging.ERROR)  # or each stray packet logs a traceback
 
     async def start(self) -> None:
@@ -55,11 +60,11 @@ class SipPhone:
             raise VoiceServerError(
                 f"Cannot listen for SIP on {host} port {port}: {error.strerror}."
             ) from None
-        self._jobs.append(asyncio.create_task(self._peers.keep_resolved()))
+        self._start(self._peers.keep_resolved())
 
     def go_on_duty(self) -> None:
         if self._provider and self._exchange.settings.sip_register:
-            self._jobs.append(asyncio.create_task(self._stay_registered()))
+            self._start(self._stay_registered())
 
     async def aclose(self) -> None:
         for job in self._jobs:
@@ -68,7 +73,12 @@ class SipPhone:
         await asyncio.sleep(PARTING_SECONDS)
         await self._agent.stop()
 
-    async def dial(self, destination: str) -> Call:
+    @property
+    def number(self) -> str | None:
+        return self._user or None
+
+    async def dial(self, agent: Agent, info: CallInfo) -> Call:
+        destination = info.to_number or ""
         is_address = destination.startswith("sip:")
         if not is_address and not self._provider:
             raise BadRequest("Dialling a number by SIP needs sip_account.")
@@ -76,10 +86,9 @@ class SipPhone:
             remote = await self._peers.locate(self._provider or destination.partition("@")[2])
         except OSError as error:
             raise CallError(f"The host cannot be found: {error}.") from None
-        parties = Parties("sip", self._user or None, destination, outbound=True)
         self._peers.dialled[remote[0]] += 1
         try:
-            with self._exchange.admit(parties, caller=parties.phone_caller) as call:
+            with self._exchange.admit(agent, info) as call:
                 leg = Leg(call, self._agent.uac, self._datagrams, remote)
                 await self._ring(leg, destination if is_address else sip_address(destination, self._provider))
         except BaseException:
@@ -110,17 +119,28 @@ class SipPhone:
 
         asyncio.get_running_loop().call_later(RETRY_SECONDS, part)  # its last responses are still to come
 
-    def _answer(self, incoming: IncomingCall) -> None:
+    def _on_invite(self, incoming: IncomingCall) -> None:
         incoming.dialog.route_set = incoming.invite.headers.get("record-route")  # aiosipua reverses them
-        parties = Parties("sip", shown_number(_number_in(incoming.caller)), _number_in(incoming.callee))
+        headers = {name.lower(): ", ".join(values) for name, values in incoming.invite.headers.items()}
+        numbers = shown_number(_number_in(incoming.caller)), _number_in(incoming.callee)
+        self._start(self._answer(incoming, phone_info("sip", *numbers, headers=headers)))
+
+    def _start(self, job: Coroutine[Any, Any, None]) -> None:
+        self._jobs.add(task := asyncio.create_task(job))
+        task.add_done_callback(self._jobs.discard)
+
+    async def _answer(self, incoming: IncomingCall, info: CallInfo) -> None:
         try:
             if incoming.sdp_offer:
                 read_terms(incoming.sdp_offer)
-            with self._exchange.admit(parties, caller=parties.phone_caller) as call:
+            agent = await self._exchange.agent_for(info)
+            if incoming.dialog.state is DialogState.TERMINATED:  # they have given up meanwhile
+                return
+            with self._exchange.admit(agent, info) as call:
                 leg = Leg(call, self._agent.uac, self._datagrams, incoming.source_addr)
-        except (BadRequest, Unavailable, OSError) as error:
+        except (VoiceServerError, OSError) as error:
             log.warning("Refused a SIP call. %s", error)
-            incoming.reject(488 if isinstance(error, BadRequest) else 503)
+            incoming.reject(STATUSES.get(type(error), 500))
             self._agent.forget(incoming.call_id)
             return
         leg.dialog, self._agent.legs[incoming.call_id] = incoming.dialog, leg
@@ -170,9 +190,9 @@ async def _answered(outgoing: OutgoingCall, leg: Leg) -> None:
             raise BadRequest("It described none.")
         leg.agree(outgoing.sdp_answer)
     except TimeoutError:
-        raise CallError(f"Nobody answered within {RING_SECONDS} s.") from None
+        raise NotAnswered(f"Nobody answered within {RING_SECONDS} s.") from None
     except RuntimeError as error:
-        raise CallError(f"{str(error)[:100]}.") from None
+        raise NotAnswered(f"{str(error)[:100]}.") from None
     except BadRequest as error:
         raise CallError(f"The other end's audio cannot be used. {error}") from None
 

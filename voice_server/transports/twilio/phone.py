@@ -12,11 +12,13 @@ from functools import partial
 from twilio.request_validator import RequestValidator, get_signature_algorithm
 from twilio.twiml.voice_response import VoiceResponse
 
+from voice_server.agent import Agent
 from voice_server.call.call import Call
-from voice_server.call.parties import Parties, plain_number, shown_number
-from voice_server.errors import BadRequest, Unavailable, VoiceServerError
+from voice_server.call.numbers import phone_info, plain_number, shown_number
+from voice_server.call_info import CallInfo
+from voice_server.errors import BadRequest, CallRefused, Unavailable, VoiceServerError
 from voice_server.journal.commands import parse_object
-from voice_server.tools.call_control import CallError
+from voice_server.tools.call_control import CallError, NotAnswered
 from voice_server.transports.exchange import RING_SECONDS, Exchange
 from voice_server.transports.sockets import Socket
 
@@ -32,9 +34,17 @@ MESSAGES_BEFORE_START = 3
 class _Ticket:
     account: str
     call_sid: str
-    parties: Parties
+    agent: Agent
+    info: CallInfo
     attempt: str
     expires: float
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    agent: Agent
+    info: CallInfo
+    answered: asyncio.Future[Call]
 
 
 class TwilioPhone:
@@ -47,7 +57,7 @@ class TwilioPhone:
         self._socket_url = re.sub("^http", "ws", f"{public_url}/twilio/stream")
         self._validator, self._rest = RequestValidator(token), Rest(exchange.settings.twilio_api_url, token)
         self._tickets: dict[str, _Ticket] = {}
-        self._attempts: dict[str, asyncio.Future[Call]] = {}
+        self._attempts: dict[str, _Attempt] = {}
 
     def signed(self, path: str, fields: Mapping[str, str], headers: Mapping[str, str]) -> bool:
         """Against the configured address, since a request's own Host says whatever its sender likes."""
@@ -56,18 +66,24 @@ class TwilioPhone:
     def signed_handshake(self, headers: Mapping[str, str]) -> bool:
         return any(self._valid(url, {}, headers) for url in (self._socket_url, f"{self._socket_url}/"))
 
-    def twiml_for(self, fields: Mapping[str, str], attempt: str) -> str:
+    async def twiml_for(self, fields: Mapping[str, str], attempt: str) -> str:
         twiml, now = VoiceResponse(), time.monotonic()
         try:
-            self._exchange.check_room()
-        except Unavailable:
-            twiml.reject(reason="busy")
+            agent, info = await self._agent_for(fields, attempt)
+        except (Unavailable, CallRefused) as error:
+            twiml.reject(reason="busy" if isinstance(error, Unavailable) else "rejected")
             return str(twiml)
-        numbers = shown_number(fields.get("From")), shown_number(fields.get("To"))
-        parties = Parties("twilio", *numbers, fields.get("Direction", "").startswith("outbound"))
+        except VoiceServerError as error:
+            twiml.say(str(error))
+            return str(twiml)
         self._tickets = {token: each for token, each in self._tickets.items() if each.expires > now}
         self._tickets[token := secrets.token_urlsafe(24)] = _Ticket(
-            fields.get("AccountSid", ""), fields.get("CallSid", ""), parties, attempt, now + TICKET_SECONDS
+            fields.get("AccountSid", ""),
+            fields.get("CallSid", ""),
+            agent,
+            info,
+            attempt,
+            now + TICKET_SECONDS,
         )
         twiml.connect().stream(url=self._socket_url).parameter(name="token", value=token)
         twiml.hangup()  # what follows when the socket closes
@@ -76,40 +92,62 @@ class TwilioPhone:
     async def hold(self, socket: Socket) -> None:
         """Until the call ends. Nothing is started before a good ticket is shown."""
         ticket, stream_sid = await self._ticket_from(socket)
-        with self._exchange.admit(ticket.parties, caller=ticket.parties.phone_caller) as call:
+        with self._exchange.admit(ticket.agent, ticket.info) as call:
             stream = Stream(call, socket, stream_sid, partial(self._transfer, ticket))
-        if (attempt := self._attempts.get(ticket.attempt)) and not attempt.done():
-            attempt.set_result(call)
+        if (attempt := self._attempts.get(ticket.attempt)) and not attempt.answered.done():
+            attempt.answered.set_result(call)
         await self._exchange.attach(call, stream.run())
 
-    async def dial(self, destination: str) -> Call:
+    @property
+    def number(self) -> str | None:
+        number = self._exchange.settings.twilio_number
+        return number and plain_number(number)
+
+    async def dial(self, agent: Agent, info: CallInfo) -> Call:
         settings, name = self._exchange.settings, secrets.token_hex(8)
         if not (settings.twilio_account_sid and settings.twilio_number):
             raise BadRequest("Dialling through Twilio needs twilio_account_sid and twilio_number.")
         self._exchange.check_room()
         fields = {
-            "To": destination,
-            "From": plain_number(settings.twilio_number),
+            "To": info.to_number,
+            "From": self.number,
             "Url": f"{self._public_url}/twilio/voice?attempt={name}",
             "StatusCallback": f"{self._public_url}/twilio/status?attempt={name}",
             "Timeout": RING_SECONDS,
         }
-        self._attempts[name] = asyncio.get_running_loop().create_future()
+        attempt = self._attempts[name] = _Attempt(agent, info, asyncio.get_running_loop().create_future())
+        call_sid = ""
         try:
-            await self._rest.place_call(settings.twilio_account_sid, fields)
-            return await asyncio.wait_for(self._attempts[name], RING_SECONDS + 15)
+            call_sid = await self._rest.place_call(settings.twilio_account_sid, fields)
+            return await asyncio.wait_for(attempt.answered, RING_SECONDS + 15)
         except TimeoutError:
             raise CallError("Twilio never came back about the call. Check public_url.") from None
+        except asyncio.CancelledError:
+            with suppress(CallError):
+                await self._rest.end_call(settings.twilio_account_sid, call_sid)
+            raise
         finally:
             del self._attempts[name]
 
     def note_end(self, fields: Mapping[str, str], attempt: str) -> None:
-        if (waiting := self._attempts.get(attempt)) and not waiting.done():
+        if (waiting := self._attempts.get(attempt)) and not waiting.answered.done():
             status = fields.get("CallStatus", "failed")[:40]
-            waiting.set_exception(CallError(f"The call ended before it reached the agent: {status}."))
+            waiting.answered.set_exception(
+                NotAnswered(f"The call ended before it reached the agent: {status}.")
+            )
 
     async def aclose(self) -> None:
         await self._rest.aclose()
+
+    async def _agent_for(self, fields: Mapping[str, str], attempt: str) -> tuple[Agent, CallInfo]:
+        if placed := self._attempts.get(attempt):
+            return placed.agent, placed.info
+        if attempt:  # it has been given up on
+            raise CallRefused
+        numbers = shown_number(fields.get("From")), shown_number(fields.get("To"))
+        outbound = fields.get("Direction", "").startswith("outbound")
+        info = phone_info("twilio", *numbers, outbound=outbound, query=dict(fields))
+        return await self._exchange.agent_for(info), info
 
     def _valid(self, url: str, fields: Mapping[str, str], headers: Mapping[str, str]) -> bool:
         algorithm = get_signature_algorithm(headers.get("x-twilio-webhooks-signature-settings"))
@@ -136,6 +174,6 @@ class TwilioPhone:
     async def _transfer(self, ticket: _Ticket, destination: str) -> None:
         twiml = VoiceResponse()
         # Twilio would otherwise show the number that it rang as the caller's.
-        dial = twiml.dial(caller_id=ticket.parties.from_number if ticket.parties.outbound else None)
+        dial = twiml.dial(caller_id=ticket.info.from_number if ticket.info.outbound else None)
         (dial.sip if destination.startswith("sip:") else dial.number)(destination)
         await self._rest.redirect(ticket.account, ticket.call_sid, str(twiml))

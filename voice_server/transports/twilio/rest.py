@@ -1,4 +1,4 @@
-"""The two things that are asked of Twilio's REST API."""
+"""What is asked of Twilio's REST API."""
 
 from contextlib import suppress
 from typing import Any
@@ -19,8 +19,15 @@ class Rest:
             timeout=TIMEOUT_SECONDS, trust_env=not is_loopback(httpx2.URL(base_url).host)
         )
 
-    async def place_call(self, account: str, fields: dict[str, Any]) -> None:
-        await self._post(account, "Calls", fields)
+    async def place_call(self, account: str, fields: dict[str, Any]) -> str:
+        response = await self._post(account, "Calls", fields)
+        with suppress(ValueError, KeyError, TypeError):
+            return str(response.json()["sid"])
+        return ""
+
+    async def end_call(self, account: str, call_sid: str) -> None:
+        if call_sid:
+            await self._post(account, f"Calls/{quote(call_sid, safe='')}", {"Status": "completed"})
 
     async def redirect(self, account: str, call_sid: str, twiml: str) -> None:
         await self._post(account, f"Calls/{quote(call_sid, safe='')}", {"Twiml": twiml})
@@ -28,7 +35,7 @@ class Rest:
     async def aclose(self) -> None:
         await self._http.aclose()
 
-    async def _post(self, account: str, resource: str, fields: dict[str, Any]) -> None:
+    async def _post(self, account: str, resource: str, fields: dict[str, Any]) -> httpx2.Response:
         url = f"{self._base_url}/2010-04-01/Accounts/{quote(account, safe='')}/{resource}.json"
         try:
             response = await self._http.post(url, data=fields, auth=(account, self._token))
@@ -39,3 +46,4 @@ class Rest:
             with suppress(ValueError, KeyError, TypeError):
                 cause = str(response.json()["message"])[:300]
             raise CallError(f"Twilio refused ({response.status_code}): {cause}")
+        return response

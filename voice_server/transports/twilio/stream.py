@@ -12,8 +12,7 @@ from voice_server.audio.key_tones import key_tones
 from voice_server.call.call import Call
 from voice_server.errors import BadRequest
 from voice_server.journal.commands import KEYS, HangUp, PressKeys, parse_object
-from voice_server.journal.events import TRANSFERRED
-from voice_server.transports.exchange import CALLER_HUNG_UP
+from voice_server.journal.events import CALLER_HUNG_UP, TRANSFERRED
 from voice_server.transports.feeder import Feeder
 from voice_server.transports.sockets import Allowance, Outbox, Socket, from_base64, to_base64
 

@@ -5,7 +5,7 @@ import secrets
 from functools import partial
 
 from voice_server.call.call import Call
-from voice_server.call.parties import Parties
+from voice_server.call_info import CallInfo
 from voice_server.errors import BadRequest
 from voice_server.journal.commands import MAX_MESSAGE_BYTES, HangUp, SetAway, parse_command
 from voice_server.transports.exchange import Exchange
@@ -26,10 +26,10 @@ class WebCalls:
         self._resumable: dict[str, _WebCall] = {}
 
     async def answer(
-        self, offer: Offer, parties: Parties, *, pipeline: str | None, caller: str | None, key: str | None
+        self, offer: Offer, info: CallInfo, *, pipeline: str | None, key: str | None
     ) -> tuple[Call, str]:
         """With a `key`, whoever holds it can connect to the call again."""
-        with self._exchange.admit(parties, pipeline=pipeline, caller=caller) as call:
+        with self._exchange.admit(await self._exchange.agent_for(info), info, pipeline=pipeline) as call:
             answer = await (web_call := _WebCall(self._exchange, call, key)).connect(offer, 0)
         if key:
             self._resumable[call.id] = web_call

@@ -11,7 +11,7 @@ from voice_server.audio.frames import CALLER_RATE, Frame, Samples
 from voice_server.call.call import Call
 from voice_server.errors import BadRequest
 from voice_server.journal.commands import MAX_DELAY_MS, HangUp
-from voice_server.journal.events import LineQuality
+from voice_server.journal.events import CALLER_LEFT, LineQuality
 from voice_server.transports.rtp import RtpReceiver
 from voice_server.transports.sockets import FAREWELL_SECONDS, Socket
 
@@ -136,6 +136,6 @@ class Connection:
             self._socket.set_result(ChannelSocket(channel))
 
     def _on_state(self) -> None:
-        reasons = {"closed": "The caller left.", "failed": "The connection failed."}
+        reasons = {"closed": CALLER_LEFT, "failed": "The connection failed."}
         if (reason := reasons.get(self._peer.connectionState)) and not self._dropped.is_set():
             self.on_down(reason)

@@ -17,6 +17,9 @@ def upgrade() -> None:
         Column("caller", Text),
         Column("started", Double, nullable=False, index=True),
         Column("ended", Double),
+        Column("seen", Double, nullable=False),
+        Column("report", JSON),
+        Column("to_post", Boolean, index=True),
     )
     op.create_table(
         "events",
@@ -74,4 +77,5 @@ def _owned() -> list[Column[Any]]:
         Column("worker", String(32), nullable=False),
         Column("caller", Text),
         Column("call_id", String(32)),
+        Column("origin", JSON, nullable=False),
     ]

@@ -1,11 +1,12 @@
-"""Who is on a call, and whom the agent may ring."""
+"""Phone numbers: who is on a call, and whom the agent may ring."""
 
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import Any
 
+from voice_server.call_info import CallInfo
 from voice_server.tools.call_control import CallError
 
 NUMBER = re.compile(r"\+?[0-9*#]{1,20}")
@@ -17,18 +18,16 @@ WITHHELD = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Parties:
-    transport: str = "webrtc"
-    from_number: str | None = None
-    to_number: str | None = None
-    outbound: bool = False
+def phone_caller(number: str | None) -> str | None:
+    """An opaque id for the person at the other end."""
+    return f"phone:{hashlib.sha256(number.encode()).hexdigest()[:32]}" if number else None
 
-    @property
-    def phone_caller(self) -> str | None:
-        """An opaque id for the person at the other end."""
-        number = self.to_number if self.outbound else self.from_number
-        return f"phone:{hashlib.sha256(number.encode()).hexdigest()[:32]}" if number else None
+
+def phone_info(
+    transport: str, from_number: str | None, to_number: str | None, *, outbound: bool = False, **more: Any
+) -> CallInfo:
+    caller = phone_caller(to_number if outbound else from_number)
+    return CallInfo(transport, from_number, to_number, outbound, caller, **more)
 
 
 def shown_number(given: str | None) -> str | None:

@@ -1,0 +1,1 @@
+"""The clinic example under test: its calls, its documents and dictated details."""

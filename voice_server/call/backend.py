@@ -1,0 +1,132 @@
+"""All that the calls of one process share: its models, its store, its workshop and its documents."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from voice_server.agent import Agent
+from voice_server.call.roster import Roster
+from voice_server.call_info import CallInfo
+from voice_server.documents.library import Library
+from voice_server.engines.engines import Engines
+from voice_server.reasoning.upkeep import open_workshop
+from voice_server.reasoning.warming import Warming
+from voice_server.reasoning.workshop import Workshop
+from voice_server.settings import Settings
+from voice_server.store.archive import Archive
+from voice_server.store.database import Database, open_database
+from voice_server.store.ledger import Ledger
+from voice_server.store.records import Origin
+from voice_server.tools.threads import ToolThreads
+
+if TYPE_CHECKING:
+    from voice_server.call.call import Call
+
+INDEX_AT_START_SECONDS, INDEX_IN_CALL_SECONDS = 30, 3  # that are waited for it; then it goes on behind
+
+
+class Backend:
+    def __init__(
+        self, roster: Roster, name: str, engines: Engines, settings: Settings, database: Database
+    ) -> None:
+        self.roster, self.engines, self.settings, self.database = roster, engines, settings, database
+        self.archive = Archive(database, name, words=settings.store_words)
+        self.workshop: Workshop | None = None  # once an agent has needed one
+        self.libraries: dict[Path, Library] = {}
+        self.ring: Callable[[str, Agent], Awaitable[Call]] | None = (
+            None  # given by a server with a phone line
+        )
+        self.threads, self.adopts, self.scratch = ToolThreads(), True, False
+        self._ledger = Ledger(database, name, words=settings.store_words)
+        self._warming: Warming | None = None
+        self._stack, self._opening = AsyncExitStack(), asyncio.Lock()
+
+    async def agent_for(self, info: CallInfo) -> Agent:
+        await self.equip(agent := await self.roster.agent_for(info))
+        return agent
+
+    async def equip(self, agent: Agent, patience: float = INDEX_IN_CALL_SECONDS) -> None:
+        if agent.tools:
+            (await self._open_workshop()).start(agent)
+        if folder := agent.documents and Path(agent.documents):
+            if folder not in self.libraries:
+                await self._open_library(folder)
+            await self.libraries[folder].until_indexed(patience)
+
+    def origin_of(self, agent: Agent, info: CallInfo) -> Origin:
+        """Its `scope` keeps what one business has to tell a caller out of their calls to another."""
+        own_number = info.from_number if info.outbound else info.to_number
+        scope = "" if isinstance(self.roster.source, Agent) else agent.name or own_number or ""
+        kept = {name: getattr(info, name) for name in ("transport", "from_number", "to_number", "outbound")}
+        return {"scope": scope, "call": kept | {"metadata": dict(info.metadata)}}
+
+    async def get_ready(self) -> None:
+        if not isinstance(self.roster.source, Agent) and await self._ledger.has_work():
+            await self._open_workshop()
+        for agent in reversed(self.roster.likely):  # so that the first is left in the reasoner's cache
+            await self.equip(agent, INDEX_AT_START_SECONDS)
+            if agent.voice and agent.voice != self.settings.voice:
+                async with aclosing(self.engines.synthesiser.speak("Hello.", agent.voice)) as speech:
+                    await anext(speech, None)
+            if agent.tools:
+                await (await self._open_workshop()).finish(agent)
+
+    async def aclose(self) -> None:
+        await self._stack.aclose()
+
+    async def _open_workshop(self) -> Warming:
+        async with self._opening:
+            if not self._warming:
+                reasoner = await self.engines.add_tool_engines(self.settings)
+                opening = open_workshop(
+                    self._agent_of_task,
+                    reasoner,
+                    self.settings,
+                    self._ledger,
+                    self.threads,
+                    adopts=self.adopts,
+                )
+                self.workshop = await self._stack.enter_async_context(opening)
+                self._warming = Warming(self.workshop, self.engines.router)
+            return self._warming
+
+    async def _open_library(self, folder: Path) -> None:
+        embedder = await self.engines.late_embedder(self.settings)
+        if folder not in self.libraries:
+            home = self.settings.data_dir / "documents"
+            home = Path(self._stack.enter_context(TemporaryDirectory())) if self.scratch else home
+            library = Library(folder, home, embedder, self.settings, watches=not self.scratch)
+            self.libraries[folder] = library
+            self._stack.push_async_callback(library.aclose)
+
+    async def _agent_of_task(self, origin: Origin, caller: str | None) -> Agent:
+        return await self.roster.agent_for(
+            CallInfo(**origin.get("call", {"transport": "task"}), caller=caller)
+        )
+
+
+@asynccontextmanager
+async def open_backend(
+    roster: Roster,
+    name: str,
+    engines: Engines,
+    settings: Settings,
+    *,
+    adopts: bool = True,
+    scratch: bool = False,
+    database: Database | None = None,
+    threads: ToolThreads | None = None,
+) -> AsyncIterator[Backend]:
+    """With `scratch`, nothing is left on disk."""
+    async with AsyncExitStack() as stack:
+        database = database or await stack.enter_async_context(open_database(None if scratch else settings))
+        await stack.enter_async_context(engines.running(settings.apology, settings.voice))
+        backend = await stack.enter_async_context(
+            aclosing(Backend(roster, name, engines, settings, database))
+        )
+        backend.adopts, backend.scratch, backend.threads = adopts, scratch, threads or backend.threads
+        await backend.get_ready()
+        yield backend

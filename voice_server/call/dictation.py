@@ -1,0 +1,55 @@
+"""How the caller is listened to while a detail is being collected, and what is kept out of the record."""
+
+import re
+from collections.abc import Callable
+
+from voice_server.audio.inlet import Inlet
+
+STAND_IN = re.compile(r"\[secret \d+\]")
+MOST_HIDDEN = 200
+SHORTEST_SECRET = 3
+
+
+class Dictation:
+    """A secret's words stay in here. Everything else, the journal first of all, gets a stand-in."""
+
+    def __init__(self, inlet: Inlet) -> None:
+        self.hint = ""  # text that the answer may resemble, for the recogniser
+        self.is_whole: Callable[[str], bool] | None = None  # until it is, pauses are waited out
+        self._inlet = inlet
+        self._hidden: dict[str, str] = {}
+        self._count = 0
+        self._secrets: list[str] = []
+
+    @property
+    def secret(self) -> bool:
+        return self._inlet.off_the_record
+
+    def listen(
+        self, hint: str = "", is_whole: Callable[[str], bool] | None = None, *, secret: bool = False
+    ) -> None:
+        self.hint, self.is_whole, self._inlet.off_the_record = hint, is_whole, secret
+
+    def hide(self, text: str) -> str:
+        if not text or STAND_IN.fullmatch(text):
+            return text
+        self._count += 1
+        self._hidden[stand_in := f"[secret {self._count}]"] = text
+        self._hidden.pop(f"[secret {self._count - MOST_HIDDEN}]", None)
+        return stand_in
+
+    def hide_if_secret(self, text: str) -> str:
+        return self.hide(text) if self.secret else text
+
+    def reveal(self, text: str) -> str:
+        return STAND_IN.sub(lambda found: self._hidden.get(found[0], ""), text)
+
+    def keep_secret(self, value: str) -> None:
+        if len(value) >= SHORTEST_SECRET:
+            self._secrets.append(value)
+
+    def scrub(self, text: str) -> str:
+        """In case a tool lets one slip."""
+        for value in self._secrets:
+            text = text.replace(value, "[secret]")
+        return text

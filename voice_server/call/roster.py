@@ -1,0 +1,61 @@
+"""The author's `agent`: one for every call, or a function that makes one for each."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Awaitable, Callable
+
+from voice_server.agent import Agent
+from voice_server.call_info import CallInfo
+from voice_server.errors import CallRefused, VoiceServerError
+
+log = logging.getLogger("voice_server")
+DEADLINE_SECONDS = 8  # Twilio waits 15 s for its answer
+AgentSource = Agent | Callable[[CallInfo], Agent | Awaitable[Agent | None] | None]
+
+
+class Roster:
+    def __init__(self, source: object) -> None:
+        self.source = checked_source(source)
+
+    @property
+    def likely(self) -> list[Agent]:
+        """Agents to prepare for at the start: for a function, those that its module has made."""
+        if isinstance(self.source, Agent):
+            return [self.source]
+        known = getattr(self.source, "__globals__", {}).values()
+        return [each for each in known if isinstance(each, Agent)]
+
+    @property
+    def has_tools(self) -> bool:
+        return any(agent.tools for agent in self.likely)
+
+    async def agent_for(self, info: CallInfo) -> Agent:
+        if isinstance(source := self.source, Agent):
+            return source
+        try:
+            async with asyncio.timeout(DEADLINE_SECONDS):
+                made = await asyncio.to_thread(source, info)
+                agent = await made if inspect.isawaitable(made) else made
+            if not isinstance(agent, Agent | None):
+                raise TypeError(f"it must return an Agent, not {type(agent).__name__}")
+        except CallRefused:
+            raise
+        except Exception:
+            log.exception("The agent function failed, or took more than %d s.", DEADLINE_SECONDS)
+            raise VoiceServerError("Sorry, the agent could not be set up for this call.") from None
+        if not agent:
+            raise CallRefused
+        return agent
+
+
+def checked_source(source: object) -> AgentSource:
+    if isinstance(source, Agent):
+        return source
+    if not callable(source) or isinstance(source, type):
+        raise VoiceServerError(f"`agent` must be an Agent or a function, not {type(source).__name__}.")
+    try:
+        inspect.signature(source).bind("call")
+    except TypeError:
+        raise VoiceServerError("An `agent` function must be written as `def agent(call)`.") from None
+    return source

@@ -1,0 +1,113 @@
+"""Helpers that a tool awaits to get a detail from the caller, and to have it confirmed.
+
+Each returns None if the caller does not answer, or after `tries` misunderstandings.
+"""
+
+from collections.abc import Container
+from datetime import date, datetime, time
+from typing import Any
+
+from voice_server.details.dialogue import collect, yes_or_no
+from voice_server.details.forms import CodeForm, EmailForm, NameForm, PhoneForm
+from voice_server.details.moments import DAYTIME, MomentForm, say_moment
+from voice_server.tools.context import ToolContext
+
+__all__ = [
+    "ask_code",
+    "ask_date",
+    "ask_datetime",
+    "ask_email",
+    "ask_name",
+    "ask_phone",
+    "ask_time",
+    "ask_yes_no",
+    "say_moment",
+]
+TRIES = 4
+
+
+async def ask_name(
+    ctx: ToolContext[Any], question: str = "What is your full name?", *, tries: int = TRIES
+) -> str | None:
+    return await collect(ctx, NameForm(), question, tries=tries)
+
+
+async def ask_phone(
+    ctx: ToolContext[Any],
+    question: str = "What is your phone number?",
+    *,
+    region: str = "US",
+    tries: int = TRIES,
+) -> str | None:
+    """In the form +15550100123. `region` is the country of a number that is given without one."""
+    return await collect(ctx, PhoneForm(region), question, tries=tries)
+
+
+async def ask_email(
+    ctx: ToolContext[Any], question: str = "What is your email address?", *, tries: int = TRIES
+) -> str | None:
+    return await collect(ctx, EmailForm(), question, tries=tries)
+
+
+async def ask_code(
+    ctx: ToolContext[Any],
+    question: str,
+    *,
+    length: int | None = None,
+    letters: bool = False,
+    secret: bool = False,
+    confirm: bool = True,
+    tries: int = TRIES,
+) -> str | None:
+    """Digits, and with `letters`, capitals. A `secret` is never read back: it is asked for twice instead."""
+    return await collect(
+        ctx, CodeForm(length, letters), question, tries=tries, secret=secret, confirm=confirm
+    )
+
+
+async def ask_date(
+    ctx: ToolContext[Any],
+    question: str = "On which day?",
+    *,
+    past: bool = False,
+    said: str = "",
+    secret: bool = False,
+    confirm: bool = True,
+    tries: int = TRIES,
+) -> date | None:
+    """A date in the `past`, such as a birthday, needs its year. `said` are words that may hold it already."""
+    form = MomentForm(ctx.now, wants_time=False, past=past)
+    moment = await collect(ctx, form, question, tries=tries, said=said, secret=secret, confirm=confirm)
+    return moment and moment.date()
+
+
+async def ask_time(
+    ctx: ToolContext[Any],
+    question: str = "At what time?",
+    *,
+    hours: Container[int] = DAYTIME,
+    said: str = "",
+    tries: int = TRIES,
+) -> time | None:
+    """`hours` settle whether "three" is in the morning or the afternoon."""
+    moment = await collect(
+        ctx, MomentForm(ctx.now, wants_day=False, hours=hours), question, tries=tries, said=said
+    )
+    return moment.time() if moment else None
+
+
+async def ask_datetime(
+    ctx: ToolContext[Any],
+    question: str = "Which day and time?",
+    *,
+    hours: Container[int] = DAYTIME,
+    said: str = "",
+    tries: int = TRIES,
+) -> datetime | None:
+    """A moment to come, in the agent's `timezone`."""
+    return await collect(ctx, MomentForm(ctx.now, hours=hours), question, tries=tries, said=said)
+
+
+async def ask_yes_no(ctx: ToolContext[Any], question: str, *, tries: int = TRIES) -> bool | None:
+    """A yes counts only if the whole question was heard."""
+    return await yes_or_no(ctx, question, tries)

@@ -1,0 +1,160 @@
+"""Asking for a detail, reading it back, and taking corrections, until it is right or it is hopeless."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, Protocol, TypeVar, cast
+
+from voice_server.call.desk.cues import Verdict, verdict_on
+from voice_server.tools.context import Answer, Prompt, TaskContext, ToolContext
+
+T = TypeVar("T")
+V = TypeVar("V", covariant=True)
+MOST_EXCHANGES = 20
+MOST_SILENCES = 2
+MISSED = "Sorry, I didn't get that."
+READ_BACK = "I have {detail}. Is that right?"
+CLEAR_ANSWER = "Please say yes or no, or press 1 for yes and 2 for no."
+ONCE_MORE, NO_MATCH = "Once more, please, to be sure.", "Those did not match."
+KEYS: dict[str, Verdict] = {"1": "yes", "2": "no"}
+
+
+class Form(Protocol[V]):
+    """What is known so far of one detail."""
+
+    hint: str  # for the recogniser
+
+    @property
+    def value(self) -> V | None:
+        """Once it is whole."""
+
+    @property
+    def follow_up(self) -> str | None:
+        """The question for what is still missing, if some is there."""
+
+    @property
+    def spoken(self) -> str: ...
+
+    @property
+    def again(self) -> str:
+        """How to ask for it in a surer way."""
+
+    def take(self, text: str, *, keyed: bool) -> bool:
+        """Adds to it or corrects it. False if the words hold nothing of the kind."""
+
+    def is_whole(self, text: str) -> bool:
+        """Whether these words would be enough, so that a pause after them need not be waited out."""
+
+    def clear(self) -> None: ...
+
+
+class _Dialogue(Generic[T]):
+    def __init__(self, ctx: TaskContext, form: Form[T], tries: int, *, secret: bool) -> None:
+        self._ctx, self._form, self._secret = ctx, form, secret
+        self._tries_left, self._exchanges_left = tries, MOST_EXCHANGES
+
+    async def gather(self, question: str) -> T | None:
+        form = self._form
+        while form.value is None and self._tries_left > 0:
+            if not (answer := await self._hear(form.follow_up or question, dictated=True)):
+                return None
+            if not self._take(answer):
+                question = f"{MISSED} {form.again}"
+                self._tries_left -= 1
+        return form.value
+
+    async def read_back(self, question: str) -> T | None:
+        form, lead_in = self._form, ""
+        while (value := await self.gather(question)) is not None and self._tries_left > 0:
+            asked = READ_BACK.format(detail=form.spoken)
+            if not (answer := await self._hear(f"{lead_in} {asked}".strip(), dictated=False)):
+                break
+            verdict, lead_in = _verdict(asked, answer), ""
+            if verdict == "yes" and answer.heard_out:
+                return value
+            if verdict == "yes":
+                continue
+            self._tries_left -= 1
+            if answer.text.strip("#") not in KEYS and self._take(answer) and form.value != value:
+                continue
+            if verdict in ("no", "change"):
+                form.clear()
+                question = f"Sorry. {form.again}"
+            else:
+                lead_in = CLEAR_ANSWER
+        return None
+
+    async def ask_twice(self, question: str) -> T | None:
+        while (first := await self.gather(question)) is not None:
+            self._form.clear()
+            if (second := await self.gather(ONCE_MORE)) in (first, None):
+                return second
+            self._form.clear()
+            question = f"{NO_MATCH} {self._form.again}"
+            self._tries_left -= 1
+        return None
+
+    def _take(self, answer: Answer) -> bool:
+        return self._form.take(answer.text, keyed=answer.typed and answer.text.strip("#").isdigit())
+
+    async def _hear(self, question: str, *, dictated: bool) -> Answer | None:
+        form = self._form
+        is_whole = form.is_whole if dictated else _is_plain_answer
+        self._exchanges_left -= 1
+        prompt = Prompt(question, form.hint if dictated else "", is_whole, self._secret)
+        return await _insist(self._ctx, prompt) if self._exchanges_left >= 0 else None
+
+
+async def collect(
+    ctx: ToolContext[Any],
+    form: Form[T],
+    question: str,
+    *,
+    tries: int,
+    said: str = "",
+    secret: bool = False,
+    confirm: bool = True,
+) -> T | None:
+    with _listening(ctx) as own:
+        dialogue = _Dialogue(own, form, tries, secret=secret)
+        if said and not secret:
+            form.take(said, keyed=False)
+        ask = dialogue.gather if not confirm else dialogue.ask_twice if secret else dialogue.read_back
+        if (value := await ask(question)) is not None and secret:
+            own.keep_secret(str(value).partition(" 00:00")[0])
+        return value
+
+
+async def yes_or_no(ctx: ToolContext[Any], question: str, tries: int) -> bool | None:
+    with _listening(ctx) as own:
+        asked = question
+        for _ in range(tries):
+            if not (answer := await _insist(own, Prompt(asked))):
+                break
+            if (verdict := _verdict(question, answer)) == "no" or (verdict == "yes" and answer.heard_out):
+                return verdict == "yes"
+            asked = question if verdict == "yes" else f"{CLEAR_ANSWER} {question}"
+    return None
+
+
+@contextmanager
+def _listening(ctx: ToolContext[Any]) -> Iterator[TaskContext]:
+    try:
+        yield (own := cast(TaskContext, ctx))
+    finally:
+        own.stop_listening()
+
+
+async def _insist(ctx: TaskContext, prompt: Prompt) -> Answer | None:
+    for _ in range(MOST_SILENCES):
+        if answer := await ctx.hear(prompt):
+            return answer
+    return None
+
+
+def _verdict(question: str, answer: Answer) -> Verdict:
+    return (answer.typed and KEYS.get(answer.text.strip("#"))) or verdict_on(question, answer.text)
+
+
+def _is_plain_answer(text: str) -> bool:
+    """After a bare "no" the correction is often still to come."""
+    return verdict_on("", text) == "yes"

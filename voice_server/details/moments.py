@@ -1,0 +1,160 @@
+"""A date, a time, or both, with a question for whatever the caller's words leave open."""
+
+import re
+from collections.abc import Container
+from copy import copy
+from datetime import UTC, date, datetime, time
+
+from num2words import num2words
+
+from voice_server.details import calendar_words
+from voice_server.details.spelling import SECOND_THOUGHT
+
+DAYTIME = range(7, 19)
+ORDER = (r"\b(first|1st|earlier|former|before|this)\b", r"\b(second|2nd|later|latter|after|following)\b")
+
+
+class MomentForm:
+    def __init__(
+        self,
+        now: datetime,
+        *,
+        wants_day: bool = True,
+        wants_time: bool = True,
+        past: bool = False,
+        hours: Container[int] = DAYTIME,
+    ) -> None:
+        self._now, self._past, self._hours = now, past, hours
+        self._wants_day, self._wants_time = wants_day, wants_time
+        example = "March 5th, 1980" if past else "January 5th at 3 PM" if wants_time else "January 5th"
+        self.hint = f"{example}." if wants_day else "At 3:30 PM."
+        self.again = f"Please say it like this: {self.hint}"
+        if not wants_time:
+            self.again += " Or type the month, day and year on the keypad."
+        self.clear()
+
+    def clear(self) -> None:
+        self._days: list[date] = [] if self._wants_day else [self._now.date()]
+        self._times: list[time] = [] if self._wants_time else [time()]
+        self._fold: int | None = None
+
+    @property
+    def value(self) -> datetime | None:
+        return None if self.follow_up else self._moment
+
+    @property
+    def follow_up(self) -> str | None:
+        days, times, moment = self._days, self._times, self._moment
+        if len(days) > 1:
+            return f"Do you mean {' or '.join(map(self._say_day, days))}?"
+        if len(times) > 1:
+            return "In the morning, or the afternoon or evening?"
+        if not (moment and self._wants_day and self._wants_time):
+            lacking = "At what time?" if days else "On which day?"
+            return lacking if bool(days) != bool(times) and self._wants_day and self._wants_time else None
+        if moment.astimezone(UTC).astimezone(moment.tzinfo).time() != moment.time():
+            return "The clocks go forward that night, so there is no such time. What other time?"
+        if moment.replace(fold=0).utcoffset() != moment.replace(fold=1).utcoffset() and self._fold is None:
+            return "The clocks go back that night, so that time comes twice. The first or the second?"
+        return "That time has passed. Which day and time?" if moment < self._now else None
+
+    @property
+    def spoken(self) -> str:
+        parts = [self._say_day(self._days[0])] * self._wants_day + [
+            _say_clock(self._times[0])
+        ] * self._wants_time
+        which = "" if self._fold is None else f", {('before', 'after')[self._fold]} the clocks go back"
+        return " at ".join(parts) + which
+
+    def take(self, text: str, *, keyed: bool) -> bool:
+        if keyed:
+            return self._take_keys(text.strip("#"))
+        # "Tuesday, not Thursday": what follows the "not" is the wrong one.
+        parts = [re.sub(r"(?i)\bnot\b[^,]*", "", part) for part in SECOND_THOUGHT.split(text)]
+        taken = [self._take(calendar_words.plain(part)) for part in parts]
+        return any(taken)
+
+    def is_whole(self, text: str) -> bool:
+        (trial := copy(self)).take(text, keyed=False)
+        return trial._moment is not None or len(trial._days) > 1
+
+    @property
+    def _moment(self) -> datetime | None:
+        if len(self._days) != 1 or len(self._times) != 1:
+            return None
+        return datetime.combine(self._days[0], self._times[0].replace(fold=self._fold or 0), self._now.tzinfo)
+
+    def _say_day(self, day: date) -> str:
+        year = f", {day.year}" * (
+            self._past or day.year > self._now.year + 1 or (day - self._now.date()).days > 300
+        )
+        return f"{day:%A}, " * (not self._past) + f"{day:%B} {num2words(day.day, to='ordinal')}{year}"
+
+    def _take(self, text: str) -> bool:
+        if self._choose(text):
+            return True
+        days: list[date] = []
+        known = self._days[0] if len(self._days) == 1 else None
+        if self._wants_day:
+            days, text = calendar_words.take_days(text, self._now.date(), past=self._past, known=known)
+            days = [
+                day for day in days if (day <= self._now.date() if self._past else day >= self._now.date())
+            ]
+            self._days = days or self._days
+        if not self._wants_time:
+            return bool(days) or self._mend_number(text, known)
+        bare = len(re.findall(r"[\w']+", text)) <= 3 and bool(days or self._days)
+        clock, half = calendar_words.take_clock(text, bare=bare), calendar_words.half_in(text)
+        if clock or (half and self._times):
+            self._set_time(*(clock or (self._times[0], True)), half)
+        return bool(days or clock or (half and self._times))
+
+    def _choose(self, text: str) -> bool:
+        """Between the two that have just been offered."""
+        place = next((place for place, words in enumerate(ORDER) if re.search(words, text)), None)
+        if len(self._days) > 1:
+            named = [day for day in self._days if re.search(rf"\b{day.day}(st|nd|rd|th)?\b", text)]
+            named = [day for day in self._days if f"{day:%B}".lower() in text] if len(named) != 1 else named
+            if len(named) == 1 or place is not None:
+                self._days = named if len(named) == 1 else [self._days[place or 0]]
+                return True
+        elif place is not None and "twice" in (self.follow_up or ""):
+            self._fold = place
+            return True
+        return False
+
+    def _set_time(self, clock: time, is_open: bool, half: str | None) -> None:
+        both = [clock.replace(hour=clock.hour % 12), clock.replace(hour=clock.hour % 12 + 12)]
+        usual = [each for each in both if each.hour in self._hours]
+        self._times = [clock] if not is_open else [both[half == "pm"]] if half else usual or both
+        self._fold = None
+
+    def _mend_number(self, text: str, known: date | None) -> bool:
+        """ "No, fifteen", or "no, 1984"."""
+        numbers = [*map(int, re.findall(r"\d+", text))]
+        try:
+            if known and len(numbers) == 1:
+                self._days = [
+                    known.replace(day=numbers[0]) if numbers[0] <= 31 else known.replace(year=numbers[0])
+                ]
+                return self._days[0].year > 1800
+        except (ValueError, OverflowError):
+            pass
+        return False
+
+    def _take_keys(self, keys: str) -> bool:
+        """MMDD or MMDDYYYY, and HHMM."""
+        if self._wants_day and (len(self._days) != 1 or not self._wants_time) and len(keys) in (4, 8):
+            month = calendar_words.MONTHS.split("|")[int(keys[:2]) - 1] if 1 <= int(keys[:2]) <= 12 else ""
+            return bool(month) and self._take(f"{month} {keys[2:4]} {keys[4:]}".strip())
+        return self._wants_time and len(keys) <= 4 and self._take(f"at {keys}")
+
+
+def say_moment(moment: datetime) -> str:
+    """As the helpers read one back: "Tuesday, January fifth at 3:30 PM"."""
+    return f"{moment:%A, %B} {num2words(moment.day, to='ordinal')} at {_say_clock(moment.time())}"
+
+
+def _say_clock(clock: time) -> str:
+    minutes = f":{clock.minute:02}" if clock.minute else ""
+    return f"{clock.hour % 12 or 12}{minutes} {'AM' if clock.hour < 12 else 'PM'}"

@@ -1,0 +1,94 @@
+"""Finds passages by their words with FTS5, and by their meaning if there is an embedder. It all blocks."""
+
+import re
+import sqlite3
+import unicodedata
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from voice_server.engines.protocols import Embedder
+
+CANDIDATES, MOST_PASSAGES, MOST_TERMS = 20, 3, 16
+WORDS_WEIGHT = 0.15  # of the best match by words, beside a cosine
+NEAR_ENOUGH, NEAR_WITH_WORDS, COVERED = 0.35, 0.25, 0.6
+STEM = 5
+PASSAGE = "SELECT file, page, vector, heading, text FROM passages JOIN words ON words.rowid = id WHERE id = ?"
+COMMON = re.compile(
+    "a|an|the|and|or|but|if|so|of|to|in|on|at|by|for|with|from|about|as|is|are|was|were|be|been|am|do|does|did|"
+    "have|has|had|can|could|will|would|should|may|must|i|me|my|we|us|our|you|your|it|its|they|them|their|"
+    "he|she|his|her|this|that|these|those|there|here|what|when|where|who|why|how|which|much|many|any|some|"
+    "not|no|yes|please|tell|know|like|want|need|get|hi|hello|thanks|thank|okay|um|uh|s|t|d|m|ll|ve|re"
+)
+
+
+@dataclass(frozen=True)
+class Passage:
+    source: str
+    heading: str
+    text: str
+
+
+class Index:
+    def __init__(self, path: Path, embedder: Embedder | None) -> None:
+        self._address, self._embedder = f"{path.absolute().as_uri()}?mode=ro", embedder
+        self._vectors = np.zeros(0, np.int64), np.zeros((0, 1), np.float32)
+
+    def reload(self) -> None:
+        with suppress(sqlite3.OperationalError), closing(sqlite3.connect(self._address, uri=True)) as db:
+            rows = db.execute("SELECT id, vector FROM passages WHERE vector IS NOT NULL").fetchall()
+            matrix = np.frombuffer(b"".join(vector for _, vector in rows), np.float32)
+            self._vectors = np.array([number for number, _ in rows]), matrix.reshape(len(rows) or 1, -1)
+
+    def search(self, text: str) -> list[Passage]:
+        """The best first, and none that do not fit."""
+        if not (terms := terms_of(text)[:MOST_TERMS]):
+            return []
+        with suppress(sqlite3.OperationalError), closing(sqlite3.connect(self._address, uri=True)) as db:
+            return self._search(db, text, terms)
+        return []  # the index is not there yet
+
+    def _search(self, db: sqlite3.Connection, text: str, terms: list[str]) -> list[Passage]:
+        query = " OR ".join(f'"{term}"' for term in terms)
+        ranked = "SELECT rowid, -rank FROM words WHERE words MATCH ? ORDER BY rank LIMIT ?"
+        by_words: dict[int, float] = dict(db.execute(ranked, [query, CANDIDATES]))
+        meaning, (numbers, matrix) = self._embedder.vector(text) if self._embedder else None, self._vectors
+        by_meaning: Iterable[int] = (
+            numbers[np.argsort(matrix @ meaning)[-CANDIDATES:]]
+            if meaning is not None and len(numbers)
+            else []
+        )
+        scored, best = [], max(by_words.values(), default=1.0)
+        for number in {*by_words, *map(int, by_meaning)}:
+            for file, page, vector, heading, words in db.execute(PASSAGE, [number]):
+                covered = share_in(terms, f"{heading} {words}")
+                near = float(np.frombuffer(vector, np.float32) @ meaning) if meaning is not None else None
+                if _fits(near, covered):
+                    score = (near or 0) + WORDS_WEIGHT * by_words.get(number, 0) / best
+                    scored.append(
+                        (-score, number, Passage(f"{file}, page {page}" if page else file, heading, words))
+                    )
+        return [passage for *_, passage in sorted(scored)[:MOST_PASSAGES]]
+
+
+def terms_of(text: str) -> list[str]:
+    return [word for word in dict.fromkeys(_words(text)) if not COMMON.fullmatch(word)]
+
+
+def share_in(terms: Sequence[str], text: str) -> float:
+    stems = {word.removesuffix("s")[:STEM] for word in _words(text)}
+    return sum(term.removesuffix("s")[:STEM] in stems for term in terms) / max(len(terms), 1)
+
+
+def _fits(near: float | None, covered: float) -> bool:
+    if near is None:
+        return covered >= 0.5
+    return near >= NEAR_ENOUGH or (near >= NEAR_WITH_WORDS and covered >= COVERED)
+
+
+def _words(text: str) -> list[str]:
+    bare = "".join(c for c in unicodedata.normalize("NFKD", text.lower()) if not unicodedata.combining(c))
+    return re.findall(r"[^\W_]+", bare)

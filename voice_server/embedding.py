@@ -1,0 +1,69 @@
+"""The server as a part of the author's own FastAPI application."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import FastAPI
+
+from voice_server.call.roster import AgentSource, Roster
+from voice_server.engines.engines import Engines
+from voice_server.errors import VoiceServerError
+from voice_server.server.gate import Gate
+from voice_server.server.service import Service
+from voice_server.settings import Settings
+from voice_server.store import forgetting
+
+__all__ = ["Mounted", "mount"]
+
+
+class Mounted:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    async def forget(self, *, call_id: str | None = None, caller: str | None = None) -> int:
+        """Deletes everything about a call or a caller. Returns how many calls there were."""
+        backend = self._service.switchboard.ready()
+        return await forgetting.forget(
+            backend.database, backend.settings.data_dir, call_id=call_id, caller=caller
+        )
+
+
+def mount(
+    app: FastAPI,
+    prefix: str,
+    agent: AgentSource,
+    *,
+    authenticate: Callable[..., Any] | None = None,
+    operator: Callable[..., Any] | None = None,
+    **settings: Any,
+) -> Mounted:
+    """Serves the agent under `prefix`. The models load when the application starts.
+
+    Args:
+        authenticate: A FastAPI dependency that guards calls. It may return the caller's id, or a mapping
+            with that as `caller`, whose other items become the call's metadata.
+        operator: One that guards the inspector, metrics, tasks and dialling out. Without it they are off.
+        settings: Any setting. The `VOICE_SERVER_*` variables give the rest.
+    """
+    if unknown := settings.keys() - Settings.model_fields.keys():
+        raise VoiceServerError(f"{min(unknown)} is not a setting.")
+    roster, chosen, prefix = Roster(agent), Settings(**settings), f"/{prefix.strip('/')}".rstrip("/")
+    engines = Engines.chosen_by(chosen, for_tools=roster.has_tools)
+    gate = Gate.of_an_application(authenticate, operator)
+    service, own_lifespan = (
+        Service(roster, f"{app.title} at {prefix or '/'}", engines, chosen, gate),
+        app.router.lifespan_context,
+    )
+
+    @asynccontextmanager
+    async def lifespan(application: Any) -> AsyncIterator[Any]:
+        async with own_lifespan(application) as state:
+            await asyncio.to_thread(engines.fetch)
+            async with service.running():
+                yield state
+
+    app.router.lifespan_context = lifespan
+    app.mount(prefix, service.app)
+    return Mounted(service)

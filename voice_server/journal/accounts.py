@@ -1,0 +1,34 @@
+"""What a journal comes to: the words, and how the call ended."""
+
+from collections.abc import Sequence
+
+from voice_server.call_info import CallOutcome
+from voice_server.journal import events
+
+OUTCOMES: dict[str, CallOutcome] = {
+    events.CALLER_HUNG_UP: "caller_hung_up",
+    events.CALLER_LEFT: "caller_hung_up",
+    events.CLIENT_CLOSED: "caller_hung_up",
+    events.AGENT_HUNG_UP: "agent_hung_up",
+    events.NOBODY_SPOKE: "agent_hung_up",
+    events.TRANSFERRED: "transferred",
+    events.TIME_UP: "time_limit",
+}
+
+
+def outcome_of(journal: Sequence[events.Event]) -> CallOutcome:
+    last = journal[-1] if journal else None
+    return OUTCOMES.get(last.reason, "failed") if isinstance(last, events.CallEnded) else "failed"
+
+
+def transcript_of(journal: Sequence[events.Event]) -> list[dict[str, str]]:
+    lines: dict[tuple[str, int], str] = {}
+    for event in journal:
+        match event:
+            case events.TurnEnded(turn=turn, text=text):
+                lines["user", turn] = text
+            case events.TurnReopened(turn=turn):
+                lines.pop(("user", turn), None)
+            case events.ReplyEnded(reply=reply, heard=heard):
+                lines["assistant", reply] = heard
+    return [{"role": role, "content": text.strip()} for (role, _), text in lines.items() if text.strip()]

@@ -1,0 +1,44 @@
+"""Has the router and the reasoner read an agent's tools before its first task."""
+
+import asyncio
+import logging
+
+from voice_server.agent import Agent
+from voice_server.engines.protocols import Router
+from voice_server.reasoning.toolbox import Toolbox
+from voice_server.reasoning.workshop import Workshop
+
+log = logging.getLogger("voice_server")
+TOOLSET_SECONDS = 3.0  # that start-up waits for one; a slower one joins later
+
+
+class Warming:
+    def __init__(self, workshop: Workshop, router: Router | None) -> None:
+        self._workshop, self._router = workshop, router
+        self._newest: tuple[object, asyncio.Task[None]] | None = None
+
+    def start(self, agent: Agent) -> asyncio.Task[None]:
+        """Unless the last agent was one with the same prompt."""
+        toolbox = self._workshop.toolbox_of(agent)
+        prompt = toolbox.system, [getattr(item, "name", item) for item in agent.tools]
+        if not self._newest or self._newest[0] != prompt:
+            self._newest = prompt, self._workshop.spawn(self._warm(toolbox))
+        return self._newest[1]
+
+    async def finish(self, agent: Agent) -> None:
+        """It does not wait for a download."""
+        workshop, warming = self._workshop, self.start(agent)
+        toolbox = workshop.toolbox_of(agent)
+        await asyncio.wait([workshop.spawn(toolbox.open())], timeout=TOOLSET_SECONDS)
+        if toolbox.complete and all(files.is_ready() for files in workshop.reasoner.files()):
+            await warming
+
+    async def _warm(self, toolbox: Toolbox) -> None:
+        await toolbox.open()
+        try:
+            if self._router:
+                await self._router.needs_tools("Hello.", toolbox.agent.instructions, toolbox.specs)
+            await self._workshop.reasoner.ready()
+            await self._workshop.reasoner.prefill(toolbox.system, toolbox.reasoners_specs)
+        except Exception as error:
+            log.warning("The reasoner is not ready, and will be tried again for the next task. %s", error)

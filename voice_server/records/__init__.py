@@ -1,0 +1,1 @@
+"""What is kept of a call once it is over: its report, its delivery, and its deletion."""
