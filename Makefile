@@ -20,7 +20,7 @@ run: install
 	$(BIN)/voice-server serve $(AGENT) $(FLAGS)
 
 test: test-data
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 test-data: install $(SMART_TURN) $(if $(shell command -v npm),$(OPENAI_JS))
 	$(BIN)/voice-server models fetch --tools

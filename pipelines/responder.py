@@ -11,7 +11,7 @@ from voice_server.call.shelf import Findings, Shelf
 from voice_server.engines.protocols import Chat, Message
 from voice_server.engines.scheduler import Priority, working
 from voice_server.floor.actions import Phrase
-from voice_server.journal.events import ReplyWithdrawn, Retrieved, SayRequested, Span
+from voice_server.journal.events import ReplyWithdrawn, Retrieved, SayRequested, Shed, Span
 from voice_server.journal.steering import ClientToolCalled
 
 from .reply import Reply
@@ -26,6 +26,7 @@ class Responder:
         self._call, self._group, self._chat, self._streamed = call, group, chat, streamed
         self._making, self._gating, self._prefilling = Slot(group), Slot(group), Slot(group)
         self._reply: Reply | None = None
+        self._put_off: Reply | None = None  # under strain, it is made only once it is released
         self._turn, self._reopened = "", asyncio.Event()
         self._verdict: asyncio.Task[Words] | None = None  # on the newest turn that has ended
         self._guesses: list[Words] = []  # what the live reply says, once that is planned
@@ -38,7 +39,11 @@ class Responder:
         self._prefilling.cancel()
         self._reply = Reply(self._call, number, streamed=self._streamed, guess=bool(open_turn))
         self._guesses, self._prepared_at = [] if self._call.desk else [None], self._turns_ended
-        self._making.start(self._make_as_planned(self._reply, open_turn))
+        if open_turn and self._call.engines.scheduler.strain.sheds_speculation:
+            self._call.journal.record(Shed("speculation"))
+            self._put_off = self._reply
+        else:
+            self._making.start(self._make_as_planned(self._reply, open_turn))
 
     def greet(self) -> None:
         if self._call.agent.on_start:
@@ -48,6 +53,8 @@ class Responder:
 
     def release(self) -> None:
         assert self._reply
+        if self._put_off is self._reply:
+            self.prepare(self._reply.utterance.reply, "")
         if self._verdict:
             self._gated = self._reply.utterance.reply
             self._gating.start(self._release_after(self._verdict, self._reply))
@@ -86,7 +93,8 @@ class Responder:
             self._verdict, self._turn = None, ""
 
     def prefill(self, open_turn: str = "") -> None:
-        if self._streamed and not self._making.busy and not self._prefilling.busy:
+        can_spare = not self._call.engines.scheduler.strain.sheds_partials
+        if self._streamed and can_spare and not self._making.busy and not self._prefilling.busy:
             self._prefilling.start(self._prefill(self._call.history.prompt(open_turn or "So")))
 
     def stop_prefill(self) -> None:

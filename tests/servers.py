@@ -9,13 +9,16 @@ import sys
 from contextlib import asynccontextmanager, contextmanager
 
 import httpx2
+from aiortc import AudioStreamTrack
 from scenarios import AGENT
 
 from voice_server.call.roster import Roster
 from voice_server.engines.engines import Engines
+from voice_server.server.service import Service
 from voice_server.server.serving import listen, serving
 from voice_server.settings import Settings
 from voice_server.testing import FakeChatModel, FakeDetector, FakeRecogniser, FakeSynthesiser
+from voice_server.transports.webrtc.peer import gather, new_peer
 
 COMMAND = [sys.executable, "-m", "voice_server"]
 
@@ -40,29 +43,33 @@ def fake_engines(**engines):
 
 @asynccontextmanager
 async def fake_server(agent=AGENT, engines=None, **options):
-    settings = Settings(port=0, echo_cancellation=False, **options)
+    settings = Settings(**{"port": 0, "echo_cancellation": False, "max_calls": 8} | options)
     with listen(settings) as listener:
         async with (
-            serving(Roster(agent), "test", engines or fake_engines(), settings, listener) as url,
+            serving(Service(Roster(agent), "test", engines or fake_engines(), settings), listener) as url,
             httpx2.AsyncClient(base_url=url, trust_env=False) as http,
         ):
             yield http
 
 
 @contextmanager
-def real_server(*arguments, **options):
+def real_server(*arguments, within=(), **options):
     """Yields the process and its address."""
-    command = [*COMMAND, "serve", "--port=0", *map(str, arguments)]
+    command = [*within, *COMMAND, "serve", "--port=0", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
         try:
             yield process, address_from(process)
         finally:
             process.terminate()
+            try:
+                process.wait(3)
+            except subprocess.TimeoutExpired:  # it is draining a call that the test has left
+                process.terminate()
 
 
 def address_from(process):
     for line in process.stdout:
-        if found := re.search(r"http://\S+", line):
+        if found := re.search(r"https?://\S+", line):
             return found[0]
     raise AssertionError("The server ended before it was ready.")
 
@@ -88,3 +95,29 @@ async def newest_journal(http):
         await asyncio.sleep(0.1)
         if (calls := (await http.get("/calls")).json()) and not calls[0]["live"]:
             return journal_in(await http.get(f"/calls/{calls[0]['id']}/events"))
+
+
+async def an_offer():
+    peer = new_peer()
+    peer.addTrack(AudioStreamTrack())
+    offer = await gather(peer, await peer.createOffer(), "127.0.0.1")
+    await peer.close()
+    return offer
+
+
+@functools.cache
+def every_route():
+    """Methods and paths, read from the application so that no new route is missed."""
+
+    def leaves(routes):
+        for route in routes:
+            if router := getattr(route, "original_router", None):
+                yield from leaves(router.routes)
+            elif hasattr(route, "endpoint"):
+                yield route
+
+    return [
+        (method, re.sub(r"{\w+}", "unknown", route.path))
+        for route in leaves(Service(Roster(AGENT), "test", fake_engines(), Settings()).app.routes)
+        for method in sorted(getattr(route, "methods", ["WS"]))
+    ]

@@ -9,10 +9,8 @@ from fastapi import FastAPI
 
 from voice_server.call.roster import AgentSource, Roster
 from voice_server.engines.engines import Engines
-from voice_server.errors import VoiceServerError
-from voice_server.server.gate import Gate
 from voice_server.server.service import Service
-from voice_server.settings import Settings
+from voice_server.settings import Settings, refuse_unknown
 from voice_server.store import forgetting
 
 __all__ = ["Mounted", "mount"]
@@ -47,15 +45,11 @@ def mount(
         operator: One that guards the inspector, metrics, tasks and dialling out. Without it they are off.
         settings: Any setting. The `VOICE_SERVER_*` variables give the rest.
     """
-    if unknown := settings.keys() - Settings.model_fields.keys():
-        raise VoiceServerError(f"{min(unknown)} is not a setting.")
+    refuse_unknown(settings)
     roster, chosen, prefix = Roster(agent), Settings(**settings), f"/{prefix.strip('/')}".rstrip("/")
     engines = Engines.chosen_by(chosen, for_tools=roster.has_tools)
-    gate = Gate.of_an_application(authenticate, operator)
-    service, own_lifespan = (
-        Service(roster, f"{app.title} at {prefix or '/'}", engines, chosen, gate),
-        app.router.lifespan_context,
-    )
+    name, own_lifespan = f"{app.title} at {prefix or '/'}", app.router.lifespan_context
+    service = Service(roster, name, engines, chosen, mounted_with=(authenticate, operator))
 
     @asynccontextmanager
     async def lifespan(application: Any) -> AsyncIterator[Any]:
@@ -63,6 +57,8 @@ def mount(
             await asyncio.to_thread(engines.fetch)
             async with service.running():
                 yield state
+                if "drain_seconds" in chosen.model_fields_set:  # or Ctrl-C would wait for a call too
+                    await service.switchboard.drain(chosen.drain_seconds)
 
     app.router.lifespan_context = lifespan
     app.mount(prefix, service.app)

@@ -1,5 +1,8 @@
 """Errors whose message is all that a user needs: they are shown without a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class VoiceServerError(Exception):
     """Something that the user can mend. The message names the cause."""
@@ -26,3 +29,14 @@ class CallRefused(VoiceServerError):
 
     def __init__(self, message: str = "This call is not taken.") -> None:
         super().__init__(message)
+
+
+@contextmanager
+def from_extra(name: str) -> Iterator[None]:
+    """Goes round the imports that an extra provides."""
+    try:
+        yield
+    except ImportError as error:
+        raise VoiceServerError(
+            f'This needs the {name} extra: pip install ".[{name}]" in the checkout. ({error}.)'
+        ) from None

@@ -4,6 +4,7 @@ import base64
 import ipaddress
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -12,7 +13,12 @@ from platformdirs import user_cache_path, user_data_path
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from voice_server.cores import usable_cores
+from voice_server.errors import VoiceServerError
+from voice_server.redaction import keep_secret
+
 PREFIX = "VOICE_SERVER_"
+EMBEDDED = "embedded"
 
 
 def _lower(value: object) -> object:
@@ -40,6 +46,35 @@ def _stun_url(value: str) -> str:
     return value
 
 
+def _turn_url(value: str) -> str:
+    if not re.fullmatch(r"turns?:[\w.-]+(:[0-9]{1,5})?(\?transport=(udp|tcp))?", value, re.ASCII):
+        raise ValueError("must look like turn:HOST:PORT or turns:HOST:PORT?transport=tcp")
+    return value
+
+
+def _port_range(value: object) -> object:
+    if isinstance(value, str) and (found := re.fullmatch(r"\s*([0-9]+)(?:\s*[-–:]\s*([0-9]+))?\s*", value)):
+        value = int(found[1]), int(found[2] or found[1])
+    match value:
+        case [int(first), int(last)] if 1 <= first <= last <= 65535:
+            return value
+    raise ValueError("must look like 40000-40199")
+
+
+def _fallback(value: str) -> str:
+    try:
+        return EMBEDDED if _lower(value) == EMBEDDED else _http_url(value)
+    except ValueError as error:
+        raise ValueError(f"{error}, or the word {EMBEDDED}") from None
+
+
+def _header_value(value: SecretStr) -> SecretStr:
+    """A key that is read from a file usually ends in a newline."""
+    if not re.fullmatch(r"[!-~]+", key := value.get_secret_value().strip()):
+        raise ValueError("must be ASCII letters, digits and punctuation, with no spaces")
+    return SecretStr(key)
+
+
 def _separated(value: object) -> object:
     """Not at spaces, which people write inside phone numbers."""
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
@@ -65,26 +100,56 @@ def default_data_dir() -> Path:
 Name = Annotated[str, BeforeValidator(_lower)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 Address = Annotated[str, AfterValidator(lambda value: str(ipaddress.ip_address(value.strip())))]
+Network = Annotated[str, AfterValidator(lambda value: str(ipaddress.ip_network(value, strict=False)))]
+Fallback = Annotated[str, AfterValidator(_fallback)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix=PREFIX, env_ignore_empty=True, frozen=True, allow_inf_nan=False
+        env_prefix=PREFIX, env_ignore_empty=True, frozen=True, allow_inf_nan=False, hide_input_in_errors=True
     )
 
     host: str = Field(default="127.0.0.1", description="Address to listen on.")
     port: int = Field(default=8000, ge=0, le=65535, description="Port to listen on; 0 picks a free one.")
+    api_key: Annotated[SecretStr, AfterValidator(_header_value)] | None = Field(
+        default=None, description="The server's own key. With one, routes need it or a token."
+    )
+    allow_no_key: bool = Field(default=False, description="Whether it may be public with no api_key.")
+    public_url: HttpUrl | None = Field(
+        default=None, description="Its address, with any prefix, behind a proxy or for Twilio."
+    )
+    trusted_proxies: Annotated[list[Network], NoDecode, BeforeValidator(_listed)] = Field(
+        default=["127.0.0.1", "::1"], description="Addresses or networks whose X-Forwarded-For is believed."
+    )
+    tls_certificate: UserPath | None = Field(default=None, description="A PEM chain, which turns HTTPS on.")
+    tls_key: UserPath | None = Field(default=None, description="Its private key, unless that file holds it.")
     media_address: Address | None = Field(
         default=None, description="Gather ICE candidates on this address only."
     )
+    media_ports: Annotated[Annotated[tuple[int, int], BeforeValidator(_port_range)] | None, NoDecode] = Field(
+        default=None, description="The UDP ports for audio, as 40000-40199. By default, any."
+    )
+    public_address: Address | None = Field(
+        default=None, description="The address that callers are given for audio and SIP, behind 1:1 NAT."
+    )
+    turn_url: Annotated[
+        list[Annotated[str, AfterValidator(_turn_url)]], NoDecode, BeforeValidator(_listed)
+    ] = Field(default=[], description="TURN servers, as turn:HOST:PORT, separated by commas.")
+    turn_secret: SecretStr | None = Field(default=None, description="Their static-auth-secret.")
     stun_url: Annotated[str, AfterValidator(_stun_url)] | None = Field(
         default=None, description="A STUN server, as stun:HOST:PORT. None is used otherwise."
     )
     allowed_origins: Annotated[list[HttpUrl], NoDecode, BeforeValidator(_listed)] = Field(
         default=[], description="Other sites whose pages may place calls, separated by commas."
     )
-    max_calls: int = Field(default=8, ge=1, description="Calls at once; more get 503.")
+    max_calls: int = Field(
+        default_factory=lambda: max(4, 2 * usable_cores()),
+        ge=1,
+        description="Calls at once; more get 503. By default two a core, and at least 4.",
+    )
+    offers_per_minute: int = Field(default=120, ge=1, description="From one address; more get 429.")
+    drain_seconds: float = Field(default=600, ge=0, description="How long calls may go on after SIGTERM.")
     max_call_seconds: float = Field(default=14400, gt=0, description="The longest call of any agent.")
     data_dir: UserPath = Field(
         default_factory=default_data_dir, description="Folder for calls, tasks, timers and the audit log."
@@ -115,7 +180,6 @@ class Settings(BaseSettings):
     allowed_destinations: Annotated[list[str], NoDecode, BeforeValidator(_separated)] = Field(
         default=[], description="Whom the agent may dial or transfer to, as +4420*,sip:*@pbx.example."
     )
-    public_url: HttpUrl | None = Field(default=None, description="The address at which Twilio reaches it.")
     twilio_auth_token: SecretStr | None = Field(default=None, description="Turns Twilio's routes on.")
     twilio_account_sid: str | None = Field(
         default=None, pattern=r"^\w+$", description="The account that places outbound calls."
@@ -125,9 +189,6 @@ class Settings(BaseSettings):
     sip_port: int | None = Field(default=None, ge=1, le=65535, description="Turns SIP on, at this UDP port.")
     sip_address: Address | None = Field(
         default=None, description="Address for SIP and its audio; by default media_address, or host."
-    )
-    public_address: Address | None = Field(
-        default=None, description="The address that SIP peers are given instead, behind 1:1 NAT."
     )
     sip_peers: Annotated[list[str], NoDecode, BeforeValidator(_listed)] = Field(
         default=[], description="Addresses, networks or hosts that may send SIP, besides the account's."
@@ -177,6 +238,11 @@ class Settings(BaseSettings):
     )
     llm_model: str | None = Field(default=None, description="The endpoint's model name, or a GGUF to embed.")
     llm_api_key: SecretStr | None = Field(default=None, description="The endpoint's key.")
+    llm_fallback: Fallback | None = Field(
+        default=None, description="Answers while that endpoint fails: another base URL, or embedded."
+    )
+    llm_fallback_model: str | None = Field(default=None, description="The fallback's model.")
+    llm_fallback_api_key: SecretStr | None = Field(default=None, description="The fallback's key.")
     llm_timeout: float = Field(
         default=5, gt=0, description="Seconds that the model may take to say something."
     )
@@ -203,6 +269,11 @@ class Settings(BaseSettings):
     )
     reasoner_model: str | None = Field(default=None, description="That endpoint's model, or a GGUF to embed.")
     reasoner_api_key: SecretStr | None = Field(default=None, description="That endpoint's key.")
+    reasoner_fallback: Fallback | None = Field(
+        default=None, description="Like llm_fallback, for the reasoner."
+    )
+    reasoner_fallback_model: str | None = Field(default=None, description="That fallback's model.")
+    reasoner_fallback_api_key: SecretStr | None = Field(default=None, description="That fallback's key.")
     reasoner_context_tokens: int | None = Field(
         default=None, ge=1024, description="Room for a task: 3,072 if embedded, otherwise 16,000."
     )
@@ -231,3 +302,11 @@ class Settings(BaseSettings):
     engine_options: Annotated[dict[str, dict[str, Any]], NoDecode, BeforeValidator(_parsed)] = Field(
         default={}, description="Further options by engine name, as JSON."
     )
+
+    def model_post_init(self, context: Any) -> None:
+        keep_secret(value.get_secret_value().strip() for _, value in self if isinstance(value, SecretStr))
+
+
+def refuse_unknown(given: Mapping[str, object]) -> None:
+    if unknown := given.keys() - Settings.model_fields.keys():
+        raise VoiceServerError(f"{min(unknown)} is not a setting.")

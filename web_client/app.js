@@ -3,6 +3,7 @@ import { MedianGap, withPlayback } from "./gaps.js";
 import { animateMeters } from "./meters.js";
 import { MicrophonePicker } from "./microphones.js";
 import { Notice } from "./notice.js";
+import { pageToken } from "./page-token.js";
 import { ServerStatus } from "./server-status.js";
 import { TaskList } from "./tasks.js";
 import { Transcript } from "./transcript.js";
@@ -14,6 +15,7 @@ const FATAL_ERROR_WITHIN_S = 2;
 const byId = (id) => document.getElementById(id);
 
 const call = new VoiceCall({ audio: byId("agent-audio") });
+call.token = pageToken;
 const notice = new Notice(byId("notice"));
 const transcript = new Transcript(byId("transcript"));
 const tasks = new TaskList(byId("tasks"), call, notice);

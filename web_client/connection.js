@@ -15,6 +15,7 @@ export class Connection {
   microphone;
   /** @type {import("./link.js").Link[]} The newest is in use. */
   links = [];
+  iceServers = [];
   eventsSeen = 0;
   held = false;
   deadline;

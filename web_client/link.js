@@ -14,9 +14,10 @@ export class Link {
   #leaving = new AbortController();
   #gatheringMs;
 
-  constructor(microphone, { iceServers, codec, onTrack, onMessage, onLost }) {
+  constructor(microphone, { iceServers, relay, codec, onTrack, onMessage, onLost }) {
     const { signal } = this.#leaving;
-    this.peer = new RTCPeerConnection({ iceServers, bundlePolicy: "max-bundle" });
+    const iceTransportPolicy = relay ? "relay" : "all";
+    this.peer = new RTCPeerConnection({ iceServers, iceTransportPolicy, bundlePolicy: "max-bundle" });
     this.sender = this.peer.addTrack(microphone, new MediaStream([microphone]));
     this.channel = this.peer.createDataChannel("events");
     this.opened = new Promise((resolve) => this.channel.addEventListener("open", resolve));

@@ -1,11 +1,14 @@
+import { pageToken } from "./page-token.js";
 import { VoiceCallError } from "./voice-call.js";
 
 const POLL_MS = 1500;
 const REQUEST_TIMEOUT_MS = 5000;
-const LOADING = "The server is loading its models. You can call once this message disappears.";
+const LOADING = "The server is loading its models, or restarting. You can call once this message disappears.";
 const UNREACHABLE = new VoiceCallError("server-unreachable").message;
 
-const get = (path) => fetch(path, { cache: "no-store", signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS) });
+const LOCKED =
+  "This server needs a key. Reload and give it as the password, or open a link with a new token.";
+const headers = pageToken ? { Authorization: `Bearer ${pageToken}` } : {};
 
 /** Says when the server is down or loading, and lists its pipelines once it is ready. */
 export class ServerStatus {
@@ -36,9 +39,15 @@ export class ServerStatus {
   }
 
   async #findProblem() {
-    const readiness = await get("readyz");
+    const readiness = await fetch("readyz", {
+      cache: "no-store",
+      signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS),
+    });
     if (!readiness.ok) return readiness.status === 503 ? LOADING : UNREACHABLE;
-    this.#listPipelines(await (await get("pipelines")).json());
+    // No deadline: the browser may be asking for the key.
+    const pipelines = await fetch("pipelines", { cache: "no-store", headers });
+    if (pipelines.status === 401) this.#notice.show(LOCKED, "error");
+    else this.#listPipelines(await pipelines.json());
     return null;
   }
 

@@ -15,6 +15,13 @@ export class Signalling {
     this.#signal = signal;
   }
 
+  /** The server's STUN and TURN servers. A failure is left for the offer to report. */
+  async iceServers(timeoutMs) {
+    const options = { headers: this.#headers, signal: AbortSignal.timeout(timeoutMs) };
+    const asking = fetch(new URL("ice-servers", this.#server), options).then((response) => response.json());
+    return (await asking.catch(() => ({}))).ice_servers ?? [];
+  }
+
   /** @returns {Promise<string>} The answer. */
   async place(offer, query, timeoutMs) {
     const url = new URL("calls", this.#server);

@@ -32,12 +32,15 @@ export class VoiceCall extends EventTarget {
   codec;
   /** @type {string | undefined} The number that the next call dials. The agent sees it. */
   to;
+  /** @type {string | undefined} From `POST /tokens`, for a server with a key. Each call needs a new one. */
+  token;
   /** @type {Record<string, string>} Sent with the next call's requests, such as `Authorization`. */
   headers = {};
 
   #server;
   #audio;
   #iceServers;
+  #relay;
   #connectTimeoutMs;
   #microphoneId;
   #muted = false;
@@ -51,7 +54,8 @@ export class VoiceCall extends EventTarget {
    * @param {string} [options.pipeline] Default: the server's choice.
    * @param {string} [options.microphoneId] A `deviceId` from `enumerateDevices()`. Default: the system's.
    * @param {HTMLAudioElement} [options.audio] Plays the agent. Default: an element outside the document.
-   * @param {RTCIceServer[]} [options.iceServers] Default: none.
+   * @param {RTCIceServer[]} [options.iceServers] Default: those that the server names.
+   * @param {boolean} [options.relay] Whether audio must go through a TURN server.
    * @param {number} [options.connectTimeoutMs] Counted from when the microphone is granted.
    */
   constructor({
@@ -59,7 +63,8 @@ export class VoiceCall extends EventTarget {
     pipeline,
     microphoneId,
     audio = new Audio(),
-    iceServers = [],
+    iceServers,
+    relay = false,
     connectTimeoutMs = 15000,
   } = {}) {
     super();
@@ -69,6 +74,7 @@ export class VoiceCall extends EventTarget {
     this.#microphoneId = microphoneId;
     this.#audio = audio;
     this.#iceServers = iceServers;
+    this.#relay = relay;
     this.#connectTimeoutMs = connectTimeoutMs;
   }
 
@@ -120,7 +126,8 @@ export class VoiceCall extends EventTarget {
     if (!window.isSecureContext) throw new VoiceCallError("insecure-context");
     if (!window.RTCPeerConnection || !navigator.mediaDevices) throw new VoiceCallError("unsupported");
 
-    const connection = new Connection(this.#server, this.headers);
+    const bearer = this.token && { Authorization: `Bearer ${this.token}` };
+    const connection = new Connection(this.#server, { ...bearer, ...this.headers });
     this.#connection = connection;
     window.addEventListener("pagehide", () => this.hangUp(), { signal: connection.signal });
     // Safari grants playback only during the click, and the permission prompt outlasts it.
@@ -210,7 +217,9 @@ export class VoiceCall extends EventTarget {
 
   async #connect(connection) {
     // Microphone first: without the permission, Firefox offers only addresses that a server cannot use.
+    const asking = this.#iceServers ?? connection.signalling.iceServers(ATTEMPT_MS);
     await this.#useMicrophone(connection, this.#microphoneId);
+    connection.iceServers = await asking;
     connection.signal.throwIfAborted();
     connection.deadline = setTimeout(() => {
       this.#end(
@@ -229,7 +238,8 @@ export class VoiceCall extends EventTarget {
   #newLink(connection) {
     connection.link?.leave();
     const link = new Link(connection.microphone, {
-      iceServers: this.#iceServers,
+      iceServers: connection.iceServers,
+      relay: this.#relay,
       codec: this.codec,
       onTrack: (track) => {
         this.#audio.srcObject = new MediaStream([track]);
@@ -264,6 +274,12 @@ export class VoiceCall extends EventTarget {
   }
 
   async #resume(connection) {
+    // The credentials that it began with may have expired.
+    if (!this.#iceServers && connection.iceServers.length) {
+      const fresh = await connection.signalling.iceServers(ATTEMPT_MS);
+      if (fresh.length) connection.iceServers = fresh;
+      if (connection.signal.aborted) return false;
+    }
     const link = this.#newLink(connection);
     const exchange = (offer) => connection.signalling.resume(offer, connection.eventsSeen, ATTEMPT_MS);
     await Promise.race([link.negotiate(exchange), sleep(ATTEMPT_MS), connection.ended]);

@@ -8,8 +8,8 @@ from datetime import datetime
 from itertools import product
 from pathlib import Path
 
+from voice_server.cores import usable_cores
 from voice_server.engines.plugins import load_plugin
-from voice_server.engines.scheduler import usable_cores
 from voice_server.errors import VoiceServerError
 from voice_server.settings import Settings
 

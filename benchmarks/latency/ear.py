@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from collections import deque
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -20,12 +21,19 @@ HUSHED_SECONDS, SILENT_SECONDS = 0.4, 0.45
 
 class Ear(Line):
     def __init__(
-        self, *, bed: Samples | None = None, loss: float = 0.0, echo: bool = False, seed: int = 0
+        self,
+        *,
+        bed: Samples | None = None,
+        loss: float = 0.0,
+        jitter: float = 0.0,
+        echo: bool = False,
+        seed: int = 0,
     ) -> None:
         super().__init__()
         room = np.random.default_rng(seed).normal(0, ROOM_RMS, 97 * FRAME).astype(np.float32)
         self._bed, self._sent = room if bed is None else bed, 0
-        self._loss, self._chance = loss, random.Random(seed)
+        self._loss, self._jitter, self._chance = loss, jitter, random.Random(seed)
+        self.is_impaired = bool(loss or jitter)
         self._returning = deque([silence(FRAME)] * round(ECHO_SECONDS / FRAME_SECONDS)) if echo else None
         self.levels: list[tuple[float, float]] = []  # when each frame arrived, and how loud it was
 
@@ -37,8 +45,13 @@ class Ear(Line):
             added = added + ECHO_GAIN * np.resize(self._returning.popleft(), FRAME)
         return Frame(frame.samples + added, frame.at)
 
-    def loses_packet(self) -> bool:
-        return self._chance.random() < self._loss
+    def carry(self, deliver: Callable[[], object], *, outward: bool) -> None:
+        """Loss alone is on the way out. With jitter, both ways suffer."""
+        if self._jitter:
+            if self._chance.random() >= self._loss:
+                asyncio.get_running_loop().call_later(self._chance.uniform(0, self._jitter), deliver)
+        elif not (outward and self._chance.random() < self._loss):
+            deliver()
 
     def receive(self, samples: Samples) -> None:
         if len(samples):

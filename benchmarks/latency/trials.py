@@ -20,7 +20,7 @@ STALL_SECONDS = 2.0
 TALKS_FOR_SECONDS = 2.5  # before it is talked over
 VERDICT_SECONDS = (6.0, 8.0)  # after the clip: a short answer has ended by then, and the long reply has not
 NOISE_BELOW_SPEECH = 10 ** (-10 / 20)
-LOSS = 0.05
+IMPAIRMENTS = {"loss": (0.05, 0.0), "jitter": (0.03, 0.04)}  # the share lost, and the longest delay
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,8 @@ async def run_trial(name: str, number: int, target: Target, speech: Speech) -> T
     if name == "noise" and clip:
         noise = speech.clips["noise"][number % len(speech.clips["noise"])].audio
         bed = noise * np.float32(clip.level * NOISE_BELOW_SPEECH / np.std(noise))
-    ear = Ear(bed=bed, loss=LOSS * (name == "loss"), echo=name == "echo", seed=number)
+    loss, jitter = IMPAIRMENTS.get(name, (0.0, 0.0))
+    ear = Ear(bed=bed, loss=loss, jitter=jitter, echo=name == "echo", seed=number)
     trial: Trial = {"clip": clip.name if clip else "echo"}
     try:
         async with dial(
@@ -138,5 +139,8 @@ SCENARIOS = {
     "echo": Scenario((), _harmless_sound, _LOST, "A long reply comes back 15 dB down and 200 ms late."),
     "noise": Scenario(("turn", "noise"), _turn, _UNANSWERED, "One turn, with noise 10 dB below the speech."),
     "loss": Scenario(("turn",), _turn, _UNANSWERED, "One turn, with 5% of the caller's packets lost."),
+    "jitter": Scenario(
+        ("turn",), _turn, _UNANSWERED, "One turn, with 3% loss and 0 to 40 ms of delay each way."
+    ),
     "calls": Scenario(("turn",), _turn, _UNANSWERED, "One turn, while other calls go on."),
 }

@@ -18,8 +18,9 @@ from voice_server.transports.sip.rtp_stream import RtpStream
 from voice_server.transports.sip.terms import Descriptions, read_terms
 from voice_server.transports.sip.user_agent import UserAgent
 from voice_server.transports.sockets import from_base64, to_base64
+from voice_server.transports.webrtc.candidates import LOOPBACK
 from voice_server.transports.webrtc.dialler import RATE, Line, connected
-from voice_server.transports.webrtc.peer import LOOPBACK, is_loopback
+from voice_server.transports.webrtc.peer import is_loopback
 
 from .carrier import Carrier
 

@@ -51,6 +51,10 @@ class LlamaProcess:
                 complaint.decode(errors="replace").strip() or f"Could not fetch {self.files.name}."
             )
 
+    async def until_it_dies(self) -> None:
+        if self._process:
+            await self._process.wait()
+
     async def start(self, slots: int, context_tokens: int) -> None:
         await self.aclose()
         key, path = secrets.token_hex(16), self.files.path

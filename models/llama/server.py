@@ -10,7 +10,8 @@ PREFILL_BATCH = 32  # a request can be dropped only between batches
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then closes the pipe
+    for stop in (signal.SIGINT, signal.SIGTERM):  # these are for the parent, which closes the pipe in the end
+        signal.signal(stop, signal.SIG_IGN)
     options = json.loads(sys.stdin.readline())
     if options["background"]:
         _lower_priority()  # before any thread exists, since each inherits it

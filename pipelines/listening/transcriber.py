@@ -9,7 +9,7 @@ from voice_server.audio.frames import CALLER_RATE, Samples
 from voice_server.call.call import Call
 from voice_server.engines.protocols import Recognition
 from voice_server.engines.scheduler import Priority, working
-from voice_server.journal.events import Span, Transcript, TranscriptFailed
+from voice_server.journal.events import Shed, Span, Transcript, TranscriptFailed
 
 from ..slot import Slot
 from .intent import LIKELY_OVER_AGENT
@@ -51,7 +51,11 @@ class Transcriber:
         every = PARTIAL_EVERY_OVER_AGENT if self._call.playout.speaking else PARTIAL_EVERY
         if self._partials and self._since_pass >= every and not self._pass.busy:
             self._since_pass = 0
-            self._pass.start(self._partial(self._revision))
+            # Over the agent, a partial is what lets the caller in.
+            if self._call.engines.scheduler.strain.sheds_partials and not self._call.playout.speaking:
+                self._call.journal.record(Shed("partial"))
+            else:
+                self._pass.start(self._partial(self._revision))
 
     def has_run_dry(self) -> bool:
         """True once each time that sound has gone on for a while without new words."""

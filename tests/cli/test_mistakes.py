@@ -35,7 +35,7 @@ def test_an_agent_file_imports_its_neighbours_however_it_was_saved(tmp_path):
         ("agent = Agent('a', on_turn=lambda text, ctx: None)", "line 2: TypeError: on_turn"),
         ("import nowhere", "line 2: ModuleNotFoundError"),
         ("bot = Agent('a')", "has no `agent`"),
-        ("agent = 'a'", "must be an Agent, not str"),
+        ("agent = 'a'", "must be an Agent or a function, not str"),
     ],
 )
 def test_a_mistake_in_the_agent_file_is_given_with_its_place(tmp_path, source, message):

@@ -59,3 +59,18 @@ def test_a_broken_gguf_is_named(tmp_path):
     (tmp_path / "broken.gguf").write_bytes(b"GGUF and then nothing")
     with pytest.raises(EngineError, match=r"could not load .*broken\.gguf"):
         answer_of(unstarted("chat model", "llama", llm_model=str(tmp_path / "broken.gguf")))
+
+
+def test_the_embedded_model_is_started_again_when_its_process_dies():
+    async def outlive(model):
+        await model.start()
+        try:
+            chat, process = model.open(), model._process._process
+            process.kill()
+            await process.wait()
+            await asyncio.sleep(0)
+            return "".join([piece async for piece in chat.reply(QUESTION)])
+        finally:
+            await model.aclose()
+
+    assert "Paris" in asyncio.run(outlive(unstarted("chat model", "llama")))

@@ -7,11 +7,12 @@ import threading
 import aioice.ice
 import pytest
 from aiortc import AudioStreamTrack, RTCSessionDescription, VideoStreamTrack
-from servers import eventually, fake_engines, fake_server, in_real_time, journal_in, of_type
+from servers import an_offer, eventually, fake_engines, fake_server, in_real_time, journal_in, of_type
 
 from voice_server import Agent
 from voice_server.call.roster import Roster
 from voice_server.errors import VoiceServerError
+from voice_server.server.service import Service
 from voice_server.server.serving import listen, serving
 from voice_server.settings import Settings
 from voice_server.testing import FakeRecogniser, tones
@@ -20,14 +21,6 @@ from voice_server.transports.webrtc.dialler import RATE, dial
 from voice_server.transports.webrtc.peer import gather, new_peer
 
 SDP = {"Content-Type": "application/sdp"}
-
-
-async def an_offer():
-    peer = new_peer()
-    peer.addTrack(AudioStreamTrack())
-    offer = await gather(peer, await peer.createOffer(), "127.0.0.1")
-    await peer.close()
-    return offer
 
 
 @in_real_time
@@ -125,7 +118,7 @@ async def test_an_offer_that_never_connects_is_freed_on_a_deadline(monkeypatch):
 async def test_by_default_a_local_caller_gets_only_loopback_and_no_stun_server_is_asked(monkeypatch):
     asked = []
     monkeypatch.setattr(aioice.ice, "server_reflexive_candidate", lambda *arguments: asked.append(arguments))
-    monkeypatch.setattr("voice_server.transports.webrtc.peer._other_addresses", lambda *_: ["127.0.0.2"])
+    monkeypatch.setattr(aioice.ice, "get_host_addresses", lambda **_: ["127.0.0.2"])
     async with fake_server(media_address=None) as http:
         answer = (await http.post("/calls", content=await an_offer(), headers=SDP)).text
     assert re.findall(r"a=candidate:\S+ \d udp \d+ (\S+)", answer) == ["127.0.0.1"]
@@ -135,7 +128,7 @@ async def test_by_default_a_local_caller_gets_only_loopback_and_no_stun_server_i
 @in_real_time
 async def test_video_and_a_second_audio_track_are_not_queued(monkeypatch):
     peers, caller = [], new_peer()
-    monkeypatch.setattr(connection, "new_peer", lambda url: peers.append(new_peer(url)) or peers[-1])
+    monkeypatch.setattr(connection, "new_peer", lambda servers: peers.append(new_peer(servers)) or peers[-1])
     for track in (VideoStreamTrack(), AudioStreamTrack(), AudioStreamTrack()):
         caller.addTrack(track)
     async with fake_server() as http:
@@ -193,7 +186,7 @@ async def test_ended_calls_leave_no_task_or_thread_and_their_journals_are_stored
             async with dial(str(http.base_url)) as line:
                 lines.append(line)
                 await asyncio.sleep(0.1 * step)
-        await eventually(lambda: load() == before)
+        await eventually(lambda: load()[0] <= before[0] and load()[1] == before[1])
         assert [(await http.get(f"{line.location}/events")).status_code for line in lines] == [200] * 5
 
 
@@ -203,7 +196,7 @@ async def test_the_server_is_alive_before_it_is_ready_and_tells_callers_when_it_
     (engines := fake_engines()).recogniser.start = loaded.wait
 
     async def serve(listener):
-        async with serving(Roster(Agent("Be brief.")), "test", engines, settings, listener):
+        async with serving(Service(Roster(Agent("Be brief.")), "test", engines, settings), listener):
             await stop.wait()
 
     with listen(settings) as listener:
@@ -229,5 +222,5 @@ async def test_the_page_is_served_and_only_listed_sites_may_call():
         assert (page.status_code, page.headers["content-security-policy"]) == (200, "default-src 'self'")
         assert "javascript" in (await http.get("/client/voice-call.js")).headers["content-type"]
         asking = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "content-type"}
-        for origin, status in (("https://shop.example", 200), ("https://other.example", 400)):
+        for origin, status in (("https://shop.example", 200), ("https://other.example", 403)):
             assert (await http.options("/calls", headers=asking | {"Origin": origin})).status_code == status

@@ -24,6 +24,10 @@ def exchanging(http, method, path, responses, key=KEY):
 
 
 @pytest.mark.parametrize("codec", [G722, PCMU, PCMA], ids=lambda codec: codec.name)
+def go_dead(line):
+    line.is_impaired, line.carry = True, lambda deliver, outward: outward or deliver()
+
+
 @in_real_time
 async def test_a_turn_is_answered_in_each_phone_codec(codec):
     async with fake_server() as http, dial(str(http.base_url), codec=codec) as line:
@@ -43,7 +47,7 @@ async def test_the_agent_waits_for_a_caller_whose_network_changes_and_only_the_k
             call = responses[0].headers["location"]
             first.say(tones.speak("tell me more.", RATE))
             await eventually(lambda: of_type(first.events, "words_heard"))
-            first.loses_packet = lambda: True
+            go_dead(first)
             await eventually(lambda: of_type(first.events, "line"))
             with pytest.raises(Exception, match="403"):
                 async with connected(Line(), exchanging(http, "PUT", call, responses, "x" * 32), "127.0.0.1"):
@@ -72,5 +76,5 @@ async def test_a_caller_who_does_not_come_back_is_given_up_on(monkeypatch):
         connected(line := Line(), exchanging(http, "POST", "/calls", []), "127.0.0.1"),
     ):
         await asyncio.sleep(0.3)
-        line.loses_packet = lambda: True
+        go_dead(line)
         assert (await newest_journal(http))[-1]["reason"] == "The connection was lost."

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ from voice_server.call.roster import Roster
 from voice_server.call_info import CallInfo
 from voice_server.documents.library import Library
 from voice_server.engines.engines import Engines
+from voice_server.errors import StoreError
 from voice_server.reasoning.upkeep import open_workshop
 from voice_server.reasoning.warming import Warming
 from voice_server.reasoning.workshop import Workshop
@@ -30,7 +31,7 @@ INDEX_AT_START_SECONDS, INDEX_IN_CALL_SECONDS = 30, 3  # that are waited for it;
 
 class Backend:
     def __init__(
-        self, roster: Roster, name: str, engines: Engines, settings: Settings, database: Database
+        self, roster: Roster, name: str, engines: Engines, settings: Settings, database: Database, tag: str
     ) -> None:
         self.roster, self.engines, self.settings, self.database = roster, engines, settings, database
         self.archive = Archive(database, name, words=settings.store_words)
@@ -40,7 +41,7 @@ class Backend:
             None  # given by a server with a phone line
         )
         self.threads, self.adopts, self.scratch = ToolThreads(), True, False
-        self._ledger = Ledger(database, name, words=settings.store_words)
+        self.tag, self.ledger = tag, Ledger(database, name, words=settings.store_words, tag=tag)
         self._warming: Warming | None = None
         self._stack, self._opening = AsyncExitStack(), asyncio.Lock()
 
@@ -64,8 +65,9 @@ class Backend:
         return {"scope": scope, "call": kept | {"metadata": dict(info.metadata)}}
 
     async def get_ready(self) -> None:
-        if not isinstance(self.roster.source, Agent) and await self._ledger.has_work():
-            await self._open_workshop()
+        with suppress(StoreError):  # that has been reported
+            if not isinstance(self.roster.source, Agent) and await self.ledger.has_work():
+                await self._open_workshop()
         for agent in reversed(self.roster.likely):  # so that the first is left in the reasoner's cache
             await self.equip(agent, INDEX_AT_START_SECONDS)
             if agent.voice and agent.voice != self.settings.voice:
@@ -73,6 +75,9 @@ class Backend:
                     await anext(speech, None)
             if agent.tools:
                 await (await self._open_workshop()).finish(agent)
+
+    def degraded(self) -> list[str]:
+        return ["store"] * self.database.failing + self.engines.fallen_back()
 
     async def aclose(self) -> None:
         await self._stack.aclose()
@@ -85,7 +90,7 @@ class Backend:
                     self._agent_of_task,
                     reasoner,
                     self.settings,
-                    self._ledger,
+                    self.ledger,
                     self.threads,
                     adopts=self.adopts,
                 )
@@ -119,13 +124,14 @@ async def open_backend(
     scratch: bool = False,
     database: Database | None = None,
     threads: ToolThreads | None = None,
+    tag: str = "",
 ) -> AsyncIterator[Backend]:
     """With `scratch`, nothing is left on disk."""
     async with AsyncExitStack() as stack:
         database = database or await stack.enter_async_context(open_database(None if scratch else settings))
         await stack.enter_async_context(engines.running(settings.apology, settings.voice))
         backend = await stack.enter_async_context(
-            aclosing(Backend(roster, name, engines, settings, database))
+            aclosing(Backend(roster, name, engines, settings, database, tag))
         )
         backend.adopts, backend.scratch, backend.threads = adopts, scratch, threads or backend.threads
         await backend.get_ready()

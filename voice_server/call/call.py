@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import secrets
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from pathlib import Path
@@ -28,6 +27,8 @@ from voice_server.journal.journal import Journal
 from voice_server.journal.steering import HistoryAdded
 from voice_server.profiler.critical_path import TurnTimer
 from voice_server.reasoning.prompts import NO_TOOLS_OF_ITS_OWN, today
+from voice_server.redaction import redacted
+from voice_server.store.records import new_id
 
 log = logging.getLogger("voice_server")
 
@@ -44,7 +45,7 @@ class Call:
         self.backend, self.engines, self.settings = backend, backend.engines, backend.settings
         name = (pipeline or self.settings.pipeline).lower()
         self._pipeline: Pipeline = load_plugin("pipeline", name)
-        self.id, self.info, self.first_agent = secrets.token_hex(16), info, agent
+        self.id, self.info, self.first_agent = new_id(backend.tag), info, agent
         self.state: Any = agent.state()
         self.fields: dict[str, Any] = {}  # for its report, once it has ended
         self.journal = Journal()
@@ -136,13 +137,13 @@ class Call:
                 )
 
     def report(self, source: str, error: BaseException) -> None:
-        message = self.dictation.scrub(str(error)) or type(error).__name__
+        message = redacted(self.dictation.scrub(str(error))) or type(error).__name__
         log.warning("The %s failed: %s", source, message)
         self.journal.record(events.Failure(source, message))
 
     async def run(self) -> None:
         """Returns when the call has ended and all of its tasks have."""
-        reason = "The server stopped."
+        reason = events.SERVER_STOPPED
         try:
             async with asyncio.TaskGroup() as group:
                 jobs = [
@@ -154,7 +155,8 @@ class Call:
                     self._run_jobs(),
                 ]
                 tasks = [group.create_task(job) for job in jobs]
-                await self._time_turns()
+                with self.engines.scheduler.strain.of_a_call():
+                    await self._time_turns()
                 for task in tasks:
                     task.cancel()
         except Exception:

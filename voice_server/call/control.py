@@ -14,6 +14,7 @@ from voice_server.call.keypad import Keypad
 from voice_server.call.numbers import allowed_destination
 from voice_server.journal import events
 from voice_server.journal.commands import HangUp, SetAway
+from voice_server.reasoning import phrases
 from voice_server.tools.call_control import CallError
 
 if TYPE_CHECKING:
@@ -122,6 +123,11 @@ class Control:
     def hang_up(self, goodbye: str | None = None) -> None:
         if not self._goodbye.done():
             self._goodbye.set_result(goodbye)
+
+    async def leave_for_shutdown(self) -> None:
+        await self._leave(
+            self._say(phrases.SHUTTING_DOWN, urgent=True), TIME_UP_SECONDS, events.SERVER_STOPPED
+        )
 
     def _phone(self, deed: str) -> Signalling:
         if not self.signalling:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,15 +19,14 @@ PATIENCE_SECONDS = 120
 SPEECH_BELOW_PEAK = 10 ** (-32 / 20)
 
 
-def place_call(
-    file: Path, url: str, out: Path | None, pipeline: str | None, media_address: str | None
-) -> None:
+def place_call(file: Path, url: str, out: Path | None, **how: Any) -> None:
+    """`how` are keywords for `dial`."""
     speech = read_audio(file, RATE)
     if out and out.exists() and out.samefile(file):
         raise VoiceServerError(f"--out would overwrite {file}.")
     if out and not out.parent.is_dir():
         raise VoiceServerError(f"Cannot write {out}: there is no folder {out.parent}.")
-    line, began = asyncio.run(_converse(speech, url, pipeline, media_address))
+    line, began = asyncio.run(_converse(speech, url, how))
     if out:
         write_wav(out, line.recording(), RATE)
     if not any(event["type"] == "turn_ended" for event in line.events):
@@ -38,10 +38,8 @@ def place_call(
         print(f"Gap at the caller's ear: {1000 * (voice[0] - finished):.0f} ms")
 
 
-async def _converse(
-    speech: Samples, url: str, pipeline: str | None, address: str | None
-) -> tuple[Line, float]:
-    async with dial(url, pipeline=pipeline, media_address=address) as line:
+async def _converse(speech: Samples, url: str, how: dict[str, Any]) -> tuple[Line, float]:
+    async with dial(url, **how) as line:
         printed = await _follow(line, 0, time.perf_counter() + GREETING_SECONDS)
         began = line.say(speech)
         await _follow(line, printed, began + len(speech) / RATE + SETTLED_SECONDS)

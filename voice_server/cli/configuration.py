@@ -20,14 +20,7 @@ from voice_server.settings import PREFIX, Settings
 log = logging.getLogger("voice_server")
 MAX_FILE_BYTES = 1024 * 1024
 # These have no flags: a command line is visible to every user of the machine.
-SECRETS = (
-    "llm_api_key",
-    "reasoner_api_key",
-    "database_url",
-    "twilio_auth_token",
-    "sip_password",
-    "webhook_secret",
-)
+SECRETS = [name for name, field in Settings.model_fields.items() if "SecretStr" in str(field.annotation)]
 
 Given = dict[str, tuple[Any, str]]  # by setting: its value, and where that was written
 ConfigFile = Annotated[
@@ -51,6 +44,7 @@ def with_setting_flags(*names: str) -> Callable[[Callable[..., None]], Callable[
 def _flag(name: str) -> inspect.Parameter:
     field = Settings.model_fields[name]
     default = field.get_default(call_default_factory=True)
+    default = ",".join(default) if isinstance(default, list) else default
     shown = str(default) if default or default == 0 else False
     option = typer.Option(help=field.description, show_default=shown, metavar="VALUE")
     kind = inspect.Parameter.KEYWORD_ONLY

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 import httpx2
+from pydantic import SecretStr
 
 from voice_server.cli.printing import describe, print_line
 from voice_server.errors import VoiceServerError
@@ -13,11 +14,14 @@ from voice_server.transports.exchange import RING_SECONDS
 POLL_SECONDS = 0.3
 
 
-def dial_out(destination: str, url: str, via: str | None) -> None:
+def dial_out(destination: str, url: str, via: str | None, key: SecretStr | None) -> None:
     """Prints the conversation until it ends. Ctrl-C hangs up."""
     try:
         base_url = url if "://" in url else f"http://{url}"
-        with httpx2.Client(base_url=base_url, trust_env=False, timeout=RING_SECONDS + 30) as http:
+        headers = {"Authorization": f"Bearer {key.get_secret_value()}"} if key else {}
+        with httpx2.Client(
+            base_url=base_url, headers=headers, trust_env=False, timeout=RING_SECONDS + 30
+        ) as http:
             print_line(f"Dialling {destination}.")
             response = http.post("dial", json={"to": destination, "via": via and via.lower()})
             if response.status_code != 201:

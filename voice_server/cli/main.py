@@ -52,24 +52,29 @@ def call(
     url: Annotated[str, typer.Option(help="The server.")] = "http://127.0.0.1:8000",
     out: Annotated[Path | None, typer.Option(help="A WAV file for what the agent says.")] = None,
     pipeline: Annotated[str | None, typer.Option(help="Instead of the server's default.")] = None,
+    relay: Annotated[bool, typer.Option("--relay", help="Go through the server's TURN server.")] = False,
     **flags: str | None,
 ) -> None:
     """Play an audio file into a real call, and print the transcript and timings."""
     from voice_server.cli.call import place_call
 
-    place_call(file, url, out, pipeline, load_settings(flags).media_address)
+    settings = load_settings(flags)
+    key = settings.api_key and settings.api_key.get_secret_value()
+    place_call(
+        file, url, out, pipeline=pipeline, media_address=settings.media_address, key=key, relayed=relay
+    )
 
 
 @app.command()
 def dial(
     destination: Annotated[str, typer.Argument(help="A phone number, or sip:name@host.")],
-    url: Annotated[str, typer.Option(help="The server, on this machine.")] = "http://127.0.0.1:8000",
+    url: Annotated[str, typer.Option(help="The server.")] = "http://127.0.0.1:8000",
     via: Annotated[str | None, typer.Option(help="sip or twilio, if it has both.")] = None,
 ) -> None:
     """Have a running server's agent ring someone, and print the conversation."""
     from voice_server.cli.dial import dial_out
 
-    dial_out(destination, url, via)
+    dial_out(destination, url, via, load_settings({}).api_key)
 
 
 @app.command()
@@ -116,6 +121,15 @@ def chat(
     from voice_server.cli.chat import run_chat
 
     run_chat(agent_file or named, load_settings(flags, config))
+
+
+@app.command()
+@with_setting_flags()
+def doctor(agent_file: AgentFile = None, config: ConfigFile = None, **flags: str | None) -> None:
+    """Check the models, cores, sandbox, ports and endpoints, and say how to mend what is wrong."""
+    from voice_server.cli.doctor import examine
+
+    raise typer.Exit(examine(agent_file, load_settings(flags, config)))
 
 
 Caller = Annotated[str | None, typer.Option(help="A caller's id, or their phone number with its plus.")]

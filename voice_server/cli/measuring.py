@@ -77,7 +77,8 @@ def bench(
     scenario: Annotated[
         list[str] | None,
         typer.Option(
-            help="turns (the default), interruptions, backchannels, sounds, echo, noise, loss, calls, all, "
+            help="turns (the default), interruptions, backchannels, sounds, echo, noise, loss, "
+            "jitter, calls, all, "
             "or engines to time each model alone. Repeat it, or use commas."
         ),
     ] = None,

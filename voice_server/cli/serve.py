@@ -11,6 +11,7 @@ from voice_server.cli.agent_file import DEMO, forget_modules_beside, load_agent,
 from voice_server.engines.engines import Engines
 from voice_server.engines.plugins import load_plugin
 from voice_server.errors import VoiceServerError
+from voice_server.server.service import Service
 from voice_server.server.serving import listen, serve
 from voice_server.settings import Settings
 from voice_server.telemetry.logs import set_up_logging
@@ -31,9 +32,10 @@ def run_server(agent_file: Path | None, settings: Settings, *, reload: bool) -> 
         if reload and agent_file:
             await _keep_reloading(agent_file, roster)
 
+    service = Service(roster, stored_name(agent_file, settings), engines, settings)
     with listen(settings) as listener, suppress(KeyboardInterrupt):
         engines.fetch()
-        asyncio.run(serve(roster, stored_name(agent_file, settings), engines, settings, listener, once_ready))
+        asyncio.run(serve(service, listener, once_ready))
 
 
 async def _keep_reloading(agent_file: Path, roster: Roster) -> None:

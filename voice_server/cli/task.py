@@ -10,7 +10,7 @@ from voice_server.call.desk.cues import verdict_on
 from voice_server.cli.agent_file import load_agent, one_agent, stored_name
 from voice_server.cli.keyboard import at_terminal, read_line
 from voice_server.cli.printing import describe, print_line
-from voice_server.engines.engines import reasoner_for
+from voice_server.engines.choosing import reasoner_for
 from voice_server.engines.protocols import Reasoner
 from voice_server.engines.scheduler import Scheduler
 from voice_server.errors import VoiceServerError

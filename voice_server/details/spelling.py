@@ -55,7 +55,7 @@ LEAD_IN = re.compile(
     r"this is|i (?:said|meant?|have|think)|i['’]m|i am|spel(?:led|t)|as follows)\b"
 )
 SECOND_THOUGHT = re.compile(r"(?i)\b(?:no|nope|sorry|i mean|wait|correction|actually)\b")
-EXPLAINED = re.compile(r"(?i)\b([a-z]{1,5})[,.]? (?:as in|like in|like|for) ([a-z])[a-z-]{2,}")
+EXPLAINED = re.compile(r"(?i)\b([a-z]{1,5})[,.]? (?:[ai]s [ai]n|like in|like|for) ([a-z])[a-z-]{2,}")
 
 
 def without_lead_in(text: str) -> str:
@@ -71,7 +71,11 @@ def explained(text: str) -> str:
     """In "B as in Bob" the long word is the better heard."""
 
     def letter(found: re.Match[str]) -> str:
-        is_letter = len(found[1]) == 1 or found[1].lower() in LETTERS or " as in " in found[0].lower()
+        is_letter = (
+            len(found[1]) == 1
+            or found[1].lower() in LETTERS
+            or bool(re.search(r"(?i) [ai]s [ai]n ", found[0]))
+        )
         return f" {found[2].upper()} " if is_letter else found[0]
 
     text = re.sub(r"(?i)\bdouble[- ]?(?:you|u)\b", "W", re.sub(r"(?i)x-ray", "X", text))

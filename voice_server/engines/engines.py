@@ -6,6 +6,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from voice_server.engines.choosing import chat_model_for, reasoner_for
+from voice_server.engines.fallback import Pair
 from voice_server.engines.late import LateEngines
 from voice_server.engines.no_sound import NoSound
 from voice_server.engines.plugins import load_plugin
@@ -50,7 +52,7 @@ class Engines:
         engines = cls(
             audio_engine("detector", settings.detector),
             audio_engine("recogniser", settings.recogniser),
-            load_plugin("chat model", _chat_engine(settings))(settings, scheduler),
+            chat_model_for(settings, scheduler),
             audio_engine("synthesiser", settings.synthesiser),
             audio_engine("turn detector", name) if (name := settings.turn_detector) else None,
             scheduler,
@@ -111,6 +113,9 @@ class Engines:
         }
         return {role: engine for role, engine in roles.items() if engine}
 
+    def fallen_back(self) -> list[str]:
+        return [role for role, each in self.by_role().items() if isinstance(each, Pair) and each.fallen_back]
+
     def fetch(self, *, with_reasoner: bool = False) -> None:
         """Otherwise the reasoner fetches its own, while calls go on."""
         for engine in self.by_role().values():
@@ -133,17 +138,5 @@ class Engines:
                 if isinstance(outcome, BaseException):
                     raise EngineError(f"The {role} did not start: {outcome}") from outcome
             self.apology = [speech async for speech in self.synthesiser.speak(apology, voice)]
+            self._late.run_ahead(self.scheduler.strain.watch_the_loop())
             yield
-
-
-def reasoner_for(settings: Settings, scheduler: Scheduler) -> Reasoner:
-    if settings.arrangement == "single":
-        same = {f"reasoner_{name}": getattr(settings, f"llm_{name}") for name in ("url", "model", "api_key")}
-        settings = settings.model_copy(update=same | {"reasoner": _chat_engine(settings)})
-    name = settings.reasoner or ("openai" if settings.reasoner_url else "llama")
-    reasoner: Reasoner = load_plugin("reasoner", name)(settings, scheduler)
-    return reasoner
-
-
-def _chat_engine(settings: Settings) -> str:
-    return settings.llm or ("openai" if settings.llm_url else "llama")

@@ -3,15 +3,16 @@
 import asyncio
 import heapq
 import itertools
-import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import IntEnum
-from pathlib import Path
 from typing import TypeVar
+
+from voice_server.cores import usable_cores
+from voice_server.engines.strain import Strain
 
 T = TypeVar("T")
 MOST_THREADS = 8
@@ -45,8 +46,8 @@ def working(priority: Priority) -> Iterator[Work]:
 class Lane:
     """One job at a time. A job that is cancelled while it queues never starts."""
 
-    def __init__(self, name: str) -> None:
-        self._thread = ThreadPoolExecutor(1, name)
+    def __init__(self, name: str, strain: Strain | None = None) -> None:
+        self._thread, self._strain = ThreadPoolExecutor(1, name), strain
         self._waiting: list[tuple[Priority, int, asyncio.Future[None]]] = []
         self._order = itertools.count()
         self._busy = False
@@ -86,7 +87,9 @@ class Lane:
             if not turn.cancelled():  # the lane had just been handed over
                 self._release()
             raise
-        work.queued += loop.time() - since
+        work.queued += (waited := loop.time() - since)
+        if self._strain and work.priority is not Priority.AHEAD:
+            self._strain.note_wait(waited, for_audio=work.priority is Priority.DUE)
 
     def _release(self) -> None:
         while self._waiting:
@@ -102,21 +105,12 @@ class Scheduler:
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = threads or min(usable_cores(), MOST_THREADS)
+        self.strain = Strain()
         self.detection = Lane("detection")
-        self.synthesis = Lane("synthesis")
+        self.synthesis = Lane("synthesis", self.strain)
         self.routing = Lane("routing")
-        self.inference = Lane("inference")
+        self.inference = Lane("inference", self.strain)
 
     def close(self) -> None:
         for lane in (self.detection, self.synthesis, self.routing, self.inference):
             lane.close()
-
-
-def usable_cores() -> int:
-    """The cores that this process may use, within its affinity and its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return max(1, min(cores, int(quota) // int(period)))
-    except (OSError, ValueError):
-        return cores

@@ -13,6 +13,7 @@ CALLER_HUNG_UP, CALLER_LEFT, CLIENT_CLOSED = (
     "The client closed the session.",
 )
 AGENT_HUNG_UP, NOBODY_SPOKE = "The agent hung up.", "Nobody spoke, so the agent hung up."
+SERVER_STOPPED = "The server stopped."
 
 Intent = Literal["turn", "backchannel", "echo", "background", "no words"]
 TaskStatus = Literal["working", "done", "failed", "declined", "cancelled", "unknown"]
@@ -285,6 +286,13 @@ class LoopLag(Event):
 
     worst_ms: float
     late_frames: int
+
+
+@dataclass(frozen=True)
+class Shed(Event):
+    """Optional work was left out, because the server is under strain."""
+
+    work: Literal["partial", "speculation"]
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,8 @@ async def open_workshop(
 ) -> AsyncIterator[Workshop]:
     """With `adopts`, it takes over the tasks and timers of this agent's dead processes."""
     workshop = Workshop(find_agent, reasoner, settings, ledger, threads)
-    await ledger.heartbeat()
+    with suppress(StoreError):  # as below
+        await ledger.heartbeat()
     try:
         workshop.spawn(_stay_alive(workshop, adopts=adopts))
         if adopts and settings.result_webhook:

@@ -18,6 +18,7 @@ from voice_server.reasoning.task import Task
 from voice_server.reasoning.timers import Timers
 from voice_server.reasoning.toolbox import Toolbox, Toolsets
 from voice_server.reasoning.trajectory import event
+from voice_server.redaction import redacted
 from voice_server.settings import Settings
 from voice_server.store.ledger import Ledger
 from voice_server.store.records import Origin, TaskRecord
@@ -201,7 +202,7 @@ class Workshop:
             return await loop.run()
         except Exception as error:
             log.warning("The task %s failed: %s", task.id, message := str(error) or type(error).__name__)
-            task.audience.record(Failure("reasoner", message))
+            task.audience.record(Failure("reasoner", redacted(message)))
             return "failed", "" if task.quiet else phrases.FAILED
 
     def _finish(self, task: Task, ending: Ending) -> None:

@@ -1,21 +1,25 @@
 """Placing a WebRTC call, connecting to it again, and reading or steering any call."""
 
 from typing import Annotated
+from weakref import WeakKeyDictionary
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
+from voice_server.call.call import Call
 from voice_server.call.numbers import NUMBER, plain_number
 from voice_server.errors import BadRequest
 from voice_server.journal.commands import MAX_MESSAGE_BYTES, HangUp, parse_command
 from voice_server.journal.events import CALLER_HUNG_UP
-from voice_server.server.gate import Gate, info_of, location
-from voice_server.server.requests import RESUME_HEADER, body_of, key_in, offer_in
+from voice_server.server.gate import Gate
+from voice_server.server.requests import RESUME_HEADER, body_of, key_in, location, offer_in
 from voice_server.server.switchboard import Switchboard
+from voice_server.transports.sockets import EventAllowance
 from voice_server.transports.webrtc.calls import WebCalls
 
 
 def call_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
     routes, web_calls = APIRouter(prefix="/calls", dependencies=[gate.for_callers()]), WebCalls(switchboard)
+    allowances = WeakKeyDictionary[Call, EventAllowance]()
 
     async def journal_of(call_id: str) -> list[str]:
         if not (journal := await switchboard.journal(call_id)):
@@ -28,18 +32,17 @@ def call_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
 
     @routes.post("")
     async def start(request: Request, pipeline: str | None = None, to: str = "") -> Response:
+        gate.count_offer(request)
         if (to := plain_number(to)) and not NUMBER.fullmatch(to):
             raise BadRequest('"to" must be a phone number.')
-        call, answer = await web_calls.answer(
-            await offer_in(request),
-            info_of(request, "webrtc", to or None),
-            pipeline=pipeline,
-            key=key_in(request, RESUME_HEADER),
-        )
+        offer, key = await offer_in(request), key_in(request, RESUME_HEADER)
+        async with gate.admitted(request, "webrtc", pipeline, to or None) as call:
+            answer = await web_calls.answer(call, offer, key)
         return Response(answer, 201, location(request, f"/calls/{call.id}"), "application/sdp")
 
     @routes.put("/{call_id}")
     async def resume(call_id: str, request: Request, seen: Annotated[int, Query(ge=0)] = 0) -> Response:
+        gate.count_offer(request)
         offer, key = await offer_in(request), key_in(request, RESUME_HEADER)
         if not switchboard.live(call_id):
             raise await ended(call_id)
@@ -65,7 +68,10 @@ def call_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
         message = await body_of(request, MAX_MESSAGE_BYTES)
         if not (call := switchboard.live(call_id)):
             raise await ended(call_id)
-        call.send(parse_command(message))
+        command = parse_command(message)
+        if not allowances.setdefault(call, EventAllowance()).take(message):
+            raise HTTPException(429, "This call has been sent too many events.", {"Retry-After": "1"})
+        call.send(command)
         return Response(status_code=202)
 
     return routes

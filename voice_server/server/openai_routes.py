@@ -1,7 +1,7 @@
 """The routes of OpenAI's Realtime and Live APIs."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractAsyncContextManager
 from email import message_from_bytes, policy
 from typing import Any
 
@@ -13,11 +13,12 @@ from voice_server.audio.frames import Samples
 from voice_server.call.call import Call
 from voice_server.journal.commands import HangUp, parse_object
 from voice_server.journal.events import CALLER_HUNG_UP
-from voice_server.server.gate import Gate, info_of, location
-from voice_server.server.requests import body_of, offer_in, require_known_origin, type_of
+from voice_server.server.gate import Gate, credential_of
+from voice_server.server.requests import body_of, location, offer_in, type_of
 from voice_server.server.switchboard import Switchboard
+from voice_server.server.tokens import Token
 from voice_server.server.web_socket import accepted
-from voice_server.transports.openai.client_secrets import ClientSecrets
+from voice_server.transports.openai.client_secrets import SECRET_PREFIX, ClientSecrets
 from voice_server.transports.openai.live import LiveSession
 from voice_server.transports.openai.live_config import read_config
 from voice_server.transports.openai.realtime import RealtimeSession
@@ -26,8 +27,6 @@ from voice_server.transports.openai.session import Session
 from voice_server.transports.openai.wire import MAX_EVENT_BYTES, Refusal, unsupported
 from voice_server.transports.webrtc.connection import Connection
 from voice_server.transports.webrtc.offer import Offer, read_offer
-
-KEY_SUBPROTOCOL = "openai-insecure-api-key."
 
 
 class _Sessions:
@@ -75,32 +74,34 @@ class _Sessions:
 def openai_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
     sessions, secrets = _Sessions(switchboard), ClientSecrets()
 
-    async def let_in(connection: HTTPConnection) -> None:
-        require_known_origin(connection, switchboard.settings.allowed_origins)
-        if not secrets.config_for(_key_of(connection)):
-            raise HTTPException(401, "The client secret is unknown, or has expired.")
+    async def read_client_secret(connection: HTTPConnection) -> None:
+        connection.state.client_secret = None
+        if (key := credential_of(connection)).startswith(SECRET_PREFIX):
+            if not (config := await secrets.config_for(key, switchboard.ready().database)):
+                raise HTTPException(401, "The client secret is unknown, or has expired.")
+            connection.state.client_secret = config
 
     def config_of(connection: HTTPConnection) -> SessionConfig:
-        config = secrets.config_for(_key_of(connection)) or SessionConfig()
+        config = connection.state.client_secret or SessionConfig()
         return updated(config, {"model": connection.query_params.get("model") or config.model})
 
-    async def admitted(connection: HTTPConnection, protocol: str) -> AbstractContextManager[Call]:
-        info, pipeline = info_of(connection, protocol), "duplex" if protocol == "live" else None
-        return switchboard.admit(await switchboard.agent_for(info), info, pipeline=pipeline)
+    def admitted(connection: HTTPConnection, protocol: str) -> AbstractAsyncContextManager[Call]:
+        gate.count_offer(connection)
+        return gate.admitted(connection, protocol, "duplex" if protocol == "live" else None)
 
-    routes = APIRouter(prefix="/v1", dependencies=[Depends(let_in), gate.for_callers()])
+    routes = APIRouter(prefix="/v1", dependencies=[Depends(read_client_secret), gate.for_callers()])
 
     @routes.post("/realtime/client_secrets")
     async def mint(request: Request) -> Response:
-        if _key_of(request).startswith("ek_"):
-            raise HTTPException(401, "A client secret cannot make another.")
-        return JSONResponse(secrets.mint(await _json_in(request)))
+        if request.state.client_secret or isinstance(request.state.voice_identity, Token):
+            raise HTTPException(401, "A client secret or a token cannot make another.")
+        return JSONResponse(await secrets.mint(await _json_in(request), switchboard.ready().database))
 
     @routes.websocket("/realtime")
     async def realtime_socket(web_socket: WebSocket, call_id: str = "") -> None:
         if call_id:
             return await sessions.serve_sideband(call_id, RealtimeSession, web_socket)
-        with await admitted(web_socket, "realtime") as call:
+        async with admitted(web_socket, "realtime") as call:
             session = RealtimeSession(call, config_of(web_socket), on_socket=True)
         return await sessions.serve(session, web_socket)
 
@@ -113,7 +114,7 @@ def openai_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
             config = updated(config, parse_object(parts.get("session", b"{}"), "session", MAX_EVENT_BYTES))
         else:
             offer = await offer_in(request)
-        with await admitted(request, "realtime") as call:
+        async with admitted(request, "realtime") as call:
             session = RealtimeSession(call, config, on_socket=False)
             answer = await sessions.answer(session, offer, session.input.hear)
         return Response(answer, 201, location(request, f"/v1/realtime/calls/{call.id}"), "application/sdp")
@@ -124,7 +125,7 @@ def openai_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
 
     @routes.websocket("/live/sessions")
     async def live_socket(web_socket: WebSocket) -> None:
-        with await admitted(web_socket, "live") as call:
+        async with admitted(web_socket, "live") as call:
             session = LiveSession(call)
         await sessions.serve(session, web_socket)
 
@@ -139,7 +140,7 @@ def openai_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
                 offer, config = read_offer(sdp.encode(errors="replace")), read_config(fields.get("session"))
             case _:
                 raise Refusal("invalid_value", "transport must be webrtc, with an sdp offer.", "transport")
-        with await admitted(request, "live") as call:
+        async with admitted(request, "live") as call:
             answer = await sessions.answer(session := LiveSession(call, config), offer, session.hear)
         return JSONResponse({"session": {"id": call.id}, "transport": {"type": "webrtc", "sdp": answer}}, 201)
 
@@ -148,14 +149,6 @@ def openai_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
         return sessions.control(call_id, LiveSession, action if request.method == "POST" else f"GET {action}")
 
     return routes
-
-
-def _key_of(connection: HTTPConnection) -> str:
-    """A browser cannot set a WebSocket's headers, so it offers the key as a subprotocol."""
-    for offered in connection.scope.get("subprotocols", ()):
-        if offered.startswith(KEY_SUBPROTOCOL):
-            return str(offered.removeprefix(KEY_SUBPROTOCOL))
-    return connection.headers.get("authorization", "").partition(" ")[2].strip()
 
 
 async def _json_in(request: Request) -> dict[str, Any]:

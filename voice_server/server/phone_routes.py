@@ -8,9 +8,9 @@ from fastapi.responses import JSONResponse
 
 from voice_server.call.numbers import allowed_destination
 from voice_server.journal.commands import MAX_MESSAGE_BYTES, parse_object
-from voice_server.server.gate import Gate, location, own_path
+from voice_server.server.gate import Gate
 from voice_server.server.phones import Phones
-from voice_server.server.requests import body_of, metadata_in, require_type
+from voice_server.server.requests import body_of, location, metadata_in, own_path, require_type
 from voice_server.server.web_socket import accepted
 from voice_server.settings import Settings
 from voice_server.tools.call_control import CallError
@@ -49,6 +49,7 @@ def phone_routes(phones: Phones, settings: Settings, gate: Gate) -> APIRouter:
         return Response(status_code=204)
 
     @routes.websocket("/twilio/stream")
+    @routes.websocket("/twilio/stream/{replica}")
     async def stream(web_socket: WebSocket) -> None:
         if not twilio().signed_handshake(web_socket.headers):
             raise HTTPException(403, UNSIGNED)

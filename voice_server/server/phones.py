@@ -1,14 +1,14 @@
 """The phone lines that the settings turn on. Each needs an extra, and is imported only then."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
 from voice_server.agent import Agent
 from voice_server.call.call import Call
 from voice_server.call.numbers import phone_info
 from voice_server.call_info import CallInfo
-from voice_server.errors import BadRequest, Unavailable, VoiceServerError
+from voice_server.errors import BadRequest, Unavailable, VoiceServerError, from_extra
 from voice_server.server.switchboard import SIDE_CALL
 from voice_server.tools.call_control import CallError, NotAnswered
 from voice_server.transports.exchange import Exchange
@@ -31,11 +31,11 @@ class Phones:
             raise VoiceServerError("sip_account and sip_peers need sip_port, which is usually 5060.")
         async with AsyncExitStack() as stack:
             if token := settings.twilio_auth_token and settings.twilio_auth_token.get_secret_value().strip():
-                with _from_extra("twilio"):
+                with from_extra("twilio"):
                     from voice_server.transports.twilio.phone import TwilioPhone
                 self.twilio = await stack.enter_async_context(aclosing(TwilioPhone(self._exchange, token)))
             if settings.sip_port:
-                with _from_extra("sip"):
+                with from_extra("sip"):
                     from voice_server.transports.sip.phone import SipPhone
                 self.sip = await stack.enter_async_context(
                     aclosing(SipPhone(self._exchange, settings.sip_port))
@@ -67,13 +67,3 @@ class Phones:
         raise BadRequest(
             "The server has no such line. Set sip_port for sip, or twilio_auth_token for twilio."
         )
-
-
-@contextmanager
-def _from_extra(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError:
-        raise VoiceServerError(
-            f'This needs the {name} extra: pip install ".[{name}]" in the checkout.'
-        ) from None

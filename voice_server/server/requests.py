@@ -1,8 +1,8 @@
 """Reading a request: its type, its body within a limit, and who is calling."""
 
+import asyncio
 import hashlib
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from fastapi import HTTPException, Request
@@ -13,6 +13,8 @@ from voice_server.transports.webrtc.offer import MAX_OFFER_BYTES, Offer, read_of
 from voice_server.transports.webrtc.peer import is_loopback
 
 CALLER_HEADER, RESUME_HEADER = "Caller-Key", "Resume-Key"
+BODY_SECONDS = 10
+LONGEST_CALLER = 200
 
 
 def type_of(request: Request) -> str:
@@ -25,11 +27,13 @@ def require_type(request: Request, media_type: str, what: str) -> None:
         raise HTTPException(415, f"Send {what} with Content-Type: {media_type}.")
 
 
-def require_known_origin(connection: HTTPConnection, allowed: Sequence[str]) -> None:
-    """For WebSockets and forms, which any site's page can send without asking first."""
-    origin = connection.headers.get("origin")
-    if origin and origin not in allowed and origin.partition("://")[2] != connection.headers.get("host"):
-        raise HTTPException(403, f"Pages of {origin[:100]} are not among the allowed_origins.")
+def own_path(connection: HTTPConnection) -> str:
+    """Without the prefix that the server is mounted under."""
+    return str(connection.scope["path"].removeprefix(connection.scope.get("root_path", "")))
+
+
+def location(connection: HTTPConnection, path: str) -> dict[str, str]:
+    return {"Location": f"{connection.scope.get('root_path', '')}{path}"}
 
 
 async def require_local(request: Request) -> None:
@@ -38,7 +42,7 @@ async def require_local(request: Request) -> None:
     own_page = request.headers.get("origin", own := f"{request.url.scheme}://{request.url.netloc}") == own
     hosts = request.client.host if request.client else "", request.url.hostname or ""
     if not (direct and own_page and all(map(is_loopback, hosts))):
-        raise HTTPException(403, "This can be done only at localhost, on the server's own machine.")
+        raise HTTPException(403, "With no VOICE_SERVER_API_KEY, this can be done only at localhost.")
 
 
 async def body_of(request: Request, limit: int) -> bytes:
@@ -47,9 +51,12 @@ async def body_of(request: Request, limit: int) -> bytes:
         raise too_large
     body = b""
     try:
-        async for chunk in request.stream():
-            if len(body := body + chunk) > limit:
-                raise too_large
+        async with asyncio.timeout(BODY_SECONDS):
+            async for chunk in request.stream():
+                if len(body := body + chunk) > limit:
+                    raise too_large
+    except TimeoutError:
+        raise HTTPException(408, f"The body did not arrive within {BODY_SECONDS} s.") from None
     except ClientDisconnect:
         raise BadRequest("The body was cut off.") from None
     return body
@@ -76,3 +83,12 @@ def metadata_in(fields: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(metadata := fields.get("metadata", {}), dict):
         raise BadRequest('"metadata" must be an object.')
     return metadata
+
+
+def caller_in(fields: dict[str, Any]) -> str | None:
+    caller = fields.get("caller")
+    if caller is None or (
+        isinstance(caller, str) and 0 < len(caller) <= LONGEST_CALLER and caller.isprintable()
+    ):
+        return caller
+    raise BadRequest(f'"caller" must be an id of 1 to {LONGEST_CALLER} characters.')

@@ -1,9 +1,10 @@
-"""Runs the server: listens at once, takes calls when the models are warm, and hangs up before it exits."""
+"""Runs the server: listens at once, takes calls when the models are warm, and drains before it exits."""
 
 import asyncio
 import gc
 import signal
 import socket
+import ssl
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
@@ -11,13 +12,11 @@ from typing import Any
 import uvicorn
 from fastapi import FastAPI
 
-from voice_server.call.roster import Roster
-from voice_server.engines.engines import Engines
 from voice_server.errors import VoiceServerError
-from voice_server.server.gate import Gate
 from voice_server.server.service import Service
 from voice_server.settings import Settings
 from voice_server.transports.openai.wire import MAX_AUDIO_EVENT_BYTES
+from voice_server.transports.webrtc.peer import is_loopback
 
 
 class _Http(uvicorn.Server):
@@ -28,6 +27,8 @@ class _Http(uvicorn.Server):
 
 def listen(settings: Settings) -> socket.socket:
     """Also tries the media address, so that a wrong one shows now and not at the first call."""
+    check_exposure(settings)
+    check_certificate(settings)
     if address := settings.media_address:
         try:
             with socket.socket(_family(address), socket.SOCK_DGRAM) as probe:
@@ -45,28 +46,53 @@ def listen(settings: Settings) -> socket.socket:
     return listener
 
 
+def check_exposure(settings: Settings) -> None:
+    if not (is_loopback(settings.host) or settings.api_key or settings.allow_no_key):
+        raise VoiceServerError(
+            f"Listening on {settings.host or 'every address'} would let anyone in. "
+            "Set VOICE_SERVER_API_KEY, or pass --allow-no-key true."
+        )
+
+
+def check_certificate(settings: Settings) -> None:
+    if settings.tls_certificate:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
+                settings.tls_certificate, settings.tls_key, ""
+            )
+        except OSError as error:
+            cause = (
+                "they are not a PEM certificate and its key"
+                if isinstance(error, ssl.SSLError)
+                else error.strerror
+            )
+            raise VoiceServerError(f"Cannot use tls_certificate and tls_key: {cause}.") from None
+
+
 def _family(host: str) -> socket.AddressFamily:
     return socket.AF_INET6 if ":" in host else socket.AF_INET
 
 
 @asynccontextmanager
-async def serving(
-    roster: Roster, name: str, engines: Engines, settings: Settings, listener: socket.socket
-) -> AsyncIterator[str]:
+async def serving(service: Service, listener: socket.socket) -> AsyncIterator[str]:
     """Yields the server's address once it is ready."""
-    service = Service(roster, name, engines, settings, Gate())
+    settings = service.switchboard.settings
     host = "localhost" if settings.host in ("0.0.0.0", "::") else settings.host
-    async with _routing(service.app, listener), service.running():
-        yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    scheme = "https" if settings.tls_certificate else "http"
+    async with routing(service.app, listener, settings), service.running():
+        yield f"{scheme}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 
 @asynccontextmanager
-async def _routing(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]:
+async def routing(app: FastAPI, listener: socket.socket, settings: Settings) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
         log_level="warning",
         log_config=None,
-        proxy_headers=False,
+        forwarded_allow_ips=settings.trusted_proxies,
+        ssl_certfile=settings.tls_certificate,
+        ssl_keyfile=settings.tls_key,
+        http="h11",  # httptools, which it prefers, takes headers of any length
         lifespan="off",
         ws="websockets-sansio",
         ws_max_size=MAX_AUDIO_EVENT_BYTES,
@@ -82,20 +108,19 @@ async def _routing(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]
 
 
 async def serve(
-    roster: Roster,
-    name: str,
-    engines: Engines,
-    settings: Settings,
-    listener: socket.socket,
-    once_ready: Callable[[str], Coroutine[Any, Any, None]],
+    service: Service, listener: socket.socket, once_ready: Callable[[str], Coroutine[Any, Any, None]]
 ) -> None:
-    """Until it is cancelled or gets SIGTERM."""
-    stop = asyncio.Event()
+    """SIGTERM drains it. A second one, or being cancelled, hangs up at once."""
+    signals, switchboard = asyncio.Queue[None](), service.switchboard
     with suppress(NotImplementedError):
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-    async with serving(roster, name, engines, settings, listener) as url:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, signals.put_nowait, None)
+    async with serving(service, listener) as url:
         gc.freeze()  # a full collection over all that is loaded would hold up audio for a tenth of a second
         async with asyncio.TaskGroup() as group:
             beside = group.create_task(once_ready(url))
-            await stop.wait()
+            await signals.get()
+            draining = group.create_task(switchboard.drain(switchboard.settings.drain_seconds))
+            draining.add_done_callback(lambda _: signals.put_nowait(None))
+            await signals.get()
             beside.cancel()
+            draining.cancel()

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from voice_server.agent import Agent
@@ -12,6 +13,7 @@ from voice_server.call.call import Call
 from voice_server.call_info import CallInfo
 from voice_server.errors import BadRequest, Unavailable, VoiceServerError
 from voice_server.journal.commands import HangUp
+from voice_server.journal.events import SERVER_STOPPED
 from voice_server.records.clerk import Clerk
 from voice_server.server.observers import Observers
 from voice_server.settings import Settings
@@ -20,11 +22,15 @@ from voice_server.telemetry.logs import current_call
 log = logging.getLogger("voice_server")
 # The metadata of a call to a person, which is part of another call and is not stored by itself.
 SIDE_CALL: dict[str, Any] = {}
+# Where set, it collects the calls that a request starts, each as a task that ends with it.
+calls_begun: ContextVar[list[asyncio.Task[None]] | None] = ContextVar("calls_begun", default=None)
+DRAIN_POLL_SECONDS = 0.1
 
 
 class Switchboard:
-    def __init__(self, settings: Settings, observers: Observers) -> None:
-        self.settings, self.observers = settings, observers
+    def __init__(self, settings: Settings, observers: Observers, tag: str = "") -> None:
+        self.settings, self.observers, self.tag = settings, observers, tag
+        self.draining = False
         self.backend: Backend | None = None  # once all is warm
         self._calls: dict[str, Call] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -47,9 +53,15 @@ class Switchboard:
             return [event.to_json() for event in call.journal.events]
         return await self.ready().archive.journal(call_id)
 
-    def check_room(self) -> None:
-        self.ready()
-        if sum(not other.journal.ended for other in self._calls.values()) >= self.settings.max_calls:
+    def accepting(self) -> Backend:
+        if self.draining:
+            raise Unavailable("The server is shutting down.")
+        return self.ready()
+
+    def check_room(self, info: CallInfo | None = None) -> None:
+        """While it drains, a live call can still be put through to a person."""
+        self.ready() if info and info.metadata is SIDE_CALL else self.accepting()
+        if len(self._live_calls()) >= self.settings.max_calls:
             raise Unavailable(f"The server is at its limit of {self.settings.max_calls} calls (max_calls).")
 
     async def agent_for(self, info: CallInfo) -> Agent:
@@ -63,14 +75,16 @@ class Switchboard:
             call = Call(agent, backend, info, pipeline)
         except VoiceServerError as error:
             raise BadRequest(str(error)) from None
-        self.check_room()
+        self.check_room(info)
         self._calls[call.id] = call
         try:
             yield call
         except BaseException:
             del self._calls[call.id]
             raise
-        self.attach(call, self._hold(call, backend))
+        holding = self.attach(call, self._hold(call, backend))
+        if (begun := calls_begun.get()) is not None:
+            begun.append(holding)
 
     def attach(self, call: Call, connection: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         async def run() -> None:
@@ -85,11 +99,28 @@ class Switchboard:
         task.add_done_callback(self._tasks.discard)
         return task
 
+    async def drain(self, seconds: float) -> None:
+        """Takes no more calls, and returns when none is left. Any that outlast `seconds` are told why."""
+        self.draining = True
+        log.info("Draining: %d live calls may go on for %g s.", len(self._live_calls()), seconds)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._until_empty(), seconds)
+        for call in self._live_calls():
+            call.spawn(call.control.leave_for_shutdown)
+        await self._until_empty()
+
     async def close(self) -> None:
         self.backend = None
         for call in self._calls.values():
-            call.send(HangUp("The server stopped."))
+            call.send(HangUp(SERVER_STOPPED))
         await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _live_calls(self) -> list[Call]:
+        return [call for call in self._calls.values() if not call.journal.ended]
+
+    async def _until_empty(self) -> None:
+        while self._live_calls():
+            await asyncio.sleep(DRAIN_POLL_SECONDS)
 
     async def _hold(self, call: Call, backend: Backend) -> None:
         try:

@@ -4,15 +4,13 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
 from voice_server.call_info import CallInfo
-from voice_server.errors import BadRequest, StoreError, Unavailable
+from voice_server.errors import StoreError, Unavailable
 from voice_server.journal.commands import MAX_MESSAGE_BYTES, parse_object, text_in
 from voice_server.reasoning.delivery import summary
 from voice_server.reasoning.workshop import Workshop
-from voice_server.server.gate import Gate, location
-from voice_server.server.requests import body_of, metadata_in, require_type
+from voice_server.server.gate import Gate
+from voice_server.server.requests import body_of, caller_in, location, metadata_in, require_type
 from voice_server.server.switchboard import Switchboard
-
-LONGEST_CALLER = 200
 
 
 def task_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
@@ -27,12 +25,8 @@ def task_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
     async def start(request: Request) -> Response:
         require_type(request, "application/json", "a task")
         fields = parse_object(await body_of(request, MAX_MESSAGE_BYTES), "task")
-        text, caller = text_in(fields), fields.get("caller")
-        if caller is not None and not (
-            isinstance(caller, str) and 0 < len(caller) <= LONGEST_CALLER and caller.isprintable()
-        ):
-            raise BadRequest(f'"caller" must be an id of 1 to {LONGEST_CALLER} characters.')
-        backend, info = switchboard.ready(), CallInfo("task", caller=caller, metadata=metadata_in(fields))
+        text, caller = text_in(fields), caller_in(fields)
+        backend, info = switchboard.accepting(), CallInfo("task", caller=caller, metadata=metadata_in(fields))
         agent = await backend.agent_for(info)
         if workshop().unattended >= (most := switchboard.settings.max_tasks):
             raise Unavailable(f"The server is at its limit of {most} tasks with no call (max_tasks).")

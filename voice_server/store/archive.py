@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, insert, select, update
 
 from voice_server.errors import StoreError
-from voice_server.journal.events import CallEnded, Event
+from voice_server.journal.events import CallEnded, Event, Failure
 from voice_server.journal.journal import Journal
 from voice_server.journal.wordless import wordless
 from voice_server.store import schema
@@ -32,7 +32,7 @@ class Archive:
     async def keep(self, call_id: str, caller: str | None, journal: Journal) -> None:
         """Writes the journal as it grows, until the call ends. What fails is tried again with the next."""
         started = self._database.now() - journal.now()
-        call = {"id": call_id, "agent": self._agent, "caller": caller, "started": started, "seen": started}
+        call = {"id": call_id, "agent": self._agent, "caller": caller, "started": started}
         written, failing, last = 0, False, False
         while not last:
             await journal.wait_for_end(SPILL_SECONDS)
@@ -44,6 +44,7 @@ class Archive:
             except StoreError as error:
                 if not failing:
                     log.warning("The call is not being stored. %s", error)
+                    journal.record(Failure("store", "The call is not being stored. The log says why."))
                 failing = True
 
     async def calls(self, count: int, prefix: str = "") -> list[CallRow]:
@@ -64,7 +65,7 @@ class Archive:
     async def _write(self, call: Mapping[str, object], first: int, batch: Sequence[Event]) -> None:
         def write(connection: Connection) -> None:
             if not first:
-                connection.execute(insert(schema.calls), call)
+                connection.execute(insert(schema.calls), {**call, "seen": call["started"]})
             rows = [
                 {
                     "call_id": call["id"],

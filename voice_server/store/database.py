@@ -1,29 +1,37 @@
 """The connection: opened and migrated once, and used only from a thread of its own."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, event, inspect, text
-from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, event, inspect, make_url, text
+from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
 
 from voice_server.errors import StoreError
 from voice_server.settings import Settings
 from voice_server.store.schema import FORMAT_VERSION
 
 T = TypeVar("T")
+log = logging.getLogger("voice_server")
 FILE = "voice-server.db"
+ABSENT_SECONDS = 2.0
+POSTGRES_TIMEOUTS: dict[str, Any] = {"connect_timeout": "3", "tcp_user_timeout": "10000"}
 
 
 class Database:
     def __init__(self, engine: Engine, thread: ThreadPoolExecutor, now: Callable[[], float]) -> None:
         self._engine, self._thread = engine, thread
         self.now = now  # seconds since 1970
+        self.failing = False  # the last write did, or it cannot be reached
+        self._migrated = self._wrote = False
+        event.listen(engine, "after_cursor_execute", self._note_write)
+        self._absent: tuple[float, str] | None = None  # when it was last found to be, and why
 
     def run(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
         """One transaction, queued at once and done in order, whether or not anybody waits for it."""
@@ -43,23 +51,61 @@ class Database:
 
     def _transact(self, work: Callable[[Connection], T]) -> T:
         try:
-            with self._engine.begin() as connection:
-                return work(connection)
+            with self._reach() as connection, connection.begin():
+                self._wrote = False
+                result = work(connection)
         except SQLAlchemyError as error:
+            self.failing = True
             raise StoreError(f"The database failed: {_cause(error)}") from None
+        self.failing &= not self._wrote  # a full disk can still be read
+        return result
+
+    def _note_write(self, *arguments: Any) -> None:
+        *_, context, _ = arguments
+        self._wrote |= context.isinsert
+
+    def _reach(self) -> Connection:
+        """While it is absent, work fails at once, and so does not queue up behind time-outs."""
+        if not self._absent or time.monotonic() - self._absent[0] > ABSENT_SECONDS:
+            try:
+                self._migrated = self._migrated or _migrate(self._engine)
+                connection, self._absent = self._engine.connect(), None
+                return connection
+            except OperationalError as error:
+                self._absent, self.failing = (time.monotonic(), _cause(error)), True
+        raise Absent(f"The database cannot be used: {self._absent[1]}")
+
+
+class Absent(StoreError):
+    """It may come back."""
 
 
 @asynccontextmanager
-async def open_database(settings: Settings | None) -> AsyncIterator[Database]:
+async def open_database(settings: Settings | None, *, may_be_absent: bool = False) -> AsyncIterator[Database]:
     """Without settings, it is in memory and tells the time by the event loop, which may be virtual."""
     loop = asyncio.get_running_loop()
     offset = time.time() - loop.time()
+    place = settings.data_dir / FILE if settings and not settings.database_url else "at database_url"
     with ThreadPoolExecutor(1, "store") as thread:
-        engine = await loop.run_in_executor(thread, _connect, settings)
         try:
-            yield Database(engine, thread, time.time if settings else lambda: offset + loop.time())
+            engine = await loop.run_in_executor(thread, _engine_for, settings)
+        except (OSError, ValueError, SQLAlchemyError, StoreError) as error:
+            raise StoreError(f"Cannot open the database {place}: {_cause(error)}") from None
+        database = Database(engine, thread, time.time if settings else lambda: offset + loop.time())
+        try:
+            await _try_out(database, str(place), may_be_absent=may_be_absent)
+            yield database
         finally:
             await loop.run_in_executor(thread, engine.dispose)
+
+
+async def _try_out(database: Database, place: str, *, may_be_absent: bool) -> None:
+    try:
+        await database.run(lambda connection: None)
+    except StoreError as error:
+        if not (may_be_absent and isinstance(error, Absent)):
+            raise StoreError(f"Cannot open the database {place}. {error}") from None
+        log.warning("Calls are taken, and nothing is stored until this is mended. %s", error)
 
 
 def open_existing(settings: Settings) -> AbstractAsyncContextManager[Database]:
@@ -69,19 +115,21 @@ def open_existing(settings: Settings) -> AbstractAsyncContextManager[Database]:
     return open_database(settings)
 
 
-def _connect(settings: Settings | None) -> Engine:
+def _engine_for(settings: Settings | None) -> Engine:
     if not settings:
-        return _migrated(create_engine("sqlite://", poolclass=StaticPool))
-    place = "at database_url" if settings.database_url else settings.data_dir / FILE
-    try:
-        if settings.database_url:
-            return _migrated(create_engine(settings.database_url.get_secret_value(), pool_pre_ping=True))
+        return create_engine("sqlite://", poolclass=StaticPool)
+    if not settings.database_url:
         settings.data_dir.mkdir(0o700, parents=True, exist_ok=True)
         (path := settings.data_dir / FILE).touch(0o600)
-        with FileLock(f"{path}.lock", mode=0o600):  # two first starts must not both migrate
-            return _migrated(_sqlite(path))
-    except (OSError, ImportError, SQLAlchemyError, StoreError) as error:
-        raise StoreError(f"Cannot open the database {place}: {_cause(error)}") from None
+        return _sqlite(path)
+    url = make_url(settings.database_url.get_secret_value().strip())
+    if url.drivername in ("postgres", "postgresql"):
+        url = url.set(drivername="postgresql+psycopg").update_query_dict(POSTGRES_TIMEOUTS | dict(url.query))
+    try:
+        return create_engine(url, pool_pre_ping=True)
+    except ImportError as error:
+        advice = 'For PostgreSQL: pip install ".[postgres]" in the checkout.'
+        raise StoreError(f"{error}. {advice}") from None
 
 
 def _sqlite(path: Path) -> Engine:
@@ -101,14 +149,18 @@ def _sqlite(path: Path) -> Engine:
     return engine
 
 
-def _migrated(engine: Engine) -> Engine:
-    with engine.begin() as connection:
+def _migrate(engine: Engine) -> bool:
+    """Under a lock, since two first starts must not both do it."""
+    path = engine.url.database if engine.dialect.name == "sqlite" else None
+    with FileLock(f"{path}.lock", mode=0o600) if path else nullcontext(), engine.begin() as connection:
+        if engine.dialect.name == "postgresql":
+            connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('voice-server'))"))
         version = None
         if inspect(connection).has_table("alembic_version"):
             version = connection.scalar(text("SELECT version_num FROM alembic_version"))
         if version and not (version.isdigit() and int(version) <= int(FORMAT_VERSION)):
             raise StoreError(
-                f"its format is {version}, and this version of voice-server reads up to {FORMAT_VERSION}."
+                f"Its format is {version}, and this version of voice-server reads up to {FORMAT_VERSION}."
             )
         if version != FORMAT_VERSION:
             from alembic import command, config  # slow to import
@@ -116,7 +168,7 @@ def _migrated(engine: Engine) -> Engine:
             scripts = config.Config(attributes={"connection": connection})
             scripts.set_main_option("script_location", "voice_server.store:migrations")
             command.upgrade(scripts, "head")
-    return engine
+    return True
 
 
 def _cause(error: Exception) -> str:

@@ -23,10 +23,10 @@ WORDLESS_ACTION = {"arguments": "", "question": None, "review": None, "result": 
 class Ledger:
     """Writes are queued when they are asked for, in order. Awaiting one tells that it is on disk."""
 
-    def __init__(self, database: Database, agent: str, *, words: bool = True) -> None:
+    def __init__(self, database: Database, agent: str, *, words: bool = True, tag: str = "") -> None:
         self._words = words
         self._run, self.now = database.run, database.now
-        self._agent, self._worker = agent, new_id()
+        self._agent, self._worker = agent, new_id(tag)
         self._mine = {"agent": agent, "worker": self._worker}
 
     def save(self, task: TaskRecord) -> asyncio.Future[None]:
@@ -108,6 +108,9 @@ class Ledger:
     async def task(self, task_id: str) -> TaskRecord | None:
         query = select(tasks).filter_by(id=task_id, agent=self._agent)
         return next(iter(await self._read(TaskRecord, query)), None) if task_id.isalnum() else None
+
+    def holder_of(self, task_id: str) -> asyncio.Future[str | None]:
+        return self._run(lambda connection: connection.scalar(select(tasks.c.worker).filter_by(id=task_id)))
 
     def actions(self, task_id: str) -> asyncio.Future[list[ActionRecord]]:
         return self._read(

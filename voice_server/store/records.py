@@ -9,8 +9,9 @@ from voice_server.journal.events import Consent, Outcome, TaskStatus
 Origin = dict[str, Any]  # the `scope` of an agent, and enough of its `call` to ask for that agent again
 
 
-def new_id() -> str:
-    return secrets.token_hex(16)
+def new_id(tag: str = "") -> str:
+    """In a cluster, a replica's tag leads the ids of what it holds."""
+    return (tag + secrets.token_hex(16))[:32]
 
 
 @dataclass

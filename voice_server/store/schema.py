@@ -46,6 +46,14 @@ workers = Table(
     Column("seen", Double, nullable=False),
 )
 
+claims = Table(
+    "claims",
+    metadata,
+    Column("name", String(100), primary_key=True),
+    Column("value", AnyText, nullable=False),
+    Column("until", Double, nullable=False, index=True),
+)
+
 tasks = Table(
     "tasks",
     metadata,

@@ -9,6 +9,7 @@ from typing import Any
 from voice_server.journal import events
 from voice_server.journal.journal import Journal
 from voice_server.plain_text import one_line
+from voice_server.redaction import redacted
 
 log = logging.getLogger("voice_server")
 current_call: ContextVar[str | None] = ContextVar("current_call", default=None)
@@ -30,6 +31,9 @@ class Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
+        return redacted(self._line(record))
+
+    def _line(self, record: logging.LogRecord) -> str:
         fields: dict[str, Any] = {"call_id": current_call.get(), **getattr(record, "fields", {})}
         fields = {name: value for name, value in fields.items() if value is not None}
         traceback = (

@@ -1,5 +1,7 @@
 """Prometheus metrics. No label holds anything that a caller, a client or a model chose."""
 
+from collections.abc import Collection
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
 from voice_server.journal import events
@@ -41,8 +43,14 @@ class Metrics:
         self._packets = counter("packets", "Packets from callers.", "fate")
         self._late = counter("late_frames", "Frames that left over 40 ms late.")
         self._errors = counter("errors", "Error events.", "source")
+        self._shed = counter("shed", "Optional work left out under strain.", "work")
+        self._degraded = Gauge(
+            "voice_server_degraded", "1 for a part that is failing.", ["part"], registry=registry
+        )
 
-    def exposition(self) -> bytes:
+    def exposition(self, degraded: Collection[str] = ()) -> bytes:
+        for part in ("store", "chat model", "reasoner"):
+            self._degraded.labels(part).set(part in degraded)
         return generate_latest(self._registry)
 
     async def follow(self, journal: Journal) -> None:
@@ -101,3 +109,5 @@ class Metrics:
                 self._buffer.observe(event.buffer_ms / 1000)
             case events.Failure():
                 self._errors.labels(event.source).inc()
+            case events.Shed():
+                self._shed.labels(event.work).inc()

@@ -15,8 +15,9 @@ RING_SECONDS = 60
 
 class Exchange(Protocol):
     settings: Settings
+    tag: str  # of this replica, in a cluster
 
-    def check_room(self) -> None:
+    def check_room(self, info: CallInfo | None = None) -> None:
         """Raises `Unavailable` unless a call could be taken now."""
 
     async def agent_for(self, info: CallInfo) -> Agent:

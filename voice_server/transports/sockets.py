@@ -6,6 +6,7 @@ from collections import deque
 from typing import Protocol
 
 from voice_server.errors import BadRequest
+from voice_server.journal.commands import MAX_MESSAGE_BYTES
 
 MOST_UNSENT_BYTES = 8 * 1024 * 1024  # two minutes of audio
 FAREWELL_SECONDS = 0.5
@@ -33,6 +34,16 @@ class Allowance:
         if affordable := cost <= self._left:
             self._left -= cost
         return affordable
+
+
+class EventAllowance(Allowance):
+    """For a client's own events. They stay in the journal, so a large one counts as several."""
+
+    def __init__(self) -> None:
+        super().__init__(per_second=50, burst=500)
+
+    def take(self, message: str | bytes) -> bool:
+        return self.spend(1 + min(len(message), MAX_MESSAGE_BYTES) // 512)
 
 
 class Outbox:

@@ -1,5 +1,6 @@
 import { element } from "../elements.js";
 import { Notice } from "../notice.js";
+import { pageToken } from "../page-token.js";
 import { VoiceCall } from "../voice-call.js";
 import { KEYS, Tones } from "./tones.js";
 
@@ -10,6 +11,7 @@ const SHOWN_KEYS = 18;
 const byId = (id) => document.getElementById(id);
 
 const call = new VoiceCall({ audio: byId("agent-audio") });
+call.token = pageToken;
 const notice = new Notice(byId("notice"));
 const tones = new Tones();
 let clock;

@@ -30,7 +30,13 @@ class Leg:
         self.call, self.remote = call, remote
         self._uac, self._datagrams = uac, datagrams
         host = datagrams.local_addr[0]
-        self._audio = RtpStream(host, remote[0], call.inlet.feed, lambda key: call.send(PressKeys(key)))
+        self._audio = RtpStream(
+            host,
+            remote[0],
+            call.inlet.feed,
+            lambda key: call.send(PressKeys(key)),
+            ports=call.settings.media_ports,
+        )
         self._audio.on_packet = self._note_audio
         self.descriptions = Descriptions(call.settings.public_address or host, self._audio.port)
         self._heard_at = 0.0

@@ -2,16 +2,16 @@
 
 import asyncio
 import secrets
-import socket
 import struct
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 from aiortc.rtp import RtpPacket, is_rtcp
 
 from voice_server.audio.codecs import Encoder
 from voice_server.audio.frames import CALLER_RATE, FRAME_SECONDS, Frame, Samples
+from voice_server.transports.ports import bound_socket
 from voice_server.transports.rtp import RtpReceiver
 from voice_server.transports.sockets import Allowance
 
@@ -34,11 +34,12 @@ class RtpStream:
         press: Callable[[str], None],
         *,
         rate: int = CALLER_RATE,
+        ports: tuple[int, int] | None = None,
     ) -> None:
         self.terms: Terms | None = None
         self.on_packet: Callable[[], None] = lambda: None
         self._peer, self._hear, self._press, self._rate = peer, hear, press, rate
-        self._socket = _even_port(host)
+        self._socket = bound_socket(host, ports, even=True)  # the other end sends RTCP to the next port up
         self.port: int = self._socket.getsockname()[1]
         self._allowance = Allowance(300, 1000)
         self._destination: tuple[str, int] | None = None
@@ -109,15 +110,3 @@ class RtpStream:
             if press not in self._keys_seen and press[1] < len(KEY_CODES):
                 self._keys_seen.append(press)
                 self._press(KEY_CODES[press[1]])
-
-
-def _even_port(host: str) -> socket.socket:
-    """The other end sends its RTCP to the next port up."""
-    with ExitStack() as odd_ones:
-        while True:
-            candidate = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM)
-            candidate.bind((host, 0))
-            if candidate.getsockname()[1] % 2 == 0:
-                candidate.setblocking(False)
-                return candidate
-            odd_ones.enter_context(candidate)

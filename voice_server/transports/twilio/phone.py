@@ -18,6 +18,7 @@ from voice_server.call.numbers import phone_info, plain_number, shown_number
 from voice_server.call_info import CallInfo
 from voice_server.errors import BadRequest, CallRefused, Unavailable, VoiceServerError
 from voice_server.journal.commands import parse_object
+from voice_server.store.records import new_id
 from voice_server.tools.call_control import CallError, NotAnswered
 from voice_server.transports.exchange import RING_SECONDS, Exchange
 from voice_server.transports.sockets import Socket
@@ -54,7 +55,7 @@ class TwilioPhone:
                 "Twilio needs public_url: the https:// address at which it finds the server."
             )
         self._exchange, self._public_url = exchange, public_url
-        self._socket_url = re.sub("^http", "ws", f"{public_url}/twilio/stream")
+        self._socket_url = re.sub("^http", "ws", f"{public_url}/twilio/stream/{exchange.tag}".rstrip("/"))
         self._validator, self._rest = RequestValidator(token), Rest(exchange.settings.twilio_api_url, token)
         self._tickets: dict[str, _Ticket] = {}
         self._attempts: dict[str, _Attempt] = {}
@@ -104,10 +105,10 @@ class TwilioPhone:
         return number and plain_number(number)
 
     async def dial(self, agent: Agent, info: CallInfo) -> Call:
-        settings, name = self._exchange.settings, secrets.token_hex(8)
+        settings, name = self._exchange.settings, new_id(self._exchange.tag)
         if not (settings.twilio_account_sid and settings.twilio_number):
             raise BadRequest("Dialling through Twilio needs twilio_account_sid and twilio_number.")
-        self._exchange.check_room()
+        self._exchange.check_room(info)
         fields = {
             "To": info.to_number,
             "From": self.number,

@@ -5,11 +5,10 @@ import secrets
 from functools import partial
 
 from voice_server.call.call import Call
-from voice_server.call_info import CallInfo
 from voice_server.errors import BadRequest
 from voice_server.journal.commands import MAX_MESSAGE_BYTES, HangUp, SetAway, parse_command
 from voice_server.transports.exchange import Exchange
-from voice_server.transports.sockets import Allowance, Socket
+from voice_server.transports.sockets import EventAllowance, Socket
 
 from .connection import Connection
 from .offer import Offer
@@ -25,17 +24,14 @@ class WebCalls:
         self._exchange = exchange
         self._resumable: dict[str, _WebCall] = {}
 
-    async def answer(
-        self, offer: Offer, info: CallInfo, *, pipeline: str | None, key: str | None
-    ) -> tuple[Call, str]:
+    async def answer(self, call: Call, offer: Offer, key: str | None) -> str:
         """With a `key`, whoever holds it can connect to the call again."""
-        with self._exchange.admit(await self._exchange.agent_for(info), info, pipeline=pipeline) as call:
-            answer = await (web_call := _WebCall(self._exchange, call, key)).connect(offer, 0)
+        answer = await (web_call := _WebCall(self._exchange, call, key)).connect(offer, 0)
         if key:
             self._resumable[call.id] = web_call
             watching = self._exchange.attach(call, web_call.watch())
             watching.add_done_callback(lambda _: self._resumable.pop(call.id))
-        return call, answer
+        return answer
 
     async def resume(self, call_id: str, offer: Offer, key: str, seen: int) -> str | None:
         """None if the key is not this call's."""
@@ -50,7 +46,7 @@ class _WebCall:
         self._exchange, self._call, self.key = exchange, call, key
         self._connection: Connection | None = None
         self._alive_at: float | None = None
-        self._allowance = Allowance(50, 500)
+        self._allowance = EventAllowance()
 
     async def connect(self, offer: Offer, seen: int) -> str:
         connection = Connection(self._call, offer, "events", partial(self._talk, seen=seen))
@@ -90,7 +86,7 @@ class _WebCall:
     async def _obey(self, socket: Socket) -> None:
         while (message := await socket.receive()) is not None:
             self._alive_at = self._call.journal.now()
-            if not self._allowance.spend():
+            if not self._allowance.take(message):
                 self._call.send(HangUp("The client sent too many events."))
                 return
             try:

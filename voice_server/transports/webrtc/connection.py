@@ -15,10 +15,12 @@ from voice_server.journal.events import CALLER_LEFT, LineQuality
 from voice_server.transports.rtp import RtpReceiver
 from voice_server.transports.sockets import FAREWELL_SECONDS, Socket
 
+from .candidates import LOOPBACK
 from .channel import ChannelSocket
+from .ice_servers import ice_servers
 from .media import EncodedTrack, divert, use_only
 from .offer import Offer
-from .peer import LOOPBACK, gather, is_loopback, new_peer
+from .peer import gather, is_loopback, new_peer
 
 CONNECT_SECONDS = 20  # aioice itself waits for ever; a peer that vanishes later it notices in about 30 s
 QUEUED_FRAMES = 10
@@ -39,7 +41,7 @@ class Connection:
         self.heard_at: float | None = None  # when the last packet of audio came
         self.on_down: Callable[[str], None] = lambda reason: call.send(HangUp(reason))
         self._call, self._offer, self._label, self._talk = call, offer, label, talk
-        self._peer = new_peer(call.settings.stun_url)
+        self._peer = new_peer(ice_servers(call.settings))
         self._audio = self._peer.addTransceiver(EncodedTrack(offer.codec, self._next_frame))
         use_only(offer.codec, self._audio)
         self._receiver = RtpReceiver(offer.codec, CALLER_RATE, hear or call.inlet.feed)
@@ -61,7 +63,8 @@ class Connection:
                 raise BadRequest(f"The SDP offer cannot be used: {error or type(error).__name__}.") from None
             for receiver in peer.getReceivers():
                 divert(receiver, self._on_packet if receiver is self._audio.receiver else lambda _: None)
-            return await gather(peer, description, settings.media_address or (LOOPBACK if local else None))
+            address = settings.media_address or (LOOPBACK if local else None)
+            return await gather(peer, description, address, settings.media_ports, settings.public_address)
         except BaseException:
             self.drop()
             await peer.close()
@@ -103,9 +106,7 @@ class Connection:
             try:
                 await asyncio.wait_for(self._sending.wait(), CONNECT_SECONDS)
             except TimeoutError:
-                advice = (
-                    "UDP may be blocked, or the server may need a media_address that the caller can reach"
-                )
+                advice = "UDP may be blocked, or the server may need public_address, media_ports or turn_url"
                 self._call.send(HangUp(f"Audio did not connect within {CONNECT_SECONDS} s: {advice}."))
                 return
             while not self._frames.empty():  # of a call that is under way

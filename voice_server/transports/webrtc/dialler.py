@@ -5,19 +5,21 @@ import json
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import httpx2
 import numpy as np
-from aiortc import RTCDataChannel, RTCSessionDescription
+from aiortc import RTCDataChannel, RTCPeerConnection, RTCSessionDescription
 
 from voice_server.audio.codecs import OPUS, Codec
 from voice_server.audio.frames import AGENT_RATE, FRAME_SECONDS, Frame, Samples, silence
 from voice_server.errors import VoiceServerError
 from voice_server.transports.rtp import RtpReceiver
 
+from .candidates import LOOPBACK
 from .media import EncodedTrack, divert, use_only
-from .peer import LOOPBACK, gather, is_loopback, new_peer
+from .peer import gather, is_loopback, new_peer
 
 RATE = AGENT_RATE
 FRAME = round(RATE * FRAME_SECONDS)
@@ -30,6 +32,7 @@ class Line:
 
     def __init__(self) -> None:
         self.location = ""
+        self.is_impaired = False  # then the packets that it sends go through `carry` too
         self.events: list[dict[str, Any]] = []
         self.heard: list[Frame] = []  # each with the time at which it arrived
         self.opened = asyncio.Event()
@@ -59,8 +62,9 @@ class Line:
         await asyncio.sleep(self._next_at - time.perf_counter())
         return Frame(np.pad(samples, (0, FRAME - len(samples))), at)
 
-    def loses_packet(self) -> bool:
-        return False
+    def carry(self, deliver: Callable[[], object], *, outward: bool) -> None:
+        """Takes one packet across the network. A worse line may delay or lose it."""
+        deliver()
 
     def on_message(self, message: str | bytes) -> None:
         with suppress(ValueError):  # another make of server may send anything
@@ -81,8 +85,13 @@ async def dial(
     line: Line | None = None,
     exact: bool = False,
     codec: Codec = OPUS,
+    key: str | None = None,
+    relayed: bool = False,
 ) -> AsyncIterator[Line]:
-    """Calls the server at `url`, and hangs up on leaving. Unless it is `exact`, `/calls` may be left off."""
+    """Calls the server at `url`, and hangs up on leaving. Unless it is `exact`, `/calls` may be left off.
+
+    `key` is the server's, or a token. With `relayed`, audio must go through the server's TURN server.
+    """
     target = _calls_url(url, exact=exact)
     if pipeline:
         target = target.copy_set_param("pipeline", pipeline)
@@ -94,26 +103,43 @@ async def dial(
             line.location = str(target.join(location))
         return response.text
 
-    async with (
-        httpx2.AsyncClient(trust_env=not local, timeout=CONNECT_SECONDS) as http,
-        connected(line, exchange, media_address or (LOOPBACK if local else None), codec=codec),
-    ):
-        try:
-            yield line
-        finally:
-            if line.location:
-                with suppress(httpx2.HTTPError):
-                    await http.delete(line.location)
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    async with httpx2.AsyncClient(trust_env=not local, timeout=CONNECT_SECONDS, headers=headers) as http:
+        peer = new_peer(await _relays_of(http, target), relayed=True) if relayed else new_peer()
+        address = media_address or (LOOPBACK if local else None)
+        async with connected(line, exchange, address, codec=codec, peer=peer):
+            try:
+                yield line
+            finally:
+                if line.location:
+                    with suppress(httpx2.HTTPError):
+                        await http.delete(line.location)
+
+
+async def _relays_of(http: httpx2.AsyncClient, calls: httpx2.URL) -> list[dict[str, Any]]:
+    try:
+        servers = (await http.get(calls.join("ice-servers"))).raise_for_status().json()["ice_servers"]
+    except (httpx2.HTTPError, ValueError, KeyError) as error:
+        raise VoiceServerError(f"Cannot ask {calls.host} for its TURN server: {error}") from None
+    if not (relays := [each for each in servers if "credential" in each]):
+        raise VoiceServerError("The server has no TURN server: set turn_url there.")
+    return relays
 
 
 @asynccontextmanager
 async def connected(
-    line: Line, exchange: Callable[[str], Awaitable[str]], address: str | None, *, codec: Codec = OPUS
+    line: Line,
+    exchange: Callable[[str], Awaitable[str]],
+    address: str | None,
+    *,
+    codec: Codec = OPUS,
+    peer: RTCPeerConnection | None = None,
 ) -> AsyncIterator[RTCDataChannel]:
     """`exchange` takes an offer to the server, and brings back its answer."""
-    peer = new_peer()
+    peer = peer or new_peer()
     use_only(codec, transceiver := peer.addTransceiver(EncodedTrack(codec, line.next_frame)))
-    divert(transceiver.receiver, RtpReceiver(codec, RATE, line.receive).add)
+    receiver = RtpReceiver(codec, RATE, line.receive)
+    divert(transceiver.receiver, lambda packet: line.carry(partial(receiver.add, packet), outward=False))
     (channel := peer.createDataChannel("events")).on("message", line.on_message)
     try:
         answer = await exchange(await gather(peer, await peer.createOffer(), address))
@@ -122,21 +148,28 @@ async def connected(
             await asyncio.wait_for(line.opened.wait(), CONNECT_SECONDS)
         except TimeoutError:
             raise VoiceServerError("Audio did not connect. Check --media-address on both sides.") from None
-        _drop_packets(transceiver.sender.transport, line)
+        _send_through(transceiver.sender.transport, line)
         yield channel
     finally:
         await peer.close()
 
 
-def _drop_packets(transport: Any, line: Line) -> None:
-    """After they are numbered, so that the other side sees real loss."""
-    send = transport._send_rtp
+def _send_through(transport: Any, line: Line) -> None:
+    """After packets are numbered, so that the other side sees real loss."""
+    send, sending = transport._send_rtp, set[asyncio.Task[None]]()
 
-    async def send_or_lose(data: bytes) -> None:
-        if not line.loses_packet():
+    def deliver(data: bytes) -> None:
+        sending.add(task := asyncio.create_task(send(data)))
+        task.add_done_callback(sending.discard)
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())  # the line may have closed
+
+    async def send_late_or_never(data: bytes) -> None:
+        if line.is_impaired:
+            line.carry(partial(deliver, data), outward=True)
+        else:
             await send(data)
 
-    transport._send_rtp = send_or_lose
+    transport._send_rtp = send_late_or_never
 
 
 def _calls_url(url: str, *, exact: bool) -> httpx2.URL:

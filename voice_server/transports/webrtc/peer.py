@@ -1,32 +1,21 @@
-"""Peer connections that contact nobody unasked, and can use loopback."""
+"""Peer connections that contact nobody unasked."""
 
 import ipaddress
-from contextvars import ContextVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import aioice.ice
 from aiortc import (
     RTCBundlePolicy,
     RTCConfiguration,
     RTCIceServer,
+    RTCIceTransportPolicy,
     RTCPeerConnection,
     RTCSessionDescription,
 )
 
 from voice_server.errors import VoiceServerError
 
-LOOPBACK = "127.0.0.1"
-
-_media_address: ContextVar[str | None] = ContextVar("media_address", default=None)
-_other_addresses = aioice.ice.get_host_addresses
-
-
-def _host_addresses(use_ipv4: bool, use_ipv6: bool) -> list[str]:
-    chosen = _media_address.get()
-    return [chosen] if chosen else [*_other_addresses(use_ipv4, use_ipv6), LOOPBACK]
-
-
-# aioice has no setting for this, and never offers loopback.
-aioice.ice.get_host_addresses = _host_addresses
+from .candidates import LOOPBACK, Reach, reach
 
 
 def is_loopback(host: str) -> bool:
@@ -36,18 +25,25 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def new_peer(stun_url: str | None = None) -> RTCPeerConnection:
-    servers = [RTCIceServer(stun_url)] if stun_url else []  # None would mean Google's
-    return RTCPeerConnection(RTCConfiguration(iceServers=servers, bundlePolicy=RTCBundlePolicy.MAX_BUNDLE))
+def new_peer(ice_servers: Sequence[Mapping[str, Any]] = (), *, relayed: bool = False) -> RTCPeerConnection:
+    servers = [RTCIceServer(**each) for each in ice_servers]  # None would mean Google's
+    policy = RTCIceTransportPolicy.RELAY if relayed else RTCIceTransportPolicy.ALL
+    return RTCPeerConnection(RTCConfiguration(servers, policy, RTCBundlePolicy.MAX_BUNDLE))
 
 
-async def gather(peer: RTCPeerConnection, description: RTCSessionDescription, address: str | None) -> str:
+async def gather(
+    peer: RTCPeerConnection,
+    description: RTCSessionDescription,
+    address: str | None,
+    ports: tuple[int, int] | None = None,
+    public_address: str | None = None,
+) -> str:
     """Sets the local description, with candidates on `address` or else on every interface."""
-    token = _media_address.set(address)
+    token = reach.set(Reach(address, ports, public_address))
     try:
         await peer.setLocalDescription(description)
     finally:
-        _media_address.reset(token)
+        reach.reset(token)
     if "a=candidate" not in peer.localDescription.sdp:
         raise VoiceServerError(f"The media address {address or LOOPBACK} is not an address of this machine.")
     return peer.localDescription.sdp

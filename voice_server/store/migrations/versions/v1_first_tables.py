@@ -1,4 +1,4 @@
-"""Calls, journals, tasks, timers and the audit log."""
+"""Calls, journals, tasks, timers, claims and the audit log."""
 
 from typing import Any
 
@@ -28,6 +28,12 @@ def upgrade() -> None:
         Column("json", Text, nullable=False),
     )
     op.create_table("workers", _id(), Column("seen", Double, nullable=False))
+    op.create_table(
+        "claims",
+        Column("name", String(100), primary_key=True),
+        Column("value", Text, nullable=False),
+        Column("until", Double, nullable=False, index=True),
+    )
     op.create_table(
         "tasks",
         *_owned(),

@@ -1,0 +1,106 @@
+"""python -m benchmarks.operations.churn [CALLS]: drops calls in every state, and counts what is left."""
+
+import asyncio
+import sys
+from collections import Counter
+from contextlib import suppress
+from itertools import cycle, islice, product
+
+import httpx2
+from aiortc import AudioStreamTrack
+from websockets.asyncio.client import connect
+
+from voice_server.transports.webrtc.dialler import Line, connected
+from voice_server.transports.webrtc.peer import gather, new_peer
+
+from .instant_server import InstantServer, babble, instant_server
+
+STATES = ("idle", "caller", "pause", "agent", "over the agent", "asking consent")
+WAYS = ("hangs up", "closes", "vanishes")
+CASES = [*product(STATES, WAYS), ("offered", "vanishes"), ("on a WebSocket", "closes")]
+AT_ONCE, MOST_LIVE = 4, 30
+SETTLE_SECONDS = 60  # a caller who vanishes is noticed within about 35 s
+SPEECH = babble(0.5)
+
+
+async def reach(server: InstantServer, line: Line, state: str) -> None:
+    async def until(**wanted: str) -> None:
+        while not any(wanted.items() <= event.items() for event in line.events):
+            await asyncio.sleep(0.01)
+
+    if state in ("caller", "pause"):
+        line.say(SPEECH)
+        await until(state=state)
+    elif state != "idle":
+        text = "refund" if state == "asking consent" else "hello"
+        await server.http.post(f"{line.location}/events", json={"type": "text", "text": text})
+        await (until(type="approval_requested") if text == "refund" else until(state="agent"))
+        if state == "over the agent":
+            line.say(SPEECH)
+            await until(type="speech_started")
+
+
+async def post(server: InstantServer, offer: str) -> httpx2.Response:
+    response = await server.http.post("/calls", content=offer, headers={"Content-Type": "application/sdp"})
+    return response.raise_for_status()
+
+
+async def drop(server: InstantServer, state: str, way: str) -> None:
+    if state == "offered":
+        (peer := new_peer()).addTrack(AudioStreamTrack())
+        offer = await gather(peer, await peer.createOffer(), "127.0.0.1")
+        await peer.close()
+        await post(server, offer)
+    elif state == "on a WebSocket":
+        socket = await connect(f"{server.url.replace('http', 'ws')}/v1/realtime", proxy=None)
+        await socket.send('{"type": "response.create"}')
+        await socket.recv()
+        socket.transport.abort()
+    else:
+        line, peer = Line(), new_peer()
+
+        async def exchange(offer: str) -> str:
+            response = await post(server, offer)
+            line.location = response.headers["location"]
+            return response.text
+
+        async with connected(line, exchange, "127.0.0.1", peer=peer):
+            await asyncio.wait_for(reach(server, line, state), 60)
+            if way == "hangs up":
+                await server.http.delete(line.location)
+            elif way == "vanishes":  # its sockets go first, so that no goodbye can leave
+                await peer.getSenders()[0].transport.transport.stop()
+
+
+async def dropped(server: InstantServer, calls: int, cases: list[tuple[str, str]]) -> dict[str, float]:
+    """The counts once they have all ended."""
+    waiting, ended = list(islice(cycle(cases), calls)), (await server.counts())["calls ended"] + calls
+
+    async def work() -> None:
+        while waiting:
+            while (await server.counts())["slots"] > MOST_LIVE:
+                await asyncio.sleep(0.5)
+            if waiting:
+                await drop(server, *waiting.pop())
+
+    await asyncio.gather(*(work() for _ in range(AT_ONCE)))
+    with suppress(TimeoutError):
+        async with asyncio.timeout(SETTLE_SECONDS):
+            while (await server.counts())["calls ended"] < ended:
+                await asyncio.sleep(0.5)
+    await asyncio.sleep(6)  # idle HTTP connections close after 5 s
+    return await server.counts()
+
+
+async def main(calls: int) -> None:
+    async with instant_server() as server:
+        cold, warm = await server.counts(), await dropped(server, 3 * len(CASES), CASES)
+        after = await dropped(server, calls, CASES)
+    print(f"{calls} calls: {dict(Counter(way for _, way in islice(cycle(CASES), calls)))}")
+    print(f"{'':20}{'at start':>10}{'warm':>10}{'after':>10}")
+    for name in after:
+        print(f"{name:20}{cold[name]:10g}{warm[name]:10g}{after[name]:10g}")
+
+
+if __name__ == "__main__":
+    asyncio.run(main(int(next(iter(sys.argv[1:]), 500))))

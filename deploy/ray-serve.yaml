@@ -1,0 +1,20 @@
+# serve deploy deploy/ray-serve.yaml
+# Every node needs VOICE_SERVER_API_KEY and VOICE_SERVER_DATABASE_URL in its environment.
+http_options:
+  host: 0.0.0.0
+  port: 8000
+
+applications:
+  - name: voice
+    import_path: voice_server.cluster:application
+    args:
+      agent: /opt/voice-server/agent.py
+      threads: 4
+      max_calls: 8
+      media_ports: 40000-40199
+    deployments:
+      - name: voice-server
+        autoscaling_config:
+          min_replicas: 2
+          max_replicas: 200
+          target_ongoing_requests: 6

@@ -1,0 +1,77 @@
+"""Which replica holds what a request names. Its tag leads the id, and the store has its address."""
+
+import asyncio
+import re
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from starlette.types import Scope
+
+from voice_server.call.backend import Backend
+from voice_server.errors import StoreError
+from voice_server.store import claims
+
+TAG = "([0-9a-f]{8})"
+IN_PATH = re.compile(rf"/(?:calls|live/sessions|twilio/stream)/{TAG}")
+IN_QUERY = re.compile(rf"(?:^|&)(?:call_id|attempt)={TAG}")
+TASK = re.compile(r"/tasks/([0-9a-f]{32})$")
+RENEW_SECONDS, LISTED_SECONDS = 10, 60
+STORE_SECONDS = 2
+
+
+def new_tag() -> str:
+    return secrets.token_hex(4)
+
+
+class Directory:
+    def __init__(self, backend: Backend, host: str, port: int) -> None:
+        self._backend, self._database = backend, backend.database
+        self._address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        self._known: dict[str, str] = {}  # for when the store is down
+
+    @asynccontextmanager
+    async def listed(self) -> AsyncIterator[None]:
+        await self._list()
+        renewing = asyncio.create_task(self._stay_listed())
+        try:
+            yield
+        finally:
+            renewing.cancel()
+            with suppress(StoreError):
+                await claims.renew(self._database, _name_of(self._backend.tag), 0)
+
+    async def owner_of(self, scope: Scope) -> str | None:
+        """Its address, if that is another replica and alive."""
+        tag = None
+        with suppress(StoreError, TimeoutError):
+            async with asyncio.timeout(STORE_SECONDS):
+                if not (tag := await self._tag_in(scope)) or tag == self._backend.tag:
+                    return None
+                if address := await claims.look_up(self._database, _name_of(tag)):
+                    self._known[tag] = address
+                else:
+                    self._known.pop(tag, None)
+        return self._known.get(tag or "")
+
+    async def _tag_in(self, scope: Scope) -> str | None:
+        if scope.get("method") == "DELETE" and (task := TASK.search(scope["path"])):
+            holder = await self._backend.ledger.holder_of(task[1])  # it changes when a replica dies
+            return holder and holder[: len(self._backend.tag)]
+        found = IN_PATH.search(scope["path"]) or IN_QUERY.search(scope["query_string"].decode("latin-1"))
+        return found[1] if found else None
+
+    async def _list(self) -> None:
+        name, until = _name_of(self._backend.tag), self._database.now() + LISTED_SECONDS
+        with suppress(StoreError):
+            if not await claims.renew(self._database, name, until):
+                await claims.claim(self._database, name, until, self._address)
+
+    async def _stay_listed(self) -> None:
+        while True:
+            await asyncio.sleep(RENEW_SECONDS)
+            await self._list()
+
+
+def _name_of(tag: str) -> str:
+    return f"replica {tag}"

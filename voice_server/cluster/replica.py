@@ -1,0 +1,80 @@
+"""One whole server, as a Ray Serve replica."""
+
+import asyncio
+import gc
+import logging
+from contextlib import AsyncExitStack, aclosing
+from pathlib import Path
+from typing import Any
+
+import ray
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from voice_server.call.roster import Roster
+from voice_server.cli.agent_file import load_agent, stored_name
+from voice_server.cluster.directory import Directory, new_tag
+from voice_server.cluster.relay import Relay
+from voice_server.engines.engines import Engines
+from voice_server.errors import VoiceServerError
+from voice_server.server.service import Service
+from voice_server.server.serving import listen, routing
+from voice_server.server.switchboard import calls_begun
+from voice_server.settings import Settings
+from voice_server.telemetry.logs import set_up_logging
+
+log = logging.getLogger("voice_server")
+
+
+class Replica:
+    async def __init__(self, agent_file: str, chosen: dict[str, Any]) -> None:  # type: ignore[misc]
+        self._stack = stack = AsyncExitStack()
+        # Other replicas reach this one on a port of its own, also while Ray sends it nothing more.
+        own_port: dict[str, Any] = {"host": ray.util.get_node_ip_address(), "port": 0}  # type: ignore[no-untyped-call]
+        settings = Settings(**chosen | own_port)
+        _check(settings)
+        set_up_logging(as_json=settings.log_format == "json")
+        roster, name = Roster(load_agent(Path(agent_file))), stored_name(Path(agent_file), settings)
+        engines = Engines.chosen_by(settings, for_tools=roster.has_tools)
+        await asyncio.to_thread(engines.fetch)
+        self._service = service = Service(roster, name, engines, settings, tag=new_tag())
+        listener = stack.enter_context(listen(settings))
+        await stack.enter_async_context(routing(service.app, listener, settings))
+        await stack.enter_async_context(service.running())
+        self._directory = Directory(service.switchboard.ready(), *listener.getsockname()[:2])
+        await stack.enter_async_context(self._directory.listed())
+        self._relay = await stack.enter_async_context(aclosing(Relay()))
+        gc.freeze()
+
+    def __serve_build_asgi_app__(self) -> ASGIApp:
+        async def app(scope: Scope, receive: Receive, send: Send) -> None:  # uvicorn misreads a method
+            await self._serve(scope, receive, send)
+
+        return app
+
+    async def __del__(self) -> None:
+        """Ray has waited for the calls that it knows of. One may have come through another replica."""
+        if service := getattr(self, "_service", None):
+            await service.switchboard.drain(service.switchboard.settings.drain_seconds)
+        await self._stack.aclose()
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan":
+            owner = await self._directory.owner_of(scope)
+            if owner and await self._relay.pass_on(owner, scope, receive, send):
+                return
+        calls_begun.set(begun := list[asyncio.Task[None]]())
+        await self._service.app(scope, receive, send)
+        # The response has gone. Ray counts the request, and spares the replica, until the call ends.
+        if begun:
+            await asyncio.wait(begun)
+
+
+def _check(settings: Settings) -> None:
+    if not settings.database_url:
+        raise VoiceServerError("Replicas share one PostgreSQL: set VOICE_SERVER_DATABASE_URL on every node.")
+    if not (settings.api_key or settings.allow_no_key):
+        raise VoiceServerError("Set VOICE_SERVER_API_KEY on every node, or allow_no_key.")
+    if settings.sip_port or settings.tls_certificate:
+        raise VoiceServerError(
+            "Ray routes no SIP, and its own proxy ends TLS: unset sip_port and tls_certificate."
+        )

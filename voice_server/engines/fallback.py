@@ -1,0 +1,149 @@
+"""A second model that takes over while the first one's endpoint fails."""
+
+import asyncio
+import logging
+import math
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from contextlib import aclosing
+from typing import Any, Generic, TypeVar
+
+from voice_server.engines.protocols import (
+    Chat,
+    ChatModel,
+    Engine,
+    Entry,
+    Message,
+    ModelFiles,
+    Piece,
+    Reasoner,
+    Thought,
+    ToolSpec,
+)
+
+log = logging.getLogger("voice_server")
+E = TypeVar("E", bound=Engine)
+T = TypeVar("T")
+REST_SECONDS = 30  # before the first is tried again
+SHARE_OF_TIMEOUT = 0.5  # that the first gets; the rest is the second's
+
+
+class Pair(Engine, Generic[E]):
+    def __init__(self, role: str, first: E, second: E, timeout: float) -> None:
+        self._role, self.first, self.second = role, first, second
+        self.patience = SHARE_OF_TIMEOUT * timeout
+        self._failed_at = -math.inf
+
+    @property
+    def fallen_back(self) -> bool:
+        return asyncio.get_running_loop().time() - self._failed_at < REST_SECONDS
+
+    def fall_back(self, error: Exception) -> None:
+        cause = str(error) or f"It said nothing for {self.patience:g} s."
+        log.warning("The %s failed, and its fallback answers for %d s: %s", self._role, REST_SECONDS, cause)
+        self._failed_at = asyncio.get_running_loop().time()
+
+    def files(self) -> Sequence[ModelFiles]:
+        return [*self.first.files(), *self.second.files()]
+
+    async def start(self) -> None:
+        await self.first.start()
+        await self.second.start()
+
+    async def aclose(self) -> None:
+        await asyncio.gather(self.first.aclose(), self.second.aclose())
+
+
+class ChatModelPair(Pair[ChatModel], ChatModel):
+    def __init__(self, first: ChatModel, second: ChatModel, timeout: float) -> None:
+        super().__init__("chat model", first, second, timeout)
+        self.small = first.small
+
+    def open(self) -> Chat:
+        return _ChatPair(self)
+
+
+class _ChatPair(Chat):
+    def __init__(self, models: ChatModelPair) -> None:
+        self._models, self._first, self._second = models, models.first.open(), models.second.open()
+
+    def reply(self, messages: Sequence[Message]) -> AsyncGenerator[str]:
+        return self._either(lambda chat, shown: chat.reply(shown), messages)
+
+    def act(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> AsyncGenerator[Piece]:
+        def ask(chat: Chat, shown: Sequence[Message]) -> AsyncGenerator[Piece]:
+            is_small = chat is self._second and self._models.second.small
+            return chat.reply(shown) if is_small else chat.act(shown, tools)
+
+        return self._either(ask, messages)
+
+    async def prefill(self, messages: Sequence[Message]) -> None:
+        await (self._second if self._models.fallen_back else self._first).prefill(messages)
+
+    def close(self) -> None:
+        self._first.close()
+        self._second.close()
+
+    async def _either(
+        self, ask: Callable[[Chat, Sequence[Message]], AsyncGenerator[T]], messages: Sequence[Message]
+    ) -> AsyncGenerator[T]:
+        models, begun = self._models, False
+        if not models.fallen_back:
+            try:
+                async with aclosing(ask(self._first, messages)) as pieces:
+                    async with asyncio.timeout(models.patience):
+                        opening = await anext(pieces)
+                    begun = True
+                    yield opening
+                    async for piece in pieces:
+                        yield piece
+                return
+            except StopAsyncIteration:
+                return
+            except Exception as error:
+                models.fall_back(error)
+                if begun:  # the second would say those words again
+                    raise
+        async with aclosing(
+            ask(self._second, _talk_in(messages) if models.second.small else messages)
+        ) as rest:
+            async for piece in rest:
+                yield piece
+
+
+def _talk_in(messages: Sequence[Message]) -> list[Message]:
+    said = [each for each in messages if each["role"] != "tool" and each.get("content")]
+    return [{"role": each["role"], "content": each["content"]} for each in said]
+
+
+class ReasonerPair(Pair[Reasoner], Reasoner):
+    """`small` and `context_tokens` are those of the one that last thought."""
+
+    def __init__(self, first: Reasoner, second: Reasoner, timeout: float) -> None:
+        super().__init__("reasoner", first, second, timeout)
+        self._use(first)
+
+    async def ready(self) -> None:
+        await self._use(self.second if self.fallen_back else self.first).ready()
+
+    async def think(self, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> Thought:
+        return await self._either(lambda reasoner: reasoner.think(entries, tools))
+
+    async def judge(self, instructions: str, text: str, schema: dict[str, Any]) -> Any:
+        return await self._either(lambda reasoner: reasoner.judge(instructions, text, schema))
+
+    async def prefill(self, system: Entry, tools: Sequence[ToolSpec]) -> None:
+        await self.first.prefill(system, tools)
+
+    def _use(self, reasoner: Reasoner) -> Reasoner:
+        self.small, self.context_tokens = reasoner.small, reasoner.context_tokens
+        return reasoner
+
+    async def _either(self, ask: Callable[[Reasoner], Awaitable[T]]) -> T:
+        if not self.fallen_back:
+            try:
+                async with asyncio.timeout(self.patience):
+                    return await ask(self._use(self.first))
+            except Exception as error:
+                self.fall_back(error)
+        await self._use(self.second).ready()
+        return await ask(self.second)

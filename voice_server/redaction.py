@@ -1,0 +1,19 @@
+"""Takes secrets out of text that is bound for a log or a journal. Providers quote keys in their errors."""
+
+import re
+from collections.abc import Iterable
+
+HIDDEN = "[secret]"
+SHORTEST = 6  # a shorter one would match ordinary words
+_BY_SHAPE = re.compile(r"\b(?:vt_|ek_)[\w-]{20,}|(?<=://)[^\s/@:]*:[^\s/@]+(?=@)")
+_known: set[str] = set()
+
+
+def keep_secret(values: Iterable[str]) -> None:
+    _known.update(value for value in values if len(value) >= SHORTEST)
+
+
+def redacted(text: str) -> str:
+    for secret in sorted(_known, key=len, reverse=True):
+        text = text.replace(secret, HIDDEN)
+    return _BY_SHAPE.sub(HIDDEN, text)

@@ -1,0 +1,36 @@
+"""What a client needs before its call: a token, the pipelines, and STUN and TURN servers."""
+
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
+
+from voice_server.engines.plugins import installed
+from voice_server.journal.commands import MAX_MESSAGE_BYTES, parse_object
+from voice_server.server.gate import Gate
+from voice_server.server.requests import body_of, caller_in, metadata_in
+from voice_server.server.tokens import USUAL_SECONDS
+from voice_server.settings import Settings
+from voice_server.transports.webrtc.ice_servers import ice_servers
+
+NOT_TO_BE_KEPT = {"Cache-Control": "no-store"}
+
+
+def access_routes(settings: Settings, gate: Gate) -> APIRouter:
+    routes = APIRouter()
+
+    @routes.post("/tokens", dependencies=[Depends(gate.services)])
+    async def mint(request: Request) -> Response:
+        if not gate.tokens:
+            raise HTTPException(404, "Tokens need a server with VOICE_SERVER_API_KEY.")
+        fields = parse_object(await body_of(request, MAX_MESSAGE_BYTES) or b"{}", "request")
+        token = gate.tokens.mint(caller_in(fields), metadata_in(fields), fields.get("seconds", USUAL_SECONDS))
+        return JSONResponse(token, 201, NOT_TO_BE_KEPT)
+
+    @routes.get("/ice-servers", dependencies=[gate.for_callers()])
+    async def relays() -> Response:
+        return JSONResponse({"ice_servers": ice_servers(settings)}, headers=NOT_TO_BE_KEPT)
+
+    @routes.get("/pipelines", dependencies=[gate.for_callers()])
+    async def pipelines() -> Response:
+        return JSONResponse({"default": settings.pipeline, "available": [*installed("pipeline")]})
+
+    return routes

@@ -1,0 +1,91 @@
+"""Tokens for browsers. Each is sealed with the server's key, starts one call and reaches only that call."""
+
+import asyncio
+import base64
+import hmac
+import json
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from cryptography.fernet import Fernet, InvalidToken
+from fastapi import HTTPException
+
+from voice_server.errors import BadRequest, StoreError
+from voice_server.server.switchboard import Switchboard
+from voice_server.store import claims
+
+PREFIX = "vt_"
+USUAL_SECONDS, LONGEST_SECONDS = 300, 3600
+MOST_BYTES = 4096  # it must fit in a header
+STORE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Token:
+    id: str
+    expires: float
+    caller: str | None
+    metadata: dict[str, Any]
+
+
+class Tokens:
+    def __init__(self, key: str, switchboard: Switchboard) -> None:
+        self._seal = Fernet(base64.urlsafe_b64encode(hmac.digest(key.encode(), b"tokens", "sha256")))
+        self._switchboard = switchboard
+        self._spent: dict[str, tuple[float, str | None]] = {}  # its expiry, and its call
+
+    def mint(self, caller: str | None, metadata: dict[str, Any], seconds: object) -> dict[str, Any]:
+        if isinstance(seconds, bool) or not (
+            isinstance(seconds, int | float) and 0 < seconds <= LONGEST_SECONDS
+        ):
+            raise BadRequest(f'"seconds" must be a number above 0, and at most {LONGEST_SECONDS}.')
+        token = Token(secrets.token_hex(16), time.time() + seconds, caller, metadata)
+        if len(contents := json.dumps(asdict(token)).encode()) > MOST_BYTES:
+            raise BadRequest(f"A token holds at most {MOST_BYTES} bytes of metadata.")
+        sealed = self._seal.encrypt(contents).decode().rstrip("=")
+        return {"token": PREFIX + sealed, "expires_at": int(token.expires)}
+
+    def read(self, text: str) -> Token | None:
+        """One that has expired still reaches its call, while that is live."""
+        sealed = text.removeprefix(PREFIX)
+        try:
+            token = Token(**json.loads(self._seal.decrypt(sealed + "=" * (-len(sealed) % 4))))
+        except (InvalidToken, ValueError):
+            return None
+        return token if self._is_current(token.expires, self.call_of(token)) else None
+
+    def call_of(self, token: Token) -> str | None:
+        return self._spent.get(token.id, (0, None))[1]
+
+    async def spend(self, token: Token) -> None:
+        """Other servers learn of it through the store. If that is down, calls matter more."""
+        database, is_first = self._switchboard.ready().database, token.id not in self._spent
+        if is_first:
+            self._spent = {name: each for name, each in self._spent.items() if self._is_current(*each)}
+            self._spent[token.id] = token.expires, None
+            with suppress(StoreError, TimeoutError):
+                claiming = claims.claim(database, f"token {token.id}", token.expires)
+                is_first = await asyncio.wait_for(claiming, STORE_SECONDS)
+        if not is_first:
+            raise HTTPException(401, "The token has been used. Each starts one call.")
+
+    def bind(self, token: Token, call_id: str) -> None:
+        self._spent[token.id] = token.expires, call_id
+
+    @contextmanager
+    def refunded_on_error(self, token: Token) -> Iterator[None]:
+        """A full server or a bad offer must not cost the caller their token."""
+        try:
+            yield
+        except BaseException:
+            self._spent.pop(token.id, None)
+            if backend := self._switchboard.backend:
+                claims.renew(backend.database, f"token {token.id}", 0).cancel()  # it is queued all the same
+            raise
+
+    def _is_current(self, expires: float, call_id: str | None) -> bool:
+        return time.time() < expires or bool(call_id and self._switchboard.live(call_id))

@@ -1,0 +1,28 @@
+"""Finds a UDP port for a call's audio."""
+
+import errno
+import random
+import socket
+
+from voice_server.errors import Unavailable
+
+ANY_EVEN = (49152, 65534)
+
+
+def bound_socket(address: str, ports: tuple[int, int] | None, *, even: bool = False) -> socket.socket:
+    first, last = ports or (ANY_EVEN if even else (0, 0))
+    choices = range(first + first % 2, last + 1, 2) if even else range(first, last + 1)
+    start = random.randrange(len(choices) or 1)  # so that a new call does not get an old one's stray packets
+    udp = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_DGRAM)
+    for step in range(len(choices)):
+        try:
+            udp.bind((address, choices[(start + step) % len(choices)]))
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                udp.close()
+                raise
+        else:
+            udp.setblocking(False)
+            return udp
+    udp.close()
+    raise Unavailable("Every UDP port of media_ports is in use.")
