@@ -2,10 +2,12 @@
 PYTHON ?= python3
 AGENT ?= examples/shop.py
 BIN := .venv/bin
+TORCH := .venv-torch/bin
 SMART_TURN := .venv/test-data/smart-turn.onnx
+KOKORO_VOICE := .venv/test-data/neutral.bin
 OPENAI_JS := .venv/test-data/openai-realtime-agents.js
 
-.PHONY: install run test test-data lint
+.PHONY: install run test test-data test-torch lint
 
 install: .venv/installed
 	@scripts/ensure-libgomp $(BIN)/python
@@ -22,9 +24,17 @@ run: install
 test: test-data
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
-test-data: install $(SMART_TURN) $(if $(shell command -v npm),$(OPENAI_JS))
+# In an environment of its own, so that .venv stays free of torch. It is not part of CI.
+test-torch:
+	test -x $(TORCH)/pip || $(PYTHON) -m venv .venv-torch
+	$(TORCH)/pip install --disable-pip-version-check --constraint constraints-torch.txt --editable '.[coqui,moshi,silero]' pytest pytest-timeout
+	$(TORCH)/pip install --disable-pip-version-check --constraint constraints-torch.txt --no-deps moshi sentencepiece  # its own pins are for a GPU
+	$(TORCH)/pytest -o addopts=--import-mode=importlib tests/with_torch
+
+test-data: install $(SMART_TURN) $(KOKORO_VOICE) $(if $(shell command -v npm),$(OPENAI_JS))
 	$(BIN)/voice-server models fetch --tools
 	$(BIN)/voice-server models fetch --recogniser faster-whisper
+	$(BIN)/voice-server models fetch --synthesiser kokoro --voice $(KOKORO_VOICE)
 
 # Its makers' wheel holds a copy, so the tests need no access to its repository.
 $(SMART_TURN): | .venv/installed
@@ -32,6 +42,11 @@ $(SMART_TURN): | .venv/installed
 	$(BIN)/python -m zipfile --extract $(@D)/pipecat_ai-*.whl $(@D)/wheel
 	mv $(@D)/wheel/pipecat/audio/turn/smart_turn/data/smart-turn-v3.2-cpu.onnx $@
 	rm -r $(@D)/wheel $(@D)/*.whl
+
+# A voice is a table of styles. One of zeros needs no download, and can still be understood.
+$(KOKORO_VOICE): | .venv/installed
+	mkdir -p $(@D)
+	head -c 522240 /dev/zero > $@
 
 $(OPENAI_JS): | .venv/installed
 	mkdir -p $(@D)

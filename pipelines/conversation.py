@@ -16,6 +16,8 @@ from voice_server.floor.state import Floor, State
 from voice_server.journal import events, steering
 from voice_server.journal.commands import HangUp
 
+from .audio_models.upstream import Upstream
+from .authors_floor import AuthorsFloor
 from .listening.cleaning import Cleaner
 from .listening.judge import Judge
 from .listening.listener import Listener
@@ -25,26 +27,34 @@ from .responder import Responder
 from .slot import Slot
 
 
-async def converse(call: Call, policy: Policy) -> None:
+async def converse(call: Call, policy: Policy, upstream: Upstream | None = None) -> None:
+    if call.agent.floor_policy:
+        await AuthorsFloor(call).run()
+        return
     policy = replace(policy, idle_timeout=call.agent.idle_timeout, longest_turn=call.settings.longest_turn)
     call.journal.record(events.PolicyChosen(asdict(policy)))
     with closing(call.engines.chat_model.open()) as chat:
         async with asyncio.TaskGroup() as group:
-            await _Conversation(call, policy, group, chat).run()
+            if upstream:
+                call.model_calls_tools = lambda: upstream.can_call_tools and upstream.answers()
+                group.create_task(upstream.run())
+            await _Conversation(call, policy, group, chat, upstream).run()
 
 
 class _Conversation:
-    def __init__(self, call: Call, policy: Policy, group: asyncio.TaskGroup, chat: Chat) -> None:
+    def __init__(
+        self, call: Call, policy: Policy, group: asyncio.TaskGroup, chat: Chat, upstream: Upstream | None
+    ) -> None:
         self._call, self._floor = call, Floor(policy)
         judge = Judge(call, duplex=policy.duplex)
         self._transcriber = Transcriber(call, group, judge, partials=policy.works_early)
-        self._responder = Responder(call, group, chat, streamed=policy.works_early)
+        self._responder = Responder(call, group, chat, upstream, streamed=policy.works_early)
         self._murmurs = Murmurs(call)
         self._timer, self._farewell = Slot(group), Slot(group)
         self._turns = 0
         cancel_echo = policy.duplex and call.settings.echo_cancellation
         cleaner = Cleaner(cancel_echo=cancel_echo, suppress_noise=call.settings.noise_suppression)
-        group.create_task(Listener(call, self._transcriber, judge, cleaner).run())
+        group.create_task(Listener(call, self._transcriber, judge, cleaner, upstream).run())
         if policy.murmur_every:
             group.create_task(self._murmurs.prepare())
 

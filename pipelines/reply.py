@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import aclosing, suppress
 
-from voice_server.agent import base_language
 from voice_server.audio.frames import AGENT_RATE, silence
 from voice_server.audio.playout import FRAME
 from voice_server.audio.utterance import Utterance
@@ -15,8 +14,9 @@ from voice_server.engines.protocols import Chat, Entry, Piece, Speech, Thought, 
 from voice_server.engines.scheduler import Priority, working
 from voice_server.errors import EngineError
 from voice_server.journal.events import Generated, Span
-from voice_server.reasoning.phrases import ACKNOWLEDGEMENTS
 
+from .audio_models.upstream import Part
+from .relaying import relay
 from .speech_text import Clause, Segmenter, Verbatim, pronounced
 from .voicing import Voicing, clause_of
 
@@ -39,7 +39,7 @@ class Reply:
         # What the model wrote, as soon as it has finished. It stays open if the model fails.
         self.thought: asyncio.Future[Thought] = asyncio.get_running_loop().create_future()
         self._call, self._streamed, self._guess = call, streamed, guess
-        self.agent, self._written = call.agent, call.written
+        self.agent, self._written, self._voice_name = call.agent, call.written, call.tongue.voice
         self._voicing = Voicing(self.utterance, hold_back=not streamed)
         self._clauses: asyncio.Queue[Clause | None] = asyncio.Queue()
         self._segmenter = self._new_segmenter()
@@ -57,6 +57,16 @@ class Reply:
             writing.cancel()
         self._finish(apologise=not (voiced and written))
 
+    async def relay(self, parts: AsyncGenerator[Part]) -> bool:
+        """False if the audio model gave nothing, and the reply is still to be made."""
+        if not (thought := await relay(self._call, self.utterance, parts)):
+            return False
+        self.thought.set_result(thought)
+        if thought.calls and not self.utterance.length:
+            await self.say(self._call.tongue.spoken.acknowledgements[0])
+        self.utterance.complete = True
+        return True
+
     async def say(self, text: str) -> None:
         self._stage_since = self._call.journal.now()
         self._queue(self._segmenter.feed(text) + self._segmenter.finish())
@@ -70,7 +80,7 @@ class Reply:
         if self._written:
             return Verbatim()
         first_words = FIRST_WORDS_SMALL if self._call.engines.chat_model.small else FIRST_WORDS
-        return Segmenter(base_language(self._call.agent), first_words if self._streamed else None)
+        return Segmenter(self._call.tongue.spoken.code, first_words if self._streamed else None)
 
     async def _write(self, ask: Callable[[], AsyncGenerator[Piece]], prompt_tokens: int) -> bool:
         try:
@@ -121,14 +131,16 @@ class Reply:
         clients = self._call.client_tools
         if not self.utterance.words and any(clients.topics or each not in clients for each in calls):
             segmenter = self._new_segmenter()
-            self._queue(segmenter.feed(text := ACKNOWLEDGEMENTS[0]) + segmenter.finish())
+            self._queue(
+                segmenter.feed(text := self._call.tongue.spoken.acknowledgements[0]) + segmenter.finish()
+            )
         if not self.thought.done():
             self.thought.set_result(Thought(text, calls))
 
     def _queue(self, clauses: Iterable[Clause]) -> None:
         for clause in clauses:
             self._stage_done("first_clause")
-            self.utterance.add_words(word.written for word in clause.words)
+            self.utterance.add_words(clause.pieces)
             self._clauses.put_nowait(clause)
 
     async def _voice(self) -> bool:
@@ -161,7 +173,7 @@ class Reply:
             self._voicing.add(Speech(silence(0 if utterance.word_ends else FRAME), AGENT_RATE))
             self._voicing.end()
             return
-        speech = call.engines.synthesiser.speak(clause.spoken, self.agent.voice or call.settings.voice)
+        speech = call.engines.synthesiser.speak(clause.spoken, self._voice_name)
         with working(self._urgency()) as work:
             async with asyncio.timeout(SYNTHESIS_DEADLINE_SECONDS), aclosing(speech):
                 async for chunk in speech:
@@ -178,10 +190,12 @@ class Reply:
         if apologise:
             self._voicing.abandon()
             self.utterance.answers &= bool(self.utterance.length)
-            clause = clause_of(self._call.settings.apology, after_words=bool(self.utterance.words))
-            self.utterance.add_words(word.written for word in clause.words)
+            ready, own = self._call.engines.apologies, (self._call.tongue.apology, self._voice_name)
+            text, voice = own if own in ready else next(iter(ready))
+            clause = clause_of(text, after_words=bool(self.utterance.words))
+            self.utterance.add_words(clause.pieces)
             self._voicing.begin(clause)
-            for chunk in self._call.engines.apology:
+            for chunk in ready[text, voice]:
                 self._voicing.add(chunk)
             self._voicing.end()
         self._voicing.finish()

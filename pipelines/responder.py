@@ -12,8 +12,9 @@ from voice_server.engines.protocols import Chat, Message
 from voice_server.engines.scheduler import Priority, working
 from voice_server.floor.actions import Phrase
 from voice_server.journal.events import ReplyWithdrawn, Retrieved, SayRequested, Shed, Span
-from voice_server.journal.steering import ClientToolCalled
+from voice_server.journal.steering import AnswerRequested, ClientToolCalled
 
+from .audio_models.upstream import Upstream
 from .reply import Reply
 from .slot import Slot
 from .turn_hook import TurnHook
@@ -22,7 +23,10 @@ Words = str | Phrase | None  # None leaves them to the model
 
 
 class Responder:
-    def __init__(self, call: Call, group: asyncio.TaskGroup, chat: Chat, *, streamed: bool) -> None:
+    def __init__(
+        self, call: Call, group: asyncio.TaskGroup, chat: Chat, upstream: Upstream | None, *, streamed: bool
+    ) -> None:
+        self._upstream = upstream
         self._call, self._group, self._chat, self._streamed = call, group, chat, streamed
         self._making, self._gating, self._prefilling = Slot(group), Slot(group), Slot(group)
         self._reply: Reply | None = None
@@ -41,6 +45,8 @@ class Responder:
         self._guesses, self._prepared_at = [] if self._call.desk else [None], self._turns_ended
         if open_turn and self._call.engines.scheduler.strain.sheds_speculation:
             self._call.journal.record(Shed("speculation"))
+            self._put_off = self._reply
+        elif open_turn and self._upstream and not self._upstream.takes_guesses():
             self._put_off = self._reply
         else:
             self._making.start(self._make_as_planned(self._reply, open_turn))
@@ -65,13 +71,15 @@ class Responder:
     def say(self, number: int, words: str | Phrase) -> None:
         self._reply = Reply(self._call, number, streamed=self._streamed, answers=self._owed)
         self._owed = False
-        self._making.start(self._make(self._reply, words))
+        self._making.start(self._announce(self._reply, words))
         self._call.playout.play(self._reply.utterance)
 
     def cancel(self) -> None:
         self._making.cancel()
         self._gating.cancel()
         self._call.playout.cut()
+        if self._upstream and self._reply:
+            self._upstream.withdraw(self._reply.utterance.reply)
         if self._gated is not None:
             self._call.journal.record(ReplyWithdrawn(self._gated))
             self._gated = None
@@ -94,6 +102,7 @@ class Responder:
 
     def prefill(self, open_turn: str = "") -> None:
         can_spare = not self._call.engines.scheduler.strain.sheds_partials
+        can_spare &= not (self._upstream and self._upstream.is_up)
         if self._streamed and can_spare and not self._making.busy and not self._prefilling.busy:
             self._prefilling.start(self._prefill(self._call.history.prompt(open_turn or "So")))
 
@@ -109,7 +118,7 @@ class Responder:
         words = await TurnHook(self._call).run("on_start", agent.on_start)
         if self._call.agent is agent or words:  # one that it has handed over to has said its own
             self._open_with(
-                self._call.settings.apology if isinstance(words, Phrase) else words or agent.greeting
+                self._call.tongue.apology if isinstance(words, Phrase) else words or agent.greeting
             )
 
     def _open_with(self, words: str | None) -> None:
@@ -123,6 +132,14 @@ class Responder:
         words = await hook.run("on_turn", call.agent.on_turn, call.dictation.reveal(text))
         if words is None and call.desk and not reopened.is_set():
             self._owed = (words := await call.desk.take(text)) == ""
+        if (
+            words
+            and self._upstream
+            and self._upstream.holds_floor
+            and self._turn == text
+            and not self._making.busy
+        ):
+            call.send(AnswerRequested())  # or they would wait for the model to speak
         return words
 
     async def _make_as_planned(self, reply: Reply, open_turn: str) -> None:
@@ -143,7 +160,15 @@ class Responder:
         call, findings = self._call, None
         if call.shelf and (text := open_turn or self._turn):
             findings = await self._retrieve(call.shelf, text, reply.utterance.reply)
-        if findings and call.engines.chat_model.small and (words := findings.words_for_a_small_model()):
+        if self._upstream and self._upstream.answers():
+            notes = findings.note if findings else ""
+            if await reply.relay(self._upstream.respond(reply.utterance.reply, notes)):
+                return
+        if (
+            findings
+            and call.engines.chat_model.small
+            and (words := findings.words_for_a_small_model(call.tongue.spoken))
+        ):
             await reply.say(words)
             return
         prompt = call.history.prompt(open_turn if self._prepared_at == self._turns_ended else "")
@@ -161,6 +186,16 @@ class Responder:
         journal.record(Retrieved(number, tuple(dict.fromkeys(each.source for each in findings.passages))))
         return findings
 
+    async def _announce(self, reply: Reply, words: str | Phrase) -> None:
+        upstream = self._upstream
+        retelling = (
+            upstream.retell(reply.utterance.reply, words) if upstream and isinstance(words, str) else None
+        )
+        if retelling and await reply.relay(retelling):
+            await self._pass_on_calls(reply)
+        else:
+            await self._make(reply, words)
+
     async def _make(self, reply: Reply, words: Words, open_turn: str = "") -> None:
         agent = self._call.agent
         match words:
@@ -169,7 +204,8 @@ class Responder:
             case Phrase.APOLOGY:
                 await reply.apologise()
             case Phrase():
-                await reply.say(agent.idle_prompt if words is Phrase.IDLE_PROMPT else agent.idle_goodbye)
+                name = "idle_prompt" if words is Phrase.IDLE_PROMPT else "idle_goodbye"
+                await reply.say(getattr(agent, name) or self._call.tongue.spoken.phrase(name))
             case _:
                 await reply.say(words)
 
@@ -180,6 +216,8 @@ class Responder:
             Span("on_turn" if self._call.agent.on_turn else "routing", since, reply=number)
         )
         if words not in self._guesses or reply.agent is not self._call.agent:
+            if self._upstream:
+                self._upstream.withdraw(number)
             reply = Reply(self._call, number, streamed=self._streamed)
             self._making.start(self._make(reply, words))
         self._gated = None
@@ -195,4 +233,6 @@ class Responder:
             call.journal.record(ClientToolCalled(key, wanted.name, wanted.arguments, reply.utterance.reply))
         own = [each for each in thought.calls if each not in clients]
         if own and call.desk and call.desk.fast_models_tools:
-            call.desk.dispatch(turn, replace(thought, calls=own))
+            task = call.desk.dispatch(turn or thought.text, replace(thought, calls=own))
+            if task and self._upstream:
+                self._upstream.started(task, own)

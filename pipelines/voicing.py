@@ -24,7 +24,7 @@ class Voicing:
         self._marked = 0
 
     def begin(self, clause: Clause) -> None:
-        if self._clause.words and self._clause.spoken.endswith((".", "?", "!")):
+        if self._clause.words and self._clause.spoken.endswith(tuple(".?!。？！")):
             self._append(silence(SENTENCE_GAP))
         self._clause, self._clause_start, self._spoken_ends, self._marked = clause, self._length, [], 0
 
@@ -56,8 +56,10 @@ class Voicing:
         self._utterance.complete = True
 
     def _mark(self, end: int) -> None:
-        ends = self._utterance.word_ends
-        ends.append(max([self._clause_start + end, *ends[-1:]]))
+        ends, pieces = self._utterance.word_ends, len(self._clause.words[self._marked].pieces)
+        start = max([self._clause_start, *ends[-1:]])
+        length = max(self._clause_start + end - start, 0)
+        ends += [start + length * count // pieces for count in range(1, pieces + 1)]
         self._marked += 1
 
     def _append(self, samples: Samples) -> None:

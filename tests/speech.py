@@ -2,15 +2,19 @@
 
 import asyncio
 import functools
+import json
 import re
+from pathlib import Path
 
 import numpy as np
 
 from voice_server.audio.convert import Converter
+from voice_server.audio.files import read_audio
 from voice_server.engines.plugins import load_plugin
 from voice_server.engines.scheduler import Scheduler
 from voice_server.settings import Settings
 
+CORPUS = Path(__file__).parents[2] / "shared/corpus"
 VOICE = Settings().voice
 
 
@@ -59,3 +63,12 @@ def transcribed(audio, name="whisper", partial_every=None, expected=()):
         return (await recognition.flush()).text
 
     return asyncio.run(listen(engine("recogniser", name).open("en", expected)))
+
+
+def corpus_clips(kind):
+    """Each one's text and audio, or none where there is no corpus."""
+    manifest = CORPUS / "manifest.jsonl"
+    entries = map(json.loads, manifest.read_text().splitlines()) if manifest.exists() else ()
+    return [
+        (each["text"], read_audio(CORPUS / each["file"], 16000)) for each in entries if each["kind"] == kind
+    ]

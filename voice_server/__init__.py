@@ -3,6 +3,7 @@
 from voice_server.agent import Agent, TurnContext
 from voice_server.call_info import CallInfo, EndedCall
 from voice_server.errors import CallRefused
+from voice_server.open_floor import OpenFloor
 from voice_server.tools.call_control import CallError
 from voice_server.tools.context import ToolContext
 from voice_server.tools.tool import ToolError, tool
@@ -13,6 +14,7 @@ __all__ = [
     "CallInfo",
     "CallRefused",
     "EndedCall",
+    "OpenFloor",
     "ToolContext",
     "ToolError",
     "TurnContext",

@@ -13,10 +13,11 @@ from typing import Any, Literal, Protocol
 from zoneinfo import ZoneInfo, available_timezones
 
 from voice_server.call_info import EndedCall, State
+from voice_server.open_floor import OpenFloor
 from voice_server.tools.call_control import CallControl
 from voice_server.tools.tool import flattened
 
-HOOKS = {"on_start": ("ctx",), "on_turn": ("text", "ctx"), "on_end": ("ended",)}
+HOOKS = {"on_start": ("ctx",), "on_turn": ("text", "ctx"), "on_end": ("ended",), "floor_policy": ("floor",)}
 
 
 class TurnContext(Protocol[State]):
@@ -63,7 +64,8 @@ class Agent:
         max_seconds: The longest call. Then the agent says `time_up_goodbye` and hangs up.
         client_instructions: What becomes of the instructions that an OpenAI client sends.
         voice: The synthesiser's voice, instead of the `voice` setting.
-        language: What the caller speaks, as a code such as "en" or "de-AT".
+        language: What the caller speaks, as a code such as "en" or "de-AT"; or "auto". Phrases that
+            are not given, such as `idle_prompt`, are in it.
         timezone: Such as "Europe/London". With one, the models are told the date.
         vocabulary: Unusual words to listen for; or a mapping from each to how it is said.
         documents: A folder to answer from.
@@ -73,6 +75,7 @@ class Agent:
         on_end: `async (ended)`, run once after the call. It may return the fields of the call's report.
         on_turn: `async (text, ctx)`, run once for each finished turn. A returned string is said
             instead of the model's reply.
+        floor_policy: `async (floor)`, which decides when to speak in place of all turn-taking.
     """
 
     instructions: str
@@ -82,10 +85,10 @@ class Agent:
     greeting_interruptible: bool = True
     backchannels: bool = False
     idle_timeout: float | None = None
-    idle_prompt: str = "Are you still there?"
-    idle_goodbye: str = "I can't hear you, so I'll hang up now. Goodbye."
+    idle_prompt: str | None = None
+    idle_goodbye: str | None = None
     max_seconds: float | None = None
-    time_up_goodbye: str = "We are out of time, so I have to hang up now. Goodbye."
+    time_up_goodbye: str | None = None
     client_instructions: Literal["ignore", "append", "replace"] = "ignore"
     voice: str | None = None
     language: str = "en"
@@ -97,14 +100,13 @@ class Agent:
     on_start: Callable[[TurnContext[Any]], Awaitable[str | None]] | None = None
     on_turn: Callable[[str, TurnContext[Any]], Awaitable[str | None]] | None = None
     on_end: Callable[[EndedCall[Any]], Awaitable[Any]] | None = None
+    floor_policy: Callable[[OpenFloor], Awaitable[None]] | None = None
 
     def __post_init__(self) -> None:
         phrases = ("greeting", "idle_prompt", "idle_goodbye", "time_up_goodbye")
         for name in ("instructions", "language", "voice", "name", "timezone", *phrases):
             value = getattr(self, name)
-            if not isinstance(value, str) and not (
-                value is None and name in ("greeting", "voice", "timezone")
-            ):
+            if not isinstance(value, str) and not (value is None and name in ("voice", "timezone", *phrases)):
                 raise TypeError(f"{name} must be a string, not {type(value).__name__}")
         if not isinstance(self.tools, list | tuple):
             raise TypeError(f"tools must be a list, not {type(self.tools).__name__}")
@@ -115,7 +117,7 @@ class Agent:
                 raise ValueError(f"{name} must be a number of seconds above 0, not {seconds!r}")
         if self.client_instructions not in ("ignore", "append", "replace"):
             raise ValueError('client_instructions must be "ignore", "append" or "replace"')
-        if not re.fullmatch(r"[A-Za-z]{2,3}([-_]\w+)*", self.language):
+        if not re.fullmatch(r"(?i)auto|[a-z]{2,3}([-_]\w+)*", self.language):
             raise ValueError(f'language must be a code such as "en" or "de-AT", not {self.language!r}')
         for name, parameters in HOOKS.items():
             if (hook := getattr(self, name)) is not None and not _is_hook(hook, parameters):
@@ -159,11 +161,6 @@ def _is_hook(hook: Callable[..., object], parameters: Sequence[str]) -> bool:
     except TypeError:
         return False
     return inspect.iscoroutinefunction(hook) or inspect.iscoroutinefunction(type(hook).__call__)
-
-
-def base_language(agent: Agent) -> str:
-    """The agent's language without its region: "de" for "de-AT"."""
-    return re.split("[-_]", agent.language)[0].lower()
 
 
 def now_in(timezone: str | None) -> datetime:

@@ -12,6 +12,10 @@ class EngineError(VoiceServerError):
     """A model could not be fetched, loaded or run."""
 
 
+class NoVoice(EngineError):
+    """None is installed for a language."""
+
+
 class StoreError(VoiceServerError):
     """The database could not be opened, read or written."""
 

@@ -40,6 +40,17 @@ def _http_url(value: str) -> str:
     return parts.geturl().rstrip("/")
 
 
+def _audio_model_url(value: str) -> str:
+    parts = urlsplit(value.strip())
+    if (
+        parts.scheme not in ("http", "https", "ws", "wss", "moshi", "moshis")
+        or not parts.hostname
+        or parts.port == 0
+    ):
+        raise ValueError("must be an address that starts with http://, https:// or moshi://")
+    return parts.geturl().rstrip("/")
+
+
 def _stun_url(value: str) -> str:
     if not value.startswith("stun:") or value.startswith("stun:/"):
         raise ValueError("must look like stun:HOST:PORT")
@@ -213,23 +224,32 @@ class Settings(BaseSettings):
     noise_suppression: bool = Field(
         default=False, description="Whether steady noise is taken out of the caller's audio."
     )
-    apology: str = Field(
-        default="Sorry, something went wrong. Could you say that again?",
-        min_length=1,
-        description="Said when a model fails.",
+    apology: str | None = Field(
+        default=None, min_length=1, description="Said when a model fails, instead of the language's own."
     )
+    audio_model_url: Annotated[str, AfterValidator(_audio_model_url)] | None = Field(
+        default=None, description="For omni and native: an OpenAI-style base URL, or moshi://HOST:PORT."
+    )
+    audio_model: str | None = Field(default=None, description="That endpoint's model.")
+    audio_model_voice: str | None = Field(default=None, description="Its voice.")
+    audio_model_api_key: SecretStr | None = Field(default=None, description="Its key.")
 
-    detector: Name = Field(default="silero", description="Speech detector: silero or webrtc.")
+    detector: Name = Field(default="silero", description="Speech detector: silero, silero-torch or webrtc.")
     turn_detector: Name | None = Field(default=None, description="A further end-of-turn model: smart-turn.")
     turn_detector_model: UserPath | None = Field(
         default=None, description="Its .onnx file, instead of a download."
     )
     recogniser: Name = Field(default="whisper", description="Speech recognition engine.")
     recogniser_model: str = Field(
-        default="openai/whisper-base", description="A Whisper repository or folder."
+        default="openai/whisper-base", description="A Whisper repository or folder, or an endpoint's model."
     )
+    recogniser_url: HttpUrl | None = Field(default=None, description="The base URL for openai or deepgram.")
+    recogniser_api_key: SecretStr | None = Field(default=None, description="Its key.")
     synthesiser: Name = Field(default="piper", description="Speech synthesis engine.")
-    voice: str = Field(default="en_US-ljspeech-medium", description="A Piper voice's name or .onnx file.")
+    synthesiser_model: str | None = Field(default=None, description="The model of kokoro, coqui or openai.")
+    synthesiser_url: HttpUrl | None = Field(default=None, description="The base URL for openai.")
+    synthesiser_api_key: SecretStr | None = Field(default=None, description="Its key.")
+    voice: str = Field(default="en_US-ljspeech-medium", description="A voice's name or file.")
     llm: Name | None = Field(
         default=None, description="Chat engine: openai if llm_url is set, otherwise llama."
     )
@@ -302,6 +322,11 @@ class Settings(BaseSettings):
     engine_options: Annotated[dict[str, dict[str, Any]], NoDecode, BeforeValidator(_parsed)] = Field(
         default={}, description="Further options by engine name, as JSON."
     )
+
+    def given(self, name: str) -> str | None:
+        """None for a default, which is made for the default engine."""
+        value: str = getattr(self, name)
+        return None if value == type(self).model_fields[name].default else value
 
     def model_post_init(self, context: Any) -> None:
         keep_secret(value.get_secret_value().strip() for _, value in self if isinstance(value, SecretStr))

@@ -27,7 +27,7 @@ async def time_engines(
 ) -> None:
     engines = Engines.chosen_by(settings)
     engines.fetch()
-    async with engines.running(settings.apology, settings.voice):
+    async with engines.running():
         for number in range(count):
             clip, text = clips[number % len(clips)], script.TURNS[number % len(script.TURNS)]
             trial = {"clip": clip.name} | await _hear(engines, clip)

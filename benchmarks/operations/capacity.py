@@ -27,10 +27,6 @@ async def measure(calls: int) -> str:
             await asyncio.sleep(TURN_EVERY_SECONDS)
 
     async with instant_server() as server, AsyncExitStack() as stack:
-        async with dial(server.url) as first:  # the first call loads what all calls share
-            first.say(speech)
-            await asyncio.sleep(5)
-        await asyncio.sleep(1)
         idle, ears = await server.counts(), [Ear(seed=number) for number in range(calls)]
         for ear in ears:
             await stack.enter_async_context(dial(server.url, line=ear))

@@ -1,6 +1,7 @@
 """A server whose models take no time and keep nothing, so that only the server's own cost is left."""
 
 import asyncio
+import logging
 import subprocess
 import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
@@ -21,6 +22,7 @@ from voice_server.engines.engines import Engines
 from voice_server.server.service import Service
 from voice_server.server.serving import listen, serve
 from voice_server.settings import Settings
+from voice_server.telemetry.logs import set_up_logging
 from voice_server.testing import FakeDetector, FakeReasoner, FakeRouter
 
 
@@ -117,6 +119,9 @@ async def instant_server() -> AsyncIterator[InstantServer]:
 
 
 def main(folder: Path) -> None:
+    sys.setswitchinterval(0.001)  # as the command does
+    set_up_logging()
+    logging.getLogger("voice_server").setLevel(logging.WARNING)
     hooks = {"calls ended": 0}
 
     async def on_end(ended: EndedCall) -> None:

@@ -1,24 +1,25 @@
+import json
 import re
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from voice_server.audio.frames import Samples
 from voice_server.engines.protocols import ModelFiles, Speech, Synthesiser
 from voice_server.engines.scheduler import Scheduler
-from voice_server.errors import EngineError
+from voice_server.errors import EngineError, NoVoice
+from voice_server.languages import language_of
 from voice_server.settings import Settings
 
 from ..store import CachedModel
+from ..trimming import silent_lead
 from . import convert
 from .voice import Voice
 
 REPOSITORY = "rhasspy/piper-voices"
 LICENCES = {"en_US-ljspeech-medium": "public domain"}
-AUDIBLE = 0.01
-RUN_UP_SECONDS = 0.005
 TAIL_FRAMES = 2  # kept after a clause that is about to be continued
 FADE_SAMPLES = 200
 
@@ -52,12 +53,32 @@ class Piper(Synthesiser):
             if stop == chunks[-1][1]:
                 audio[-FADE_SAMPLES:] *= np.linspace(1, 0, FADE_SAMPLES)
             if not begun:  # leading silence is pure delay
-                lead = _silent_lead(audio, speaker.rate)
+                lead = silent_lead(audio, speaker.rate)
                 audio, skipped = audio[lead:], skipped + lead
                 if not (begun := bool(len(audio))):
                     continue
                 word_ends = [(end * speaker.hop - skipped) / speaker.rate for end in plan.word_ends]
             yield Speech(audio, speaker.rate, word_ends)
+
+    def voice_for(self, language: str, preferred: str) -> str:
+        if self._language_of(preferred) in (language, None):
+            return preferred
+        for folder in sorted(self._settings.cache_dir.glob(f"{language}_*-*-*")):
+            if (folder / convert.CONFIG).exists() and self._files_of(folder.name).is_ready():
+                return folder.name
+        wanted = language_of(language)
+        name = wanted.voice or f"NAME (one of huggingface.co/{REPOSITORY})"
+        raise NoVoice(
+            f"No voice is installed for {wanted.name}. Fetch one: voice-server models fetch --voice {name}"
+        )
+
+    def _language_of(self, voice: str) -> str | None:
+        if not voice.lower().endswith(".onnx"):
+            return voice.partition("_")[0].lower()
+        with suppress(OSError, ValueError, KeyError):
+            spoken = json.loads(Path(f"{voice}.json").expanduser().read_bytes())["espeak"]["voice"]
+            return "zh" if spoken == "cmn" else language_of(spoken).code
+        return None
 
     def _voice(self, name: str) -> Voice:
         if name not in self._voices:
@@ -86,8 +107,3 @@ class Piper(Synthesiser):
             )
         licence = LICENCES.get(name, CachedModel.licence)
         return CachedModel(name, source, self._settings.cache_dir, partial(convert.build, file), licence)
-
-
-def _silent_lead(audio: Samples, rate: int) -> int:
-    loud = np.flatnonzero(np.abs(audio) > AUDIBLE)
-    return max(int(loud[0]) - round(RUN_UP_SECONDS * rate), 0) if len(loud) else len(audio)

@@ -39,6 +39,10 @@ class CTranslate2Runtime:
         )[0]
         return Decoded(result.sequences_ids[0], result.scores[0], result.no_speech_prob)
 
+    def identify(self, audio: Any) -> tuple[str, float]:
+        token, chance = self._model.detect_language(audio)[0][0]
+        return token.strip("<|>"), chance
+
     def align(self, audio: Any, task: list[int], tokens: list[int], steps: int) -> list[int]:
         first_step = dict(reversed(self._model.align(audio, task, [tokens], 2 * steps)[0].alignments))
         return [first_step.get(index, steps) for index in range(len(tokens))]

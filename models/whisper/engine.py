@@ -2,7 +2,7 @@ import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
-from voice_server.audio.frames import CALLER_RATE, silence
+from voice_server.audio.frames import CALLER_RATE, Samples, silence
 from voice_server.engines.protocols import ModelFiles, Recogniser, Recognition
 from voice_server.engines.scheduler import Scheduler
 from voice_server.settings import Settings
@@ -46,6 +46,15 @@ class Whisper(Recogniser):
     def open(self, language: str, expected: Sequence[str] = (), hint: str = "") -> Recognition:
         return WhisperStream(
             self._model, self._scheduler.inference, language, expected, self._model.primer(hint)
+        )
+
+    def open_translation(self, language: str) -> Recognition | None:
+        return WhisperStream(self._model, self._scheduler.inference, language, (), [], "translate")
+
+    async def identify(self, audio: Samples) -> tuple[str, float] | None:
+        model = self._model
+        return (
+            await self._scheduler.inference.run(lambda: model.identify(audio)) if model.multilingual else None
         )
 
     def _load(self) -> WhisperModel:

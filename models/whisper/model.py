@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from voice_server.audio.frames import CALLER_RATE, Samples
+from voice_server.errors import EngineError
 
 from .guards import has_strayed, is_invented, token_limit, without_loops
 from .runtime import Runtime
@@ -40,11 +41,16 @@ class WhisperModel:
 
         self.name, self._runtime, self._words = name, runtime, vocabulary
         self._features = FeatureExtractor(feature_size=runtime.mels)
-        self.text = vocabulary.text
+        self.text, self.multilingual = vocabulary.text, runtime.multilingual
 
-    def task(self, language: str) -> list[int]:
-        names = (language, "transcribe") if self._runtime.multilingual else ()
+    def task(self, language: str, job: str) -> list[int]:
+        if not self.multilingual and language != "en":
+            raise EngineError(f"{self.name} knows only English. Choose another recogniser_model.")
+        names = (language, job) if self.multilingual else ()
         return [self._words.special(name) for name in ("startoftranscript", *names)]
+
+    def identify(self, audio: Samples) -> tuple[str, float]:
+        return self._runtime.identify(self.encode(audio).audio)
 
     def primer(self, hint: str) -> list[int]:
         """Text that the model takes for what came just before."""

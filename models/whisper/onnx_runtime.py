@@ -79,6 +79,15 @@ class OnnxRuntime:
             return first + int(logits[first:].argmax()), any_stamp - _log_sum(logits)
         return token, float(logits[token]) - _log_sum(logits)
 
+    def identify(self, audio: Any) -> tuple[str, float]:
+        start = self._words.special("startoftranscript")  # the languages' tokens come next
+        logits = _Session(self._decoder, audio).feed([start])[0][0][
+            start + 1 : self._words.special("translate")
+        ]
+        return self._words.name_of(start + 1 + int(logits.argmax())), float(
+            np.exp(logits.max() - _log_sum(logits))
+        )
+
     def align(self, audio: Any, task: list[int], tokens: list[int], steps: int) -> list[int]:
         """Cuts the audio into one stretch for each token, so that together they get the most attention."""
         looks = _Session(self._decoder, audio).feed([*task, self._words.first_timestamp - 1, *tokens])[1]

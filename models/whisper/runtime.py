@@ -26,5 +26,8 @@ class Runtime(Protocol):
     ) -> Decoded:
         """Greedy. A runtime may save time with a `draft` of the result, and by stopping at `enough`."""
 
+    def identify(self, audio: Any) -> tuple[str, float]:
+        """The likeliest language, and its probability."""
+
     def align(self, audio: Any, task: list[int], tokens: list[int], steps: int) -> list[int]:
         """The encoder's step at which each token begins."""

@@ -28,10 +28,16 @@ class _Seam:
 
 class WhisperStream(Recognition):
     def __init__(
-        self, model: WhisperModel, lane: Lane, language: str, expected: Sequence[str], primer: list[int]
+        self,
+        model: WhisperModel,
+        lane: Lane,
+        language: str,
+        expected: Sequence[str],
+        primer: list[int],
+        job: str = "transcribe",
     ) -> None:
         self._model, self._lane, self._language = model, lane, language
-        self._expected, self._primer = expected, primer
+        self._expected, self._primer, self._job = expected, primer, job
         self._settled: list[int] = []
         self._draft: list[int] = []
         self._pieces = [silence(0)]
@@ -50,7 +56,7 @@ class WhisperStream(Recognition):
     async def _transcribe(self, *, settle: bool) -> Words:
         """Each step is a job of its own, so that a finished turn waits for one step of a partial at most."""
         model, settled = self._model, self._settled
-        task, context = model.task(self._language), self._primer + settled[-CONTEXT_TOKENS:]
+        task, context = model.task(self._language, self._job), self._primer + settled[-CONTEXT_TOKENS:]
         self._pieces = [np.concatenate(self._pieces)]
         audio = self._pieces[0][: LONGEST_WINDOW_SECONDS * CALLER_RATE]
         encoded = await self._lane.run(lambda: model.encode(audio))

@@ -24,6 +24,9 @@ class Vocabulary:
             raise EngineError(f"This Whisper model does not know {name!r}.")
         return int(token)
 
+    def name_of(self, special: int) -> str:
+        return str(self._tokenizer.id_to_token(special)).strip("<|>")
+
     def tokens(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
 

@@ -31,7 +31,7 @@ class Change:
 
 def decibels(audio: Samples) -> Samples:
     """The level of each row."""
-    levels: Samples = 10 * np.log10(np.mean(audio**2, axis=-1) + 1e-12)
+    levels: Samples = 10 * np.log10(np.einsum("...i,...i", audio, audio) / audio.shape[-1] + 1e-12)
     return levels
 
 

@@ -21,11 +21,16 @@ class Cleaner:
         self._converter = Converter(CALLER_RATE)
         self._unread = self._played = silence(0)
         self._played_end = 0.0  # on the call's clock
-        self._since_voice = TAIL
+        self._since_voice, self._silent = TAIL, False
 
     def note_played(self, frame: Frame) -> None:
         if self._canceller:
-            converted = self._converter.convert(frame.samples, AGENT_RATE)
+            was_silent, self._silent = self._silent, not frame.samples.any()
+            converted = (
+                silence(len(frame.samples) * CALLER_RATE // AGENT_RATE)
+                if was_silent and self._silent
+                else self._converter.convert(frame.samples, AGENT_RATE)
+            )
             self._played = np.concatenate([self._played, converted])[-2 * CALLER_RATE :]
             self._played_end = frame.at + len(frame.samples) / AGENT_RATE
 
@@ -49,9 +54,12 @@ class Cleaner:
 
     def _cancel(self, canceller: EchoCanceller, audio: Samples, reference: Samples) -> Samples:
         self._since_voice = 0 if np.abs(reference).max() > 0.002 else self._since_voice + len(audio)
+        # The canceller is costly and dents a real voice, so it is left out when there is nothing to cancel.
+        if self._since_voice >= TAIL:
+            return audio
         self._path.add(audio, reference)
+        if self._path.is_clean:
+            return audio
         if self._path.delay is not None:
             canceller.stream_delay_ms = self._path.delay * 1000 // CALLER_RATE
-        cancelled = canceller.process(audio, reference)
-        # The canceller also dents a real voice, so it is bypassed when there is nothing to cancel.
-        return audio if self._since_voice >= TAIL or self._path.is_clean else cancelled
+        return canceller.process(audio, reference)

@@ -17,7 +17,7 @@ class EchoPath:
     def __init__(self) -> None:
         self.delay: int | None = None  # in samples
         self._caught, self._played = silence(WINDOW), silence(SIZE)
-        self._unchecked = 0
+        self._unchecked: list[tuple[Samples, Samples]] = []
         self._misses = 0
 
     @property
@@ -25,10 +25,11 @@ class EchoPath:
         return self._misses >= (MISSES_AT_FIRST if self.delay is None else MISSES_ONCE_FOUND)
 
     def add(self, caught: Samples, played: Samples) -> None:
-        self._caught, self._played = _shifted(self._caught, caught), _shifted(self._played, played)
-        self._unchecked += len(caught)
-        if self._unchecked >= EVERY:
-            self._unchecked = 0
+        self._unchecked.append((caught, played))
+        if sum(len(each) for each, _ in self._unchecked) >= EVERY:
+            caught, played = map(np.concatenate, zip(*self._unchecked, strict=True))
+            self._caught, self._played = _shifted(self._caught, caught), _shifted(self._played, played)
+            self._unchecked = []
             if np.std(self._played[-WINDOW // 3 :]) > 0.01:
                 self._check()
 

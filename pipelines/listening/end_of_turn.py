@@ -11,6 +11,7 @@ import numpy as np
 
 from voice_server.audio.frames import Samples
 from voice_server.engines.protocols import Words
+from voice_server.languages import language_of
 
 from .intent import plain_words
 from .prosody import pitch_shift
@@ -20,8 +21,6 @@ WEIGHTS_FILE = Path(__file__).with_name("end_of_turn.json")
 FITTED: dict[str, dict[str, Any]] = json.loads(WEIGHTS_FILE.read_bytes())
 OPTIONAL = ("encoder", "detector")
 
-# Sentences hardly ever end in these, whatever the recogniser's punctuation says.
-DANGLING = re.compile(r"u+[mh]+|e+r+m?|and|but|or|because|if|the|an|my|your|our|their|i'm|i'd|dot|dash")
 LEADING_ON = re.compile(r"a|i|so|to|of|for|with|from|at|about|in|on|is|are|was|were|be|have|like|than|as|who")
 OPENER = re.compile(r"yes|yeah|no|okay|ok|sure|alright|right|well|so|oh|hi|hello|hey")
 ASKING = re.compile(r"what|when|where|who|why|how|which|can|could|would|will|do|does|did|is|are|may|should")
@@ -40,7 +39,9 @@ def features(words: Words, sound: TurnSound, detected: float | None) -> dict[str
         "bias": 1.0,
         "question_mark": float(words.text.endswith(("?", "？"))),
         "asks": float(bool(ASKING.fullmatch(sentence[0])) and len(sentence) >= 4),
-        "leads_on": float(bool(LEADING_ON.fullmatch(said[-1]) or DANGLING.fullmatch(said[-1]))),
+        "leads_on": float(
+            bool(LEADING_ON.fullmatch(said[-1]) or language_of("en").dangling.fullmatch(said[-1]))
+        ),
         "few_words": math.exp(-max(len(said), len(re.findall(r"[\u3040-\u9fff]", words.text)) / 2) / 4),
         "pitch_shift": pitch_shift(sound.audio()),
     }
@@ -66,13 +67,15 @@ def chance(found: Mapping[str, float], weights: Mapping[str, float] | None = Non
     return 1 / (1 + math.exp(-sum(weight * found[name] for name, weight in weights.items())))
 
 
-def doubt(text: str, chance_of_more: float, pauses: Sequence[float], agent_said: str = "") -> float:
+def doubt(
+    text: str, chance_of_more: float, pauses: Sequence[float], agent_said: str = "", language: str = "en"
+) -> float:
     """From 0 to 1. Rules cover what is plain to any listener, and too rare in recordings to be fitted.
 
     `pauses` are this caller's recent ones in mid-turn, from this turn and earlier ones.
     """
     words = plain_words(text) or [""]
-    if DANGLING.fullmatch(words[-1]) or text.endswith(("..", "…", ",", "-")):
+    if language_of(language).dangling.fullmatch(words[-1]) or text.endswith(("..", "…", ",", "，", "-")):
         return 1.0
     digits = _trailing_digits(words)
     if 3 <= digits < PHONE_DIGITS or (0 < digits < PHONE_DIGITS and WANTS_DETAILS.search(agent_said)):

@@ -7,24 +7,10 @@ from difflib import SequenceMatcher
 
 from voice_server.engines.protocols import Words
 from voice_server.journal.events import Intent
+from voice_server.languages import Language
 
 from .turn_sound import TurnSound
 
-OBJECTION = re.compile(
-    r"stop|wait|no|nope|not|hold|hang|sorry|pardon|what|huh|but|actually|wrong|cancel|help|repeat"
-    r"|nein|halt|stopp|warte|non|attends|arrête|espera|para|aspetta|não"
-)
-ASSENT = re.compile(
-    r"m+h*m*|h+m+|u+h*|u+m+|a+h+a*|o+h*|(h[aeo]+h?)+|yea?h?|yes|yep|yup|ya|o?kay|ok|k|right|write|alright|sure"
-    r"|good|great|nice|cool|wow|fine|true|exactly|indeed|totally|gotcha"
-    r"|ja|genau|oui|ouais|sí|sì|vale|claro"
-    r"|嗯|对|はい|うん"
-)
-ASSENT_PHRASES = re.compile(
-    r"\b(uh huh|all right|i see|i know|got it|go on|of course|makes sense|that's right|sounds good"
-    r"|d'accord)\b"
-)
-LIKELY_OVER_AGENT = ("Yeah", "Stop", "Okay", "No", "Oh", "Wait", "Right", "Hmm", "Yes")
 LONGEST_BACKCHANNEL_SECONDS = 1.2
 FAINT_DB = 14
 FASTEST_WORDS_PER_SECOND = 8
@@ -40,20 +26,21 @@ class Backdrop:
     caller_db: float | None = None  # how loud this caller's turns have been
 
 
-def intent_of(words: Words, sound: TurnSound, backdrop: Backdrop) -> Intent:
+def intent_of(words: Words, sound: TurnSound, backdrop: Backdrop, language: Language) -> Intent:
     said = plain_words(words.text)
     if not said or (words.confidence < 0.15 and sound.peak_chance < 0.9):
         return "no words"
     faint = backdrop.caller_db is not None and sound.peak_db < backdrop.caller_db - FAINT_DB
     # A caller may well answer "debit or credit?" with "credit", or object with a word the agent just used.
-    unprompted = backdrop.talking and not backdrop.asked and not OBJECTION.fullmatch(said[0])
+    unprompted = backdrop.talking and not backdrop.asked and not language.objection.fullmatch(said[0])
     if (faint or unprompted or len(said) >= 3) and _repeats(said, plain_words(" ".join(backdrop.echoing))):
         return "echo"
     if not backdrop.talking:
         return "turn"
-    rest = [word for word in ASSENT_PHRASES.sub("", " ".join(said)).split() if not ASSENT.fullmatch(word)]
+    rest = language.assent_phrases.sub("", " ".join(said)).split()
+    rest = [word for word in rest if not language.assent.fullmatch(word)]
     credible = words.confidence >= 0.3 or sound.peak_chance >= 0.8
-    if credible and any(OBJECTION.fullmatch(word) for word in rest):
+    if credible and any(language.objection.fullmatch(word) for word in rest):
         return "turn"
     if not rest and sound.voiced_seconds <= LONGEST_BACKCHANNEL_SECONDS:
         return "turn" if backdrop.asked else "backchannel"

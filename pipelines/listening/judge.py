@@ -73,7 +73,11 @@ class Judge:
     def intent(self, words: Words) -> Intent:
         if not self._sound or not words.text:
             return "no words"
-        intent = "turn" if self._claimed else intent_of(words, self._sound, self._backdrop_now())
+        intent = (
+            "turn"
+            if self._claimed
+            else intent_of(words, self._sound, self._backdrop_now(), self._call.tongue.heard)
+        )
         self._claimed = intent == "turn"
         return intent
 
@@ -97,7 +101,9 @@ class Judge:
             return float(lone_word) if is_whole(words.text) else MID_DICTATION
         chance = end_of_turn.chance(end_of_turn.features(words, self._sound, detected))
         said = [m["content"] for m in self._call.history.messages[-1:] if m["role"] == "assistant"]
-        return end_of_turn.doubt(words.text, chance, self._pauses, "".join(said)[-120:])
+        return end_of_turn.doubt(
+            words.text, chance, self._pauses, "".join(said)[-120:], self._call.tongue.heard.code
+        )
 
     def _open_turn(self, since: float) -> None:
         playout = self._call.playout

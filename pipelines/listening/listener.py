@@ -6,6 +6,7 @@ from voice_server.audio.frames import CALLER_RATE, Frame, Samples, silence
 from voice_server.call.call import Call
 from voice_server.journal.events import SpeechPaused, SpeechStarted
 
+from ..audio_models.upstream import Upstream
 from .activity import Activity
 from .cleaning import Cleaner
 from .judge import Judge
@@ -14,7 +15,10 @@ from .transcriber import Transcriber
 
 
 class Listener:
-    def __init__(self, call: Call, transcriber: Transcriber, judge: Judge, cleaner: Cleaner) -> None:
+    def __init__(
+        self, call: Call, transcriber: Transcriber, judge: Judge, cleaner: Cleaner, upstream: Upstream | None
+    ) -> None:
+        self._upstream = upstream
         self._call, self._transcriber, self._judge, self._cleaner = call, transcriber, judge, cleaner
         self._detection = call.engines.detector.open()
         self._activity = Activity()
@@ -35,7 +39,9 @@ class Listener:
     async def _hear(self, frame: Frame) -> None:
         origin = frame.at - self._received / CALLER_RATE  # sample zero, on the call's clock
         self._received += len(frame.samples)
-        audio = np.concatenate([self._unread, self._cleaner.clean(frame)])
+        audio = np.concatenate([self._unread, cleaned := self._cleaner.clean(frame)])
+        if self._upstream:
+            self._upstream.hear(cleaned)
         size = self._call.engines.detector.window
         whole = len(audio) // size * size
         windows, self._unread = audio[:whole].reshape(-1, size), audio[whole:]
@@ -62,13 +68,19 @@ class Listener:
             self._revision += 1
             self._call.journal.record(SpeechStarted(self._revision, since))
             self._judge.speech_started(since)
-            self._transcriber.resume(self._revision, self._run_up.take())
+            self._transcriber.resume(self._revision, run_up := self._run_up.take())
+            self._send_up(run_up)
         self._judge.add(window, chance)
         if self._activity.speaking or change:
             self._transcriber.feed(window)
+            self._send_up(window)
         else:
             self._run_up.keep(window)
         if change and not change.speaking:
             self._judge.speech_paused(since)
             self._transcriber.pause()
             self._call.journal.record(SpeechPaused(self._revision, since, round(late, 4)))
+
+    def _send_up(self, speech: Samples) -> None:
+        if self._upstream:
+            self._upstream.hear_speech(speech)

@@ -4,7 +4,8 @@ import asyncio
 from contextlib import suppress
 from dataclasses import replace
 
-from voice_server.agent import base_language
+import numpy as np
+
 from voice_server.audio.frames import CALLER_RATE, Samples
 from voice_server.call.call import Call
 from voice_server.engines.protocols import Recognition
@@ -12,7 +13,6 @@ from voice_server.engines.scheduler import Priority, working
 from voice_server.journal.events import Shed, Span, Transcript, TranscriptFailed
 
 from ..slot import Slot
-from .intent import LIKELY_OVER_AGENT
 from .judge import Judge
 
 PARTIAL_EVERY = round(1.2 * CALLER_RATE)
@@ -33,6 +33,7 @@ class Transcriber:
         self._turn_samples = 0
         self._since_pass = 0
         self._text, self._dry_partials = "", 0
+        self._undecided: list[Samples] = []  # what it has been fed, while the call's language is not known
         self._secret = False  # some of the open turn is
 
     def resume(self, revision: int, run_up: Samples) -> None:
@@ -49,7 +50,8 @@ class Transcriber:
         with suppress(Exception):  # the next pass tries again, and reports it
             self._caught_up()
         every = PARTIAL_EVERY_OVER_AGENT if self._call.playout.speaking else PARTIAL_EVERY
-        if self._partials and self._since_pass >= every and not self._pass.busy:
+        affordable = self._call.engines.recogniser.cheap_partials or self._call.playout.speaking
+        if self._partials and affordable and self._since_pass >= every and not self._pass.busy:
             self._since_pass = 0
             # Over the agent, a partial is what lets the caller in.
             if self._call.engines.scheduler.strain.sheds_partials and not self._call.playout.speaking:
@@ -74,6 +76,7 @@ class Transcriber:
             self._stretch = []
         recognition, self._recognition = self._recognition, None
         self._fed, self._turn_samples, self._text, self._secret = 0, 0, "", False
+        self._undecided = []
         if recognition:
             recognition.close()
 
@@ -82,21 +85,32 @@ class Transcriber:
 
     def _caught_up(self) -> Recognition:
         if not self._recognition:
-            language = base_language(self._call.agent)
-            expected = LIKELY_OVER_AGENT if language == "en" and self._call.playout.speaking else ()
-            self._recognition = self._call.engines.recogniser.open(
-                language, expected, self._call.recognition_hint
+            language = self._call.tongue.heard
+            expected = language.likely_over_agent if self._call.playout.speaking else ()
+            recognition = self._call.engines.recogniser.open(
+                language.code, expected, self._call.recognition_hint
             )
+            for samples in self._undecided:
+                recognition.feed(samples)
+            self._recognition = recognition
         for samples in self._stretch[self._fed :]:
             self._recognition.feed(samples)
+            self._undecided += [samples] * self._call.tongue.undecided
             self._fed += 1
             self._turn_samples += len(samples)
         return self._recognition
 
+    async def _in_the_right_language(self) -> Recognition:
+        recognition = self._caught_up()
+        if self._undecided and await self._call.tongue.detect(np.concatenate(self._undecided)):
+            recognition.close()
+            self._recognition = None
+        return self._caught_up()
+
     async def _partial(self, revision: int) -> None:
         try:
             with working(Priority.TURN if self._call.playout.speaking else Priority.AHEAD):
-                words = await self._caught_up().partial()
+                words = await (await self._in_the_right_language()).partial()
         except Exception as error:
             self._call.report("recogniser", error)
         else:
@@ -110,9 +124,9 @@ class Transcriber:
         journal = self._call.journal
         since = journal.now()
         try:
-            recognition = self._caught_up()
             with working(Priority.TURN) as work:
                 async with asyncio.timeout(DEADLINE_SECONDS + self._turn_samples / CALLER_RATE):
+                    recognition = await self._in_the_right_language()
                     words, detected = await asyncio.gather(recognition.flush(), self._judge.detect_end())
         except Exception as error:
             self._call.report("recogniser", error)

@@ -1,6 +1,11 @@
 """Reply text in its two forms: as it is recorded and as it is said."""
 
+import re
 from dataclasses import dataclass
+
+from voice_server.languages.cues import UNSPACED
+
+_BETWEEN_CHARACTERS = re.compile(rf"(?<=\w)(?={UNSPACED})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,6 +17,11 @@ class Word:
 
     spoken: str
     """For the synthesiser, with its punctuation and no outer spaces."""
+
+    @property
+    def pieces(self) -> list[str]:
+        """Where a cut may fall: in a script with no spaces, after any character."""
+        return _BETWEEN_CHARACTERS.split(self.written)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,3 +37,7 @@ class Clause:
     @property
     def spoken(self) -> str:
         return " ".join(word.spoken for word in self.words)
+
+    @property
+    def pieces(self) -> list[str]:
+        return [piece for word in self.words for piece in word.pieces]

@@ -3,6 +3,7 @@
 import re
 
 from .abbreviations import say_abbreviations
+from .foreign_numbers import say_foreign_numbers
 from .number_kinds import say_numbers
 from .numerals import digits
 from .punctuation import CLOSERS, OPENERS, PAUSES, STOPS
@@ -51,7 +52,7 @@ def say(text: str, before: str, language: str) -> str:
         return text
     spoken = _say_address(text, language)
     if spoken is None:
-        spoken = _say_english(text, before) if language == "en" else text
+        spoken = _say_english(text, before) if language == "en" else say_foreign_numbers(text, language)
         spoken = _DASH.sub(", ", spoken)
     if language == "en":
         spoken = _UNSAID_IN_ENGLISH.sub(" ", spoken)

@@ -88,7 +88,7 @@ async def test_bad_requests_name_their_cause_and_take_no_slot():
             ("/calls", offer, {"Content-Type": "text/plain"}, 415, "application/sdp"),
             ("/calls", offer * 200, SDP, 413, "larger than"),
             ("/calls", endless(), SDP, 413, "larger than"),
-            ("/calls?pipeline=fastest", offer, SDP, 400, "cascade, duplex, streaming"),
+            ("/calls?pipeline=fastest", offer, SDP, 400, "cascade, duplex, native"),
             ("/calls/nobody/events", "{}", {}, 404, "nobody"),
         ]:
             response = await http.post(path, content=body, headers=headers)

@@ -11,6 +11,7 @@ from voice_server.audio.convert import Converter
 from voice_server.audio.frames import AGENT_RATE, FRAME_SECONDS, Samples, silence, to_pcm16
 
 OPUS_BITS_PER_SECOND = 40_000
+SETTLING_FRAMES = 15
 RESAMPLING_SECONDS = 0.003  # more than the resampler holds back, so that every frame comes out whole
 
 
@@ -40,11 +41,19 @@ class Encoder:
         self._rate, self._converter = codec.rate, Converter(codec.rate)
         self._waiting = silence(0 if codec.rate == AGENT_RATE else round(RESAMPLING_SECONDS * codec.rate))
         self._context = _context(codec, "w", codec.rate)
+        self._is_opus, self._silent_frames, self._packet = codec is OPUS, 0, b""
         if codec is OPUS:
             self._context.bit_rate = OPUS_BITS_PER_SECOND
-            self._context.options = {"application": "audio", "compression_level": "5"}
+            self._context.options = {"application": "audio", "compression_level": "3"}
 
     def encode(self, samples: Samples) -> bytes:
+        """Half of a call is silence, and once Opus has settled, one packet of that is like the next."""
+        self._silent_frames = 0 if not self._is_opus or samples.any() else self._silent_frames + 1
+        if self._silent_frames <= SETTLING_FRAMES:
+            self._packet = self._encode(samples)
+        return self._packet
+
+    def _encode(self, samples: Samples) -> bytes:
         if self._rate != AGENT_RATE:
             audio = np.concatenate([self._waiting, self._converter.convert(samples, AGENT_RATE)])
             samples, self._waiting = np.split(audio, [round(self._rate * FRAME_SECONDS)])

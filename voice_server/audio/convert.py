@@ -38,5 +38,9 @@ class Converter:
 
 
 def _mono(frames: list[av.AudioFrame]) -> Samples:
-    pieces = [f.to_ndarray().reshape(f.samples, -1).mean(axis=1, dtype=np.float32) for f in frames]
-    return np.concatenate([silence(0), *pieces])
+    pieces = [silence(0)]
+    for frame in frames:
+        channels = frame.layout.nb_channels
+        samples = np.frombuffer(frame.planes[0], np.float32, frame.samples * channels)
+        pieces.append(samples.reshape(-1, channels).mean(axis=1) if channels > 1 else samples)
+    return np.concatenate(pieces)

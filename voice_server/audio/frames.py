@@ -27,4 +27,4 @@ def silence(samples: int) -> Samples:
 
 
 def to_pcm16(samples: Samples) -> NDArray[np.int16]:
-    return (np.clip(samples, -1, 1) * 32767).astype(np.int16)
+    return (np.minimum(np.maximum(samples, -1), 1) * 32767).astype(np.int16)

@@ -20,6 +20,10 @@ class Inlet:
         self.deaf = self.off_the_record = False
         self.also_to: Callable[[Samples], None] | None = None  # another line, that this one is joined to
 
+    @property
+    def is_flowing(self) -> bool:
+        return self._end is not None
+
     def feed(self, samples: Samples) -> None:
         self._arrived = self._now()
         if self.also_to:

@@ -45,6 +45,7 @@ class Playout:
         self.clear_far_buffer: Callable[[], None] | None = None
         self.latest: Utterance | None = None  # the last one to have sounded, and when
         self.sounded_at = 0.0
+        self._heard = 0, 0  # a reply, and its position when it ended
         self._worst_lateness, self._late_frames = 0.0, 0
 
     @property
@@ -102,6 +103,10 @@ class Playout:
         waiting = self._aside if len(self._aside) else silence(RELAY_LEAD)
         self._aside = np.concatenate([waiting, samples])[-RELAY_BACKLOG:]
 
+    def heard_ms(self, reply: int) -> int:
+        """Of the last reply to have ended."""
+        return self._heard[1] * 1000 // AGENT_RATE if self._heard[0] == reply else 0
+
     def take_lateness(self) -> tuple[float, int]:
         """Since it was last asked: how late the latest frame was, and how many were late."""
         taken, self._worst_lateness, self._late_frames = (self._worst_lateness, self._late_frames), 0.0, 0
@@ -136,10 +141,11 @@ class Playout:
         frame = Frame(silence(FRAME), at)
         if self._playing and self._held_since is None and not self._away:
             gain = min(self._wanted_gain, self._gain + RISE_PER_FRAME)
-            ramp, self._gain = _ramp(self._gain, gain), gain
+            ramp, self._gain = gain if gain == self._gain else _ramp(self._gain, gain), gain
             frame = self._advance(self._playing, frame)
             frame.samples[:] *= ramp
-        frame.samples[: len(aside)] += aside
+        if len(aside):
+            frame.samples[: len(aside)] += aside
         return frame
 
     def _advance(self, playing: _Playing, frame: Frame) -> Frame:
@@ -181,7 +187,7 @@ class Playout:
             self._journal.record(WordsHeard(utterance.reply, "".join(words)))
 
     def _end(self, playing: _Playing, *, cut: bool) -> None:
-        self._playing = None
+        self._playing, self._heard = None, (playing.utterance.reply, self._heard_position(playing))
         self._reset()
         words, count = playing.utterance.words, playing.words_heard
         heard, unheard = "".join(words[:count]), "".join(words[count:])

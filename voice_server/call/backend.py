@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 
 from voice_server.agent import Agent
 from voice_server.call.roster import Roster
+from voice_server.call.tongue import voice_of
 from voice_server.call_info import CallInfo
 from voice_server.documents.library import Library
 from voice_server.engines.engines import Engines
 from voice_server.errors import StoreError
+from voice_server.languages import language_of
 from voice_server.reasoning.upkeep import open_workshop
 from voice_server.reasoning.warming import Warming
 from voice_server.reasoning.workshop import Workshop
@@ -49,30 +51,34 @@ class Backend:
         await self.equip(agent := await self.roster.agent_for(info))
         return agent
 
-    async def equip(self, agent: Agent, patience: float = INDEX_IN_CALL_SECONDS) -> None:
+    async def equip(self, agent: Agent, *, at_start: bool = False) -> None:
+        apology = self.settings.apology or language_of(agent.language).phrase("apology")
+        voice = voice_of(agent, self.engines, self.settings)
+        await self.engines.try_out(apology, voice, quietly=not at_start)
         if agent.tools:
             (await self._open_workshop()).start(agent)
         if folder := agent.documents and Path(agent.documents):
             if folder not in self.libraries:
                 await self._open_library(folder)
-            await self.libraries[folder].until_indexed(patience)
+            await self.libraries[folder].until_indexed(
+                INDEX_AT_START_SECONDS if at_start else INDEX_IN_CALL_SECONDS
+            )
 
     def origin_of(self, agent: Agent, info: CallInfo) -> Origin:
         """Its `scope` keeps what one business has to tell a caller out of their calls to another."""
         own_number = info.from_number if info.outbound else info.to_number
         scope = "" if isinstance(self.roster.source, Agent) else agent.name or own_number or ""
         kept = {name: getattr(info, name) for name in ("transport", "from_number", "to_number", "outbound")}
-        return {"scope": scope, "call": kept | {"metadata": dict(info.metadata)}}
+        return {"scope": scope, "language": agent.language, "call": kept | {"metadata": dict(info.metadata)}}
 
     async def get_ready(self) -> None:
         with suppress(StoreError):  # that has been reported
             if not isinstance(self.roster.source, Agent) and await self.ledger.has_work():
                 await self._open_workshop()
-        for agent in reversed(self.roster.likely):  # so that the first is left in the reasoner's cache
-            await self.equip(agent, INDEX_AT_START_SECONDS)
-            if agent.voice and agent.voice != self.settings.voice:
-                async with aclosing(self.engines.synthesiser.speak("Hello.", agent.voice)) as speech:
-                    await anext(speech, None)
+        for agent in reversed(
+            self.roster.likely or [Agent("", voice=self.settings.voice)]
+        ):  # so that the first is left in the reasoner's cache
+            await self.equip(agent, at_start=True)
             if agent.tools:
                 await (await self._open_workshop()).finish(agent)
 
@@ -129,7 +135,7 @@ async def open_backend(
     """With `scratch`, nothing is left on disk."""
     async with AsyncExitStack() as stack:
         database = database or await stack.enter_async_context(open_database(None if scratch else settings))
-        await stack.enter_async_context(engines.running(settings.apology, settings.voice))
+        await stack.enter_async_context(engines.running())
         backend = await stack.enter_async_context(
             aclosing(Backend(roster, name, engines, settings, database, tag))
         )

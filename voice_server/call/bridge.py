@@ -10,7 +10,6 @@ from voice_server.agent import Agent, TurnContext
 from voice_server.audio.convert import Converter
 from voice_server.audio.frames import AGENT_RATE, CALLER_RATE
 from voice_server.audio.key_tones import ringing_tone
-from voice_server.call.desk.cues import verdict_on
 from voice_server.journal.commands import HangUp, SetAway
 from voice_server.journal.events import TRANSFERRED, ReplyEnded
 from voice_server.tools.call_control import NotAnswered
@@ -18,7 +17,6 @@ from voice_server.tools.call_control import NotAnswered
 if TYPE_CHECKING:
     from voice_server.call.call import Call
 
-OFFER = "A caller is waiting. {summary} To take the call, press 1 or say yes."
 DECIDE_SECONDS = 10  # after the offer has been heard
 LONGEST_OFFER_SECONDS = 60
 LONGEST_SUMMARY = 600
@@ -27,18 +25,19 @@ LONGEST_SUMMARY = 600
 async def find_person(call: "Call", destination: str, summary: str, ring_seconds: float) -> "Call | None":
     """Voicemail answers too, so the person has to say that they take the call."""
     taken: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+    language = call.tongue.spoken
 
     async def on_turn(text: str, ctx: TurnContext) -> str:
-        verdict = {"1": "yes", "2": "no"}.get(text.strip("#")) or verdict_on("Take the call?", text)
+        verdict = {"1": "yes", "2": "no"}.get(text.strip("#")) or language.cues.verdict_on(
+            "Take the call?", text
+        )
         if verdict in ("yes", "no") and not taken.done():
             taken.set_result(verdict == "yes")
-        return "" if taken.done() else OFFER.format(summary="")
+        return "" if taken.done() else language.phrase("caller_waiting", summary="")
 
     assert call.backend.ring
-    offer = OFFER.format(summary=summary[:LONGEST_SUMMARY])
-    announcer = Agent(
-        "", greeting=offer, on_turn=on_turn, voice=call.agent.voice, language=call.agent.language
-    )
+    offer = language.phrase("caller_waiting", summary=summary[:LONGEST_SUMMARY])
+    announcer = Agent("", greeting=offer, on_turn=on_turn, voice=call.tongue.voice, language=language.code)
     ringing, person = asyncio.create_task(_ring_in_their_ear(call)), None
     try:
         with suppress(NotAnswered, TimeoutError):

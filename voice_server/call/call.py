@@ -20,14 +20,16 @@ from voice_server.call.ending import wind_up
 from voice_server.call.gauges import Gauges
 from voice_server.call.history import History
 from voice_server.call.shelf import Shelf
+from voice_server.call.tongue import Tongue
 from voice_server.call_info import CallInfo
 from voice_server.engines.plugins import load_plugin
 from voice_server.journal import commands, events
 from voice_server.journal.journal import Journal
 from voice_server.journal.steering import HistoryAdded
 from voice_server.profiler.critical_path import TurnTimer
-from voice_server.reasoning.prompts import NO_TOOLS_OF_ITS_OWN, today
+from voice_server.reasoning.prompts import NO_TOOLS_OF_ITS_OWN, speak_in, today
 from voice_server.redaction import redacted
+from voice_server.settings import Settings
 from voice_server.store.records import new_id
 
 log = logging.getLogger("voice_server")
@@ -38,13 +40,20 @@ class Pipeline(Protocol):
         """Hold the conversation until cancelled."""
 
 
+def pipeline_named(name: str, settings: Settings) -> Pipeline:
+    """A pipeline may have `check(settings)`, which raises if it cannot run with them."""
+    pipeline: Pipeline = load_plugin("pipeline", name)
+    getattr(pipeline, "check", lambda _: None)(settings)
+    return pipeline
+
+
 class Call:
     """`agent` must have been equipped by the backend."""
 
     def __init__(self, agent: Agent, backend: Backend, info: CallInfo, pipeline: str | None = None) -> None:
         self.backend, self.engines, self.settings = backend, backend.engines, backend.settings
         name = (pipeline or self.settings.pipeline).lower()
-        self._pipeline: Pipeline = load_plugin("pipeline", name)
+        self._pipeline: Pipeline = pipeline_named(name, self.settings)
         self.id, self.info, self.first_agent = new_id(backend.tag), info, agent
         self.state: Any = agent.state()
         self.fields: dict[str, Any] = {}  # for its report, once it has ended
@@ -53,8 +62,12 @@ class Call:
         self.inlet = Inlet(self.journal, self.bus.caller)
         self.playout = Playout(self.journal, self.bus.agent)
         self.dictation = Dictation(self.inlet)
+        self.tongue = Tongue(self)
         self.control = Control(self)
         self.client_tools = ClientTools()
+        self.model_calls_tools: Callable[[], bool] = lambda: (
+            False
+        )  # an audio model does, so no router is asked
         self.written = False  # replies are read, and not heard
         budget = self.settings.llm_context_tokens - self.settings.llm_max_tokens
         self.history = History(self.journal, "", budget, talk_only=self.engines.chat_model.small)
@@ -71,13 +84,17 @@ class Call:
 
     def take_agent(self, agent: Agent) -> None:
         self.agent, workshop = agent, self.backend.workshop
+        self.tongue.take_agent(agent)
         library = agent.documents and self.backend.libraries[Path(agent.documents)]
-        self.shelf = Shelf(library, agent.instructions) if library else None
+        self.shelf = Shelf(library, agent.instructions, self.tongue) if library else None
         if self.desk:
             self.desk.take_agent()
         elif agent.tools and workshop:
             self.desk = Desk(self, workshop)
             self.spawn(self.desk.run)
+        self.refresh_instructions()
+
+    def refresh_instructions(self) -> None:
         self.instruct(self._clients_instructions)
 
     def spawn(self, job: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -91,7 +108,7 @@ class Call:
     @property
     def recognition_hint(self) -> str:
         words = ", ".join(self.agent.vocabulary)
-        return f"{words}{'.' * bool(words)} {self.dictation.hint}".strip()
+        return f"{self.tongue.heard.hint} {words}{'.' * bool(words)} {self.dictation.hint}".strip()
 
     def connect(self, codec_ms: float = 0.0) -> None:
         """Audio can flow. Until then nothing is played, so that no greeting is lost."""
@@ -106,6 +123,7 @@ class Call:
         delegates = bool(agent.tools and self.engines.router and not self.engines.chat_model.small)
         parts = [agent.instructions * (rule != "replace"), clients_own * (rule != "ignore")]
         parts += [NO_TOOLS_OF_ITS_OWN * delegates, today(agent.timezone, with_time=True)]
+        parts += [speak_in(self.tongue.spoken)]
         self.history.instructions = "\n\n".join(filter(None, parts))
 
     def send(self, command: commands.Command) -> None:

@@ -14,7 +14,6 @@ from voice_server.call.keypad import Keypad
 from voice_server.call.numbers import allowed_destination
 from voice_server.journal import events
 from voice_server.journal.commands import HangUp, SetAway
-from voice_server.reasoning import phrases
 from voice_server.tools.call_control import CallError
 
 if TYPE_CHECKING:
@@ -108,7 +107,9 @@ class Control:
             raise CallError("Putting a call through needs a server with SIP or Twilio, and no Realtime call.")
         destination = allowed_destination(to, call.settings.allowed_destinations)
         said = [line["content"] for line in call.history.messages if line["role"] == "user"]
-        summary = call.dictation.scrub(summary or f"They said: {' '.join(said[-2:])}")
+        summary = call.dictation.scrub(
+            summary or call.tongue.spoken.phrase("they_said", words=" ".join(said[-2:]))
+        )
         await self._while_live(self._say(announcement, interruptible=False))
         call.send(SetAway("transfer", True))
         call.journal.record(events.TransferStarted(destination))
@@ -126,7 +127,9 @@ class Control:
 
     async def leave_for_shutdown(self) -> None:
         await self._leave(
-            self._say(phrases.SHUTTING_DOWN, urgent=True), TIME_UP_SECONDS, events.SERVER_STOPPED
+            self._say(self._call.tongue.spoken.phrase("shutting_down"), urgent=True),
+            TIME_UP_SECONDS,
+            events.SERVER_STOPPED,
         )
 
     def _phone(self, deed: str) -> Signalling:
@@ -142,7 +145,8 @@ class Control:
     async def _leave_in_time(self) -> None:
         agent, limit = self._call.first_agent, self._call.settings.max_call_seconds
         await asyncio.sleep(min(agent.max_seconds or limit, limit))
-        await self._leave(self._say(agent.time_up_goodbye, urgent=True), TIME_UP_SECONDS, events.TIME_UP)
+        goodbye = agent.time_up_goodbye or self._call.tongue.spoken.phrase("time_up_goodbye")
+        await self._leave(self._say(goodbye, urgent=True), TIME_UP_SECONDS, events.TIME_UP)
 
     async def _leave(self, last_words: Coroutine[Any, Any, None], at_most: float, reason: str) -> None:
         with suppress(TimeoutError):

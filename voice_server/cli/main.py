@@ -15,7 +15,7 @@ from voice_server.telemetry.logs import set_up_logging
 
 MODEL_SETTINGS = (
     *("cache_dir", "detector", "recogniser", "recogniser_model", "turn_detector", "turn_detector_model"),
-    *("synthesiser", "voice", "llm", "llm_url", "llm_model"),
+    *("synthesiser", "synthesiser_model", "voice", "llm", "llm_url", "llm_model"),
     *("arrangement", "router", "router_model", "reasoner", "reasoner_url", "reasoner_model"),
 )
 

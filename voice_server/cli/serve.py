@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from voice_server.agent import Agent
+from voice_server.call.call import pipeline_named
 from voice_server.call.roster import Roster
 from voice_server.cli.agent_file import DEMO, forget_modules_beside, load_agent, stored_name
 from voice_server.engines.engines import Engines
-from voice_server.engines.plugins import load_plugin
 from voice_server.errors import VoiceServerError
 from voice_server.server.service import Service
 from voice_server.server.serving import listen, serve
@@ -24,7 +24,7 @@ def run_server(agent_file: Path | None, settings: Settings, *, reload: bool) -> 
     if isinstance(roster.source, Agent) and roster.source.voice and not reload:
         settings = settings.model_copy(update={"voice": roster.source.voice})
     set_up_logging(as_json=settings.log_format == "json")
-    load_plugin("pipeline", settings.pipeline)
+    pipeline_named(settings.pipeline, settings)
     engines = Engines.chosen_by(settings, for_tools=roster.has_tools)
 
     async def once_ready(url: str) -> None:

@@ -6,7 +6,6 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from voice_server.agent import Agent
-from voice_server.call.desk.cues import verdict_on
 from voice_server.cli.agent_file import load_agent, one_agent, stored_name
 from voice_server.cli.keyboard import at_terminal, read_line
 from voice_server.cli.printing import describe, print_line
@@ -16,7 +15,6 @@ from voice_server.engines.scheduler import Scheduler
 from voice_server.errors import VoiceServerError
 from voice_server.journal.commands import text_in
 from voice_server.journal.events import Consent, Event
-from voice_server.reasoning import phrases
 from voice_server.reasoning.audience import Audience
 from voice_server.reasoning.task import Task
 from voice_server.reasoning.upkeep import open_workshop
@@ -48,7 +46,11 @@ class _Terminal(Audience):
     async def consent(self, task: Task, question: str) -> Consent:
         if (answer := await self.ask(task, f"{question} [y/N]")) is None:
             return "nobody"
-        return "terminal" if answer.lower() == "y" or verdict_on(question, answer) == "yes" else "declined"
+        return (
+            "terminal"
+            if answer.lower() == "y" or task.language.cues.verdict_on(question, answer) == "yes"
+            else "declined"
+        )
 
 
 def run_task(text: str, agent_file: Path, settings: Settings) -> int:
@@ -62,7 +64,7 @@ def run_task(text: str, agent_file: Path, settings: Settings) -> int:
     for files in reasoner.files():
         files.fetch()
     task = asyncio.run(_work(request, agent, stored_name(agent_file, settings), reasoner, settings))
-    print_line(task.record.result or phrases.DECLINED)
+    print_line(task.record.result or task.language.phrase("declined"))
     return int(task.record.status != "done")
 
 

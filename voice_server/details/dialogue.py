@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, Protocol, TypeVar, cast
 
-from voice_server.call.desk.cues import Verdict, verdict_on
+from voice_server.languages import language_of
+from voice_server.languages.cues import Verdict
 from voice_server.tools.context import Answer, Prompt, TaskContext, ToolContext
 
 T = TypeVar("T")
@@ -152,9 +153,11 @@ async def _insist(ctx: TaskContext, prompt: Prompt) -> Answer | None:
 
 
 def _verdict(question: str, answer: Answer) -> Verdict:
-    return (answer.typed and KEYS.get(answer.text.strip("#"))) or verdict_on(question, answer.text)
+    return (answer.typed and KEYS.get(answer.text.strip("#"))) or language_of("en").cues.verdict_on(
+        question, answer.text
+    )
 
 
 def _is_plain_answer(text: str) -> bool:
     """After a bare "no" the correction is often still to come."""
-    return verdict_on("", text) == "yes"
+    return language_of("en").cues.verdict_on("", text) == "yes"

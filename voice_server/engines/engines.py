@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,7 +23,7 @@ from voice_server.engines.protocols import (
     Synthesiser,
     TurnDetector,
 )
-from voice_server.engines.scheduler import Scheduler
+from voice_server.engines.scheduler import Priority, Scheduler, working
 from voice_server.errors import EngineError, VoiceServerError
 from voice_server.settings import Settings
 
@@ -38,8 +38,8 @@ class Engines:
     scheduler: Scheduler = field(default_factory=Scheduler)
     reasoner: Reasoner | None = None
     router: Router | None = None
-    # Made at start-up, so that it can be said even when it is the synthesiser that has failed.
-    apology: list[Speech] = field(default_factory=list)
+    # By text and voice. Made ahead, so that one can be said even when it is the synthesiser that has failed.
+    apologies: dict[tuple[str, str], list[Speech]] = field(default_factory=dict)
     _late: LateEngines = field(default_factory=LateEngines)
 
     @classmethod
@@ -113,6 +113,14 @@ class Engines:
         }
         return {role: engine for role, engine in roles.items() if engine}
 
+    async def try_out(self, apology: str, voice: str, *, quietly: bool = False) -> None:
+        """Loads a voice, by having it say the apology."""
+        if (apology, voice) not in self.apologies:
+            with suppress(Exception) if quietly else nullcontext(), working(Priority.AHEAD):
+                self.apologies[apology, voice] = [
+                    each async for each in self.synthesiser.speak(apology, voice)
+                ]
+
     def fallen_back(self) -> list[str]:
         return [role for role, each in self.by_role().items() if isinstance(each, Pair) and each.fallen_back]
 
@@ -124,7 +132,7 @@ class Engines:
                     files.fetch()
 
     @asynccontextmanager
-    async def running(self, apology: str, voice: str) -> AsyncIterator[None]:
+    async def running(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             stack.callback(self.scheduler.close)
             stack.push_async_callback(self._late.aclose)
@@ -137,6 +145,5 @@ class Engines:
                     raise outcome
                 if isinstance(outcome, BaseException):
                     raise EngineError(f"The {role} did not start: {outcome}") from outcome
-            self.apology = [speech async for speech in self.synthesiser.speak(apology, voice)]
             self._late.run_ahead(self.scheduler.strain.watch_the_loop())
             yield

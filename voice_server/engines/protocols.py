@@ -83,11 +83,21 @@ class Recognition(Protocol):
 
 
 class Recogniser(Engine, Protocol):
+    cheap_partials: bool = True  # if not, it is asked for one only over the agent's voice
+
     def open(self, language: str, expected: Sequence[str] = (), hint: str = "") -> Recognition:
         """`expected` are single words that may well be the whole turn, and `hint` is text like it.
 
         An engine may ignore both.
         """
+
+    def open_translation(self, language: str) -> Recognition | None:
+        """Like `open`, and the text is English. None if the model cannot do that."""
+        return None
+
+    async def identify(self, audio: Samples) -> tuple[str, float] | None:
+        """The code of the language that is spoken, and how likely that is. None if the model cannot tell."""
+        return None
 
 
 class TurnDetector(Engine, Protocol):
@@ -194,3 +204,7 @@ class Speech:
 class Synthesiser(Engine, Protocol):
     def speak(self, text: str, voice: str) -> AsyncGenerator[Speech]:
         """Chunks of any size and rate. Text that ends without punctuation is about to be continued."""
+
+    def voice_for(self, language: str, preferred: str) -> str:
+        """`preferred`, or else an installed voice that speaks the language. Raises `NoVoice`."""
+        return preferred

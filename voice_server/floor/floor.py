@@ -36,6 +36,8 @@ def step(floor: Floor, event: events.Event) -> Step:
             return requests.queue(floor, event) if len(floor.waiting) < MOST_WAITING else (floor, [])
         case events.KeysPressed():
             return requests.press_key(floor, event.at)
+        case steering.ModelSpoke() if not voice:
+            return requests.follow_model(floor, event.at)
         case steering.HushRequested():
             return requests.hush(floor, event.at)
         case steering.DiscardRequested() if floor.turn:
@@ -104,6 +106,8 @@ def _transcript(floor: Floor, turn: Turn, event: events.Transcript) -> Step:
     complete = event.final and _is_awaited(floor, turn, event.revision)
     if complete:
         floor = replace(floor, turn=replace(turn, transcript=event))
+    if complete and floor.voice and floor.voice.outran_turn:
+        return requests.end_outrun_turn(floor, event.at)
     if floor.state not in CALLERS:
         return overlap.judge(floor, event)
     return turns.wait(floor, event.at) if complete else (floor, [])

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from voice_server.floor import overlap, turns
-from voice_server.floor.actions import Do, Transcribe
+from voice_server.floor.actions import Do, EndTurn, Transcribe
 from voice_server.floor.state import CALLERS, Floor, Request, State, Step, cancel, then
 from voice_server.journal.steering import AnswerRequested
 
@@ -30,6 +30,23 @@ def press_key(floor: Floor, now: float) -> Step:
     if voice and not voice.protected and (voice.started is not None or voice.words is not None):
         return _stop(floor, now, "key")
     return note_activity(floor, now)
+
+
+def follow_model(floor: Floor, now: float) -> Step:
+    """A model that holds the floor has taken it. It alone decides when to stop."""
+    floor, ending = end_outrun_turn(floor, now)
+    floor, actions = turns.answer(floor, "the model speaks", protected=True)
+    assert floor.voice
+    outran = floor.turn is not None and not floor.talking
+    return replace(floor, voice=replace(floor.voice, outran_turn=outran)), ending + actions
+
+
+def end_outrun_turn(floor: Floor, now: float) -> Step:
+    if not floor.turn or not (heard := floor.turn.transcript):
+        return floor, []
+    voice = floor.voice and replace(floor.voice, outran_turn=False)
+    floor = replace(turns.close_turn(floor, now), voice=voice, prompted=False)
+    return floor, [EndTurn(heard.text, "speech") if heard.text and heard.intent == "turn" else Do.DROP_TURN]
 
 
 def hush(floor: Floor, now: float) -> Step:

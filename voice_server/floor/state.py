@@ -45,6 +45,7 @@ class Voice:
     words: str | Phrase | None = None  # unless they are the model's
     protected: bool = False
     started: float | None = None
+    outran_turn: bool = False  # a model began it before the words of the turn were known here
 
 
 @dataclass(frozen=True)

@@ -91,6 +91,11 @@ class HandedOver(Event):
 
 
 @dataclass(frozen=True)
+class LanguageDetected(Event):
+    language: str
+
+
+@dataclass(frozen=True)
 class Retrieved(Event):
     """The documents that a reply was given, best first."""
 

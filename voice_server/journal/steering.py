@@ -20,6 +20,11 @@ class AnswerRequested(Event):
 
 
 @dataclass(frozen=True)
+class ModelSpoke(Event):
+    """A model that holds the floor has begun a reply."""
+
+
+@dataclass(frozen=True)
 class HushRequested(Event):
     """The live reply is not wanted."""
 
@@ -52,4 +57,6 @@ class ClientToolCalled(Event):
     reply: int | None = None
 
 
-Steering = TurnRules | AnswerRequested | HushRequested | DiscardRequested | HistoryAdded | HistoryEdited
+Steering = (
+    TurnRules | AnswerRequested | ModelSpoke | HushRequested | DiscardRequested | HistoryAdded | HistoryEdited
+)

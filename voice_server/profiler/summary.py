@@ -21,6 +21,7 @@ REMEDIES = {
     "routing": "--router-model governs it, and the speed of the disk under --data-dir",
     "first_token": "--llm-url and --llm-model govern it, and the length of the prompt (--llm-context-tokens)",
     "first_clause": "--llm-model governs it, by how fast it writes",
+    "audio_model": "the model at --audio-model-url governs it",
     "first_audio": "--voice and --synthesiser govern it",
     "playout": "no setting governs it: audio was held for a sound on the line, or the event loop lagged",
     "client_buffer": "no setting governs it: the caller's browser buffers more on a jittery line",

@@ -8,11 +8,10 @@ from functools import partial
 from voice_server.engines.protocols import Entry, Reasoner, Thought, ToolCall, ToolSpec
 from voice_server.errors import EngineError
 from voice_server.journal.events import Reasoned, TaskStatus
-from voice_server.reasoning import phrases
 from voice_server.reasoning.in_flight import InFlight
 from voice_server.reasoning.prompts import ADVISE, NOTHING_TO_ADD
 from voice_server.reasoning.review import Reviewer
-from voice_server.reasoning.runner import Action, Runner
+from voice_server.reasoning.runner import Action, Runner, words_for
 from voice_server.reasoning.task import Task
 from voice_server.reasoning.trajectory import Trajectory, clipped, tokens_in
 from voice_server.settings import Settings
@@ -24,7 +23,7 @@ EXPLAIN_AFTER_SECONDS = 5.0
 MOST_CALLS = 16  # in one thought
 ANSWER_TOKENS = 400
 LONGEST_ADVICE = 400
-FAILURES = {"denied": phrases.DENIED, "failed": phrases.TOOL_FAILED, "unknown": phrases.UNKNOWN}
+FAILURES = {"denied": "denied", "failed": "tool_failed", "unknown": "unknown"}  # each outcome's phrase
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Loop:
         self.in_flight.collect_late()
         self._trajectory.add_events(task.take_events())
         if task.record.steps >= self._means.settings.task_steps:
-            return "failed", phrases.OUT_OF_STEPS
+            return "failed", task.language.phrase("out_of_steps")
         thinking = asyncio.create_task(self._ask_model())
         thinking.add_done_callback(
             lambda _: thinking.cancelled() or thinking.exception()
@@ -104,7 +103,7 @@ class Loop:
         # With no tool's result behind it, a small model's word corrects nothing.
         if task.quiet and (advised or self._means.model.small or NOTHING_TO_ADD.fullmatch(answer)):
             return "done", ""
-        return "done", answer or ("" if advised else phrases.DONE)
+        return "done", answer or ("" if advised else task.language.phrase("done"))
 
     async def _ask_model(self) -> Thought:
         means, clock = self._means, asyncio.get_running_loop().time
@@ -132,15 +131,15 @@ class Loop:
 
         def explain() -> None:
             if not task.quiet:
-                task.report_progress(phrases.LOADING)
-                task.audience.say(task, phrases.LOADING, urgent=False)
+                task.report_progress(task.language.phrase("loading"))
+                task.audience.say(task, task.language.phrase("loading"), urgent=False)
 
         timer = asyncio.get_running_loop().call_later(EXPLAIN_AFTER_SECONDS, explain)
         try:
             await means.model.ready()
         finally:
             timer.cancel()
-            if task.progress == phrases.LOADING:
+            if task.progress == task.language.phrase("loading"):
                 task.report_progress("")
         async with asyncio.timeout(means.settings.reasoner_timeout):
             return await means.model.think([means.system, *entries], means.specs)
@@ -159,15 +158,15 @@ class Loop:
         """A plain no needs no further thought. A small model would gloss over the other failures too."""
         if all(action.record.consent == "declined" for action in actions):
             return "declined", ""
-        first = actions[0].record
+        first, language = actions[0].record, self._task.language
         if len(actions) == 1 and first.outcome in ("done", "error") and self._means.tools[first.tool].final:
             self._trajectory.add_thought(Thought(words := first.result.removeprefix("Error: ")))
             return "done", words
         for action in actions:
             consent, outcome = action.record.consent, action.record.outcome
             if outcome == "declined" and (self._means.model.small or len(actions) == 1):
-                phrase = phrases.NOBODY_TO_ASK if consent == "nobody" else phrases.NO_CONSENT
-                return "declined", phrase.format(action=action.in_words)
+                phrase = "nobody_to_ask" if consent == "nobody" else "no_consent"
+                return "declined", language.phrase(phrase, action=words_for(action.record, language))
             if self._means.model.small and outcome in FAILURES:
-                return "failed", FAILURES[outcome].format(action=action.in_words)
+                return "failed", language.phrase(FAILURES[outcome], action=words_for(action.record, language))
         return None

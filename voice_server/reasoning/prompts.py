@@ -6,6 +6,7 @@ from typing import Any
 
 from voice_server.agent import now_in
 from voice_server.engines.protocols import Entry, ToolSpec
+from voice_server.languages import Language
 from voice_server.reasoning.trajectory import clipped
 from voice_server.store.records import ActionRecord
 
@@ -36,6 +37,10 @@ NOTHING_TO_ADD = re.compile(r"\W*(ok|okay)?\W*", re.IGNORECASE)
 def system_entry(instructions: str, *, small: bool) -> Entry:
     """A small model's engine has rules of its own, in the few words that it can afford."""
     return {"role": "system", "content": instructions if small else f"{instructions}\n\n{REASONER}"}
+
+
+def speak_in(language: Language) -> str:
+    return "" if language.code == "en" else f"Speak {language.name}."
 
 
 def today(timezone: str | None, *, with_time: bool) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from voice_server.reasoning import phrases
 from voice_server.reasoning.loop import Ending
 from voice_server.reasoning.prompts import late_result
 from voice_server.reasoning.runner import words_for
@@ -14,7 +13,9 @@ from voice_server.store.records import ActionRecord
 def recover(task: Task, actions: Sequence[ActionRecord]) -> Ending | None:
     """How the task ends, unless it can go on. Calls that never began stay open, and are run then."""
     if lost := [action for action in actions if action.outcome == "unknown" and action.ended is None]:
-        return "unknown", " ".join(phrases.UNKNOWN.format(action=words_for(action)) for action in lost)
+        return "unknown", " ".join(
+            task.language.phrase("unknown", action=words_for(action, task.language)) for action in lost
+        )
     if task.record.status != "working":
         return task.record.status, task.record.result
     trajectory = Trajectory(task.record.entries)

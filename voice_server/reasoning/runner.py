@@ -17,7 +17,7 @@ from voice_server.engines.protocols import ToolCall
 from voice_server.errors import BadRequest, StoreError
 from voice_server.journal.commands import parse_object
 from voice_server.journal.events import Failure, Outcome, ToolEnded, ToolStarted
-from voice_server.reasoning import phrases
+from voice_server.languages import Language
 from voice_server.reasoning.context import Context, Services
 from voice_server.reasoning.review import Reviewer
 from voice_server.reasoning.task import Task
@@ -32,7 +32,7 @@ from voice_server.tools.tool import AnyTool, ToolError
 log = logging.getLogger("voice_server")
 LONGEST_QUESTION = 600  # about 40 seconds of speech
 NOTE_CHARACTERS = 400
-AFTER_CONSENT = {"done": phrases.WENT_THROUGH, "unknown": phrases.UNKNOWN}
+AFTER_CONSENT = {"done": "went_through", "unknown": "unknown"}  # each outcome's phrase
 CONSENTS = ("voice", "button", "terminal")
 REFUSALS = {
     "declined": "the caller said no. Do not try it again unless they ask.",
@@ -48,10 +48,6 @@ class Action:
     call: ToolCall
     record: ActionRecord
     begun: bool = False  # from here on, the world may have changed
-
-    @property
-    def in_words(self) -> str:
-        return words_for(self.record)
 
 
 class _Refused(Exception):
@@ -79,7 +75,8 @@ class Runner:
             record.outcome, result = await self._call(task, tool, keywords)
             record.result = task.scrub(result)
             if record.consent and (phrase := AFTER_CONSENT.get(record.outcome)):
-                task.went_through = f"{task.went_through} {phrase.format(action=action.in_words)}".strip()
+                words = task.language.phrase(phrase, action=words_for(record, task.language))
+                task.went_through = f"{task.went_through} {words}".strip()
         except _Refused as refusal:
             record.outcome, record.result = refusal.outcome, str(refusal)
         except asyncio.CancelledError:
@@ -113,7 +110,7 @@ class Runner:
         if not tool.confirm:
             return
         try:
-            record.question = question_for(tool.name, tool.confirm, keywords)
+            record.question = question_for(tool.name, tool.confirm, keywords, task.language)
         except Exception as error:
             log.warning("The question of the tool %s cannot be made: %r", tool.name, error)
             raise _Refused("failed", "its question for the caller cannot be made.") from None
@@ -169,13 +166,13 @@ class Runner:
             return "failed", f"Error: it {cause}: {_text(str(error), NOTE_CHARACTERS)}"
 
 
-def words_for(record: ActionRecord) -> str:
+def words_for(record: ActionRecord, language: Language) -> str:
     arguments = {}
     with suppress(BadRequest):
         arguments = (
             parse_object(record.arguments, "text") if len(record.arguments) < LONGEST_QUESTION // 3 else {}
         )
-    return described(record.tool, arguments)
+    return described(record.tool, arguments, language)
 
 
 def _understood(

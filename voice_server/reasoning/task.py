@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from voice_server.engines.protocols import Entry
 from voice_server.journal.events import TaskChanged, TaskProgress
+from voice_server.languages import Language, language_of
 from voice_server.reasoning.audience import Audience
 from voice_server.reasoning.trajectory import event
 from voice_server.store.records import TaskRecord
@@ -36,6 +37,10 @@ class Task:
     @property
     def id(self) -> str:
         return self.record.id
+
+    @property
+    def language(self) -> Language:
+        return language_of(self.record.origin.get("language"))
 
     @property
     def working(self) -> bool:

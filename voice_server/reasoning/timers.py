@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 
 from voice_server.errors import StoreError
-from voice_server.reasoning import phrases
+from voice_server.languages import language_of
 from voice_server.reasoning.task import Task
 from voice_server.reasoning.trajectory import event
 from voice_server.store.ledger import Ledger
@@ -69,7 +69,7 @@ class Timers:
             task.entries.append(event(timer.text))
         else:
             task.status, task.finished = "done", task.created
-            task.result = phrases.REMINDER.format(text=timer.text)
+            task.result = language_of(timer.origin.get("language")).phrase("reminder", text=timer.text)
         while True:
             try:
                 if await self._ledger.end_timer(timer, task):

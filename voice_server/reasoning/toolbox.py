@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from voice_server.agent import Agent
 from voice_server.engines.protocols import Entry, ToolSpec
+from voice_server.languages import Language, language_of
 from voice_server.reasoning import prompts
 from voice_server.tools.tool import AnyTool, Tool, Toolset
 
@@ -66,9 +67,13 @@ class Toolbox:
 
     @property
     def system(self) -> Entry:
+        return self.system_in(language_of(self.agent.language))
+
+    def system_in(self, language: Language) -> Entry:
         # A small model takes many seconds to read a prompt anew, so its own changes only with the day.
         today = prompts.today(self.agent.timezone, with_time=not self._small)
-        return prompts.system_entry(f"{self.agent.instructions} {today}".strip(), small=self._small)
+        parts = self.agent.instructions, today, prompts.speak_in(language)
+        return prompts.system_entry(" ".join(filter(None, parts)).strip(), small=self._small)
 
     async def open(self) -> None:
         """One toolset that fails costs only its own tools."""

@@ -9,7 +9,6 @@ from voice_server.agent import Agent
 from voice_server.engines.protocols import Entry, Reasoner
 from voice_server.errors import StoreError, VoiceServerError
 from voice_server.journal.events import Failure
-from voice_server.reasoning import phrases
 from voice_server.reasoning.audience import Audience, Nobody
 from voice_server.reasoning.loop import Ending, Loop, Means
 from voice_server.reasoning.recovery import recover
@@ -179,12 +178,18 @@ class Workshop:
             )
         except VoiceServerError as error:
             log.warning("The task %s has no agent: %s", task.id, error)
-            self._finish(task, ("failed", phrases.FAILED))
+            self._finish(task, ("failed", task.language.phrase("failed")))
             return
         task.toolbox, task.state = toolbox, toolbox.agent.state() if task.state is None else task.state
+        task.record.origin.setdefault("language", toolbox.agent.language)
         await toolbox.open()
         means = Means(
-            self.reasoner, toolbox.system, toolbox.tools, toolbox.reasoners_specs, self._runner, self.settings
+            self.reasoner,
+            toolbox.system_in(task.language),
+            toolbox.tools,
+            toolbox.reasoners_specs,
+            self._runner,
+            self.settings,
         )
         loop = Loop(task, means)
         try:
@@ -198,12 +203,12 @@ class Workshop:
             if resumed and (ending := recover(task, await self.ledger.actions(task.id))):
                 return ending
             if not (task.toolbox and task.toolbox.tools):
-                return "failed", phrases.NO_TOOLS
+                return "failed", task.language.phrase("no_tools")
             return await loop.run()
         except Exception as error:
             log.warning("The task %s failed: %s", task.id, message := str(error) or type(error).__name__)
             task.audience.record(Failure("reasoner", redacted(message)))
-            return "failed", "" if task.quiet else phrases.FAILED
+            return "failed", "" if task.quiet else task.language.phrase("failed")
 
     def _finish(self, task: Task, ending: Ending) -> None:
         record = task.record

@@ -1,9 +1,13 @@
 """What a client needs before its call: a token, the pipelines, and STUN and TURN servers."""
 
+from contextlib import suppress
+
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
+from voice_server.call.call import pipeline_named
 from voice_server.engines.plugins import installed
+from voice_server.errors import VoiceServerError
 from voice_server.journal.commands import MAX_MESSAGE_BYTES, parse_object
 from voice_server.server.gate import Gate
 from voice_server.server.requests import body_of, caller_in, metadata_in
@@ -31,6 +35,11 @@ def access_routes(settings: Settings, gate: Gate) -> APIRouter:
 
     @routes.get("/pipelines", dependencies=[gate.for_callers()])
     async def pipelines() -> Response:
-        return JSONResponse({"default": settings.pipeline, "available": [*installed("pipeline")]})
+        available = []
+        for name in installed("pipeline"):
+            with suppress(VoiceServerError):
+                pipeline_named(name, settings)
+                available.append(name)
+        return JSONResponse({"default": settings.pipeline, "available": available})
 
     return routes

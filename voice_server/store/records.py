@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 from voice_server.journal.events import Consent, Outcome, TaskStatus
 
-Origin = dict[str, Any]  # the `scope` of an agent, and enough of its `call` to ask for that agent again
+Origin = dict[
+    str, Any
+]  # the `scope` and `language` of an agent, and enough of its `call` to ask for that agent again
 
 
 def new_id(tag: str = "") -> str:

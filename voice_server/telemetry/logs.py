@@ -52,6 +52,13 @@ def set_up_logging(*, as_json: bool = False) -> None:
     (handler := logging.StreamHandler()).setFormatter(Formatter(as_json=as_json))
     logging.basicConfig(handlers=[handler], force=True)
     log.setLevel(logging.INFO)
+    logging.getLogger("asyncio").addFilter(_matters)
+
+
+def _matters(record: logging.LogRecord) -> bool:
+    """aiortc leaves tasks behind that fail when the caller has just hung up."""
+    error = record.exc_info and record.exc_info[1]
+    return not (isinstance(error, ConnectionError) and "RTCSctpTransport" in record.getMessage())
 
 
 async def log_events(journal: Journal, *, transcripts: bool) -> None:

@@ -2,6 +2,7 @@
 
 from voice_server.testing.caller import Caller
 from voice_server.testing.clock import run
+from voice_server.testing.contracts import check_engine
 from voice_server.testing.fakes import FakeChatModel, FakeDetector, FakeRecogniser, FakeSynthesiser
 from voice_server.testing.live import live
 from voice_server.testing.reasoning import FakeReasoner, FakeRouter, use
@@ -15,6 +16,7 @@ __all__ = [
     "FakeRecogniser",
     "FakeRouter",
     "FakeSynthesiser",
+    "check_engine",
     "live",
     "run",
     "simulate",

@@ -22,7 +22,7 @@ class FakeDetector(protocols.Detector):
         return self
 
     async def score(self, windows: Samples) -> Sequence[float]:
-        return [float(np.std(window) > 0.005) for window in windows]
+        return [float(window @ window > 0.005**2 * len(window)) for window in windows]
 
 
 @dataclass

@@ -27,7 +27,7 @@ class _SpeakingCaller(Caller):
 
     async def say(self, text: str, word_seconds: float = tones.WORD_SECONDS) -> None:
         call = self._call
-        await self.play(await spoken(call.engines.synthesiser, text, call.settings.voice, CALLER_RATE))
+        await self.play(await spoken(call.engines.synthesiser, text, call.tongue.voice, CALLER_RATE))
 
 
 class _TypingCaller(_SpeakingCaller):

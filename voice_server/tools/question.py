@@ -7,6 +7,8 @@ from enum import Enum
 from string import Formatter
 from typing import Any
 
+from voice_server.languages import Language
+
 # What the speech filter would take for markup and leave unsaid.
 UNSPOKEN = re.compile(r"[<>*`\[\]#|~\\{}]")
 
@@ -24,16 +26,18 @@ def check_template(name: str, template: object, parameters: Collection[str]) -> 
             raise ValueError(f"{name}: confirm names {{{field}}}, which is not a parameter ({known})")
 
 
-def question_for(name: str, template: str | bool, arguments: Mapping[str, Any]) -> str:
+def question_for(name: str, template: str | bool, arguments: Mapping[str, Any], language: Language) -> str:
     if isinstance(template, str):
         return _Spoken().vformat(template, (), arguments)
-    return f"Shall I go ahead with {described(name, arguments)}?"
+    return language.phrase("go_ahead", action=described(name, arguments, language))
 
 
-def described(name: str, arguments: Mapping[str, Any]) -> str:
+def described(name: str, arguments: Mapping[str, Any], language: Language) -> str:
     """An action in words: "refund, with order id 7, amount 20"."""
     action = re.sub("[_-]+", " ", name).strip()
-    return f"{action}, with {_plain(_worded(arguments))}" if arguments else action
+    if not arguments:
+        return action
+    return language.phrase("with_arguments", action=action, arguments=_plain(_worded(arguments)))
 
 
 class _Spoken(Formatter):

@@ -10,7 +10,7 @@ from scenarios import ALL_PIPELINES, virtual
 from tooled import LOOK_UP, QUESTION, REFUND, Shop, hearing, statuses, until
 
 from voice_server import tool
-from voice_server.call.desk.cues import verdict_on
+from voice_server.languages import language_of
 from voice_server.testing import run, use
 
 
@@ -195,7 +195,10 @@ async def test_an_agreed_action_is_not_broken_off_and_the_caller_learns_that_it_
     ],
 )
 def test_answers_are_told_apart(verdict, answers):
-    judged = {text: verdict_on("Refund 20 dollars on order 412?", text) for text in answers.split("|")}
+    judged = {
+        text: language_of("en").cues.verdict_on("Refund 20 dollars on order 412?", text)
+        for text in answers.split("|")
+    }
     assert judged == dict.fromkeys(judged, verdict)
 
 

@@ -7,7 +7,6 @@ from itertools import count
 
 from voice_server.journal import events
 from voice_server.journal.journal import Journal
-from voice_server.reasoning import phrases
 from voice_server.reasoning.task import Task
 
 QUIET_SECONDS = 0.5
@@ -78,7 +77,9 @@ class Announcer:
                     self._ended(notice, event)
 
     def _offer(self, notice: Notice) -> None:
-        lead_in = phrases.AGAIN if notice.tries and not notice.whole else notice.lead_in()
+        lead_in = (
+            notice.task.language.phrase("again") if notice.tries and not notice.whole else notice.lead_in()
+        )
         text = f"{lead_in} {notice.text}".strip()
         self._journal.record(events.SayRequested(text, urgent=notice.urgent, notice=notice.number))
 

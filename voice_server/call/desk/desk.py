@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from voice_server.call.desk import cues
 from voice_server.call.desk.announcer import Announcer
 from voice_server.call.desk.briefing import Briefing
 from voice_server.call.desk.plans import Plan, plan_answer, plan_steering
 from voice_server.call.desk.questions import Questions
 from voice_server.call.desk.reporter import Reporter
-from voice_server.engines.protocols import Entry, Thought, ToolSpec
+from voice_server.engines.protocols import Entry, Router, Thought, ToolSpec
 from voice_server.errors import StoreError, Unavailable
 from voice_server.journal import events
 from voice_server.journal.commands import Approve, CancelTask
-from voice_server.reasoning import phrases, prompts
+from voice_server.reasoning import prompts
 from voice_server.reasoning.task import Task
 from voice_server.reasoning.trajectory import Trajectory, event
 from voice_server.reasoning.workshop import Workshop
@@ -44,7 +43,19 @@ class Desk:
     @property
     def fast_models_tools(self) -> Sequence[ToolSpec]:
         """With no router, the fast model calls tools itself."""
-        return () if self._call.engines.router else self._toolbox.reasoners_specs
+        return () if self._router else self.tools
+
+    @property
+    def tools(self) -> Sequence[ToolSpec]:
+        return self._toolbox.specs
+
+    @property
+    def is_asking(self) -> bool:
+        return bool((question := self._questions.open) and question.asked)
+
+    @property
+    def _router(self) -> Router | None:
+        return None if self._call.model_calls_tools() else self._call.engines.router
 
     @property
     def busy(self) -> bool:
@@ -83,25 +94,27 @@ class Desk:
             self._workshop.detach(self._reporter)
 
     async def plan(self, text: str, *, turn_has_ended: bool = False) -> Plan:
-        text = self._call.dictation.reveal(text)
+        text, tongue = self._call.dictation.reveal(text), self._call.tongue
+        cues = tongue.heard.cues
         needs_tools = await self._needs_tools(text)
         self._catch_up()
         if question := self._questions.open:
             heard_out = self._questions.heard_out(question, turn_has_ended=turn_has_ended)
-            if plan := plan_answer(text, question, heard_out=heard_out):
+            if plan := plan_answer(text, question, tongue, heard_out=heard_out):
                 return plan
-        if plan := plan_steering(text, self._tasks, question):
+        if plan := plan_steering(text, self._tasks, question, tongue):
             return plan
         if self._reporter.asking and cues.steering_in(text) == "cancel":
-            return Plan("cancel", phrases.CANCELLED)
+            return Plan("cancel", tongue.spoken.phrase("cancelled"))
         continues = self._reporter.asking or (self._tasks and cues.follows_up(text))
-        if not needs_tools and not (continues and self._call.engines.router and not cues.is_courtesy(text)):
+        if not needs_tools and not (continues and self._router and not cues.is_courtesy(text)):
             return Plan("chat")
         if self._is_full():
-            return Plan("refuse", phrases.TOO_MANY)
+            return Plan("refuse", tongue.spoken.phrase("too_many"))
         if self._call.settings.arrangement == "advise" and not self._call.engines.chat_model.small:
             return Plan("work")
-        return Plan("work", phrases.ACKNOWLEDGEMENTS[len(self._tasks) % len(phrases.ACKNOWLEDGEMENTS)])
+        ways = tongue.spoken.acknowledgements
+        return Plan("work", ways[len(self._tasks) % len(ways)])
 
     async def take(self, text: str) -> str | None:
         """Acts on a turn that has ended. Returns the words to say, unless the fast model is to reply."""
@@ -120,13 +133,16 @@ class Desk:
             self._call.report("store", error)
         return plan.words
 
-    def dispatch(self, text: str, thought: Thought) -> None:
-        """The fast model has called tools, in a reply that was released."""
+    def dispatch(self, text: str, thought: Thought | None = None) -> Task | None:
+        """The model that talks has called tools in a reply that was released, or has delegated the turn."""
         if self._is_full():
-            self._call.journal.record(events.SayRequested(phrases.TOO_MANY))
-            return
-        Trajectory(entries := [event(text)]).add_thought(thought)
+            self._call.journal.record(events.SayRequested(self._call.tongue.spoken.phrase("too_many")))
+            return None
+        entries = [event(text)]
+        if thought:
+            Trajectory(entries).add_thought(thought)
         self._begun = self._reporter.in_focus = self._start(text, entries=entries)
+        return self._begun
 
     def press(self, button: Approve | CancelTask) -> None:
         """One that is out of date does nothing."""
@@ -183,11 +199,12 @@ class Desk:
         return sum(task.working for task in self._tasks) >= self._call.settings.max_tasks
 
     async def _needs_tools(self, text: str) -> bool:
-        if not (router := self._call.engines.router) or not self._call.agent.tools:
+        if not (router := self._router) or not self._call.agent.tools:
             return False
         try:
             known, specs = self._call.agent.instructions, self._toolbox.specs
-            if self._call.shelf and cues.asks_for_facts(text):  # one that the documents answer is talk
+            if self._call.shelf and self._call.tongue.heard.cues.asks_for_facts(text):
+                # One that the documents answer is talk.
                 findings = await asyncio.shield(self._call.shelf.look_up(text))
                 known = "\n".join(
                     [*(f"{each.heading}: {each.text}" for each in findings.passages[:1]), known]

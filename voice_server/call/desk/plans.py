@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from voice_server.call.desk import cues
 from voice_server.call.desk.questions import Question
-from voice_server.reasoning import phrases
+from voice_server.call.tongue import Tongue
+from voice_server.languages import Language
+from voice_server.languages.cues import shared_words
 from voice_server.reasoning.task import Task
 
 Route = Literal[
@@ -31,63 +32,68 @@ class Plan:
     tasks: Sequence[Task] = ()
 
 
-def plan_answer(text: str, question: Question, *, heard_out: bool) -> Plan | None:
+def plan_answer(text: str, question: Question, tongue: Tongue, *, heard_out: bool) -> Plan | None:
     """None if the turn is about something else."""
-    task = [question.task]
+    task, cues, spoken = [question.task], tongue.heard.cues, tongue.spoken
     if not question.for_consent:
         steers = (
             cues.steering_in(text) in ("cancel", "status") and cues.verdict_on(question.text, text) != "yes"
         )
-        words = "" if question.prompt else phrases.NOTED  # a detail's read-back is its acknowledgement
+        words = (
+            "" if question.prompt else spoken.phrase("noted")
+        )  # a detail's read-back is its acknowledgement
         return None if steers or not question.asked else Plan("answer", words, task)
     verdict = cues.verdict_on(question.text, text)
     if question.agreed and verdict != "no":  # whatever follows a yes belongs to it
-        verdict = "yes" if cues.verdict_on(question.text, f"Yes, {text}") == "yes" else "change"
+        verdict = "yes" if cues.stands_by_yes(question.text, text) else "change"
     match verdict:
         case "yes" if heard_out:
-            return Plan("approve", phrases.APPROVED, task)
+            return Plan("approve", spoken.phrase("approved"), task)
         case "yes" if question.asked:
-            return Plan("ask again", phrases.NOT_HEARD_OUT, task)
+            return Plan("ask again", spoken.phrase("not_heard_out"), task)
         case "unclear" if question.asked:
-            return Plan("ask again", phrases.UNCLEAR, task)
+            return Plan("ask again", spoken.phrase("unclear"), task)
         case "no" if question.asked:
-            return Plan("decline", phrases.DECLINED, task)
+            return Plan("decline", spoken.phrase("declined"), task)
         case "change" if question.asked:
-            return Plan("correct", phrases.NOTED, task)
+            return Plan("correct", spoken.phrase("noted"), task)
     return None
 
 
-def plan_steering(text: str, tasks: Sequence[Task], question: Question | None) -> Plan | None:
+def plan_steering(text: str, tasks: Sequence[Task], question: Question | None, tongue: Tongue) -> Plan | None:
     """`tasks` are the call's, oldest first. None if the turn does not steer any."""
+    cues, spoken = tongue.heard.cues, tongue.spoken
     steering = cues.steering_in(text)
     live = [
         task for task in tasks if task.working or (task.ended.is_set() and task.record.delivery == "pending")
     ]
     if steering == "status" and tasks:
-        return Plan("status", _status(live or tasks[-1:], question), live)
+        return Plan("status", _status(live or tasks[-1:], question, spoken), live)
     if not live or not steering or steering == "status":
         return None
-    meant = [max(reversed(live), key=lambda task: cues.shared_words(text, task.record.request))]
+    meant = [max(reversed(live), key=lambda task: shared_words(text, task.record.request))]
     if steering == "cancel":
-        return Plan("cancel", phrases.CANCELLED, live if cues.means_all(text) else meant)
-    return Plan(steering, phrases.NOTED, meant)
+        return Plan("cancel", spoken.phrase("cancelled"), live if cues.means_all(text) else meant)
+    return Plan(steering, spoken.phrase("noted"), meant)
 
 
-def _status(tasks: Sequence[Task], question: Question | None) -> str:
+def _status(tasks: Sequence[Task], question: Question | None, spoken: Language) -> str:
     match [task for task in tasks if task.working]:
         case [] if tasks[-1].record.delivery == "pending":
-            return phrases.HAS_RESULT
+            return spoken.phrase("has_result")
         case [] if tasks[-1].record.delivery == "told":
-            return phrases.WAS_FINISHED.format(result=tasks[-1].record.result)
+            return spoken.phrase("was_finished", result=tasks[-1].record.result)
         case []:
-            return phrases.NOTHING_IN_HAND
+            return spoken.phrase("nothing_in_hand")
         case [task] if question and question.task is task:
-            return phrases.AWAITING_ANSWER
+            return spoken.phrase("awaiting_answer")
         case [task]:
-            return f"{phrases.STILL_WORKING} {task.progress}".strip()
+            return f"{spoken.phrase('still_working')} {task.progress}".strip()
         case several:
-            each = (phrases.ONE_OF_SEVERAL.format(request=_sentence(task.record.request)) for task in several)
-            return " ".join([phrases.WORKING_ON_SEVERAL.format(count=len(several)), *each])
+            each = (
+                spoken.phrase("one_of_several", request=_sentence(task.record.request)) for task in several
+            )
+            return " ".join([spoken.phrase("working_on_several", count=len(several)), *each])
 
 
 def _sentence(text: str) -> str:

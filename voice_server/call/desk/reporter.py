@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from voice_server.call.desk.announcer import Announcer, Notice
 from voice_server.call.desk.questions import Questions
 from voice_server.journal.events import Consent, Event
-from voice_server.reasoning import phrases
 from voice_server.reasoning.audience import Audience
 from voice_server.reasoning.task import Task
 from voice_server.store.records import Origin
@@ -28,7 +27,8 @@ class Reporter(Audience):
 
     @property
     def origin(self) -> Origin:
-        return self._call.backend.origin_of(self._call.first_agent, self._call.info)
+        call = self._call
+        return call.backend.origin_of(call.first_agent, call.info) | {"language": call.tongue.spoken.code}
 
     def record(self, event: Event) -> None:
         self._call.journal.record(event)
@@ -64,8 +64,12 @@ class Reporter(Audience):
     def tell(self, task: Task) -> None:
         def lead_in() -> str:
             if task.record.call_id not in (None, self.call_id):
-                return phrases.LAST_CALL
-            return phrases.EARLIER if task.asked_for and task is not self.in_focus else ""
+                return self._call.tongue.spoken.phrase("last_call")
+            return (
+                self._call.tongue.spoken.phrase("earlier")
+                if task.asked_for and task is not self.in_focus
+                else ""
+            )
 
         def heard(at: float) -> None:
             task.close("told")

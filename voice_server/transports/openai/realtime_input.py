@@ -6,7 +6,6 @@ from contextlib import closing
 
 import numpy as np
 
-from voice_server.agent import base_language
 from voice_server.audio.frames import CALLER_RATE, FRAME_SECONDS, Samples, silence
 from voice_server.call.history import turn_key
 from voice_server.engines.scheduler import Priority, working
@@ -78,10 +77,11 @@ class Input:
 
     async def transcribe(self, audio: Samples) -> str:
         try:
+            await self._call.tongue.detect(audio)
             with (
                 closing(
                     self._call.engines.recogniser.open(
-                        base_language(self._call.agent), (), self._call.recognition_hint
+                        self._call.tongue.heard.code, (), self._call.recognition_hint
                     )
                 ) as recognition,
                 working(Priority.TURN),

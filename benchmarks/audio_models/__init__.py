@@ -1,0 +1,1 @@
+"""Audio models, other languages and the interpreter."""

@@ -1,0 +1,55 @@
+"""python -m benchmarks.audio_models.overhead [TURNS]: what omni and native add to their upstream's own gap.
+
+The upstream is a second server, on real speech models and a scripted chat model. It is called directly over its
+own WebSocket, and then through a first server over WebRTC, with the same synthesised turns.
+"""
+
+import asyncio
+import sys
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from benchmarks.latency import script
+from benchmarks.latency.clips import Clip, synthesised
+from benchmarks.latency.ear import Ear
+from benchmarks.latency.servers import scripted_model, served
+from benchmarks.transports.callers import by_socket
+from voice_server.settings import Settings
+from voice_server.transports.webrtc.dialler import dial
+
+HELLO = Path(__file__).parents[2] / "examples/hello.py"
+Way = Callable[[Ear], AbstractAsyncContextManager[object]]
+
+
+async def gap_ms(way: Way, clip: Clip) -> float:
+    async with way(ear := Ear()):
+        await asyncio.sleep(0.7)
+        finished = ear.say(clip.audio) + clip.end
+        answered = await ear.first_sound(finished, finished + 10)
+    if errors := [event["message"] for event in ear.events if event.get("source") == "audio model"]:
+        raise SystemExit(f"The upstream failed, so the fallback would be timed: {errors[0]}")
+    return 1000 * (answered - finished) if answered else float("inf")
+
+
+async def compare(upstream: str, front: str, turns: int) -> None:
+    clips = list((await synthesised(script.TURNS[:turns], Settings())).values())
+    for pipeline in ("omni", "native"):
+        direct = partial(by_socket, upstream, live=pipeline == "native")
+        through = partial(lambda name, ear: dial(front, pipeline=name, line=ear), pipeline)
+        pairs = [(await gap_ms(direct, clip), await gap_ms(through, clip)) for clip in clips]
+        own, ours = (median(each) for each in zip(*pairs, strict=True))
+        added = median(after - before for before, after in pairs)
+        print(
+            f"{pipeline}: {ours:.0f} ms, and the upstream alone {own:.0f} ms. Median difference {added:+.0f} ms.",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    with scripted_model(0) as model:
+        flags = [f"--llm-url={model}", "--media-address=127.0.0.1"]
+        with served(HELLO, flags) as far, served(HELLO, [*flags, f"--audio-model-url={far.url}/v1"]) as near:
+            asyncio.run(compare(far.url, near.url, int(next(iter(sys.argv[1:]), 10))))

@@ -1,0 +1,126 @@
+"""OpenAI's Live protocol. What the model delegates goes to our reasoner, and comes back as commentary."""
+
+import base64
+import json
+from collections.abc import AsyncGenerator
+
+from voice_server.audio.convert import Converter
+from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, Samples, to_pcm16
+from voice_server.audio.pcm import PcmReader
+from voice_server.call.call import Call
+from voice_server.call.client_tools import as_notes
+from voice_server.engines.protocols import GO_ON, OPENING
+from voice_server.errors import EngineError
+from voice_server.journal import events
+from voice_server.reasoning.task import Task
+
+from .full_duplex import FullDuplexModel
+from .upstream import Json, Part
+
+DEFAULT_MODEL = "gpt-live-1.2"
+MOST_MESSAGES, LONGEST_NOTE = 128, 1500  # the protocol allows 500 tokens
+DELEGATE = "Delegate whatever needs one of these tools, and never guess its result: {names}."
+NO_TOOLS = "There is nobody to delegate to. Say that you cannot do that."
+
+
+class LiveModel(FullDuplexModel):
+    def __init__(self, call: Call, base_url: str) -> None:
+        super().__init__(call, f"{base_url}/live/sessions")
+        self._converter, self._pcm = Converter(AGENT_RATE), PcmReader()
+        self._delegated: dict[Task, str] = {}
+        self._early_delegation: str | None = None  # it came before the turn had ended here
+        self._turn_is_open = False
+        self._was_handled = False  # the last turn was, by a hook or as a word about a task
+
+    def retell(self, reply: int, words: str) -> AsyncGenerator[Part] | None:
+        for task in self._delegated:
+            if self.is_up and task.record.result and words.endswith(task.record.result):
+                self._unclaimed = None
+                self._append("commentary", task.record.result, self._delegated.pop(task))
+                return self.respond(reply, "")
+        return None
+
+    def _open(self) -> None:
+        call, voice = self.call, self.call.settings.audio_model_voice
+        said = [each for each in as_notes(call.history.prompt()[1:]) if each not in (OPENING, GO_ON)]
+        names = ", ".join(spec.name for spec in call.desk.tools) if call.desk else ""
+        self._pcm = PcmReader()
+        self._delegated.clear()
+        session: Json = {
+            "model": call.settings.audio_model or DEFAULT_MODEL,
+            "instructions": f"{call.history.instructions}\n\n{DELEGATE.format(names=names) * bool(names)}".strip(),
+            "audio": {"format": {"type": "audio/pcm", "rate": AGENT_RATE}}
+            | ({"output": {"voice": voice}} if voice else {}),
+            "input": [
+                {"role": each["role"], "content": [{"text": each["content"]}]}
+                for each in said[-MOST_MESSAGES:]
+            ],
+            "delegation": {"type": "client"},
+        }
+        self.send({"type": "session.start", "session": session})
+
+    def _send_audio(self, samples: Samples) -> None:
+        audio = base64.b64encode(to_pcm16(self._converter.convert(samples, CALLER_RATE)).data).decode()
+        self.send({"type": "session.input_audio.append", "audio": audio})
+
+    def _inform(self, text: str) -> None:
+        self._append("thinking", text, None)
+
+    def _append(self, kind: str, text: str, delegation: str | None) -> None:
+        if self.is_up and text:
+            self.send(
+                {
+                    "type": f"session.{kind}.append",
+                    "content": text[:LONGEST_NOTE],
+                    "delegation_id": delegation,
+                }
+            )
+
+    def _take(self, message: str | bytes) -> None:
+        match json.loads(message):
+            case {"type": "session.started"}:
+                self._ready()
+            case {"type": "session.output_audio.delta", "delta": str(audio)}:
+                self._play(self._pcm.read(base64.b64decode(audio)))
+            case {"type": "session.output_transcript.delta", "delta": str(words)}:
+                self._write(words)
+            case {"type": "session.delegation.created", "delegation": {"id": str(name)}}:
+                self.catch_up()
+                self._early_delegation = name
+                if not (self._turn_is_open and self.call.desk):
+                    self._delegate()
+            case {"type": "session.closed", "reason": reason}:
+                self.give_up(f"It closed the session: {str(reason)[:40]}.")
+            case {"type": "error", "error": {"message": problem}}:
+                self.call.report("audio model", EngineError(str(problem)[:300]))
+
+    def _delegate(self) -> None:
+        """The event holds no request, so that is the caller's last turn."""
+        name, self._early_delegation = self._early_delegation, None
+        desk, turn = self.call.desk, self.call.journal.last(events.TurnEnded)
+        if name and not desk:
+            self._append("commentary", NO_TOOLS, name)
+        elif name and desk and turn and not self._was_handled and (task := desk.dispatch(turn.text)):
+            self._delegated[task] = name
+
+    def _read(self, event: events.Event) -> None:
+        super()._read(event)
+        match event:
+            case events.SpeechStarted() if self._was_handled or not self._early_delegation:
+                self._turn_is_open, self._early_delegation = True, None
+            case events.TurnEnded():  # until the desk has seen it, which a hook may prevent
+                self._was_handled, self._turn_is_open = True, bool(self.call.desk)
+            case events.Routed() | events.TurnDropped():
+                self._was_handled = (
+                    event.route != "chat" if isinstance(event, events.Routed) else self._was_handled
+                )
+                self._turn_is_open = False
+                self._delegate()
+            case events.HandedOver():
+                self._append("instructions", self.call.history.instructions, None)
+            case events.TaskProgress(text=text):
+                for task in [task for task in self._delegated if task.id == event.task]:
+                    self._append("thinking", text, self._delegated[task])
+            case events.TaskChanged(status=status, result="") if status != "working":
+                for task in [task for task in self._delegated if task.id == event.task]:
+                    self._append("thinking", f"Not done: the task was {status}.", self._delegated.pop(task))

@@ -1,0 +1,171 @@
+"""What the server relies on in each kind of engine. Run it on your own: `check_engine("synthesiser", "mine")`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, closing, suppress
+from typing import Any
+
+import numpy as np
+
+from voice_server.audio.frames import CALLER_RATE, Samples, silence
+from voice_server.engines import protocols
+from voice_server.engines.plugins import load_plugin
+from voice_server.engines.scheduler import Scheduler
+from voice_server.engines.speaking import NO_CHANCE, spoken
+from voice_server.settings import Settings
+
+SENTENCE = "The train leaves at seven in the morning."
+QUESTION: list[protocols.Message] = [
+    {"role": "system", "content": "Answer briefly."},
+    {"role": "user", "content": "What is the weather in Paris?"},
+]
+CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+WEATHER = protocols.ToolSpec("weather", "Get the weather in a city.", CITY)
+DEADLINE_SECONDS = 300
+
+
+def check_engine(kind: str, name: str, **settings: Any) -> None:
+    """Fetches, starts, uses and closes an installed engine. Raises `AssertionError` with what it got wrong.
+
+    `kind` is detector, turn detector, recogniser, chat model, reasoner, router, embedder or synthesiser.
+    """
+
+    async def run() -> None:
+        async with aclosing(await _started(kind, name, chosen := Settings(**settings))) as engine:
+            await asyncio.wait_for(CHECKS[kind](engine, chosen), DEADLINE_SECONDS)
+
+    if (kind := kind.replace("_", " ").lower()) not in CHECKS:
+        raise ValueError(f"kind must be one of: {', '.join(CHECKS)}")
+    asyncio.run(run())
+
+
+def _require(holds: object, rule: str) -> None:
+    if not holds:
+        raise AssertionError(rule)
+
+
+async def _started(kind: str, name: str, settings: Settings) -> Any:
+    engine = load_plugin(kind, name)(settings, Scheduler())
+    for files in engine.files():
+        files.fetch()
+        _require(files.is_ready(), f"{files.name} must be ready once it is fetched")
+    await engine.start()
+    return engine
+
+
+async def _speech() -> Samples:
+    settings = Settings(
+        synthesiser="piper", voice=Settings.model_fields["voice"].default, engine_options=NO_CHANCE
+    )
+    async with aclosing(await _started("synthesiser", "piper", settings)) as piper:
+        return await spoken(piper, SENTENCE, settings.voice, CALLER_RATE)
+
+
+async def _abandon(job: Awaitable[Any]) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(job, 0.002)
+
+
+async def _detector(engine: protocols.Detector, settings: Settings) -> None:
+    _require(engine.window > 0 and engine.window % 4 == 0, "window must be a multiple of 4")
+    speech = await _speech()
+    rows = speech[: len(speech) // engine.window * engine.window].reshape(-1, engine.window)
+    together, one, other = await engine.open().score(rows), engine.open(), engine.open()
+    apart, quiet = list[float](), list[float]()
+    for row in rows:
+        apart += await one.score(row[None])
+        quiet += await other.score(silence(engine.window)[None])
+    _require(
+        len(together) == len(rows) and 0 <= min(together) <= max(together) <= 1, "each row gets a chance"
+    )
+    _require(np.allclose(together, apart, atol=0.02), "batching and other calls must change no score")
+    _require(np.median(together) > 0.5 > max(quiet), "speech must score above a half, and silence below")
+
+
+async def _turn_detector(engine: protocols.TurnDetector, settings: Settings) -> None:
+    for audio in (speech := await _speech(), speech[:800], np.tile(speech, 6)):
+        _require(0 <= await engine.finished(audio) <= 1, "audio of any length gets a chance")
+
+
+async def _recogniser(engine: protocols.Recogniser, settings: Settings) -> None:
+    speech = await _speech()
+    with closing(engine.open("en")) as turn, closing(engine.open("en", ["Yes"], "Oslo.")) as quiet:
+        for piece in np.array_split(speech, 7):
+            turn.feed(piece)
+            quiet.feed(silence(len(piece)))
+        await _abandon(turn.partial())
+        await _abandon(turn.flush())
+        first = await turn.flush()
+        _require(
+            "train" in first.text.lower() and "morning" in first.text.lower(), f"it heard {first.text!r}"
+        )
+        _require(0 <= first.confidence <= 1, "confidence is from 0 to 1")
+        _require(not (await quiet.flush()).text.strip(), "silence has no words, whatever another turn holds")
+        turn.feed(speech[: len(speech) * 2 // 5])
+        _require("morning" in (await turn.flush()).text.lower(), "audio after a flush adds to the same turn")
+
+
+async def _chat_model(engine: protocols.ChatModel, settings: Settings) -> None:
+    with closing(engine.open()) as chat:
+        await chat.prefill(QUESTION)
+        async with aclosing(chat.reply(QUESTION)) as dropped:
+            await anext(dropped)
+        pieces = [piece async for piece in chat.reply(QUESTION)]
+        _require(all(isinstance(piece, str) for piece in pieces), "a reply is pieces of text")
+        _require("".join(pieces).strip(), "it must still answer after a reply was dropped")
+
+
+async def _reasoner(engine: protocols.Reasoner, settings: Settings) -> None:
+    await engine.ready()
+    await _abandon(engine.think(QUESTION, [WEATHER]))
+    calls = (await engine.think(QUESTION, [WEATHER])).calls
+    _require([call.name for call in calls] == ["weather"], "it must call the one tool that fits")
+    _require("paris" in calls[0].arguments.lower(), "the arguments must hold what was asked for")
+    verdict = await engine.judge("Name the city.", QUESTION[1]["content"], CITY)
+    _require(isinstance(verdict, dict) and "city" in verdict, "a judgement must fit its schema")
+
+
+async def _router(engine: protocols.Router, settings: Settings) -> None:
+    needs = [
+        await engine.needs_tools(text, "Be brief.", [WEATHER]) for text in (QUESTION[1]["content"], "Hello.")
+    ]
+    _require(needs == [True, False], "a request for a tool needs it, and a greeting does not")
+
+
+async def _embedder(engine: protocols.Embedder, settings: Settings) -> None:
+    engine.load()
+    _require(
+        abs(np.linalg.norm(engine.vector(SENTENCE * 200)) - 1) < 0.01, "any text gives a vector of length 1"
+    )
+    near, far = (engine.nearest(SENTENCE, [text]) for text in ("When does the train go?", "Peel the onions."))
+    _require(near > far, "like texts must be nearer than unlike ones")
+
+
+async def _synthesiser(engine: protocols.Synthesiser, settings: Settings) -> None:
+    voice = engine.voice_for("en", settings.voice)
+    async with aclosing(engine.speak(SENTENCE, voice)) as dropped:
+        await anext(dropped)
+    seconds = []
+    for text in ("...", "Yes", SENTENCE):
+        chunks = [chunk async for chunk in engine.speak(text, voice)]
+        for audio in (chunk.samples for chunk in chunks):
+            _require(audio.dtype == np.float32 and audio.ndim == 1, "samples are mono float32")
+            _require(np.all(np.abs(audio) <= 1.1), "samples are finite, and about -1 to 1")
+        seconds.append(sum(len(chunk.samples) / chunk.rate for chunk in chunks))
+        ends = [end for chunk in chunks for end in chunk.word_ends]
+        _require(
+            len(ends) in (0, len(text.split())) and ends == sorted(ends), "words end in order, or not at all"
+        )
+    _require(0 < seconds[1] < seconds[2], "a sentence takes longer than a word")
+
+
+CHECKS: dict[str, Callable[[Any, Settings], Awaitable[None]]] = {
+    "detector": _detector,
+    "turn detector": _turn_detector,
+    "recogniser": _recogniser,
+    "chat model": _chat_model,
+    "reasoner": _reasoner,
+    "router": _router,
+    "embedder": _embedder,
+    "synthesiser": _synthesiser,
+}
