@@ -80,9 +80,8 @@ class _Stream(Recognition):
         self._interim, self._confidence, self._covered = "", 1.0, 0.0
         self._asked, self._answered, self._is_open = 0, 0, False
         self._talking = asyncio.create_task(self._talk())
-        self._talking.add_done_callback(
-            lambda done: (done.cancelled() or done.exception(), self._changed.set())
-        )
+        self._talking.add_done_callback(lambda done: done.cancelled() or done.exception())
+        self._talking.add_done_callback(lambda _: self._changed.set())
 
     async def _talk(self) -> None:
         local = urlsplit(self._url).hostname in ("127.0.0.1", "localhost", "::1")

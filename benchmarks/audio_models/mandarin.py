@@ -1,8 +1,7 @@
 """python -m benchmarks.audio_models.mandarin CORPUS: character errors, and the interpreter's start and lag.
 
-The interpreter gets the Mandarin clips end to end, round and round for two minutes, over WebRTC. A phrase's lag
-is from when its words were settled until its
-translation has been said.
+The interpreter gets the Mandarin clips end to end, round and round for two minutes, over WebRTC.
+A phrase's lag is from when its words were settled until its translation has been said.
 """
 
 import asyncio
@@ -39,9 +38,8 @@ async def recognise(clips: dict[Path, str]) -> None:
             with closing(whisper.open("zh", (), language_of("zh").hint)) as turn:
                 turn.feed(audio)
                 heard.append(re.sub(r"\W", "", (await turn.flush()).text))
-    print(
-        f"{len(clips)} clips: {jiwer.cer(list(clips.values()), heard):.1%} character errors; {detected} detected."
-    )
+    errors = jiwer.cer(list(clips.values()), heard)
+    print(f"{len(clips)} clips: {errors:.1%} character errors; {detected} detected as Chinese.")
 
 
 async def interpret(url: str, clips: dict[Path, str]) -> None:
@@ -55,9 +53,8 @@ async def interpret(url: str, clips: dict[Path, str]) -> None:
     first = mean(lag for at, lag in lags.items() if at < WINDOW_SECONDS)
     last = mean(lag for at, lag in lags.items() if at > SECONDS - WINDOW_SECONDS)
     print(" / ".join(event["heard"] for event in list(said.values())[:10]))
-    print(
-        f"It began after {ear.audible()[0] - began:.1f} s. Lag: {first:.1f} s at first, {last:.1f} s at the end."
-    )
+    start = ear.audible()[0] - began
+    print(f"It began after {start:.1f} s. Lag: {first:.1f} s at first, {last:.1f} s at the end.")
 
 
 if __name__ == "__main__":

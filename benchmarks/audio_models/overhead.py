@@ -1,7 +1,7 @@
 """python -m benchmarks.audio_models.overhead [TURNS]: what omni and native add to their upstream's own gap.
 
-The upstream is a second server, on real speech models and a scripted chat model. It is called directly over its
-own WebSocket, and then through a first server over WebRTC, with the same synthesised turns.
+The upstream is a second server, on real speech models and a scripted chat model. It is called directly over
+its own WebSocket, and then through a first server over WebRTC, with the same synthesised turns.
 """
 
 import asyncio
@@ -43,7 +43,7 @@ async def compare(upstream: str, front: str, turns: int) -> None:
         own, ours = (median(each) for each in zip(*pairs, strict=True))
         added = median(after - before for before, after in pairs)
         print(
-            f"{pipeline}: {ours:.0f} ms, and the upstream alone {own:.0f} ms. Median difference {added:+.0f} ms.",
+            f"{pipeline}: {ours:.0f} ms, the upstream alone {own:.0f} ms. Median difference {added:+.0f} ms.",
             flush=True,
         )
 

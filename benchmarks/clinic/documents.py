@@ -13,6 +13,7 @@ from voice_server.call.shelf import Shelf
 from voice_server.documents.library import Library
 from voice_server.engines.plugins import load_plugin
 from voice_server.engines.scheduler import Scheduler
+from voice_server.languages import language_of
 from voice_server.settings import Settings
 from voice_server.transports.webrtc.dialler import dial
 
@@ -33,7 +34,7 @@ async def retrieval(folder: Path, settings: Settings) -> str:
     began, home = time.perf_counter(), settings.data_dir / "documents"
     async with aclosing(Library(folder, home, embedder or None, settings, watches=False)) as library:
         await library.until_indexed(3600)
-        indexed, shelf = time.perf_counter() - began, Shelf(library, INSTRUCTIONS)
+        indexed, shelf = time.perf_counter() - began, Shelf(library, INSTRUCTIONS, lambda: language_of("en"))
         first = among = 0
         times = []
         for heading, question in QUESTIONS.items():

@@ -46,9 +46,10 @@ class LiveModel(FullDuplexModel):
         names = ", ".join(spec.name for spec in call.desk.tools) if call.desk else ""
         self._pcm = PcmReader()
         self._delegated.clear()
+        delegate = DELEGATE.format(names=names) if names else ""
         session: Json = {
             "model": call.settings.audio_model or DEFAULT_MODEL,
-            "instructions": f"{call.history.instructions}\n\n{DELEGATE.format(names=names) * bool(names)}".strip(),
+            "instructions": f"{call.history.instructions}\n\n{delegate}".strip(),
             "audio": {"format": {"type": "audio/pcm", "rate": AGENT_RATE}}
             | ({"output": {"voice": voice}} if voice else {}),
             "input": [

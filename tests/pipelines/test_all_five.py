@@ -1,4 +1,4 @@
-"""One suite of conversations on every pipeline. The upstream of omni and native is a second copy of the server."""
+"""One suite of conversations on every pipeline. The audio models' upstream is a second copy of the server."""
 
 import asyncio
 import json

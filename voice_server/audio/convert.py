@@ -1,5 +1,7 @@
 """Converts a stream of audio, of any layout, sample type and rate, to mono at one rate."""
 
+from typing import Any
+
 import av
 import numpy as np
 
@@ -41,6 +43,7 @@ def _mono(frames: list[av.AudioFrame]) -> Samples:
     pieces = [silence(0)]
     for frame in frames:
         channels = frame.layout.nb_channels
-        samples = np.frombuffer(frame.planes[0], np.float32, frame.samples * channels)
+        plane: Any = frame.planes[0]  # a buffer, which its stubs do not say
+        samples = np.frombuffer(plane, np.float32, frame.samples * channels)
         pieces.append(samples.reshape(-1, channels).mean(axis=1) if channels > 1 else samples)
     return np.concatenate(pieces)

@@ -14,4 +14,4 @@ class PcmReader:
     def read(self, piece: bytes) -> Samples:
         data = self._half + piece
         self._half = data[len(data) // 2 * 2 :]
-        return np.frombuffer(data, "<i2", len(data) // 2) / np.float32(32768)
+        return np.asarray(np.frombuffer(data, "<i2", len(data) // 2) / 32768, np.float32)

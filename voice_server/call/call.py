@@ -86,7 +86,7 @@ class Call:
         self.agent, workshop = agent, self.backend.workshop
         self.tongue.take_agent(agent)
         library = agent.documents and self.backend.libraries[Path(agent.documents)]
-        self.shelf = Shelf(library, agent.instructions, self.tongue) if library else None
+        self.shelf = Shelf(library, agent.instructions, lambda: self.tongue.heard) if library else None
         if self.desk:
             self.desk.take_agent()
         elif agent.tools and workshop:

@@ -2,10 +2,9 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from voice_server.call.tongue import Tongue
 from voice_server.documents.library import Library
 from voice_server.documents.passages import sentences_of
 from voice_server.documents.search import Passage, share_in, terms_of
@@ -54,8 +53,8 @@ class Findings:
 
 
 class Shelf:
-    def __init__(self, library: Library, instructions: str, tongue: Tongue) -> None:
-        self._library, self._instructions, self._tongue = library, instructions, tongue
+    def __init__(self, library: Library, instructions: str, language: Callable[[], Language]) -> None:
+        self._library, self._instructions, self._language = library, instructions, language
         self._look_ups: dict[str, asyncio.Task[Findings]] = {}
 
     def look_up(self, text: str) -> asyncio.Task[Findings]:
@@ -69,7 +68,7 @@ class Shelf:
 
     async def _find(self, text: str) -> Findings:
         passages = await self._library.search(text)
-        asks = self._tongue.heard.cues.is_question(text) and bool(terms_of(text))
+        asks = self._language().cues.is_question(text) and bool(terms_of(text))
         is_talk = asks and await self._library.lane.run(lambda: self._is_talk(text, passages))
         return Findings(text, passages, asks and not is_talk)
 

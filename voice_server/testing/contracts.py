@@ -1,4 +1,4 @@
-"""What the server relies on in each kind of engine. Run it on your own: `check_engine("synthesiser", "mine")`."""
+"""What the server relies on in each kind of engine. For your own: `check_engine("synthesiser", "mine")`."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
