@@ -34,6 +34,13 @@ export class Signalling {
     return this.#exchange("PUT", `${this.#callUrl}?seen=${seen}`, offer, timeoutMs);
   }
 
+  /** @returns {Promise<Blob | null>} What a task's browser or desktop shows now. */
+  async screen(task) {
+    const url = `${this.#callUrl}/tasks/${encodeURIComponent(task)}/screen`;
+    const response = await fetch(url, { headers: this.#headers, signal: this.#signal });
+    return response.ok ? response.blob() : null;
+  }
+
   async #exchange(method, url, offer, timeoutMs, headers = {}) {
     let response;
     let body;

@@ -1,4 +1,5 @@
 import { element } from "./elements.js";
+import { LiveScreen } from "./live-screen.js";
 
 const STATUS_LABELS = {
   working: "Working",
@@ -17,6 +18,7 @@ export class TaskList {
   #notice;
   #tasks = new Map();
   #approvals = new Map();
+  #screens = new Map();
 
   constructor(list, call, notice) {
     this.#list = list;
@@ -37,7 +39,12 @@ export class TaskList {
         this.#showDetail(event.task, event.text);
         break;
       case "tool_started":
-        this.#showDetail(event.task, `Using ${event.tool.replaceAll("_", " ")}`);
+        if (!this.#screens.has(event.task))
+          this.#showDetail(event.task, `Using ${event.tool.replaceAll("_", " ")}`);
+        if (["use_browser", "use_desktop"].includes(event.tool)) this.#screenOf(event.task);
+        break;
+      case "screen_step":
+        this.#screenOf(event.task).addStep(event);
         break;
       case "approval_requested":
         this.#showApproval(event);
@@ -55,6 +62,8 @@ export class TaskList {
       status.textContent = "Left running";
     }
     this.#approvals.clear();
+    for (const screen of this.#screens.values()) screen.stop();
+    this.#screens.clear();
   }
 
   #showTask({ task, request, status, result }) {
@@ -69,6 +78,7 @@ export class TaskList {
     item.querySelector(".status").textContent = STATUS_LABELS[status] ?? status;
     if (status === "working") return;
     item.querySelector(".cancel")?.remove();
+    this.#screens.get(task)?.stop();
     this.#showDetail(task, result);
     const finished = [...this.#list.querySelectorAll('.task:not([data-status="working"])')];
     for (const old of finished.filter((other) => other !== item).slice(0, 1 - FINISHED_TASKS_SHOWN))
@@ -78,6 +88,14 @@ export class TaskList {
   #showDetail(task, text) {
     const detail = this.#tasks.get(task)?.querySelector(".detail");
     if (detail) detail.textContent = text;
+  }
+
+  #screenOf(task) {
+    if (!this.#screens.has(task)) {
+      this.#screens.set(task, new LiveScreen(() => this.#call.screen(task)));
+      this.#tasks.get(task)?.append(this.#screens.get(task).element);
+    }
+    return this.#screens.get(task);
   }
 
   #showApproval({ approval, task, question }) {

@@ -116,6 +116,11 @@ export class VoiceCall extends EventTarget {
     };
   }
 
+  /** @returns {Promise<Blob | null>} A JPEG of what a task's browser or desktop shows now, if anything. */
+  async screen(task) {
+    return (await this.#connection?.signalling.screen(task).catch(() => null)) ?? null;
+  }
+
   /**
    * Places the call. Call it straight from a click or key handler, or the browser may not play sound.
    * @returns {Promise<void>} Resolves once live. Rejects with a `VoiceCallError`, with everything released;

@@ -73,7 +73,7 @@ class LlamaReasoner(Reasoner):
 
     async def judge(self, instructions: str, text: str, schema: dict[str, Any]) -> Any:
         messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
-        pieces = self._stream(messages, json_schema=schema, id_slot=JUDGING)
+        pieces = self._stream(messages, json_schema=schema, id_slot=min(JUDGING, self._slots - 1))
         return _parsed("".join([piece async for piece in pieces]))
 
     async def _after_request(self, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> Thought:

@@ -1,14 +1,13 @@
 """A tool that reads web pages from hosts that the author named."""
 
 import asyncio
-import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from voice_server.builtin.excerpt import excerpt
 from voice_server.builtin.http_client import http_client, is_http
 from voice_server.documents.readable import decoded, readable
+from voice_server.hosts import USUAL_PORTS, Host
 from voice_server.tools.threads import in_thread
 from voice_server.tools.tool import AnyTool, ToolError, tool
 
@@ -18,28 +17,6 @@ if TYPE_CHECKING:
 SECONDS = 20.0
 MAX_BYTES = 2_000_000
 MAX_REDIRECTS = 5
-HOST = re.compile(r"(\*\.)?([\w-]+(?:\.[\w-]+)*|\[[0-9a-f:]+\])(?::(\d{1,5}))?")
-
-
-@dataclass(frozen=True)
-class _Host:
-    name: str
-    subdomains: bool
-    port: int | None
-
-    @classmethod
-    def parse(cls, entry: str) -> "_Host":
-        if not (match := HOST.fullmatch(entry.lower())):
-            raise ValueError(f"web: write example.com, *.example.com or example.com:8080, not {entry!r}")
-        return cls(match[2].strip("[]"), bool(match[1]), int(match[3]) if match[3] else None)
-
-    def admits(self, url: "httpx2.URL") -> bool:
-        usual = 443 if url.scheme == "https" else 80
-        names = (url.host.lower(), url.raw_host.decode().lower())  # in Unicode and in Punycode
-        named = (
-            any(name.endswith(f".{self.name}") for name in names) if self.subdomains else self.name in names
-        )
-        return named and (url.port or usual) == (self.port or usual)
 
 
 def web(allow: Iterable[str]) -> list[AnyTool]:
@@ -47,7 +24,7 @@ def web(allow: Iterable[str]) -> list[AnyTool]:
     entries = [allow] if isinstance(allow, str) else list(allow)
     if not entries:
         raise ValueError("web: allow needs at least one host")
-    hosts = [_Host.parse(entry) for entry in entries]
+    hosts = [Host.parse(entry, "web") for entry in entries]
     listed = ", ".join(entries)
 
     async def download(address: str) -> str:
@@ -57,7 +34,8 @@ def web(allow: Iterable[str]) -> list[AnyTool]:
         for _ in range(MAX_REDIRECTS + 1):
             if not is_http(str(url)) or url.userinfo:
                 raise ToolError("Only http and https addresses without a user name can be fetched.")
-            if not any(host.admits(url) for host in hosts):
+            name, port = url.raw_host.decode(), url.port or USUAL_PORTS[url.scheme]
+            if not any(host.admits(name, port) for host in hosts):
                 raise ToolError(f"{url.netloc.decode()} is not allowed. The allowed hosts are {listed}.")
             async with http_client(str(url)) as http, http.stream("GET", url) as response:
                 if response.next_request is None:

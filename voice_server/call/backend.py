@@ -13,6 +13,7 @@ from voice_server.call.tongue import voice_of
 from voice_server.call_info import CallInfo
 from voice_server.documents.library import Library
 from voice_server.engines.engines import Engines
+from voice_server.engines.senses import Senses
 from voice_server.errors import StoreError
 from voice_server.languages import language_of
 from voice_server.reasoning.upkeep import open_workshop
@@ -98,6 +99,7 @@ class Backend:
                     self.settings,
                     self.ledger,
                     self.threads,
+                    Senses(self.engines, self.settings),
                     adopts=self.adopts,
                 )
                 self.workshop = await self._stack.enter_async_context(opening)

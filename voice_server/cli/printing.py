@@ -28,6 +28,8 @@ def describe(event: dict[str, Any]) -> str | None:
             return f"Tool:   {tool} {json.dumps(arguments, ensure_ascii=False)}"
         case {"type": "tool_ended", "tool": tool, "outcome": outcome} if outcome != "done":
             return f"        {tool}: {outcome}"
+        case {"type": "screen_step", "text": text, "outcome": outcome} if outcome != "done":
+            return f"        {text}: {outcome}"
         case {"type": "task_progress", "text": text} if text:
             return f"        {text}"
         case {"type": "text_shown", "text": text}:

@@ -9,9 +9,8 @@ from voice_server.agent import Agent
 from voice_server.cli.agent_file import load_agent, one_agent, stored_name
 from voice_server.cli.keyboard import at_terminal, read_line
 from voice_server.cli.printing import describe, print_line
-from voice_server.engines.choosing import reasoner_for
-from voice_server.engines.protocols import Reasoner
-from voice_server.engines.scheduler import Scheduler
+from voice_server.engines.engines import Engines
+from voice_server.engines.senses import Senses
 from voice_server.errors import VoiceServerError
 from voice_server.journal.commands import text_in
 from voice_server.journal.events import Consent, Event
@@ -60,15 +59,13 @@ def run_task(text: str, agent_file: Path, settings: Settings) -> int:
         raise VoiceServerError(
             f"The agent in {agent_file} has no tools. To talk to it, use `voice-server chat`."
         )
-    reasoner = reasoner_for(settings, Scheduler(settings.threads))
-    for files in reasoner.files():
-        files.fetch()
-    task = asyncio.run(_work(request, agent, stored_name(agent_file, settings), reasoner, settings))
+    (engines := Engines.for_tasks(settings)).fetch(with_reasoner=True)
+    task = asyncio.run(_work(request, agent, stored_name(agent_file, settings), engines, settings))
     print_line(task.record.result or task.language.phrase("declined"))
     return int(task.record.status != "done")
 
 
-async def _work(request: str, agent: Agent, name: str, reasoner: Reasoner, settings: Settings) -> Task:
+async def _work(request: str, agent: Agent, name: str, engines: Engines, settings: Settings) -> Task:
     async def find_agent(*_: object) -> Agent:
         return agent
 
@@ -76,9 +73,9 @@ async def _work(request: str, agent: Agent, name: str, reasoner: Reasoner, setti
         ledger = Ledger(
             await stack.enter_async_context(open_database(settings)), name, words=settings.store_words
         )
-        stack.push_async_callback(reasoner.aclose)
-        await reasoner.start()
-        opening = open_workshop(find_agent, reasoner, settings, ledger, ToolThreads(), adopts=False)
+        await stack.enter_async_context(engines.running())
+        reasoner, senses = await engines.late_reasoner(settings), Senses(engines, settings)
+        opening = open_workshop(find_agent, reasoner, settings, ledger, ToolThreads(), senses, adopts=False)
         task = (await stack.enter_async_context(opening)).start(request, _Terminal())
         task.record.delivery = "told"  # here or nowhere: a server must not take it up if this is broken off
         await task.ended.wait()

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from voice_server.engines.choosing import chat_model_for, reasoner_for
 from voice_server.engines.fallback import Pair
@@ -63,6 +63,12 @@ class Engines:
                 engines.router = load_plugin("router", settings.router)(settings, scheduler)
         return engines
 
+    @classmethod
+    def for_tasks(cls, settings: Settings) -> "Engines":
+        """With no call, there is only the reasoner."""
+        scheduler, absent = Scheduler(settings.threads), cast(Any, NoSound())
+        return cls(absent, absent, absent, absent, None, scheduler, reasoner_for(settings, scheduler))
+
     def needs_router(self, settings: Settings) -> bool:
         return settings.arrangement != "single" or self.chat_model.small
 
@@ -86,6 +92,15 @@ class Engines:
             "embedder", lambda: load_plugin("embedder", name)(settings, self.scheduler), fetch=True
         )
         return embedder
+
+    async def late_recogniser(self, settings: Settings) -> Recogniser:
+        if not isinstance(self.recogniser, NoSound):
+            return self.recogniser
+        make = load_plugin("recogniser", settings.recogniser)
+        recogniser: Recogniser = await self._late.get(
+            "recogniser", lambda: make(settings, self.scheduler), fetch=True
+        )
+        return recogniser
 
     async def add_tool_engines(self, settings: Settings) -> Reasoner:
         """For an agent with tools that turns up after the start."""

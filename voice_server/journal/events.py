@@ -331,6 +331,15 @@ class TaskProgress(Event):
 
 
 @dataclass(frozen=True)
+class ScreenStep(Event):
+    """One action in a browser or on a desktop."""
+
+    task: str
+    text: str
+    outcome: str  # done, refused or unexpected
+
+
+@dataclass(frozen=True)
 class Reasoned(Event):
     """One thought of the reasoner, which ended at `at`."""
 

@@ -35,7 +35,7 @@ class Language:
         self.assent_phrases = re.compile(rf"\b({heard('assent_phrases', own, english).pattern})\b")
         self.dangling = heard("dangling", own or english)
 
-    def phrase(self, name: str, **values: object) -> str:
+    def phrase(self, name: str, /, **values: object) -> str:
         return self._phrases[name].format(**values)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from voice_server.agent import now_in
 from voice_server.journal.events import TextShown
@@ -15,6 +15,9 @@ from voice_server.reasoning.trajectory import clipped
 from voice_server.tools.call_control import CallControl, CallError, RelayedControl
 from voice_server.tools.context import Answer, Prompt
 from voice_server.tools.stopwatch import Stopwatch
+
+if TYPE_CHECKING:
+    from voice_server.reasoning.helm import Helm
 
 T = TypeVar("T")
 LONGEST_TEXT = 4000
@@ -28,6 +31,7 @@ class Services(Protocol):
     async def subtask(self, parent: Task, request: str) -> str: ...
     async def set_timer(self, task: Task, seconds: float, text: str, *, wakes_reasoner: bool) -> None: ...
     async def cancel_timers(self, task: Task) -> list[str]: ...
+    def helm_for(self, task: Task, context: "Context") -> "Helm": ...
 
 
 class Context:
@@ -39,6 +43,7 @@ class Context:
         self._messages = 0
         self._waits: set[asyncio.Task[Any]] = set()
         self._open = True
+        self._helm: Helm | None = None
 
     @property
     def call(self) -> CallControl:
@@ -77,17 +82,26 @@ class Context:
         return await self.wait(lambda: self._services.subtask(self._task, request))
 
     async def set_timer(self, seconds: float, text: str, *, wakes_reasoner: bool) -> None:
-        await self._at_home(
+        await self.at_home(
             lambda: self._services.set_timer(self._task, seconds, text, wakes_reasoner=wakes_reasoner)
         )
 
     async def cancel_timers(self) -> list[str]:
-        return await self._at_home(lambda: self._services.cancel_timers(self._task))
+        return await self.at_home(lambda: self._services.cancel_timers(self._task))
+
+    async def take_helm(self) -> "Helm":
+        async def take() -> "Helm":
+            self._helm = self._services.helm_for(self._task, self)
+            return self._helm
+
+        return await self.at_home(take)
 
     def close(self) -> None:
         """The tool has ended, or was given up on: what it still says is out of date."""
         self._open = False
         self._stopwatch.close()
+        if self._helm:
+            self._helm.close()
         self._task.audience.stop_listening(self._task)
         for wait in self._waits:
             wait.cancel()
@@ -98,7 +112,7 @@ class Context:
                 self._loop.call_soon_threadsafe(job, context=contextvars.Context())
 
     async def wait(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        return await self._at_home(lambda: self._off_the_clock(job()))
+        return await self.at_home(lambda: self._off_the_clock(job()))
 
     def note_leaving(self) -> None:
         self._task.close("stale")  # or the caller's next call would open with its result
@@ -109,7 +123,7 @@ class Context:
         if self._messages <= MOST_MESSAGES:
             self.post(lambda: deliver(self._task.scrub(text)))
 
-    async def _at_home(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    async def at_home(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
         async def run() -> T:
             if not self._open:
                 raise RuntimeError("the tool's context is used after the tool has ended")

@@ -59,7 +59,8 @@ class InFlight:
     def _start(self, call: ToolCall) -> Run:
         """A call that is asked for again while it is in flight is joined, and not run twice."""
         for run, action in (self._started if self._remembers else self._awaited).items():
-            if (action.call.name, action.call.arguments) == (call.name, call.arguments) and action.begun:
+            same = (action.call.name, action.call.arguments) == (call.name, call.arguments)
+            if same and action.begun and not (action.drives and run.done()):
                 self._awaited[run] = action
                 return run
         action = Action(call, ActionRecord(self._task.id, call.id, call.name, call.arguments))

@@ -6,20 +6,17 @@ from dataclasses import asdict, dataclass
 from functools import partial
 
 from voice_server.engines.protocols import Entry, Reasoner, Thought, ToolCall, ToolSpec
-from voice_server.errors import EngineError
-from voice_server.journal.events import Reasoned, TaskStatus
+from voice_server.reasoning.consulting import consult
 from voice_server.reasoning.in_flight import InFlight
 from voice_server.reasoning.prompts import ADVISE, NOTHING_TO_ADD
 from voice_server.reasoning.review import Reviewer
 from voice_server.reasoning.runner import Action, Runner, words_for
-from voice_server.reasoning.task import Task
+from voice_server.reasoning.task import Ending, Task
+from voice_server.reasoning.toolbox import sole_driver
 from voice_server.reasoning.trajectory import Trajectory, clipped, tokens_in
 from voice_server.settings import Settings
-from voice_server.tools.tool import AnyTool
+from voice_server.tools.tool import AnyTool, Driver
 
-Ending = tuple[TaskStatus, str]
-RETRY_SECONDS = 1.0
-EXPLAIN_AFTER_SECONDS = 5.0
 MOST_CALLS = 16  # in one thought
 ANSWER_TOKENS = 400
 LONGEST_ADVICE = 400
@@ -60,7 +57,7 @@ class Loop:
         # What the caller agreed to is not broken off halfway, and they are told that it went through.
         await self.in_flight.cancel(spare_agreed=True)
         await self.in_flight.finish()
-        return "cancelled", self._task.went_through
+        return "cancelled", self._task.went_through.strip()
 
     async def _think(self) -> Ending | None:
         task = self._task
@@ -106,43 +103,25 @@ class Loop:
         return "done", answer or ("" if advised else task.language.phrase("done"))
 
     async def _ask_model(self) -> Thought:
-        means, clock = self._means, asyncio.get_running_loop().time
+        means, task = self._means, self._task
+        if (
+            (driver := sole_driver(means.tools))
+            and not task.quiet
+            and task.record.entries[-1]["role"] == "user"
+        ):
+            return Thought(calls=[ToolCall(driver.name, "{}")])  # there is nothing to choose
         fixed = tokens_in(means.system, *map(asdict, means.specs))
         room = max(means.model.context_tokens - fixed - ANSWER_TOKENS, ANSWER_TOKENS)
         entries = self._trajectory.prompt(room, small=means.model.small)
         if self._reviewer:
             self._reviewer.watch(entries)
-        since = clock()
-        try:
-            thought = await self._try_model(entries)
-        except Exception as error:
-            if isinstance(error, TimeoutError):
-                patience = means.settings.reasoner_timeout
-                raise EngineError(f"It thought for over {patience:g} s (reasoner_timeout).") from None
-            await asyncio.sleep(RETRY_SECONDS)
-            thought = await self._try_model(entries)
-        read, written = fixed + tokens_in(*entries), tokens_in(thought.text, *map(asdict, thought.calls))
-        self._task.audience.record(Reasoned(self._task.id, round(clock() - since, 3), read, written))
-        return thought
-
-    async def _try_model(self, entries: Sequence[Entry]) -> Thought:
-        """Its first download takes minutes. That is not timed, and the caller is told."""
-        task, means = self._task, self._means
-
-        def explain() -> None:
-            if not task.quiet:
-                task.report_progress(task.language.phrase("loading"))
-                task.audience.say(task, task.language.phrase("loading"), urgent=False)
-
-        timer = asyncio.get_running_loop().call_later(EXPLAIN_AFTER_SECONDS, explain)
-        try:
-            await means.model.ready()
-        finally:
-            timer.cancel()
-            if task.progress == task.language.phrase("loading"):
-                task.report_progress("")
-        async with asyncio.timeout(means.settings.reasoner_timeout):
-            return await means.model.think([means.system, *entries], means.specs)
+        return await consult(
+            task,
+            means.model,
+            lambda: means.model.think([means.system, *entries], means.specs),
+            patience=means.settings.reasoner_timeout,
+            prompt_tokens=fixed + tokens_in(*entries),
+        )
 
     async def _act(self) -> Ending | None:
         task = self._task
@@ -159,9 +138,14 @@ class Loop:
         if all(action.record.consent == "declined" for action in actions):
             return "declined", ""
         first, language = actions[0].record, self._task.language
-        if len(actions) == 1 and first.outcome in ("done", "error") and self._means.tools[first.tool].final:
-            self._trajectory.add_thought(Thought(words := first.result.removeprefix("Error: ")))
-            return "done", words
+        if len(actions) == 1 and first.outcome in ("done", "error"):
+            tools, words = self._means.tools, first.result.removeprefix("Error: ")
+            drove = isinstance(tools[first.tool], Driver)
+            if drove and self._task.ending:
+                return self._task.ending
+            if tools[first.tool].final or (drove and (self._means.model.small or sole_driver(tools))):
+                self._trajectory.add_thought(Thought(words))
+                return "failed" if drove and first.outcome == "error" else "done", words
         for action in actions:
             consent, outcome = action.record.consent, action.record.outcome
             if outcome == "declined" and (self._means.model.small or len(actions) == 1):

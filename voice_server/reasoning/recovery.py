@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from voice_server.reasoning.loop import Ending
 from voice_server.reasoning.prompts import late_result
 from voice_server.reasoning.runner import words_for
-from voice_server.reasoning.task import Task
+from voice_server.reasoning.task import Ending, Task
 from voice_server.reasoning.trajectory import UNFINISHED, Trajectory
 from voice_server.store.records import ActionRecord
 

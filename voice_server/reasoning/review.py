@@ -57,7 +57,7 @@ class Reviewer:
         """None if the task has not been rated high."""
         if not self._high:
             return None
-        text = f"{_transcript(self._entries)}\n\nNext action: {tool} {json.dumps(arguments)}"
+        text = f"{transcript_of(self._entries)}\n\nNext action: {tool} {json.dumps(arguments)}"
         try:
             return (await self._judge(REVIEW, text, Review)).model_dump()
         except Exception as error:
@@ -73,7 +73,7 @@ class Reviewer:
         while not self._high and rated is not self._entries:
             rated = self._entries
             try:
-                self._high = (await self._judge(RATE, _transcript(rated), Rating)).risk == "high"
+                self._high = (await self._judge(RATE, transcript_of(rated), Rating)).risk == "high"
             except Exception:
                 self._high = True
 
@@ -84,7 +84,7 @@ class Reviewer:
             )
 
 
-def _transcript(entries: Sequence[Entry]) -> str:
+def transcript_of(entries: Sequence[Entry]) -> str:
     """Each entry is one quoted line, so that a result cannot pass for the user."""
     lines = []
     for entry in entries:

@@ -27,7 +27,7 @@ from voice_server.store.records import ActionRecord
 from voice_server.tools.call_control import CallError
 from voice_server.tools.question import described, question_for
 from voice_server.tools.threads import ToolThreads
-from voice_server.tools.tool import AnyTool, ToolError
+from voice_server.tools.tool import AnyTool, Driver, ToolError
 
 log = logging.getLogger("voice_server")
 LONGEST_QUESTION = 600  # about 40 seconds of speech
@@ -48,6 +48,8 @@ class Action:
     call: ToolCall
     record: ActionRecord
     begun: bool = False  # from here on, the world may have changed
+    drives: bool = False  # its tool is a driver, which reads the request anew each time
+    inner: bool = False  # one step of a driver, which does its own telling
 
 
 class _Refused(Exception):
@@ -68,13 +70,14 @@ class Runner:
         record.started = self._ledger.now()
         try:
             tool, given, keywords = _understood(action.call, tools)
+            action.drives = isinstance(tool, Driver)
             await self._guard(task, record, tool, given, keywords, reviewer)
             await self._write_ahead(task, record)
             action.begun = True
             task.audience.record(ToolStarted(task.id, record.id, tool.name, given))
             record.outcome, result = await self._call(task, tool, keywords)
             record.result = task.scrub(result)
-            if record.consent and (phrase := AFTER_CONSENT.get(record.outcome)):
+            if record.consent and not action.inner and (phrase := AFTER_CONSENT.get(record.outcome)):
                 words = task.language.phrase(phrase, action=words_for(record, task.language))
                 task.went_through = f"{task.went_through} {words}".strip()
         except _Refused as refusal:
@@ -90,6 +93,8 @@ class Runner:
             written = self._ledger.audit(record)
             written.add_done_callback(_log_failure)
             task.audience.record(ToolEnded(task.id, record.id, record.tool, record.outcome))
+        if action.inner:
+            return
         result = clipped(record.result, NOTE_CHARACTERS)
         task.audience.note(
             f"The tool {record.tool} {clipped(record.arguments, NOTE_CHARACTERS)} gave: {result}"

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from voice_server.engines.protocols import Entry
-from voice_server.journal.events import TaskChanged, TaskProgress
+from voice_server.journal.events import TaskChanged, TaskProgress, TaskStatus
 from voice_server.languages import Language, language_of
 from voice_server.reasoning.audience import Audience
 from voice_server.reasoning.trajectory import event
 from voice_server.store.records import TaskRecord
 
+Ending = tuple[TaskStatus, str]
 MOST_WAITING = 50
 
 
@@ -28,6 +29,10 @@ class Task:
         self.asked_for = False  # by the caller, in this call
         self.went_through = ""  # what the caller must hear even if they drop the task
         self.own_from = 0  # entries before this one are the conversation so far
+        # For a driver: what takes the caller's words meanwhile, its live screen, and an end that it met.
+        self.listener: Callable[[str], None] | None = None
+        self.screen = b""
+        self.ending: Ending | None = None
         self.interrupted, self.cancelled = asyncio.Event(), asyncio.Event()
         self.ended = asyncio.Event()
         if record.status != "working":
@@ -48,13 +53,17 @@ class Task:
 
     def queue(self, text: str, *, aside: bool = False) -> None:
         """It is taken in at the next safe point, with whatever else is waiting."""
-        self.record.waiting = [*self.record.waiting, event(text, aside=aside)][-MOST_WAITING:]
+        if self.listener and not aside:
+            self.listener(text)
+        else:
+            self.record.waiting = [*self.record.waiting, event(text, aside=aside)][-MOST_WAITING:]
 
     def interrupt(self, text: str) -> None:
         """Ends the current step, to think again."""
         self.queue(text)
-        self.record.waiting[-1]["corrects"] = True
-        self.interrupted.set()
+        if not self.listener:
+            self.record.waiting[-1]["corrects"] = True
+            self.interrupted.set()
 
     def cancel(self) -> None:
         self.cancelled.set()

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from voice_server.agent import Agent
 from voice_server.engines.protocols import Entry, ToolSpec
 from voice_server.languages import Language, language_of
 from voice_server.reasoning import prompts
-from voice_server.tools.tool import AnyTool, Tool, Toolset
+from voice_server.tools.tool import AnyTool, Driver, Tool, Toolset
 
 log = logging.getLogger("voice_server")
 
@@ -70,10 +70,13 @@ class Toolbox:
         return self.system_in(language_of(self.agent.language))
 
     def system_in(self, language: Language) -> Entry:
+        return prompts.system_entry(self.instructions_in(language), small=self._small)
+
+    def instructions_in(self, language: Language) -> str:
         # A small model takes many seconds to read a prompt anew, so its own changes only with the day.
         today = prompts.today(self.agent.timezone, with_time=not self._small)
         parts = self.agent.instructions, today, prompts.speak_in(language)
-        return prompts.system_entry(" ".join(filter(None, parts)).strip(), small=self._small)
+        return " ".join(filter(None, parts)).strip()
 
     async def open(self) -> None:
         """One toolset that fails costs only its own tools."""
@@ -86,6 +89,10 @@ async def _tools_of(toolset: Toolset) -> Sequence[AnyTool] | None:
     except Exception as error:
         log.warning("A toolset is out of use until the next task. %s", error)
         return None
+
+
+def sole_driver(tools: Mapping[str, AnyTool]) -> Driver | None:
+    return next((tool for tool in tools.values() if isinstance(tool, Driver) and len(tools) == 1), None)
 
 
 def spec_of(tool: AnyTool) -> ToolSpec:

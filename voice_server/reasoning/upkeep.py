@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from voice_server.engines.protocols import Reasoner
+from voice_server.engines.senses import Senses
 from voice_server.errors import StoreError
 from voice_server.reasoning.delivery import post, summary
 from voice_server.reasoning.workshop import FindAgent, Workshop
@@ -26,11 +27,12 @@ async def open_workshop(
     settings: Settings,
     ledger: Ledger,
     threads: ToolThreads,
+    senses: Senses,
     *,
     adopts: bool = True,
 ) -> AsyncIterator[Workshop]:
     """With `adopts`, it takes over the tasks and timers of this agent's dead processes."""
-    workshop = Workshop(find_agent, reasoner, settings, ledger, threads)
+    workshop = Workshop(find_agent, reasoner, settings, ledger, threads, senses)
     with suppress(StoreError):  # as below
         await ledger.heartbeat()
     try:

@@ -5,7 +5,7 @@ import logging
 
 from voice_server.agent import Agent
 from voice_server.engines.protocols import Router
-from voice_server.reasoning.toolbox import Toolbox
+from voice_server.reasoning.toolbox import Toolbox, sole_driver
 from voice_server.reasoning.workshop import Workshop
 
 log = logging.getLogger("voice_server")
@@ -39,6 +39,7 @@ class Warming:
             if self._router:
                 await self._router.needs_tools("Hello.", toolbox.agent.instructions, toolbox.specs)
             await self._workshop.reasoner.ready()
-            await self._workshop.reasoner.prefill(toolbox.system, toolbox.reasoners_specs)
+            if not sole_driver(toolbox.tools):
+                await self._workshop.reasoner.prefill(toolbox.system, toolbox.reasoners_specs)
         except Exception as error:
             log.warning("The reasoner is not ready, and will be tried again for the next task. %s", error)

@@ -7,13 +7,16 @@ from typing import Any
 
 from voice_server.agent import Agent
 from voice_server.engines.protocols import Entry, Reasoner
+from voice_server.engines.senses import Senses
 from voice_server.errors import StoreError, VoiceServerError
 from voice_server.journal.events import Failure
 from voice_server.reasoning.audience import Audience, Nobody
-from voice_server.reasoning.loop import Ending, Loop, Means
+from voice_server.reasoning.context import Context
+from voice_server.reasoning.helm import Gear, Helm
+from voice_server.reasoning.loop import Loop, Means
 from voice_server.reasoning.recovery import recover
 from voice_server.reasoning.runner import Runner
-from voice_server.reasoning.task import Task
+from voice_server.reasoning.task import Ending, Task
 from voice_server.reasoning.timers import Timers
 from voice_server.reasoning.toolbox import Toolbox, Toolsets
 from voice_server.reasoning.trajectory import event
@@ -38,11 +41,13 @@ class Workshop:
         settings: Settings,
         ledger: Ledger,
         threads: ToolThreads,
+        senses: Senses,
     ) -> None:
         self.reasoner, self.settings, self.ledger = reasoner, settings, ledger
         self.timers = Timers(ledger, self.take_up)
         self._find_agent, self._toolsets = find_agent, Toolsets()
         self._runner = Runner(ledger, threads, self)
+        self._senses = senses
         self._audiences: list[Audience] = []
         self._held: dict[str, Task] = {}  # those at work, and those whose result is being told
         self._subtasks: set[Task] = set()
@@ -147,6 +152,15 @@ class Workshop:
     async def cancel_timers(self, task: Task) -> list[str]:
         return await self.timers.cancel(task)
 
+    def helm_for(self, task: Task, context: Context) -> Helm:
+        if task.listener:
+            raise ToolError("This task is already working on a screen. Wait for that to end.")
+        return Helm(task, context, Gear(self.reasoner, self._runner, self._senses, self.settings))
+
+    def screen_of(self, task_id: str, call_id: str) -> bytes:
+        task = self._held.get(task_id)
+        return task.screen if task and task.audience.call_id == call_id else b""
+
     def spawn(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._jobs.add(running := asyncio.create_task(job))
         running.add_done_callback(self._jobs.discard)
@@ -214,7 +228,7 @@ class Workshop:
         record = task.record
         (record.status, record.result), record.finished = ending, self.ledger.now()
         if record.status == "failed":
-            record.result = f"{record.result} {task.went_through}".strip()
+            record.result = f"{record.result} {task.went_through.strip()}".strip()
         task.quiet &= not record.result
         task.ended.set()
         task.publish()

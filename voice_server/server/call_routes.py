@@ -63,6 +63,13 @@ def call_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
         lines = "".join(f"{event}\n" for event in (await journal_of(call_id))[seen:])
         return Response(lines, media_type="application/x-ndjson")
 
+    @routes.get("/{call_id}/tasks/{task_id}/screen")
+    async def screen(call_id: str, task_id: str) -> Response:
+        workshop = switchboard.live(call_id) and switchboard.ready().workshop
+        if not (jpeg := workshop and workshop.screen_of(task_id, call_id)):
+            raise HTTPException(404, "That task shows no screen.")
+        return Response(jpeg, headers={"Cache-Control": "no-store"}, media_type="image/jpeg")
+
     @routes.post("/{call_id}/events")
     async def send_event(call_id: str, request: Request) -> Response:
         message = await body_of(request, MAX_MESSAGE_BYTES)

@@ -6,6 +6,7 @@ from fastapi import HTTPException
 from fastapi.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from voice_server.hosts import OWN_BROWSER
 from voice_server.server.refusals import explain
 from voice_server.server.requests import own_path
 from voice_server.settings import Settings
@@ -36,6 +37,8 @@ class Doorstep:
         return await self._app(scope, receive, send)
 
     def _problem_with(self, connection: HTTPConnection) -> str | None:
+        if OWN_BROWSER in connection.headers.get("user-agent", ""):
+            return "An agent's own browser is not served."
         origin, host = (connection.headers.get(name, "").lower() for name in ("origin", "host"))
         if origin and origin not in self._origins and origin.partition("://")[2] != host:
             return f"Pages of {origin[:100]} are not among the allowed_origins."

@@ -37,12 +37,12 @@ def described(name: str, arguments: Mapping[str, Any], language: Language) -> st
     action = re.sub("[_-]+", " ", name).strip()
     if not arguments:
         return action
-    return language.phrase("with_arguments", action=action, arguments=_plain(_worded(arguments)))
+    return language.phrase("with_arguments", action=action, arguments=sayable(_worded(arguments)))
 
 
 class _Spoken(Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
-        return _plain(format(value, format_spec) if format_spec else _worded(value))
+        return sayable(format(value, format_spec) if format_spec else _worded(value))
 
 
 def _worded(value: Any) -> str:
@@ -58,7 +58,7 @@ def _worded(value: Any) -> str:
     return _worded(value.model_dump()) if hasattr(value, "model_dump") else str(value)
 
 
-def _plain(text: str) -> str:
+def sayable(text: str) -> str:
     """A model chose the value, so nothing in it may go unheard: of a link, only the host would be said."""
     text = re.sub(r"(?:\w+://|www\.)\S+", lambda link: re.sub("[:/?&=]+", " ", link[0]), text)
     visible = "".join(" " if unicodedata.category(letter)[0] == "C" else letter for letter in text)

@@ -60,6 +60,10 @@ class Tool(Generic[P, R]):
 AnyTool = Tool[..., Any]
 
 
+class Driver(Tool[..., Any]):
+    """A tool that takes its task over: it asks the model itself, step by step, and hears the corrections."""
+
+
 @runtime_checkable
 class Toolset(Protocol):
     """Tools that share something, such as a connection. Both methods run on the server's event loop."""

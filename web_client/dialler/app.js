@@ -5,7 +5,12 @@ import { VoiceCall } from "../voice-call.js";
 import { KEYS, Tones } from "./tones.js";
 
 const LETTERS = ["", "ABC", "DEF", "GHI", "JKL", "MNO", "PQRS", "TUV", "WXYZ", "", "", ""];
-const STATUS = { idle: "Call ended", connecting: "Ringing…", live: "Connected", reconnecting: "Reconnecting…" };
+const STATUS = {
+  idle: "Call ended",
+  connecting: "Ringing…",
+  live: "Connected",
+  reconnecting: "Reconnecting…",
+};
 const SHOWN_KEYS = 18;
 
 const byId = (id) => document.getElementById(id);

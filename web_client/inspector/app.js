@@ -51,13 +51,19 @@ async function listCalls() {
 function callLink({ id, agent, started, seconds, live }) {
   const when = new Date(started * 1000).toLocaleString([], { dateStyle: "short", timeStyle: "medium" });
   const length = live ? "live" : seconds === null ? "no end" : clock(seconds);
-  const link = element("a", live ? "live" : "", when, element("small", "", `${length} · ${agent.split(/[\\/]/).pop()}`));
+  const link = element(
+    "a",
+    live ? "live" : "",
+    when,
+    element("small", "", `${length} · ${agent.split(/[\\/]/).pop()}`),
+  );
   link.href = `#${id}`;
   return element("li", "", link);
 }
 
 function markChosen() {
-  for (const link of byId("calls").querySelectorAll("a")) link.ariaCurrent = String(link.hash === location.hash);
+  for (const link of byId("calls").querySelectorAll("a"))
+    link.ariaCurrent = String(link.hash === location.hash);
 }
 
 async function showCall() {

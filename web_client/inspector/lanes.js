@@ -18,7 +18,12 @@ export function lanesOf(call) {
   const levels = (side) => Uint8Array.from(atob(call.levels[side]), (letter) => letter.charCodeAt(0));
   const floor = items("floor")
     .filter(({ label }) => label !== "idle")
-    .map((item) => ({ ...item, label: `${item.label}: ${item.detail}`, detail: "", colour: FLOOR_COLOURS[item.label] }));
+    .map((item) => ({
+      ...item,
+      label: `${item.label}: ${item.detail}`,
+      detail: "",
+      colour: FLOOR_COLOURS[item.label],
+    }));
   const lanes = [
     { name: "Caller", levels: levels("caller"), colour: "--caller" },
     { name: "", items: items("caller", "--caller") },

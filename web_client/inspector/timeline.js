@@ -74,7 +74,8 @@ export class Timeline {
   #turnWheel(event) {
     event.preventDefault();
     const length = this.#view.until - this.#view.since;
-    if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.#shift((event.deltaX * length) / this.#canvas.clientWidth);
+    if (Math.abs(event.deltaX) > Math.abs(event.deltaY))
+      this.#shift((event.deltaX * length) / this.#canvas.clientWidth);
     else this.zoom(1.002 ** event.deltaY, this.#timeAt(event.offsetX));
   }
 
@@ -114,7 +115,9 @@ export class Timeline {
     const lane = this.#lanes.find(({ top, height }) => offsetY >= top && offsetY < top + height);
     const row = lane && Math.floor((offsetY - lane.top) / lane.rowHeight);
     const near = (reach) => (item) =>
-      (item.row ?? 0) === row && item.since <= this.#timeAt(offsetX + reach) && item.until >= this.#timeAt(offsetX - reach);
+      (item.row ?? 0) === row &&
+      item.since <= this.#timeAt(offsetX + reach) &&
+      item.until >= this.#timeAt(offsetX - reach);
     return lane?.items?.find(near(0)) ?? lane?.items?.find(near(3));
   }
 }

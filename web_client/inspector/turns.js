@@ -32,7 +32,11 @@ export class TurnList {
   }
 
   #row(turn) {
-    const parts = [element("time", "", clock(turn.since)), element("span", "", turn.text), element("b", "", gapLabel(turn))];
+    const parts = [
+      element("time", "", clock(turn.since)),
+      element("span", "", turn.text),
+      element("b", "", gapLabel(turn)),
+    ];
     const button = element("button", "", ...parts);
     button.type = "button";
     button.dataset.outcome = turn.outcome;
@@ -67,7 +71,8 @@ function waterfallOf(turn) {
     return stageRow(span.name, Math.round(ran), waited, bar);
   });
   for (const [name, waited] of Object.entries(turn.stages)) {
-    if (waited >= 0.5 && !turn.spans.some((span) => span.name === name)) rows.push(stageRow(name, "", waited, ""));
+    if (waited >= 0.5 && !turn.spans.some((span) => span.name === name))
+      rows.push(stageRow(name, "", waited, ""));
   }
   const head = element("tr", "", ...["ms", "ran", "critical", ""].map((name) => element("th", "", name)));
   return [title, said, element("table", "", head, ...rows), element("p", "", turn.advice)];

@@ -1,0 +1,108 @@
+"""The actions as a model writes them, and as a surface gets them."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from voice_server.computer.screen import TICKED, TYPED_INTO, Item, Point, Refused
+
+Verb = Literal["click", "type", "select", "keys", "scroll", "drag", "navigate", "wait"]
+Where = (
+    int | Annotated[str, Field(max_length=300)] | Annotated[list[float], Field(min_length=2, max_length=2)]
+)
+LONGEST_WAIT = 10.0
+NAMED_KEYS = "Enter|Tab|Escape|Backspace|Delete|Space|Home|End|Page(Up|Down)|Arrow(Up|Down|Left|Right)|F[1-9]"
+CHORD = re.compile(rf"((Control|Shift|Alt)\+)*({NAMED_KEYS}|[a-zA-Z0-9])")
+MOST_KEYS = 20
+DIRECTIONS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
+
+
+class Action(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    do: Verb
+    on: Where | None = Field(
+        default=None, description="An element's number or exact name, or else see the rules."
+    )
+    to: Where | None = Field(default=None, description="Where a drag ends.")
+    text: str = Field(
+        default="",
+        max_length=4000,
+        description="To type, the option to select, keys such as 'Control+a Enter', up, down, left or right "
+        "to scroll, an address or 'back' to navigate, or seconds to wait.",
+    )
+    secret: str = Field(default="", description="The name of a secret, to type instead of text.")
+    expect: str = Field(default="", max_length=300, description="Words that will be on the page afterwards.")
+
+
+def action_in(fields: Any) -> Action:
+    try:
+        return Action.model_validate(fields)
+    except ValidationError as error:
+        problems = (f"{'.'.join(map(str, each['loc'][:1]))}: {each['msg']}" for each in error.errors()[:3])
+        raise Refused(f"That is no valid action. {'; '.join(problems)}.") from None
+
+
+@dataclass(frozen=True)
+class Aimed:
+    """An action whose places have been found on the screen."""
+
+    action: Action
+    on: Item | Point | None = None
+    to: Item | Point | None = None
+
+    @property
+    def label(self) -> str:
+        return _named(self.on, self.action.on)
+
+    @property
+    def step(self) -> str:
+        """In words, with no secret in them."""
+        action, into = self.action, f" into {self.label}" if self.on else ""
+        text = f"the secret {action.secret}" if action.secret else action.text[:80]
+        return {
+            "click": f"clicking {self.label}",
+            "type": f"typing {text}{into}",
+            "select": f"choosing {text} for {self.label}",
+            "keys": f"pressing {text}",
+            "scroll": f"scrolling {text or 'down'}",
+            "drag": f"dragging {self.label} to {_named(self.to, action.to)}",
+            "navigate": "going back" if text == "back" else f"opening {text}",
+            "wait": "waiting",
+        }[action.do]
+
+    @property
+    def seconds(self) -> float:
+        return min(float(self.action.text or 2), LONGEST_WAIT)
+
+    def check(self) -> None:
+        action, item = self.action, self.on if isinstance(self.on, Item) else None
+        if action.do in ("click", "select", "drag") and not self.on:
+            raise Refused(f"To {action.do}, say where in `on`.")
+        if item and (item.is_text or "disabled" in item.states):
+            raise Refused(f"{self.label} is {'only text' if item.is_text else 'disabled'}.")
+        match action.do:
+            case "type" if item and (item.options or item.role in (*TICKED, "link", "button")):
+                raise Refused(f"{self.label} is a {item.role}. Text goes into a {TYPED_INTO[0]}.")
+            case "type" if not item and re.search(r"[\x00-\x1f]", action.text):
+                raise Refused("Use the action `keys` for Enter and Tab.")
+            case "select" if not item or action.text not in item.options:
+                raise Refused(f"Its options are: {', '.join(item.options[:30] if item else ()) or 'none'}.")
+            case "keys" if not 0 < len(keys := action.text.split()) <= MOST_KEYS or not all(
+                map(CHORD.fullmatch, keys)
+            ):
+                raise Refused(f"Give up to {MOST_KEYS} keys, such as 'Control+a ArrowDown Enter'.")
+            case "scroll" if (action.text or "down") not in DIRECTIONS:
+                raise Refused("Scroll up, down, left or right.")
+            case "drag" if not self.to or (isinstance(self.to, Item) and self.to.is_text):
+                raise Refused("To drag, say in `to` on which element or place it ends.")
+            case "wait" if not re.fullmatch(r"([0-9]+(\.[0-9]+)?)?", action.text):
+                raise Refused("To wait, give a number of seconds.")
+
+
+def _named(place: Item | Point | None, given: Where | None) -> str:
+    if isinstance(place, Item):
+        return place.name[:80] or f"the {place.role}"
+    return given[:80] if isinstance(given, str) else "the point {:.0f}, {:.0f}".format(*place or (0, 0))

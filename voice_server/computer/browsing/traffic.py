@@ -1,0 +1,201 @@
+"""Judges an action by what it does: what would change something is held until the caller agrees."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+from playwright.async_api import BrowserContext, Dialog, Download, Error, Request, Route, WebSocketRoute
+
+from voice_server.computer.browsing.stakes import address_is_risky, goes_beyond
+from voice_server.computer.warden import Warden
+from voice_server.computer.watching import Watcher
+
+if TYPE_CHECKING:
+    from voice_server.computer.browsing.tab import Site
+
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+QUIET_SECONDS, SETTLE_SECONDS, LOAD_SECONDS, DOWNLOAD_SECONDS = 0.25, 3, 15, 120
+MOST_QUESTIONS = 3  # that one action may lead to
+
+
+@dataclass
+class _Acting:
+    step: str
+    agreed: str  # all that the caller has said yes to for this action
+    asked: int = 0
+    stopped_by: Exception | None = None
+
+
+class Traffic:
+    def __init__(self, site: "Site", warden: Warden, watcher: Watcher) -> None:
+        self._site, self._warden, self._watcher = site, warden, watcher
+        self._phrase = warden.helm.language.phrase
+        self._acting: _Acting | None = None
+        self._touched = False
+        self._asking = asyncio.Lock()
+        self._open: set[Request] = set()
+        self._active_at = 0.0
+
+    async def attach(self, context: BrowserContext) -> None:
+        await context.route("**/*", self._route)
+        await context.route_web_socket("**/*", self._socket)
+        context.on("requestfinished", self._ended)
+        context.on("requestfailed", self._ended)
+        context.on("dialog", self._dialog)
+
+    @contextmanager
+    def during(self, step: str, agreed: str, *, touches: bool = True) -> Iterator[None]:
+        """Without `touches`, whatever the page sends is its own idea, and is dropped unasked."""
+        acting = _Acting(step, agreed)
+        self._acting, self._touched = acting if touches else None, touches or self._touched
+        try:
+            yield
+        finally:
+            self._acting = None
+            if acting.stopped_by:
+                raise acting.stopped_by
+
+    async def settle(self) -> None:
+        """A page that never does is taken as it is. Time spent on asking the caller does not count."""
+        self._active_at, waited = time.monotonic(), 0.0
+        while self._asking.locked() or self._open or time.monotonic() - self._active_at < QUIET_SECONDS:
+            loading = any(request.is_navigation_request() for request in self._open)
+            if waited > (LOAD_SECONDS if loading else SETTLE_SECONDS) and not self._asking.locked():
+                self._open.clear()
+                return
+            await asyncio.sleep(0.05)
+            waited = 0.0 if self._asking.locked() else waited + 0.05
+
+    async def within(self, seconds: float, job: Awaitable[None]) -> None:
+        """A dialog holds up the click that opened it, for as long as the caller is asked."""
+        running = asyncio.ensure_future(job)
+        try:
+            while seconds > 0 and not running.done():
+                await asyncio.wait([running], timeout=0.1)
+                seconds -= 0 if self._asking.locked() else 0.1
+            if not running.done():
+                raise TimeoutError
+            running.result()
+        finally:
+            running.cancel()
+
+    async def download(self, download: Download) -> None:
+        name, folder = Path(download.suggested_filename).name.lstrip(".") or "download", self._site.downloads
+
+        async def save() -> None:
+            assert folder
+            names = (folder / f"{number or ''} {name}".strip() for number in range(10_000))
+            async with asyncio.timeout(DOWNLOAD_SECONDS):
+                await download.save_as(path := next(path for path in names if not path.exists()))
+            self._watcher.note("dialog", f"Downloaded {path.name}.")
+
+        question = self._phrase("shall_download", name=name[:80])
+        if not folder or not await self._permitted("download", question, save, covered=False):
+            self._watcher.note("browser", f"{name} was not downloaded.")
+            with suppress(Error):
+                await download.cancel()
+
+    async def _route(self, route: Route, request: Request) -> None:
+        url, address = request.url, self._spoken(request.url)
+        changes = (
+            request.method not in SAFE_METHODS
+            or address_is_risky(url)
+            or self._site.vault.shows_in(urlsplit(url).query)
+        )
+        harmless = any(fnmatchcase(urlsplit(url).path, pattern) for pattern in self._site.harmless)
+
+        async def let_go() -> None:
+            self._open.add(request)
+            await route.continue_()
+
+        with suppress(Error):  # the page has gone
+            if not self._site.fence.admits(url):
+                self._watcher.note("browser", f"{urlsplit(url).netloc} is not an allowed host.")
+            elif harmless or not changes:
+                return await let_go()
+            else:
+                question = self._about_sending(url)
+                if await self._permitted(
+                    "send", question, let_go, covered=not goes_beyond(self._agreed, url)
+                ):
+                    return None
+                self._watcher.note("browser", f"What the page tried to send to {address} was dropped.")
+            await route.abort("aborted")  # for any other reason, an error page would replace this one
+        return None
+
+    async def _socket(self, socket: WebSocketRoute) -> None:
+        if not self._site.fence.admits(socket.url):
+            await socket.close()
+            return
+        server, greetings = socket.connect_to_server(), set[str | bytes]()
+        harmless = any(fnmatchcase(urlsplit(socket.url).path, pattern) for pattern in self._site.harmless)
+
+        async def forward(message: str | bytes) -> None:
+            async def let_go() -> None:
+                server.send(message)
+
+            if not self._touched and len(greetings) < 100:
+                greetings.add(message)  # such as a heartbeat, which no action has caused
+            if harmless or message in greetings:
+                return await let_go()
+            await self._permitted("send", self._about_sending(socket.url), let_go, covered=True)
+            return None
+
+        socket.on_message(forward)
+
+    async def _dialog(self, dialog: Dialog) -> None:
+        self._watcher.note("dialog", dialog.message)
+        says = self._phrase("page_says", text=self._site.vault.hide(dialog.message)[:200])
+        with suppress(Error):
+            if dialog.type == "beforeunload":
+                await dialog.accept()
+            elif dialog.type != "confirm" or not await self._permitted(
+                "confirm", f"{says} {self._phrase('shall_go_on')}", dialog.accept, covered=True
+            ):
+                await dialog.dismiss()
+
+    @property
+    def _agreed(self) -> str:
+        return self._acting.agreed if self._acting else ""
+
+    async def _permitted(
+        self, name: str, question: str, job: Callable[[], Awaitable[None]], *, covered: bool
+    ) -> bool:
+        """With `covered`, a yes to the action itself is enough."""
+        if not (acting := self._acting):
+            return False
+        async with self._asking:
+            if acting.stopped_by or acting is not self._acting:
+                return False
+            if question in acting.agreed or (covered and acting.agreed):
+                await job()
+                return True
+            if acting.asked >= MOST_QUESTIONS:
+                return False
+            acting.asked += 1
+            try:
+                await self._warden.perform(name, acting.step, job, question)
+            except Exception as error:
+                acting.stopped_by = error
+                return False
+            finally:
+                self._active_at = time.monotonic()
+            acting.agreed += f" {question}"
+            return True
+
+    def _ended(self, request: Request) -> None:
+        self._open.discard(request)
+        self._active_at = time.monotonic()
+
+    def _about_sending(self, url: str) -> str:
+        return f"{self._phrase('page_sends', address=self._spoken(url))} {self._phrase('shall_go_on')}"
+
+    def _spoken(self, url: str) -> str:
+        parts = urlsplit(url)
+        return self._site.vault.hide(f"{parts.hostname}{unquote(parts.path)}").replace("/", " ").strip()[:100]

@@ -1,0 +1,85 @@
+"""A lasting Python interpreter in the sandbox, whose `page` can only ask for actions."""
+
+import json
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from voice_server.builtin.bubblewrap import PYTHON
+from voice_server.builtin.shell import Shell
+from voice_server.builtin.watchdog import Limits
+from voice_server.computer.actions import action_in
+from voice_server.computer.hands import Hands
+from voice_server.computer.screen import Refused
+from voice_server.tools.threads import in_thread
+from voice_server.tools.tool import ToolError
+
+PROGRAM = Path(__file__).with_name("interpreter_program.py")
+LIMITS = Limits(seconds=900, memory_mb=512, processes=16, disk_mb=64, output_characters=20_000)
+SECONDS = 20  # for the code between two uses of `page`
+MOST_REQUESTS, PRINTED_CHARACTERS = 100, 2000
+SHOWN_FIELDS = ("role", "name", "context", "value", "url")
+
+
+class Interpreter:
+    def __init__(self, hands: Hands) -> None:
+        self._hands, self._folder = hands, TemporaryDirectory()
+        self._shell: Shell | None = None
+
+    async def run(self, code: str) -> str:
+        seen = self._hands.book.screen
+        try:
+            message = await self._exchange({"code": code})
+            for _ in range(MOST_REQUESTS):
+                if "printed" in message:
+                    return str(message["printed"])[-PRINTED_CHARACTERS:] or "nothing."
+                answer: dict[str, Any] = {}
+                try:
+                    if "action" in message:
+                        await self._hands.take(action_in(message["action"]), seen)
+                    else:
+                        await self._hands.look()
+                        seen = self._hands.book.screen
+                        answer["items"] = [
+                            {"number": number} | {key: asdict(item)[key] for key in SHOWN_FIELDS}
+                            for number, item in enumerate(seen.items, 1)
+                        ]
+                except Refused as refusal:
+                    answer["refused"] = str(refusal)
+                message = await self._exchange(answer)
+            raise ToolError(f"It used `page` more than {MOST_REQUESTS} times.")
+        except BaseException as error:
+            await self._stop()  # it is halfway through its code
+            if not isinstance(error, ToolError):
+                raise
+            return f"{error} Its variables are lost."
+
+    async def aclose(self) -> None:
+        await self._stop()
+        self._folder.cleanup()
+
+    async def _stop(self) -> None:
+        shell, self._shell = self._shell, None
+        if shell:
+            await in_thread(shell.stop)
+
+    async def _exchange(self, message: dict[str, Any]) -> dict[str, Any]:
+        def exchange() -> str:
+            if not self._shell:
+                self._shell = Shell(Path(self._folder.name), LIMITS)
+                self._shell.run(
+                    f"coproc PY {{ {PYTHON} -c {shlex.quote(PROGRAM.read_text())} 2>/dev/null; }}"
+                )
+            sending = f"printf '%s\\n' {shlex.quote(json.dumps(message))} >&${{PY[1]}}"
+            return self._shell.run(
+                f'{sending}; read -r -t {SECONDS} -u ${{PY[0]}} line && printf %s "$line"'
+            )[0]
+
+        try:
+            if isinstance(answer := json.loads(await in_thread(exchange)), dict):
+                return answer
+        except (ValueError, RecursionError):
+            pass
+        raise ToolError(f"It crashed, or took more than {SECONDS} seconds or {LIMITS.memory_mb} MB.")

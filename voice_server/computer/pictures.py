@@ -1,0 +1,58 @@
+"""Screenshots: comparing them, numbering their elements, and handing them to a model. All of it blocks."""
+
+import base64
+from collections.abc import Iterable
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from voice_server.computer.screen import SIZE, Item, Point
+
+NOTICEABLE = 24  # of 255; less is the JPEG's noise
+COMPARED_SIZE = 320, 200
+PATCH = 8  # pixels of that size, to each side of a point
+
+
+def jpeg_of(image: Image.Image) -> bytes:
+    image.convert("RGB").save(file := BytesIO(), "JPEG", quality=80)
+    return file.getvalue()
+
+
+def changed_share(before: bytes, after: bytes, *, near: Point | None = None) -> float:
+    if before == after:
+        return 0.0
+    changed = np.abs(_small(before) - _small(after)).max(axis=2) > NOTICEABLE
+    if near:
+        x, y = (int(at * small / full) for at, small, full in zip(near, COMPARED_SIZE, SIZE, strict=True))
+        changed = changed[max(y - PATCH, 0) : y + PATCH, max(x - PATCH, 0) : x + PATCH]
+    return float(changed.mean())
+
+
+def numbered(jpeg: bytes, items: Iterable[tuple[int, Item]]) -> bytes:
+    pen = ImageDraw.Draw(image := Image.open(BytesIO(jpeg)))
+    for number, item in items:
+        if item.box and not item.is_text:
+            x, y, width, height = item.box
+            pen.rectangle((x, y, x + width, y + height), outline="magenta", width=2)
+            corner = x, max(y - 14, 0) if y >= 0 else y
+            pen.rectangle(pen.textbbox(corner, f" {number} ", anchor="lt", font_size=16), fill="magenta")
+            pen.text(corner, f" {number} ", "white", anchor="lt", font_size=16)
+    return jpeg_of(image)
+
+
+def resized(jpeg: bytes, size: tuple[int, int]) -> bytes:
+    return jpeg_of(Image.open(BytesIO(jpeg)).resize(size))
+
+
+def with_pictures(text: str, jpegs: Iterable[bytes]) -> str | list[dict[str, Any]]:
+    """A message's content."""
+    urls = [f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}" for jpeg in jpegs if jpeg]
+    pictures = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    return [{"type": "text", "text": text}, *pictures] if pictures else text
+
+
+def _small(jpeg: bytes) -> Any:
+    (image := Image.open(BytesIO(jpeg))).draft("RGB", COMPARED_SIZE)  # decodes only what is needed
+    return np.asarray(image.convert("RGB").resize(COMPARED_SIZE), np.int16)

@@ -1,0 +1,91 @@
+"""What is seen at one moment, and the things that can show it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from voice_server.computer.actions import Aimed
+
+Point = tuple[float, float]
+SIZE = 1280, 800
+TYPED_INTO = ("textbox", "searchbox", "spinbutton", "combobox", "slider")
+TICKED = ("checkbox", "radio", "switch")
+
+
+class Refused(Exception):
+    """An action did not run, or did not work. The model reads the message."""
+
+
+class Broken(Exception):
+    """The surface cannot be used any more. The caller hears the message."""
+
+
+@dataclass(frozen=True)
+class Item:
+    """A control, or a line of text."""
+
+    role: str
+    name: str
+    context: str = ""  # the row, card or heading that it belongs to
+    value: str = ""
+    url: str = ""
+    options: tuple[str, ...] = ()
+    states: tuple[str, ...] = ()
+    ref: str = ""  # by which its surface finds it again
+    box: tuple[float, float, float, float] | None = None
+
+    @property
+    def is_text(self) -> bool:
+        return not self.ref
+
+    @property
+    def is_field(self) -> bool:
+        return self.role in (*TYPED_INTO, *TICKED) or bool(self.options)
+
+    @property
+    def meaning(self) -> tuple[str, ...]:
+        """What must stay the same between looking and acting. A "Buy" means the row that it is in."""
+        return self.role, self.name, self.url, "" if self.is_field or self.url else self.context
+
+    @property
+    def words(self) -> str:
+        return f"{self.context}: {self.name}" if self.context not in self.name else self.name
+
+
+@dataclass(frozen=True)
+class Screen:
+    url: str = ""
+    title: str = ""
+    items: Sequence[Item] = ()  # an item's number is its place here, from 1
+    picture: bytes = b""  # a JPEG, for a model that sees
+    trouble: str = ""
+
+    @property
+    def texts(self) -> list[str]:
+        return [f"{item.name} {item.value}".strip() for item in self.items]
+
+    def number_of(self, item: Item) -> int:
+        return self.items.index(item) + 1
+
+    def news_since(self, earlier: "Screen") -> list[Item]:
+        known = {(item.name, item.value, item.states) for item in earlier.items}
+        return [item for item in self.items if (item.name, item.value, item.states) not in known]
+
+
+class Surface(Protocol):
+    """Each method takes a bounded time, and raises only `Refused`, `Broken`, or what the helm does."""
+
+    @property
+    def frame(self) -> bytes:
+        """The newest JPEG of the screen. It costs little."""
+
+    async def look(self, *, picture: bool = False) -> Screen: ...
+
+    async def visible_text(self) -> list[str]: ...
+
+    async def question_for(self, action: "Aimed") -> str:
+        """What the caller must say yes to first, if anything."""
+
+    async def do(self, action: "Aimed", agreed: str) -> None:
+        """Returns once the screen has settled. `agreed` is the question that got a yes."""

@@ -1,0 +1,32 @@
+"""Stands between a run and the helm, and knows whether the run is for real."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from voice_server.computer.screen import Refused
+from voice_server.reasoning.helm import Helm
+from voice_server.tools.tool import ToolError
+
+# A trial of best-of-N either may not have effects, or has them where the author will undo them.
+Mode = Literal["real", "read only", "undone"]
+
+
+@dataclass
+class Warden:
+    helm: Helm
+    mode: Mode = "real"
+    effects: int = 0  # actions that needed consent, and began
+
+    async def perform(self, name: str, step: str, job: Callable[[], Awaitable[None]], question: str) -> None:
+        if question and self.mode == "read only":
+            raise Refused("Nothing may be changed or sent in this task.")
+
+        async def counted() -> None:
+            self.effects += bool(question)
+            await job()
+
+        try:
+            await self.helm.perform(name, step, counted, question if self.mode == "real" else "")
+        except ToolError as error:
+            raise Refused(str(error)) from None
