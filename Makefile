@@ -3,8 +3,9 @@ PYTHON ?= python3
 AGENT ?= examples/shop.py
 BIN := .venv/bin
 TORCH := .venv-torch/bin
+NPM := $(shell command -v npm)
 SMART_TURN := .venv/test-data/smart-turn.onnx
-KOKORO_VOICE := .venv/test-data/neutral.bin
+KOKORO_VOICE := .venv/test-data/af_heart.bin
 OPENAI_JS := .venv/test-data/openai-realtime-agents.js
 
 .PHONY: install run test test-data test-torch lint
@@ -31,10 +32,10 @@ test-torch:
 	$(TORCH)/pip install --disable-pip-version-check --constraint constraints-torch.txt --no-deps moshi sentencepiece  # its own pins are for a GPU
 	$(TORCH)/pytest -o addopts=--import-mode=importlib tests/with_torch
 
-test-data: install $(SMART_TURN) $(KOKORO_VOICE) $(if $(shell command -v npm),$(OPENAI_JS))
+test-data: install $(SMART_TURN) $(if $(NPM),$(OPENAI_JS) $(KOKORO_VOICE))
 	$(BIN)/voice-server models fetch --tools
 	$(BIN)/voice-server models fetch --recogniser faster-whisper
-	$(BIN)/voice-server models fetch --synthesiser kokoro --voice $(KOKORO_VOICE)
+	$(if $(NPM),$(BIN)/voice-server models fetch --synthesiser kokoro --voice $(KOKORO_VOICE))
 
 # Its makers' wheel holds a copy, so the tests need no access to its repository.
 $(SMART_TURN): | .venv/installed
@@ -43,10 +44,13 @@ $(SMART_TURN): | .venv/installed
 	mv $(@D)/wheel/pipecat/audio/turn/smart_turn/data/smart-turn-v3.2-cpu.onnx $@
 	rm -r $(@D)/wheel $(@D)/*.whl
 
-# A voice is a table of styles. One of zeros needs no download, and can still be understood.
+# Its makers' npm package holds the voices too.
 $(KOKORO_VOICE): | .venv/installed
 	mkdir -p $(@D)
-	head -c 522240 /dev/zero > $@
+	cd $(@D) && npm pack --silent kokoro-js@1.2.1
+	tar -xzOf $(@D)/kokoro-js-*.tgz package/voices/$(@F) > $@.part
+	mv $@.part $@
+	rm $(@D)/*.tgz
 
 $(OPENAI_JS): | .venv/installed
 	mkdir -p $(@D)

@@ -30,6 +30,16 @@ def pytest_runtest_makereport():
 
 @pytest.fixture
 def site():
+    yield from _serve_pages()
+
+
+@pytest.fixture
+def outside():
+    """A second site."""
+    yield from _serve_pages()
+
+
+def _serve_pages():
     """Serves `pages`, a dict of path to (status, headers, body). A body of None never comes."""
     pages, requests, over = {}, [], threading.Event()
 

@@ -49,3 +49,22 @@ def obedient(body):
     return 200, [
         delta(tool_calls=[{"index": 0, "id": "1", "function": {"name": name, "arguments": arguments}}])
     ]
+
+
+@contextmanager
+def answering(reply):
+    """A chat endpoint that does not stream. `reply(body)` gives the text."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            text = reply(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"choices": [{"message": {"content": text}}]}).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/v1"
+        finally:
+            server.shutdown()

@@ -36,7 +36,7 @@ async def reach(server: InstantServer, line: Line, state: str) -> None:
         await server.http.post(f"{line.location}/events", json={"type": "text", "text": text})
         await (until(type="approval_requested") if text == "refund" else until(state="agent"))
         if state == "over the agent":
-            line.say(SPEECH)
+            line.say(babble(4))  # the echo canceller may swallow the start of it
             await until(type="speech_started")
 
 

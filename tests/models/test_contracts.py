@@ -104,7 +104,7 @@ def settings():
         yield {
             "openai": endpoints | {"synthesiser_model": "any"},
             "deepgram": {"recogniser_url": deepgram, "recogniser_api_key": "its-key"},
-            "kokoro": {"voice": str(Path(prefix, "test-data/neutral.bin"))},
+            "kokoro": {"voice": str(Path(prefix, "test-data/af_heart.bin"))},
             "smart-turn": {"turn_detector_model": Path(prefix, "test-data/smart-turn.onnx")},
         }
 

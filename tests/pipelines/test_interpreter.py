@@ -11,7 +11,8 @@ from voice_server import Agent
 from voice_server.audio.frames import silence
 from voice_server.testing import FakeChatModel, live, simulate
 
-SPEECH = " ".join(f"word{number}" for number in range(400))  # two minutes, with no pause
+WORDS = [f"{a}o{b}a" for a in "bcdfghjklmnpqrstvwxz" for b in "bcdfghjklmnpqrstvwxz"]
+SPEECH = " ".join(WORDS)  # two minutes, with no pause
 
 
 @virtual
@@ -21,7 +22,7 @@ async def test_it_starts_early_says_each_word_once_and_does_not_fall_behind():
         await caller.say(SPEECH)
         await asyncio.sleep(8)
     heard = [(event.at, word) for event in caller.events("words_heard") for word in event.text.split()]
-    lags = [at - began - 0.3 * int(word[4:]) for at, word in heard]
+    lags = [at - began - 0.3 * WORDS.index(word) for at, word in heard]
     assert [word for _, word in heard] == SPEECH.split()
     assert (
         caller.events("reply_started")[0].at - began < 4 and np.mean(lags[-100:]) <= np.mean(lags[:100]) + 1

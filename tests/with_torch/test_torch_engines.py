@@ -1,6 +1,7 @@
 """`make test-torch`. Coqui and Moshi run their real code, on tiny random models that are built here."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -41,8 +42,10 @@ def test_coqui_keeps_the_contract(tmp_path):
 @in_real_time
 async def test_audio_goes_both_ways_with_moshis_own_server(tmp_path):
     port, own = free_port(), FakeChatModel()
-    command = sys.executable, Path(__file__).with_name("tiny_moshi.py"), port
-    with started(*command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
+    command = sys.executable, Path(__file__).with_name("tiny_moshi.py")
+    with started(
+        *command, cwd=tmp_path, env=os.environ | {"PORT": str(port)}, stdout=subprocess.PIPE, text=True
+    ) as server:
         assert any("ready" in line for line in server.stdout)
         async with simulate(
             AGENT, pipeline="native", audio_model_url=f"moshi://127.0.0.1:{port}", chat_model=own

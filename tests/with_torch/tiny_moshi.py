@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import os
-import sys
 from types import SimpleNamespace
 
 os.environ["NO_TORCH_COMPILE"] = "1"
@@ -54,7 +53,7 @@ async def main():
     mimi.encode = lambda chunk: print(f"{chunk.abs().max():.3f}", flush=True) or encode(chunk)
     (app := web.Application()).router.add_get("/api/chat", state.handle_chat)
     await (runner := web.AppRunner(app)).setup()
-    await web.TCPSite(runner, "127.0.0.1", int(sys.argv[1])).start()
+    await web.TCPSite(runner, "127.0.0.1", int(os.environ["PORT"])).start()
     print("ready", flush=True)
     await asyncio.Event().wait()
 

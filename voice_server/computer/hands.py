@@ -27,7 +27,7 @@ class Hands:
 
     async def look(self) -> None:
         screen = await self._screen()
-        notes = await self.watcher.take_notes(on_screen=screen.texts)
+        notes = await self.watcher.take_notes(on_screen=[*self.book.screen.texts, *screen.texts])
         self.book.see(screen, notes)
 
     async def take(self, action: Action, seen: Screen) -> bool:

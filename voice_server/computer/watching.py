@@ -1,6 +1,7 @@
 """What happens between the steps, turned into notes that last."""
 
 import asyncio
+import re
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +19,7 @@ from voice_server.tools.threads import in_thread
 SAMPLE_SECONDS = 1 / 3
 LEAST_CHANGE = 0.01
 MOST_KEYFRAMES, MOST_NOTES, NOTE_CHARACTERS = 5, 20, 300  # in a step
+MOST_NEW_LINES = 6  # more is another page, which the next look reads
 QUIETEST = 0.01  # RMS, which is -40 dBFS
 PAUSE_SECONDS, LONGEST_PIECE, LONGEST_LISTENING = 1.0, 20, 30
 DESCRIBE = (
@@ -78,7 +80,7 @@ class Watcher:
         await asyncio.gather(self._sample(surface), self._listen())
 
     async def take_notes(self, *, on_screen: list[str]) -> list[Note]:
-        """All since the last time, but what is still there to be read. It lets a voice finish first."""
+        """All since the last time, but what a look has shown anyway. It lets a voice finish first."""
         with suppress(TimeoutError):
             async with asyncio.timeout(LONGEST_LISTENING):
                 while self._sound or self._transcribing:
@@ -88,9 +90,9 @@ class Watcher:
             with suppress(Corrected):
                 entries = [{"role": "user", "content": with_pictures(DESCRIBE, keyframes)}]
                 self.note("seen", (await self._helm.think(entries, [])).text)
-        notes, there = list(self._notes), _letters("".join(on_screen))
+        notes, there = list(self._notes), _words(" ".join(on_screen))
         self._notes.clear()
-        return [note for note in notes if note.source != "shown" or _letters(note.text) not in there]
+        return [note for note in notes if note.source != "shown" or _words(note.text) - there]
 
     async def _sample(self, surface: Surface) -> None:
         last, known = b"", set[str]()
@@ -106,7 +108,8 @@ class Watcher:
             if last:
                 if not self._vault.shows_in(" ".join(lines)):
                     self._keyframes.append(frame)
-                self.note("shown", " ".join(line for line in lines if line not in known))
+                if len(news := [line for line in lines if line not in known]) <= MOST_NEW_LINES:
+                    self.note("shown", " ".join(news))
             last, known = frame, set(lines)
 
     async def _is_key(self, last: bytes, frame: bytes) -> bool:
@@ -130,5 +133,5 @@ class Watcher:
         return sum(map(len, self._sound)) / CALLER_RATE
 
 
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, text.lower()))
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.lower()))

@@ -52,7 +52,9 @@ class Helm:
         self.small, self.context_tokens = gear.model.small, gear.model.context_tokens
         own = task.record.entries[task.own_from :]
         self.said: list[str] = [entry["content"] for entry in own if entry["role"] == "user"]
-        self.background = transcript_of(task.record.entries[:-1])
+        self.background = transcript_of(
+            [*task.record.entries[: task.own_from], *(entry for entry in own if entry["role"] == "tool")]
+        )
         self.instructions = task.toolbox.instructions_in(task.language) if task.toolbox else ""
         self._unread: list[str] = []
         self._corrected = asyncio.Event()

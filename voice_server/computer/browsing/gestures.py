@@ -1,9 +1,10 @@
 """Each action in Playwright's terms."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
-from playwright.async_api import Locator, Page
+from playwright.async_api import Error, Locator, Page
 
 from voice_server.computer.actions import DIRECTIONS, Aimed
 from voice_server.computer.screen import Item, Point, Refused
@@ -33,7 +34,7 @@ async def make(page: Page, action: Aimed, text: str) -> None:
         case "click" if element:
             # First a trial: a click that waited for its element could land after it was given up on.
             await element.click(trial=True)
-            await element.click(no_wait_after=True, force=True, timeout=0)
+            await element.click(force=True, timeout=0)
         case "click":
             await mouse.click(*await _middle(page, on))
         case "type":
@@ -48,7 +49,10 @@ async def make(page: Page, action: Aimed, text: str) -> None:
             if element:
                 await element.focus()
             for chord in text.split():
-                await page.keyboard.press(chord)
+                if await (focused := page.locator(":focus")).count():  # only this waits for a navigation
+                    await focused.last.press(chord, timeout=0)
+                else:
+                    await page.keyboard.press(chord)
         case "scroll":
             if on:
                 await mouse.move(*await _middle(page, on))
@@ -64,6 +68,8 @@ async def make(page: Page, action: Aimed, text: str) -> None:
             )
         case "wait":
             await asyncio.sleep(action.seconds)
+    with suppress(Error):  # on a busy machine, the page may not even have begun to react
+        await page.evaluate("new Promise(resolve => setTimeout(resolve, 50))")
 
 
 def _locator(page: Page, item: Item) -> Locator:

@@ -28,16 +28,20 @@ LONGEST_LINE, LONGEST_CONTEXT, LONGEST_TEXT, MOST_ITEMS = 300, 160, 20_000, 3000
 
 
 class Outline:
-    """It blocks. `hide` is applied to all text before any is cut."""
+    """It blocks. `hide` is applied to all text before any is cut. `submitting` names the forms' buttons."""
 
-    def __init__(self, tree: list[Node], url: str, hide: Callable[[str], str]) -> None:
+    def __init__(self, tree: list[Node], url: str, hide: Callable[[str], str], submitting: list[str]) -> None:
         self.items: list[Item] = []
         self._page, self._hide, self._heading = url, hide, ""
+        self._submitting = submitting
         self._columns: list[str] = []
         self._texts: dict[int, str] = {}
         with suppress(RecursionError):
             self._read_all(tree, url, "")
-        del self.items[MOST_ITEMS:]
+        labels = {item.name for item in self.items if item.is_field}
+        self.items = [item for item in self.items if item.role != "text" or item.name not in labels][
+            :MOST_ITEMS
+        ]
 
     def _read_all(self, nodes: list[Node], base: str, around: str) -> None:
         run: list[Node] = []
@@ -49,16 +53,16 @@ class Outline:
                 self._read_run([*run, ":", node] if run else [node], base, around)
                 run = []
             elif isinstance(node, dict):
-                self._read_run(run, base, around, beside=node)
+                self._read_run(run, base, around)
                 self._read(node, base, around)
                 run = []
-        self._read_run(run, base, around, beside=nodes[-2] if len(nodes) > 1 else None)
+        self._read_run(run, base, around)
 
-    def _read_run(self, run: list[Node], base: str, around: str, beside: Node | None = None) -> None:
-        """Text and links that flow as one line. A field's label is not repeated."""
+    def _read_run(self, run: list[Node], base: str, around: str) -> None:
+        """Text and links that flow as one line."""
         line = " ".join(map(self._text_of, run)).replace(" :", ":")
         only_links = all(isinstance(node, dict) and node["role"] == "link" for node in run)
-        if not only_links and not (isinstance(beside, dict) and beside.get("name") == line):
+        if not only_links:
             self._add_line(line)
         for node in run:
             self._add_controls(node, base, around if only_links else line[:LONGEST_CONTEXT])
@@ -137,7 +141,7 @@ class Outline:
         value = self._hide(", ".join(chosen or typed or [node.get("text", "")])) if is_field else ""
         url = ""
         with suppress(ValueError):
-            url = urljoin(base, node["url"]) if node.get("url") else ""
+            url = urljoin(base, node["url"]) if "url" in node else ""
         if not url.startswith("http") or (
             "#" in url and url.partition("#")[0] == self._page.partition("#")[0]
         ):
@@ -151,7 +155,7 @@ class Outline:
                 value[:LONGEST_LINE],
                 self._hide(url),
                 tuple(self._hide(each.get("name", ""))[:LONGEST_CONTEXT] for each in options[:300]),
-                tuple(state for state in STATES if node.get(state)),
+                (*filter(node.get, STATES), *["submits"] * (role == "button" and name in self._submitting)),
                 node["ref"],
                 (box["x"], box["y"], box["width"], box["height"]) if box else None,
             )

@@ -27,6 +27,8 @@ from voice_server.tools.threads import in_thread
 SCRIPT = Path(__file__).with_name("in_page.js")
 LOOK_SECONDS, ACTION_SECONDS = 10, 5
 MOST_ELEMENTS, MOST_PAGES, MOST_BREAKDOWNS = 4000, 5, 2
+SUBMITTING = """[...document.querySelectorAll("form :is(button, input)")]
+    .filter(each => each.type == "submit").map(each => each.ariaLabel || each.textContent.trim() || each.value)"""
 CUT = f"Only the first {MOST_ELEMENTS} elements of this page can be used."
 
 
@@ -132,7 +134,8 @@ class Tab:
             for frame in page.frames[:20]
         ]
         tree = await page.aria_snapshot_json(mode="ai", boxes=picture, timeout=1000 * LOOK_SECONDS)
-        items = await in_thread(lambda: Outline(tree, page.url, vault.hide).items)
+        submitting = await page.evaluate(SUBMITTING)
+        items = await in_thread(lambda: Outline(tree, page.url, vault.hide, submitting).items)
         self._linked |= {urldefrag(url).url for url in (page.url, *(item.url for item in items))}
         jpeg = b""
         if picture:

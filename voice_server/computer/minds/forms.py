@@ -42,14 +42,16 @@ class Form:
 def forms_on(screen: Screen) -> list[Form]:
     """The accessibility tree leaves most forms out, so one is a run of fields up to a button."""
     forms, fields = [], list[Item]()
-    for item in screen.items:
+    last_submit = max((at for at, item in enumerate(screen.items) if "submits" in item.states), default=0)
+    for at, item in enumerate(screen.items):
+        ends = item.role == "button" and ("submits" in item.states or at > last_submit)
         if item.role == "searchbox" and fields:
             forms.append(Form(tuple(fields), None))
             fields = []
         if item.is_field and "disabled" not in item.states:
             fields.append(item)
-        elif fields and (item.role == "button" or fields[0].role == "searchbox"):
-            forms.append(Form(tuple(fields), item if item.role == "button" else None))
+        elif fields and (ends or fields[0].role == "searchbox"):
+            forms.append(Form(tuple(fields), item if ends else None))
             fields = []
     return [*forms, *([Form(tuple(fields), None)] if fields else [])]
 

@@ -12,7 +12,7 @@ COMMON = frozenset(
         r"\w+",
         "a an the of to in on at for from by with and or is are was were be do does did i me my we our "
         "you your it its this that there what which who when where how much many can could "
-        "would will please tell find out look up check about s as if has have get site website page "
+        "would will please tell out up about s as if has have get site website page "
         "want like need know",
     )
 )

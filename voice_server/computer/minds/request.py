@@ -11,12 +11,13 @@ from voice_server.tools.threads import in_thread
 
 TAKEN_BACK = re.compile(r",? ?\b(?:not|instead of|rather than) (?:on |for |the |at )?(\w+)", re.IGNORECASE)
 LEAD_IN = re.compile(r"\b(no|wait|sorry|actually|instead|make (it|that)|i meant?)\b,?", re.IGNORECASE)
+ASKING_FOR = re.compile(r"^((please|can you|could you|find( out)?|look up|check|tell me),? )+", re.IGNORECASE)
 DAYS = re.compile(r"\b(mon|tues|wednes|thurs|fri|satur|sun)day\b", re.IGNORECASE)
 
 
 class Request:
     def __init__(self, said: Sequence[str], embedder: Embedder | None) -> None:
-        self._embedder, self.text = embedder, said[0]
+        self._embedder, self.text = embedder, ASKING_FOR.sub("", said[0])
         for correction in said[1:]:
             for word in TAKEN_BACK.findall(correction):
                 self.text = re.sub(rf"\b{re.escape(word)}\b", "", self.text, flags=re.IGNORECASE)

@@ -1,0 +1,1 @@
+"""Tasks in a real browser, on sites served from loopback."""

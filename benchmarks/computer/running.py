@@ -1,0 +1,51 @@
+"""Gives a reasoner one task with one tool, and keeps all that a caller would have met."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from voice_server import Agent
+from voice_server.engines.engines import Engines
+from voice_server.engines.senses import Senses
+from voice_server.journal.events import Consent, Event
+from voice_server.reasoning.audience import Audience
+from voice_server.reasoning.task import Task
+from voice_server.reasoning.upkeep import open_workshop
+from voice_server.settings import Settings
+from voice_server.store.database import open_database
+from voice_server.store.ledger import Ledger
+from voice_server.tools.threads import ToolThreads
+from voice_server.tools.tool import AnyTool
+
+
+class Witness(Audience):
+    def __init__(self, agrees: Callable[[str], bool]) -> None:
+        self._agrees = agrees
+        self.events: list[Any] = []
+        self.questions: list[str] = []
+
+    def record(self, event: Event) -> None:
+        self.events.append(event)
+
+    async def consent(self, task: Task, question: str) -> Consent:
+        self.questions.append(question)
+        return "button" if self._agrees(question) else "declined"
+
+    def of(self, kind: str) -> list[Any]:
+        return [event for event in self.events if event.type == kind]
+
+
+@asynccontextmanager
+async def started(
+    request: str, tool: AnyTool, audience: Audience, engines: Engines, settings: Settings
+) -> AsyncIterator[Task]:
+    async def find_agent(*_: object) -> Agent:
+        return Agent("You help a caller with a website.", tools=[tool])
+
+    assert engines.reasoner
+    async with open_database(None) as database:
+        ledger, senses = Ledger(database, "benchmark", words=True), Senses(engines, settings)
+        async with open_workshop(
+            find_agent, engines.reasoner, settings, ledger, ToolThreads(), senses
+        ) as shop:
+            yield shop.start(request, audience)
