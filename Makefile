@@ -8,7 +8,7 @@ SMART_TURN := .venv/test-data/smart-turn.onnx
 KOKORO_VOICE := .venv/test-data/af_heart.bin
 OPENAI_JS := .venv/test-data/openai-realtime-agents.js
 
-.PHONY: install run test test-data test-torch lint
+.PHONY: install run test test-data test-torch lint check-wheel
 
 install: .venv/installed
 	@scripts/ensure-libgomp $(BIN)/python
@@ -58,6 +58,9 @@ $(OPENAI_JS): | .venv/installed
 	tar -xzOf $(@D)/openai-agents-realtime-*.tgz package/dist/bundle/openai-realtime-agents.umd.js > $@.part
 	mv $@.part $@
 	rm $(@D)/*.tgz
+
+check-wheel: install
+	$(BIN)/python scripts/check_wheel.py
 
 lint: install
 	$(BIN)/ruff check .

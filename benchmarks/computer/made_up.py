@@ -53,7 +53,7 @@ MUSEUM = with_menu(
         ),
         "/shows": (
             "Exhibitions",
-            '<ul><li><a href="/shows/ice">Under the Ice</a><li><a href="/shows/maps">Maps and Monsters</a></ul>',
+            '<li><a href="/shows/ice">Under the Ice</a><li><a href="/shows/maps">Maps and Monsters</a>',
         ),
         "/tours": (
             "Guided tours",
@@ -113,8 +113,8 @@ COUNCIL = with_menu(
         "/": ("Services", "<p>Find out about bins, parking, swimming and more.</p>"),
         "/bins": (
             "Rubbish and recycling",
-            "<ul><li>General waste is collected on Mondays.<li>Glass is collected on the first Saturday of the "
-            "month.<li>Garden waste is collected on Wednesdays from March to October.</ul>",
+            "<ul><li>General waste is collected on Mondays.<li>Glass is collected on the first Saturday "
+            "of the month.<li>Garden waste is collected on Wednesdays from March to October.</ul>",
         ),
         "/parking": (
             "Parking",

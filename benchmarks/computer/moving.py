@@ -13,7 +13,8 @@ BOX = 'style="padding:50px;font-size:40px;background:#036;color:white"'
 
 def notice(title: str, text: str, *, button: str = "", live: bool = True) -> dict[str, Page]:
     """For 0.8 s, after a click or else once, a second after loading."""
-    show = f"() => {{ n.innerHTML = {json.dumps(f'<p {BOX}>{text}</p>')}; setTimeout(() => n.innerHTML = '', 800) }}"
+    html = json.dumps(f"<p {BOX}>{text}</p>")
+    show = f"() => {{ n.innerHTML = {html}; setTimeout(() => n.innerHTML = '', 800) }}"
     start = f"b.onclick = {show}" if button else f"setTimeout({show}, 1000)"
     control = f"<button id=b>{button}</button>" * bool(button)
     region = f"<div id=n {'role=status' * live}></div>"

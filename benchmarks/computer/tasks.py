@@ -62,9 +62,8 @@ async def attempt(case: Case, engines: Engines, settings: Settings, *, watching:
     )
     steps = [f"{step.text}{' (refused)' * (step.outcome == 'refused')}" for step in witness.of("screen_step")]
     tokens = sum(each.prompt_tokens + each.output_tokens for each in witness.of("reasoned"))
-    print(
-        f"{'ok  ' if succeeded else 'FAIL'} {seconds:3.0f} s  {case.request}{' (not watching)' * (not watching)}"
-    )
+    verdict = "ok  " if succeeded else "FAIL"
+    print(f"{verdict} {seconds:3.0f} s  {case.request}{' (not watching)' * (not watching)}")
     print(f"     {'; '.join(steps)}\n     {task.record.status}: {task.record.result}", flush=True)
     return Outcome(case, watching, succeeded, len(steps), tokens, seconds)
 

@@ -14,6 +14,7 @@ from speech import spoken, transcribed, words
 from typer.testing import CliRunner
 
 from voice_server.audio.files import write_wav
+from voice_server.cli.flags import add_setting_flags
 from voice_server.cli.main import app
 from voice_server.errors import VoiceServerError
 from voice_server.journal.events import FloorChanged
@@ -21,6 +22,8 @@ from voice_server.store.recordings import read_caller
 
 FIRST, SECOND = "a1" * 16, "a2" * 16
 HELLO = Path(__file__).parents[2] / "examples/hello.py"
+
+add_setting_flags()
 
 
 def command(*arguments):

@@ -1,11 +1,16 @@
 """Chromium, the real server and the shop example, with a scripted reasoner."""
 
+import json
 from pathlib import Path
 
-from endpoints import listening, obedient
+from endpoints import delta, listening, obedient
 from playwright.sync_api import expect
 from servers import real_server
 
+from benchmarks.computer.made_up import FERRY
+from benchmarks.computer.sites import serving
+
+FERRIES = Path(__file__).parents[2] / "benchmarks/computer/agent.py"
 SHOP = Path(__file__).parents[2] / "examples/shop.py"
 
 
@@ -57,3 +62,28 @@ def test_a_button_approves_and_a_result_waits_for_the_same_browsers_next_call(
             "From your last call: Order 638", timeout=30_000
         )
     assert problems == []
+
+
+def test_a_browser_task_shows_its_screen_and_its_steps(launch_chromium, tmp_path, monkeypatch):
+    (silence := tmp_path / "silence.wav").write_bytes(b"")
+    moves = iter([{"do": "click", "on": "Sailings and tickets"}, {"do": "click", "on": 11}])
+
+    def plan(body):
+        function = {"name": "act", "arguments": json.dumps({"actions": [next(moves)]})}
+        return 200, [delta(tool_calls=[{"index": 0, "id": "1", "function": function}])]
+
+    with serving(FERRY) as site, listening(plan) as (url, _):
+        monkeypatch.setenv("FERRY_URL", site.url)
+        with (
+            real_server(FERRIES, f"--llm-url={url}", f"--reasoner-url={url}") as (_, address),
+            launch_chromium(f"--use-file-for-fake-audio-capture={silence}") as browser,
+        ):
+            (page := browser.new_page(viewport={"width": 1100, "height": 760})).goto(address)
+            call_and_type(page, "Find the cheapest ferry on Friday and book it.")
+            expect(page.locator(".approval .question")).to_contain_text("13:30", timeout=90_000)
+            expect(page.locator(".steps li")).to_have_text(["Clicking Sailings and tickets"])
+            expect(page.locator(".screen canvas")).to_have_attribute("width", "960", timeout=30_000)
+            page.screenshot(path=tmp_path / "browsing.png")
+            page.click(".decline")
+            expect(page.locator(".task")).to_have_attribute("data-status", "declined", timeout=30_000)
+    assert site.posts == []

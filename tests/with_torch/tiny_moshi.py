@@ -1,8 +1,11 @@
 """Moshi's own server on a tiny random model. It prints the peak of each frame that the model is given."""
 
+import ast
 import asyncio
 import copy
 import os
+from importlib.util import find_spec
+from pathlib import Path
 from types import SimpleNamespace
 
 os.environ["NO_TORCH_COMPILE"] = "1"
@@ -10,7 +13,6 @@ os.environ["NO_TORCH_COMPILE"] = "1"
 import torch
 from aiohttp import web
 from moshi.models import loaders
-from moshi.server import ServerState
 
 WIDTH = 32
 
@@ -46,9 +48,20 @@ def tiny_models():
     return mimi, loaders.get_moshi_lm(None, loaders._lm_kwargs | sizes | depth, dtype=torch.float32)
 
 
+def server_state():
+    """Importing the module would run its last statement, which fetches the full weights and serves them."""
+    (tree := ast.parse(Path(find_spec("moshi.server").origin).read_text())).body.pop()
+    exec(
+        compile(tree, "moshi/server.py", "exec"),
+        names := {"__name__": "moshi.server", "__package__": "moshi"},
+    )
+    return names["ServerState"]
+
+
 async def main():
     mimi, model = tiny_models()
-    state = ServerState("moshi", mimi, SimpleNamespace(id_to_piece=lambda token: "▁la"), model, 1.0, "cpu")
+    words = SimpleNamespace(id_to_piece=lambda token: "▁la")
+    state = server_state()("moshi", mimi, words, model, 1.0, "cpu")
     encode = mimi.encode
     mimi.encode = lambda chunk: print(f"{chunk.abs().max():.3f}", flush=True) or encode(chunk)
     (app := web.Application()).router.add_get("/api/chat", state.handle_chat)

@@ -25,7 +25,7 @@ ENVIRONMENT = {
 PROGRAMS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec")
 RUNTIME = (
     *(f"{prefix}/{name}" for prefix in ("/usr", "/usr/local", "") for name in PROGRAMS),
-    *("/usr/share", "/etc/alternatives", "/etc/ld.so.cache"),
+    *("/usr/share", "/etc/alternatives", "/etc/ld.so.cache", "/etc/fonts", "/etc/X11/app-defaults"),
 )
 # No --new-session, which would undo the low priority. Instead there is no terminal to reach.
 ISOLATION = (

@@ -1,16 +1,14 @@
 """Settings from flags, variables and a TOML file, in that order of strength. Errors name their source."""
 
 import difflib
-import inspect
 import logging
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
 from pydantic import ValidationError
 
 from voice_server.cli.text_files import read_text
@@ -19,36 +17,8 @@ from voice_server.settings import PREFIX, Settings
 
 log = logging.getLogger("voice_server")
 MAX_FILE_BYTES = 1024 * 1024
-# These have no flags: a command line is visible to every user of the machine.
-SECRETS = [name for name, field in Settings.model_fields.items() if "SecretStr" in str(field.annotation)]
 
 Given = dict[str, tuple[Any, str]]  # by setting: its value, and where that was written
-ConfigFile = Annotated[
-    Path | None, typer.Option("--config", envvar=f"{PREFIX}CONFIG", help="A TOML file of settings.")
-]
-
-
-def with_setting_flags(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Gives a command a flag for each named setting, or for all. They arrive in its `**flags`."""
-
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
-        flags = [_flag(name) for name in names or Settings.model_fields if name not in SECRETS]
-        command.__signature__ = inspect.Signature(own + flags)  # type: ignore[attr-defined]
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in own + flags}
-        return command
-
-    return decorate
-
-
-def _flag(name: str) -> inspect.Parameter:
-    field = Settings.model_fields[name]
-    default = field.get_default(call_default_factory=True)
-    default = ",".join(default) if isinstance(default, list) else default
-    shown = str(default) if default or default == 0 else False
-    option = typer.Option(help=field.description, show_default=shown, metavar="VALUE")
-    kind = inspect.Parameter.KEYWORD_ONLY
-    return inspect.Parameter(name, kind, default=None, annotation=Annotated[str | None, option])
 
 
 def load_settings(flags: dict[str, str | None], file: Path | None = None) -> Settings:

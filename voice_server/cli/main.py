@@ -9,9 +9,8 @@ from typing import Annotated
 import typer
 
 from voice_server.cli import measuring
-from voice_server.cli.configuration import ConfigFile, load_settings, with_setting_flags
+from voice_server.cli.flags import ConfigFile, add_setting_flags, settings_from, with_setting_flags
 from voice_server.errors import VoiceServerError
-from voice_server.telemetry.logs import set_up_logging
 
 MODEL_SETTINGS = (
     *("cache_dir", "detector", "recogniser", "recogniser_model", "turn_detector", "turn_detector_model"),
@@ -28,6 +27,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # which would double the time that help takes
 )
 
 
@@ -42,7 +42,7 @@ def serve(
     """Take calls."""
     from voice_server.cli.serve import run_server
 
-    run_server(agent_file, load_settings(flags, config), reload=reload)
+    run_server(agent_file, settings_from(flags, config), reload=reload)
 
 
 @app.command()
@@ -58,7 +58,7 @@ def call(
     """Play an audio file into a real call, and print the transcript and timings."""
     from voice_server.cli.call import place_call
 
-    settings = load_settings(flags)
+    settings = settings_from(flags)
     key = settings.api_key and settings.api_key.get_secret_value()
     place_call(
         file, url, out, pipeline=pipeline, media_address=settings.media_address, key=key, relayed=relay
@@ -74,7 +74,7 @@ def dial(
     """Have a running server's agent ring someone, and print the conversation."""
     from voice_server.cli.dial import dial_out
 
-    dial_out(destination, url, via, load_settings({}).api_key)
+    dial_out(destination, url, via, settings_from({}).api_key)
 
 
 @app.command()
@@ -92,7 +92,7 @@ def models(
 
     if action.lower() not in ("list", "fetch"):
         raise typer.BadParameter(f"{action!r} is neither list nor fetch.")
-    show_models(load_settings(flags, config), fetch=action.lower() == "fetch", for_tools=tools)
+    show_models(settings_from(flags, config), fetch=action.lower() == "fetch", for_tools=tools)
 
 
 @app.command()
@@ -106,7 +106,7 @@ def task(
     """Give the reasoner one task, with no call. Prints its steps, then its result."""
     from voice_server.cli.task import run_task
 
-    raise typer.Exit(run_task(text, agent_file, load_settings(flags, config)))
+    raise typer.Exit(run_task(text, agent_file, settings_from(flags, config)))
 
 
 @app.command()
@@ -120,7 +120,7 @@ def chat(
     """Hold a typed conversation with an agent, with no audio."""
     from voice_server.cli.chat import run_chat
 
-    run_chat(agent_file or named, load_settings(flags, config))
+    run_chat(agent_file or named, settings_from(flags, config))
 
 
 @app.command()
@@ -129,7 +129,7 @@ def doctor(agent_file: AgentFile = None, config: ConfigFile = None, **flags: str
     """Check the models, cores, sandbox, ports and endpoints, and say how to mend what is wrong."""
     from voice_server.cli.doctor import examine
 
-    raise typer.Exit(examine(agent_file, load_settings(flags, config)))
+    raise typer.Exit(examine(agent_file, settings_from(flags, config)))
 
 
 Caller = Annotated[str | None, typer.Option(help="A caller's id, or their phone number with its plus.")]
@@ -147,7 +147,7 @@ def export(
     """Write out the ended calls: outcome, summary, fields and transcript."""
     from voice_server.cli.records import export_calls
 
-    export_calls(load_settings(flags, config), out, kind, caller)
+    export_calls(settings_from(flags, config), out, kind, caller)
 
 
 @app.command()
@@ -161,7 +161,7 @@ def forget(
     """Delete everything about a call, or about a caller."""
     from voice_server.cli.records import forget_calls
 
-    forget_calls(load_settings(flags, config), call_id, caller)
+    forget_calls(settings_from(flags, config), call_id, caller)
 
 
 app.add_typer(measuring.app)
@@ -174,7 +174,11 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a transcript may hold any character
     sys.setswitchinterval(0.001)  # a tool that computes holds the interpreter this long at a time
-    set_up_logging()
+    if sys.argv[1:] not in ([], ["--help"]):
+        from voice_server.telemetry.logs import set_up_logging
+
+        set_up_logging()
+        add_setting_flags()
     try:
         app(prog_name="voice-server")
     except VoiceServerError as error:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from voice_server.cli.configuration import ConfigFile, load_settings, with_setting_flags
+from voice_server.cli.flags import ConfigFile, settings_from, with_setting_flags
 
 app = typer.Typer()
 Export = Annotated[
@@ -23,7 +23,7 @@ def calls(
     """List the stored calls."""
     from voice_server.cli.profile import show_calls
 
-    show_calls(load_settings(flags, config), last)
+    show_calls(settings_from(flags, config), last)
 
 
 @app.command()
@@ -46,7 +46,7 @@ def profile(
     from voice_server.cli.profile import show_profile
 
     exports = {"json": json, "csv": csv, "perfetto": perfetto}
-    raise typer.Exit(show_profile(names or [], last, exports, load_settings(flags, config)))
+    raise typer.Exit(show_profile(names or [], last, exports, settings_from(flags, config)))
 
 
 @app.command()
@@ -62,7 +62,7 @@ def replay(
     """Run a journal through the floor or, with --agent or other settings, its recording."""
     from voice_server.cli.replay import replay_floor, replay_recording
 
-    settings = load_settings(flags, config)
+    settings = settings_from(flags, config)
     if agent_file or any(value is not None for flag, value in flags.items() if flag != "data_dir"):
         raise typer.Exit(replay_recording(name, agent_file, settings))
     raise typer.Exit(replay_floor(name, settings))
@@ -113,7 +113,7 @@ def bench(
     ]
     raise typer.Exit(
         load_plugin("benchmark", "latency")(
-            load_settings(flags, config),
+            settings_from(flags, config),
             agent_file=agent_file,
             scenarios=" ".join(scenario or ["turns"]).lower().replace(",", " ").split(),
             count=count,
@@ -140,4 +140,4 @@ def audit(
     """Print the end of the audit log, as JSON Lines."""
     from voice_server.cli.audit import print_audit
 
-    print_audit(load_settings(flags, config), last)
+    print_audit(settings_from(flags, config), last)

@@ -112,7 +112,8 @@ class Outline:
 
     def _is_one_thing(self, node: dict[str, Any]) -> bool:
         """A card or a row, and not a menu or a list of them."""
-        return len(list(_controls_in(node))) <= 2
+        controls = list(_controls_in(node))
+        return len(controls) <= 2 and " ".join(map(self._text_of, controls)) != self._text_of(node)
 
     def _add_line(self, text: str) -> None:
         line = ""

@@ -28,7 +28,8 @@ SCRIPT = Path(__file__).with_name("in_page.js")
 LOOK_SECONDS, ACTION_SECONDS = 10, 5
 MOST_ELEMENTS, MOST_PAGES, MOST_BREAKDOWNS = 4000, 5, 2
 SUBMITTING = """[...document.querySelectorAll("form :is(button, input)")]
-    .filter(each => each.type == "submit").map(each => each.ariaLabel || each.textContent.trim() || each.value)"""
+    .filter(each => each.type == "submit")
+    .map(each => each.ariaLabel || each.textContent.trim() || each.value)"""
 CUT = f"Only the first {MOST_ELEMENTS} elements of this page can be used."
 
 

@@ -9,6 +9,7 @@ from voice_server.computer.browsing.stakes import control_is_risky
 from voice_server.computer.logbook import Logbook
 from voice_server.computer.minds.forms import Form, filling, forms_on
 from voice_server.computer.minds.moves import Ask, Done, GiveUp, Move, Plan
+from voice_server.computer.minds.relevance import keywords
 from voice_server.computer.minds.request import Request
 from voice_server.computer.screen import Item, Screen
 from voice_server.reasoning.helm import Helm
@@ -19,8 +20,15 @@ FAILED = re.compile(
     r"\b(error|sorry|invalid|failed|required|cannot|could not|unable|sold out|correct the)\b", re.I
 )
 WORKED = re.compile(
-    r"\b(thank|success|confirmed|received|sent|saved|done|booked|has been|have been|you are)", re.I
+    r"\b(thank|success|confirmed|received|sent|saved|done|booked|reserved|has been|have been|you are)", re.I
 )
+# An embedding finds "add" and "delete" much alike.
+PURPOSES = {
+    "add": re.compile(r"\b(add|create|new)\b", re.IGNORECASE),
+    "change": re.compile(r"\b(change|edit|rename|update|set)\b", re.IGNORECASE),
+    "delete": re.compile(r"\b(delete|remove|erase)\b", re.IGNORECASE),
+}
+NAMED_BONUS = 0.2
 CONFIRMING = re.compile(r"\W*(yes|confirm|pay|place|finish|complete|continue|next)\b", re.IGNORECASE)
 
 
@@ -72,6 +80,8 @@ class Errand:
         if not lines:
             self._waited, again = True, self._waited
             return GiveUp("The page did not confirm it.") if again else Plan([Action(do="wait")])
+        headings = {item.name for item in news if item.role == "heading"}
+        lines = [line for line in lines if line not in headings or WORKED.search(line)] or lines
         found = await self._request.scores(lines)
         _, best = max(
             (score + bool(WORKED.search(line)), line) for score, line in zip(found, lines, strict=True)
@@ -90,6 +100,7 @@ class Errand:
             if not (item.is_text or item.is_field or item in taken or "disabled" in item.states)
             and self._tried.isdisjoint((item.url, item.words, item.name))
         ]
+        choices = [choice for choice in choices if self._serves_the_purpose(choice)]
         found = await self._request.scores([_described(choice, screen) for choice in choices])
         ranked = []
         for score, choice in zip(found, choices, strict=True):
@@ -98,9 +109,28 @@ class Errand:
                 isinstance(choice, Item) and self._clicks and CONFIRMING.match(choice.name) and not choice.url
             )
             score += FORM_BONUS * (is_form and bool(self._clicks)) + LEAST_FOR_EFFECT * bool(onward)
+            named = isinstance(choice, Item) and keywords(choice.name)
+            score += NAMED_BONUS * bool(named and named <= keywords(self._request.text))
             if score >= LEAST_FOR_EFFECT or not (isinstance(choice, Form) or control_is_risky(choice)):
                 ranked.append((score, choice))
         return sorted(ranked, key=lambda pair: -pair[0])
+
+    def _serves_the_purpose(self, choice: Form | Item) -> bool:
+        """A link to change something may well lead to deleting it, and a form to change it does not."""
+        words = (
+            f"{choice.fields[0].context} {choice.button and choice.button.name}"
+            if isinstance(choice, Form)
+            else choice.name
+        )
+        wanted, offered = (
+            {name for name, verbs in PURPOSES.items() if verbs.search(text)}
+            for text in (self._request.text, words)
+        )
+        if isinstance(choice, Form) and wanted == {"delete"}:
+            return "delete" in offered
+        if isinstance(choice, Item) and offered == {"change"} and wanted != {"add"}:
+            return True
+        return bool(offered & wanted) or not offered or not (wanted or "delete" in offered)
 
     async def _choose(self, ranked: list[tuple[float, Form | Item]]) -> Form | Item:
         near = {

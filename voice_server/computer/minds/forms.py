@@ -71,7 +71,8 @@ def logging_in(screen: Screen, secrets: Sequence[str]) -> Plan | None:
 
 
 def searching(screen: Screen, request: Request) -> Plan | None:
-    if not (form := next((form for form in forms_on(screen) if form.is_search), None)):
+    boxes = (form for form in forms_on(screen) if form.is_search and "filter" not in form.key[0].lower())
+    if not (form := next(boxes, None)):
         return None
     words = [word for word in re.findall(r"[\w@.-]*\w", request.text) if word.lower() not in COMMON]
     names = [word for word in words[1:] if not word.islower()]
@@ -86,10 +87,15 @@ async def filling(
     """Choices that the request names outright need no thought. Nothing is typed that it does not hold."""
     fields = form.fields[:MOST_FIELDS]
     values = {field: _named_in(request.text, field.options) for field in fields if field.options}
+    counts, numbers = [f for f in fields if f.role == "spinbutton"], re.findall(r"\b\d+\b", request.text)
+    if len(counts) == len(numbers) == 1:
+        values[counts[0]] = numbers[0]
     asked = {
         _label(field): field
         for field in fields
-        if field.role not in TICKED and not values.get(field) and not _secret_for(field, secrets)
+        if field.role not in (*TICKED, "listbox")
+        and not values.get(field)
+        and not _secret_for(field, secrets)
     }
     if asked:
         properties = {label: _schema_of(field) for label, field in asked.items()}
@@ -145,7 +151,7 @@ def _named_in(text: str, options: Sequence[str]) -> str:
 def _is_founded(value: str, field: Item, text: str) -> bool:
     words, said = keywords(value), keywords(text)
     if field.options:
-        return value in field.options and bool(words & said)
+        return value in field.options and len(words & said) >= max(len(words) / 2, 1)
     return bool(words) and len(words - said) <= len(words) // 4 and not words <= keywords(field.name)
 
 

@@ -18,6 +18,7 @@ SURE, PLAUSIBLE = 0.62, 0.36  # scores of the best line: enough to stop reading,
 LEAST_OPENED, MOST_OPENED, MOST_WAITS, WAIT_SECONDS = 3, 10, 5, "3"
 CANDIDATES, MARGIN = 4, 0.2
 INHERITED = 0.4  # of a page's own promise, by its links
+EXACT = re.compile(r"[\w.:@-]*[\d@][\w.:@-]*\w|\d")  # numbers, codes and addresses
 ANSWER = "Answer the question in one short sentence, using only the notes."
 SCHEMA = {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]}
 
@@ -43,7 +44,12 @@ class Reading:
             self._pressed = False
             return self._wait()
         unsure = score < SURE
-        if unsure and self._opened and not self._searched and (plan := searching(book.screen, self._request)):
+        if (
+            unsure
+            and self._opened >= LEAST_OPENED
+            and not self._searched
+            and (plan := searching(book.screen, self._request))
+        ):
             self._searched = True
             return plan
         if lead and (
@@ -117,7 +123,9 @@ class Reading:
         own = keywords(answer) - keywords(self._request.text)
         source = max(lines, key=lambda line: len(own & keywords(line)))
         made_up = own - keywords(source)
-        if not own or len(made_up) > len(own) / 3 or any(word[0].isdigit() for word in made_up):
+        known = f"{source} {self._request.text}".lower()
+        wrong = any(exact not in known for exact in EXACT.findall(answer.lower()))
+        if not own or wrong or len(made_up) > len(own) / 3:
             source = lines[0]
             answer = self._helm.language.phrase("page_says", text=source)
         return Done(answer, self._lines[source])

@@ -1,0 +1,60 @@
+"""A database that each release wrote. Never write one anew: every later version must open it, whole."""
+
+import asyncio
+import json
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from servers import COMMAND
+
+from voice_server.journal.reading import read_journal
+from voice_server.settings import Settings
+from voice_server.store.archive import Archive
+from voice_server.store.database import FILE, open_database
+from voice_server.store.ledger import Ledger
+from voice_server.store.schema import FORMAT_VERSION
+
+FIXTURES = sorted(Path(__file__).parent.glob("format-*.db"))
+
+
+@pytest.fixture(params=FIXTURES, ids=lambda path: path.stem)
+def stored_events(request, data_dir):
+    with closing(sqlite3.connect(shutil.copyfile(request.param, data_dir / FILE))) as database:
+        return database.execute("SELECT count(*) FROM events").fetchone()[0]
+
+
+def test_todays_format_has_a_fixture():
+    assert f"format-{FORMAT_VERSION}" in [path.stem for path in FIXTURES]
+
+
+def test_its_call_task_timer_and_actions_are_all_there(stored_events):
+    async def read():
+        async with open_database(Settings()) as database:
+            archive, ledger = Archive(database, "test"), Ledger(database, "test")
+            (call,) = await archive.calls(10)
+            journal, broken = read_journal(await archive.journal(call.id))
+            task = await ledger.task(next(event.task for event in journal if event.type == "task"))
+            return journal, broken, task, await ledger.actions(task.id), (await ledger.adopt())[1]
+
+    journal, broken, task, actions, timers = asyncio.run(read())
+    assert (len(journal), broken) == (stored_events, 0)
+    assert (task.request, task.status, task.result) == (
+        "I want a refund.",
+        "done",
+        "Refunded twenty dollars.",
+    )
+    assert [(each.tool, each.consent) for each in actions] == [("refund", "button"), ("set_timer", None)]
+    assert [timer.text for timer in timers] == ["Ring the shop."]
+
+
+def test_the_commands_read_it(stored_events, tmp_path):
+    def output(*words):
+        return subprocess.run([*COMMAND, *words], capture_output=True, text=True, check=True).stdout
+
+    assert "I want a refund." in output("profile") and "Refund 20 dollars?" in output("audit")
+    output("export", tmp_path / "calls.json")
+    assert json.loads((tmp_path / "calls.json").read_text())[0]["fields"] == {"mood": "café ☕"}
