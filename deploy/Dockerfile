@@ -2,7 +2,6 @@
 FROM python:3.11-slim-bookworm
 
 # Debian keeps only its newest builds, so a pinned one would soon not install.
-# hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install -y --no-install-recommends libgomp1 \
     && rm -rf /var/lib/apt/lists/* \

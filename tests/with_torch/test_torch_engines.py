@@ -1,9 +1,9 @@
 """`make test-torch`. Coqui and Moshi run their real code, on tiny random models that are built here."""
 
-import json
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +34,8 @@ def test_coqui_keeps_the_contract(tmp_path):
         use_phonemes=False,
         text_cleaner="basic_cleaners",
     )
-    torch.save({"model": Vits(config).state_dict()}, tmp_path / "model.pth")
+    (weights := Vits(config).state_dict())["waveform_decoder.conv_post.weight"] *= 30  # or it is all silence
+    torch.save({"model": weights}, tmp_path / "model.pth")
     config.save_json(tmp_path / "config.json")
     check_engine("synthesiser", "coqui", synthesiser_model=str(tmp_path))
 
@@ -47,12 +48,14 @@ async def test_audio_goes_both_ways_with_moshis_own_server(tmp_path):
         *command, cwd=tmp_path, env=os.environ | {"PORT": str(port)}, stdout=subprocess.PIPE, text=True
     ) as server:
         assert any("ready" in line for line in server.stdout)
+        peaks = []  # of each frame that the model is given
+        lines = (float(line) for line in server.stdout if line[0].isdigit())
+        threading.Thread(target=lambda: [peaks.append(peak) for peak in lines], daemon=True).start()
         async with simulate(
             AGENT, pipeline="native", audio_model_url=f"moshi://127.0.0.1:{port}", chat_model=own
         ) as caller:
             await eventually(lambda: caller.events("turn_rules"))
             await caller.say("hello there my friend")
             await eventually(lambda: sum(np.abs(frame.samples).max() > 0.01 for frame in caller.frames) > 25)
+            await eventually(lambda: max(peaks, default=0) > 0.1)
             assert not caller.events("error") and not own.prompts
-        peaks = [json.loads(next(line for line in server.stdout if line.startswith("0."))) for _ in range(12)]
-    assert max(peaks) > 0.1  # of what the model was given

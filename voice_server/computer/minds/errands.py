@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from urllib.parse import urlsplit
 
 from voice_server.computer.actions import Action
@@ -34,9 +35,9 @@ CONFIRMING = re.compile(r"\W*(yes|confirm|pay|place|finish|complete|continue|nex
 
 class Errand:
     def __init__(
-        self, helm: Helm, request: Request, start: str, avoided: Sequence[str], secrets: Sequence[str]
+        self, helm: Helm, request: Request, start: str, avoided: Sequence[str]
     ) -> None:
-        self._helm, self._request, self.start, self._secrets = helm, request, start, secrets
+        self._helm, self._request, self.start = helm, request, start
         self._tried: set[object] = set(avoided)
         self._clicks = self._notes_read = 0
         self._effect_seen: Screen | None = None
@@ -91,6 +92,9 @@ class Errand:
     async def _ranked(self, screen: Screen) -> list[tuple[float, Form | Item]]:
         forms = forms_on(screen)
         taken = {form.button for form in forms}
+        for before, item in pairwise(screen.items):  # such as "Save and add another"
+            if before in taken and "submits" in item.states:
+                taken.add(item)
         choices: list[Form | Item] = [
             form for form in forms if not form.is_search and form.key not in self._tried
         ]
@@ -143,7 +147,7 @@ class Errand:
         return near.get((await self._helm.judge(CHOOSE, text, schema))["click"], ranked[0][1])
 
     async def _submit(self, form: Form, screen: Screen) -> Move | None:
-        move = await filling(form, screen, self._request, self._helm, self._secrets)
+        move = await filling(form, screen, self._request, self._helm)
         if isinstance(move, Ask):
             return move
         self._tried.add(form.key)

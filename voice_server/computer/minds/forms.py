@@ -82,7 +82,7 @@ def searching(screen: Screen, request: Request) -> Plan | None:
 
 
 async def filling(
-    form: Form, screen: Screen, request: Request, helm: Helm, secrets: Sequence[str]
+    form: Form, screen: Screen, request: Request, helm: Helm
 ) -> Plan | Ask:
     """Choices that the request names outright need no thought. Nothing is typed that it does not hold."""
     fields = form.fields[:MOST_FIELDS]
@@ -95,7 +95,6 @@ async def filling(
         for field in fields
         if field.role not in (*TICKED, "listbox")
         and not values.get(field)
-        and not _secret_for(field, secrets)
     }
     if asked:
         properties = {label: _schema_of(field) for label, field in asked.items()}
@@ -116,8 +115,6 @@ async def filling(
         on, value = screen.number_of(field), values.get(field, "")
         if field.role in TICKED:
             actions += [Action(do="click", on=on)] * _must_toggle(field, fields, request.text)
-        elif secret := _secret_for(field, secrets):
-            actions.append(Action(do="type", on=on, secret=secret))
         elif value and value != field.value:
             actions.append(Action(do="select" if field.options else "type", on=on, text=value))
         elif "required" in field.states and not field.value:

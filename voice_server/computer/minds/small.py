@@ -42,7 +42,7 @@ class SmallMind(Mind):
             first = book.said[0].lower()
             start = self._way.start if self._way else book.screen.url
             if DOING.search(first) and not QUESTION.match(first):
-                self._way = Errand(self._helm, request, start, self._avoided, self._secrets)
+                self._way = Errand(self._helm, request, start, self._avoided)
             else:
                 self._way = Reading(self._helm, request, start, self._avoided)
             self._heard = len(book.said)
