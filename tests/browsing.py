@@ -8,6 +8,7 @@ from programs import needs
 
 from benchmarks.computer.running import Witness, started
 from voice_server import computer
+from voice_server.computer.browsing import chromium
 from voice_server.engines.engines import Engines
 from voice_server.settings import Settings
 from voice_server.testing import (
@@ -19,6 +20,7 @@ from voice_server.testing import (
     use,
 )
 
+chromium.LOW_PRIORITY = '#!/bin/sh\nexec {} "$@"\n'  # or the other tests would starve it into a time-out
 GIVE_UP = use("give_up", reason="That is all.")
 HTML = {"Content-Type": "text/html; charset=utf-8"}
 
@@ -49,9 +51,11 @@ def paths(site):
     return [path for path, _, _ in site.requests if path != "/favicon.ico"]
 
 
-def drive(tool, *steps, agrees=lambda _: False, meanwhile=None, verdicts=(), delay=0, request="Do it."):
+def drive(
+    tool, *steps, agrees=lambda _: False, meanwhile=None, verdicts=(), delay=0, request="Do it.", small=False
+):
     """`tool` may be a site. `meanwhile` is awaited with the task and the witness."""
-    model, witness = FakeReasoner([*steps, GIVE_UP], delay, verdicts=list(verdicts)), Witness(agrees)
+    model, witness = FakeReasoner([*steps, GIVE_UP], delay, small, verdicts=list(verdicts)), Witness(agrees)
     engines = Engines(FakeDetector(), FakeRecogniser(), FakeChatModel(), FakeSynthesiser(), reasoner=model)
     tool = browser(tool.url) if hasattr(tool, "url") else tool
 

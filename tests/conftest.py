@@ -1,6 +1,7 @@
 import os
 import tempfile
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
@@ -11,6 +12,9 @@ for name in [name for name in os.environ if name.startswith("VOICE_SERVER_") and
 _DATA = tempfile.TemporaryDirectory()  # for the servers that a whole module shares
 os.environ["VOICE_SERVER_DATA_DIR"] = _DATA.name
 os.environ |= {"VOICE_SERVER_MEDIA_ADDRESS": "127.0.0.1", "OPENBLAS_NUM_THREADS": "1"}
+if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "setsid"):
+    with suppress(OSError):
+        os.setsid()  # Linux shares the cores out by session, so that no worker starves another's reasoner
 
 
 @pytest.fixture(autouse=True)

@@ -59,7 +59,9 @@ async def main() -> None:
     )
     print(f"The site got {site.posts}.")
     quiet, working = median(idle), median(busy)
-    print(f"Gap p50: {quiet:.0f} ms idle, and {working:.0f} ms at work, which is {working / quiet:.2f} of it.")
+    print(
+        f"Gap p50: {quiet:.0f} ms idle, and {working:.0f} ms at work, which is {working / quiet:.2f} of it."
+    )
 
 
 if __name__ == "__main__":

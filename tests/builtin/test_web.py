@@ -4,6 +4,7 @@ import importlib
 import httpx2
 import pytest
 
+from voice_server.hosts import Host
 from voice_server.tools.tool import ToolError
 
 module = importlib.import_module("voice_server.builtin.web")
@@ -47,7 +48,8 @@ def test_the_charset_is_respected(site, fetch, kind, body):
     ],
 )
 def test_hosts_match_exactly(entry, url, admitted):
-    assert module._Host.parse(entry).admits(httpx2.URL(url)) is admitted
+    address = httpx2.URL(url)
+    assert Host.parse(entry, "web").admits(address.host, address.port or 443) is admitted
 
 
 def test_other_hosts_and_schemes_are_refused_also_after_a_redirect(site, fetch):

@@ -46,7 +46,7 @@ def test_a_turn_longer_than_whispers_window_is_heard_whole_without_partials():
 @pytest.mark.parametrize("draft", ["right", "wrong", "none"])
 def test_a_draft_saves_passes_and_never_changes_the_words(draft, monkeypatch):
     model, passes = engine("recogniser", "whisper")._model, []
-    task, encoded = model.task("en"), model.encode(padded(SENTENCES[0]))
+    task, encoded = model.task("en", "transcribe"), model.encode(padded(SENTENCES[0]))
     drafts = {"right": encoded, "wrong": model.encode(padded(SENTENCES[1]))}
     guess = model.read(drafts[draft], task, [], []).draft if draft in drafts else []
     decoder = model._runtime._decoder

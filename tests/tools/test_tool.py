@@ -8,6 +8,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from voice_server import Agent, ToolContext, ToolError, tool
+from voice_server.languages import language_of
 from voice_server.tools import threads
 from voice_server.tools.question import question_for
 
@@ -52,11 +53,12 @@ def test_the_schema_comes_from_the_signature_and_the_docstring():
 def test_arguments_arrive_as_their_types_and_the_question_reads_them_all():
     keywords = ship.arguments.check({"day": "2030-01-02", "to": {"street": "Mill"}, "count": "2"})
     assert (keywords["day"].year, keywords["to"].street, keywords["count"]) == (2030, "Mill", 2)
-    assert question_for("ship", True, keywords) == (
+    assert question_for("ship", True, keywords, language_of("en")) == (
         "Shall I go ahead with ship, with day 2030-01-02, to street Mill, size small, count 2, json None?"
     )
     assert (
-        question_for("pay", "Pay {a} or {a:.2f} to {b}?", {"a": 20.0, "b": "{a}"}) == "Pay 20 or 20.00 to a?"
+        question_for("pay", "Pay {a} or {a:.2f} to {b}?", {"a": 20.0, "b": "{a}"}, language_of("en"))
+        == "Pay 20 or 20.00 to a?"
     )
     with pytest.raises(ToolError, match="count: Input should be greater than 0"):
         ship.arguments.check({"day": "2030-01-02", "to": {"street": "Mill"}, "count": 0})

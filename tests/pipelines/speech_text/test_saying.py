@@ -107,5 +107,5 @@ def test_a_huge_number_is_said_digit_by_digit():
     assert spoken("9" * 5000).split() == ["nine"] * 5000
 
 
-def test_other_languages_are_cleaned_but_keep_their_numbers():
-    assert spoken("Am 3. März kostet es **5 €**.", "de_DE") == "Am 3. März kostet es 5 €."
+def test_other_languages_are_cleaned_and_keep_their_ordinals():
+    assert spoken("Am 3. März kostet es **5 €**.", "de_DE") == "Am 3. März kostet es fünf Euro."

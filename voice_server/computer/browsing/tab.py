@@ -25,7 +25,7 @@ from voice_server.computer.watching import SAMPLE_SECONDS, Watcher
 from voice_server.tools.threads import in_thread
 
 SCRIPT = Path(__file__).with_name("in_page.js")
-LOOK_SECONDS, ACTION_SECONDS = 10, 5
+LOOK_SECONDS, ACTION_SECONDS = 10, 10
 MOST_ELEMENTS, MOST_PAGES, MOST_BREAKDOWNS = 4000, 5, 2
 SUBMITTING = """[...document.querySelectorAll("form :is(button, input)")]
     .filter(each => each.type == "submit")

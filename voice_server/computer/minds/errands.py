@@ -34,9 +34,7 @@ CONFIRMING = re.compile(r"\W*(yes|confirm|pay|place|finish|complete|continue|nex
 
 
 class Errand:
-    def __init__(
-        self, helm: Helm, request: Request, start: str, avoided: Sequence[str]
-    ) -> None:
+    def __init__(self, helm: Helm, request: Request, start: str, avoided: Sequence[str]) -> None:
         self._helm, self._request, self.start = helm, request, start
         self._tried: set[object] = set(avoided)
         self._clicks = self._notes_read = 0

@@ -81,9 +81,7 @@ def searching(screen: Screen, request: Request) -> Plan | None:
     return Plan([typing, Action(do="keys", on=box, text="Enter")])
 
 
-async def filling(
-    form: Form, screen: Screen, request: Request, helm: Helm
-) -> Plan | Ask:
+async def filling(form: Form, screen: Screen, request: Request, helm: Helm) -> Plan | Ask:
     """Choices that the request names outright need no thought. Nothing is typed that it does not hold."""
     fields = form.fields[:MOST_FIELDS]
     values = {field: _named_in(request.text, field.options) for field in fields if field.options}
@@ -93,8 +91,7 @@ async def filling(
     asked = {
         _label(field): field
         for field in fields
-        if field.role not in (*TICKED, "listbox")
-        and not values.get(field)
+        if field.role not in (*TICKED, "listbox") and not values.get(field)
     }
     if asked:
         properties = {label: _schema_of(field) for label, field in asked.items()}
