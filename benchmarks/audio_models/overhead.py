@@ -1,7 +1,8 @@
 """python -m benchmarks.audio_models.overhead [TURNS]: what omni and native add to their upstream's own gap.
 
-The upstream is a second server, on real speech models and a scripted chat model. It is called directly over
-its own WebSocket, and then through a first server over WebRTC, with the same synthesised turns.
+The upstream is a second server. It is called directly over its own WebSocket, and then through a first server
+over WebRTC, with the same synthesised turns. On real speech models it competes with the first for the cores,
+as a remote one would not, so it is also run on instant ones.
 """
 
 import asyncio
@@ -16,6 +17,7 @@ from benchmarks.latency import script
 from benchmarks.latency.clips import Clip, synthesised
 from benchmarks.latency.ear import Ear
 from benchmarks.latency.servers import scripted_model, served
+from benchmarks.operations.instant_server import instant_server
 from benchmarks.transports.callers import by_socket
 from voice_server.settings import Settings
 from voice_server.transports.webrtc.dialler import dial
@@ -48,8 +50,20 @@ async def compare(upstream: str, front: str, turns: int) -> None:
         )
 
 
-if __name__ == "__main__":
+async def main(turns: int) -> None:
     with scripted_model(0) as model:
         flags = [f"--llm-url={model}", "--media-address=127.0.0.1"]
-        with served(HELLO, flags) as far, served(HELLO, [*flags, f"--audio-model-url={far.url}/v1"]) as near:
-            asyncio.run(compare(far.url, near.url, int(next(iter(sys.argv[1:]), 10))))
+
+        async def through(name: str, upstream: str) -> None:
+            print(f"The upstream on {name} models:")
+            with served(HELLO, [*flags, f"--audio-model-url={upstream}/v1"]) as near:
+                await compare(upstream, near.url, turns)
+
+        async with instant_server() as instant:
+            await through("instant", instant.url.rstrip("/"))
+        with served(HELLO, flags) as far:
+            await through("real", far.url)
+
+
+if __name__ == "__main__":
+    asyncio.run(main(int(next(iter(sys.argv[1:]), 10))))
