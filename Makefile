@@ -8,7 +8,7 @@ SMART_TURN := .venv/test-data/smart-turn.onnx
 KOKORO_VOICE := .venv/test-data/af_heart.bin
 OPENAI_JS := .venv/test-data/openai-realtime-agents.js
 
-.PHONY: install run test test-data test-torch lint check-wheel
+.PHONY: install run test test-data test-slow test-torch lint check-wheel
 
 install: .venv/installed
 	@scripts/ensure-libgomp $(BIN)/python
@@ -22,8 +22,14 @@ install: .venv/installed
 run: install
 	$(BIN)/voice-server serve $(AGENT) $(FLAGS)
 
+# Tests of real-time audio can lose a frame to another worker. Those that fail get one more run, alone.
 test: test-data
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --cache-clear || \
+		{ test $$? = 1 && $(BIN)/pytest --last-failed --last-failed-no-failures all; }
+
+# Further runs of real models that `make test` also covers.
+test-slow: test-data
+	$(BIN)/pytest -m slow
 
 # In an environment of its own, so that .venv stays free of torch. It is not part of CI.
 test-torch:

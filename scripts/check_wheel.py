@@ -52,10 +52,13 @@ def built(folder: Path) -> Path:
 
 
 def check(folder: Path, requirement: str) -> None:
-    programs, pip = folder / "env/bin", (sys.executable, "-m", "pip", "--python", folder / "env/bin/python")
+    programs = folder / "env/bin"
+    python, constraints = ("--python", programs / "python"), ("--constraint", ROOT / "constraints.txt")
+    pip = (sys.executable, "-m", "pip", *python, "install")
+    install = ("uv", "pip", "install", *python) if shutil.which("uv") else pip
     run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=folder)
-    run(*pip, "install", "--no-compile", "--constraint", ROOT / "constraints.txt", requirement, cwd=folder)
-    assert not re.search(rb"(?m)^torch\b", run(*pip, "freeze", cwd=folder)), "torch was installed"
+    run(*install, *constraints, requirement, cwd=folder)
+    assert not any(folder.glob("env/lib/*/site-packages/torch")), "torch was installed"
     missing = run(programs / "python", "-c", "import voice_server.computer", cwd=folder, check=False)
     assert b"needs the computer extra" in missing, missing
 

@@ -136,6 +136,7 @@ def test_trials_judge_an_agent_by_its_audio(monkeypatch):
     assert refused["unanswered"] and "nonesuch" in refused["error"]
 
 
+@pytest.mark.slow
 def test_the_command_compares_pipelines_on_real_models_and_fails_against_a_quicker_baseline(tmp_path):
     quick = [
         {"target": name, "scenario": "loss", "trials": turns(1, count=5)} for name in ("cascade", "duplex")

@@ -116,6 +116,7 @@ def test_a_journal_replays_to_the_same_decisions_and_a_changed_one_is_shown(stor
         command("replay", FIRST, "--pipeline", "cascade")
 
 
+@pytest.mark.slow
 def test_a_real_call_is_recorded_in_step_with_its_journal_and_replays_through_another_pipeline(
     data_dir, tmp_path
 ):

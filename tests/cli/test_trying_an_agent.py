@@ -63,6 +63,7 @@ def test_at_a_terminal_the_author_is_asked(scripted, refunds, answer, stored):
     assert "Refund 20 dollars on order 412?" in done.stdout and refunds() == stored
 
 
+@pytest.mark.slow
 def test_the_embedded_models_chat_look_up_and_ask_for_what_is_missing(refunds):
     lines = "Where is the shop?\nWhere is my order?\nIt is 638.\n"
     said = run("chat", SHOP, input=lines).stdout

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 from browsing import drive, until
 from programs import needs
 
@@ -14,6 +15,7 @@ from voice_server.computer import browser
 agent = Agent("You help with ferries.", tools=[browser(start_url="{url}", allow=["127.0.0.1"])])"""
 
 
+@pytest.mark.slow
 def test_a_task_from_the_terminal_on_the_real_model(tmp_path):
     needs("chromium")
     with serving(FERRY) as site:

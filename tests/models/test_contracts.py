@@ -109,7 +109,10 @@ def settings():
         }
 
 
-@pytest.mark.parametrize(("kind", "name"), ENGINES)
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [pytest.param(*each, marks=[pytest.mark.slow] * (each == ("reasoner", "llama"))) for each in ENGINES],
+)
 def test_the_contract(kind, name, settings):
     check_engine(kind, name, **settings.get(name, {}))
 

@@ -106,6 +106,7 @@ def test_the_endpoint_reasoner_talks_to_a_real_llama_cpp_server():
     assert "Oslo" in thought.text and verdict["city"] == "Oslo"
 
 
+@pytest.mark.slow
 def test_the_embedded_reasoner_uses_a_tool_again_after_a_correction_and_states_no_result_of_its_own():
     call = {"id": "a", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Oslo"}'}}
     corrected = [

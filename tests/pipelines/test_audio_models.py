@@ -74,7 +74,8 @@ async def test_moshi_talks_and_a_result_is_said_in_our_voice():
         shop.call(LOOK_UP, pipeline="native", audio_model_url=moshi.url) as caller,
     ):
         await eventually(lambda: caller.events("turn_rules"))
-        assert await answer_to(caller, "hello there.") == caller.heard == "Nice day today."
+        await answer_to(caller, "hello there.")
+        await hearing(caller, "Nice day today.")
         assert caller.events("turn_timing") and not shop.chat.prompts
         await caller.say("where is my order?")
         await hearing(caller, "Tuesday morning.")

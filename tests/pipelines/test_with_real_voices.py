@@ -83,6 +83,7 @@ def test_a_lone_yes_is_a_turn_on_a_narrow_line_too(rate, detector):
     assert [words(turn) for turn in turns(caller)] == ["yes"]
 
 
+@pytest.mark.slow
 def test_the_size_of_incoming_frames_changes_no_event():
     audio, found = np.concatenate([room(1), spoken(QUESTION), room(0.5)]), []
     for sizes in ([160], [320, 0], [960], [4000], [37, 501]):

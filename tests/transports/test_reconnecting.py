@@ -23,11 +23,11 @@ def exchanging(http, method, path, responses, key=KEY):
     return exchange
 
 
-@pytest.mark.parametrize("codec", [G722, PCMU, PCMA], ids=lambda codec: codec.name)
 def go_dead(line):
     line.is_impaired, line.carry = True, lambda deliver, outward: outward or deliver()
 
 
+@pytest.mark.parametrize("codec", [G722, PCMU, PCMA], ids=lambda codec: codec.name)
 @in_real_time
 async def test_a_turn_is_answered_in_each_phone_codec(codec):
     async with fake_server() as http, dial(str(http.base_url), codec=codec) as line:
