@@ -44,7 +44,9 @@ def python_lines(name, thing):
         yield name
     else:
         made = getattr(thing, "_is_protocol", False) or thing.__name__ in MADE_BY_THE_SERVER
-        yield from [name] if made else arguments_of(name, thing)
+        # Without an `__init__` of its own, a protocol's subclass changes its signature on first use.
+        bare = thing.__name__.startswith("Fake") and not dataclasses.is_dataclass(thing)
+        yield from [name] if made or bare else arguments_of(name, thing)
         for member, value in vars(thing).items():
             if member.startswith("_") or thing.__name__.startswith("Fake"):
                 continue

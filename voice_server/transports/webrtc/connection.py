@@ -104,7 +104,9 @@ class Connection:
     async def _carry_audio(self) -> None:
         with self._call.bus.agent.subscribe(QUEUED_FRAMES) as self._frames:
             try:
-                await asyncio.wait_for(self._sending.wait(), CONNECT_SECONDS)
+                # Not `wait_for`, which in Python 3.11 swallows a hang-up that comes just as audio starts.
+                async with asyncio.timeout(CONNECT_SECONDS):
+                    await self._sending.wait()
             except TimeoutError:
                 advice = "UDP may be blocked, or the server may need public_address, media_ports or turn_url"
                 self._call.send(HangUp(f"Audio did not connect within {CONNECT_SECONDS} s: {advice}."))
