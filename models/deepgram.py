@@ -107,7 +107,8 @@ class _Stream(Recognition):
     async def _send(self, socket: ClientConnection) -> None:
         while True:
             try:
-                message = await asyncio.wait_for(self._unsent.get(), KEEP_ALIVE_SECONDS)
+                async with asyncio.timeout(KEEP_ALIVE_SECONDS):
+                    message = await self._unsent.get()
             except TimeoutError:
                 message = '{"type": "KeepAlive"}'
             await socket.send(message)

@@ -90,7 +90,10 @@ class RealtimeModel(Upstream):
                 self._give_results(self._latest.calls, NOT_RUN)
             response = self._ask(reply, notes)
             try:
-                while (part := await asyncio.wait_for(response.parts.get(), patience)) is not None:
+                while True:
+                    async with asyncio.timeout(patience):
+                        if (part := await response.parts.get()) is None:
+                            break
                     if isinstance(part, Exception):
                         raise part
                     yield part

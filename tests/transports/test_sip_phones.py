@@ -93,7 +93,11 @@ def test_it_registers_with_kamailio_and_calls_go_through_it_both_ways(tmp_path):
 
 def test_a_hundred_sipp_calls_end_cleanly_and_leave_nothing_behind(tmp_path):
     sipp = program("sipp")
-    with serving(tmp_path, "--sip-peers=127.0.0.1", "--max-calls=20", greeting="Hello.") as (process, http, port):
+    with serving(tmp_path, "--sip-peers=127.0.0.1", "--max-calls=20", greeting="Hello.") as (
+        process,
+        http,
+        port,
+    ):
 
         def place(count):
             command = [sipp, "-sn", "uac", "-i", "127.0.0.1", "-p", str(free_udp_port()), "-nostdin"]
