@@ -25,5 +25,7 @@ class Host:
     def names(self, host: str) -> bool:
         return host.lower().endswith(f".{self.name}") if self.subdomains else host.lower() == self.name
 
-    def admits(self, host: str, port: int) -> bool:
-        return self.names(host) and (port == self.port if self.port else port in USUAL_PORTS.values())
+    def admits(self, host: str, port: int, scheme: str | None = None) -> bool:
+        """A proxy does not know the scheme, and so takes the usual port of any."""
+        usual = [USUAL_PORTS[scheme]] if scheme else USUAL_PORTS.values()
+        return self.names(host) and (port == self.port if self.port else port in usual)

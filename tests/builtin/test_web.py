@@ -40,6 +40,7 @@ def test_the_charset_is_respected(site, fetch, kind, body):
     [
         ("Shop.test", "https://SHOP.test/a", True),
         ("shop.test", "https://shop.test:8443", False),
+        ("shop.test", "https://shop.test:80", False),
         ("shop.test:443", "https://shop.test", True),
         ("shop.test", "https://a.shop.test", False),
         ("*.shop.test", "https://a.b.shop.test", True),
@@ -49,7 +50,7 @@ def test_the_charset_is_respected(site, fetch, kind, body):
 )
 def test_hosts_match_exactly(entry, url, admitted):
     address = httpx2.URL(url)
-    assert Host.parse(entry, "web").admits(address.host, address.port or 443) is admitted
+    assert Host.parse(entry, "web").admits(address.host, address.port or 443, address.scheme) is admitted
 
 
 def test_other_hosts_and_schemes_are_refused_also_after_a_redirect(site, fetch):

@@ -35,7 +35,7 @@ def web(allow: Iterable[str]) -> list[AnyTool]:
             if not is_http(str(url)) or url.userinfo:
                 raise ToolError("Only http and https addresses without a user name can be fetched.")
             name, port = url.raw_host.decode(), url.port or USUAL_PORTS[url.scheme]
-            if not any(host.admits(name, port) for host in hosts):
+            if not any(host.admits(name, port, url.scheme) for host in hosts):
                 raise ToolError(f"{url.netloc.decode()} is not allowed. The allowed hosts are {listed}.")
             async with http_client(str(url)) as http, http.stream("GET", url) as response:
                 if response.next_request is None:
