@@ -9,6 +9,16 @@ from voice_server.testing.reasoning import check_pairing
 
 
 @contextmanager
+def api_of(handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/v1"
+        finally:
+            server.shutdown()
+
+
+@contextmanager
 def listening(respond):
     """`respond(body)` gives a status and the chunks to stream. Yields the address and the requests so far."""
     requests = []
@@ -24,12 +34,8 @@ def listening(respond):
                 self.end_headers()
                 self.wfile.write("".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks).encode())
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/v1", requests
-        finally:
-            server.shutdown()
+    with api_of(Handler) as url:
+        yield url, requests
 
 
 def endpoint(chunks, status=200):
@@ -62,9 +68,5 @@ def answering(reply):
             self.end_headers()
             self.wfile.write(json.dumps({"choices": [{"message": {"content": text}}]}).encode())
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/v1"
-        finally:
-            server.shutdown()
+    with api_of(Handler) as url:
+        yield url

@@ -5,14 +5,14 @@ import json
 import threading
 from contextlib import contextmanager
 from email import message_from_bytes
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from sys import prefix
 from urllib.parse import parse_qsl, urlsplit
 
 import numpy as np
 import pytest
-from endpoints import delta, listening
+from endpoints import api_of, delta, listening
 from speech import VOICE, spoken, transcribed, unstarted, words
 from websockets.sync.server import serve
 
@@ -56,12 +56,8 @@ def audio_endpoint():
                 (wav,) = [part.get_payload(decode=True) for part in form.walk() if part.get_filename()]
                 self.wfile.write(json.dumps({"text": heard_in(wav[44:])}).encode())
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/v1"
-        finally:
-            server.shutdown()
+    with api_of(Handler) as url:
+        yield url
 
 
 @contextmanager

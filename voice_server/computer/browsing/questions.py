@@ -1,6 +1,5 @@
 """The question that an action needs before it is taken, made from what it will really send."""
 
-from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
@@ -44,7 +43,7 @@ def _question(action: Aimed, facts: dict[str, Any], language: Language, site: "S
     item = action.on if isinstance(action.on, Item) else Item("button", facts.get("label", ""))
     submits = facts.get("form") and (facts["isSubmit"] or (given.do == "keys" and "Enter" in given.text))
     form = Submission(**facts["form"]) if submits else None
-    if form and any(fnmatchcase(urlsplit(form.address).path, pattern) for pattern in site.harmless):
+    if form and site.is_harmless(form.address):
         return ""
     if not control_is_risky(item) and (not form or form.is_search):
         return ""

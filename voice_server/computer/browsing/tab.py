@@ -5,6 +5,7 @@ import base64
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 from urllib.parse import urldefrag, urljoin, urlsplit
@@ -40,6 +41,9 @@ class Site:
     harmless: Sequence[str]
     downloads: Path | None
     vault: Vault
+
+    def is_harmless(self, url: str) -> bool:
+        return any(fnmatchcase(urlsplit(url).path, pattern) for pattern in self.harmless)
 
 
 class Tab:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
@@ -108,7 +107,7 @@ class Traffic:
             or address_is_risky(url)
             or self._site.vault.shows_in(urlsplit(url).query)
         )
-        harmless = any(fnmatchcase(urlsplit(url).path, pattern) for pattern in self._site.harmless)
+        harmless = self._site.is_harmless(url)
 
         async def let_go() -> None:
             self._open.add(request)
@@ -134,7 +133,7 @@ class Traffic:
             await socket.close()
             return
         server, greetings = socket.connect_to_server(), set[str | bytes]()
-        harmless = any(fnmatchcase(urlsplit(socket.url).path, pattern) for pattern in self._site.harmless)
+        harmless = self._site.is_harmless(socket.url)
 
         async def forward(message: str | bytes) -> None:
             async def let_go() -> None:
