@@ -168,8 +168,16 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = Field(
         default=None, description="A SQLAlchemy URL, instead of SQLite in data_dir."
     )
+    project: str | None = Field(
+        default=None,
+        pattern=r"^\S(.{0,198}\S)?$",
+        description="The id that this application's data is stored under, instead of one that is found.",
+    )
     record: bool = Field(default=False, description="Whether each call's audio is kept in data_dir.")
     store_words: bool = Field(default=True, description="Whether anything that was said is stored.")
+    pseudonym_key: SecretStr | None = Field(
+        default=None, description="Disguises phone callers' ids if store_words is off; by default, a file's."
+    )
     retention_days: float | None = Field(
         default=None, gt=0, description="Calls and tasks are deleted after this."
     )

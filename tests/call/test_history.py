@@ -13,7 +13,7 @@ SAID = st.tuples(st.booleans(), st.sampled_from(["a", "several more words", "é"
 
 
 async def prompts_after(said):
-    history, prompts = History(journal := Journal(), "Be brief.", 500), []
+    history, prompts = History(journal := Journal(), "Be brief.", lambda: 500), []
     for by_caller, text in said:
         journal.record(TurnEnded(1, text, "text") if by_caller else ReplyEnded(1, text, "unheard", True))
         prompts.append(history.prompt())
@@ -40,7 +40,7 @@ def test_old_turns_leave_in_large_steps_so_the_prompt_cache_mostly_hits():
 @virtual
 async def test_a_long_conversation_keeps_what_the_caller_said_about_themselves():
     journal = Journal()
-    history = History(journal, "Be brief.", 600)
+    history = History(journal, "Be brief.", lambda: 600)
     journal.record(TurnEnded(0, "Hello there. My name is Ada Byron. Nice day.", "speech"))
     for turn in range(1, 300):
         journal.record(ReplyEnded(turn, "I see what you mean.", "", False))

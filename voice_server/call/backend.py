@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from voice_server.agent import Agent
+from voice_server.call.prompt_budget import check_instructions_fit
 from voice_server.call.roster import Roster
 from voice_server.call.tongue import voice_of
 from voice_server.call_info import CallInfo
@@ -53,6 +54,7 @@ class Backend:
         return agent
 
     async def equip(self, agent: Agent, *, at_start: bool = False) -> None:
+        await check_instructions_fit(agent, self.engines, self.settings)
         apology = self.settings.apology or language_of(agent.language).phrase("apology")
         voice = voice_of(agent, self.engines, self.settings)
         await self.engines.try_out(apology, voice, quietly=not at_start)

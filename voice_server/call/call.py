@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,6 +20,7 @@ from voice_server.call.dictation import Dictation
 from voice_server.call.ending import wind_up
 from voice_server.call.gauges import Gauges
 from voice_server.call.history import History
+from voice_server.call.prompt_budget import prompt_budget
 from voice_server.call.shelf import Shelf
 from voice_server.call.tongue import Tongue
 from voice_server.call_info import CallInfo
@@ -55,6 +57,7 @@ class Call:
         name = (pipeline or self.settings.pipeline).lower()
         self._pipeline: Pipeline = pipeline_named(name, self.settings)
         self.id, self.info, self.first_agent = new_id(backend.tag), info, agent
+        self.maker: str | None = None  # who placed it, as the server's routes know them
         self.state: Any = agent.state()
         self.fields: dict[str, Any] = {}  # for its report, once it has ended
         self.journal = Journal()
@@ -69,7 +72,7 @@ class Call:
             False
         )  # an audio model does, so no router is asked
         self.written = False  # replies are read, and not heard
-        budget = self.settings.llm_context_tokens - self.settings.llm_max_tokens
+        budget = partial(prompt_budget, self.engines.chat_model, self.settings)
         self.history = History(self.journal, "", budget, talk_only=self.engines.chat_model.small)
         self.desk: Desk | None = None
         self._gauges = Gauges(self.bus, self.playout, self.journal)

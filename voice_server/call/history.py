@@ -1,6 +1,6 @@
 """The conversation as the caller experienced it, derived from the journal."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from voice_server.call.digest import digest
@@ -43,7 +43,9 @@ class History:
     A small model that sees an unanswered request makes up its result, or apologises for it.
     """
 
-    def __init__(self, journal: Journal, instructions: str, budget_tokens: int, *, talk_only: bool = False):
+    def __init__(
+        self, journal: Journal, instructions: str, budget_tokens: Callable[[], int], *, talk_only: bool = False
+    ):
         self.instructions = instructions
         self._journal, self._talk_only, self._all_tokens = journal, talk_only, budget_tokens
         self._lines: list[_Line] = []
@@ -65,7 +67,7 @@ class History:
     def prompt(self, open_turn: str = "") -> list[Entry]:
         """The instructions and the newest messages that fit, with words of a turn that has not ended."""
         system = {"role": "system", "content": self.instructions}
-        budget = max(self._all_tokens - tokens_in(system), 0)
+        budget = max(self._all_tokens() - tokens_in(system), 0)
         recent = [line for line in self._caught_up()[self._first_in_prompt :] if line.prompted]
         recent += [_Line("user", open_turn)] if open_turn else []
         if tokens_in(OPENING, GO_ON) + _tokens(self._digest + recent) > budget:

@@ -43,6 +43,7 @@ class Tool(Generic[P, R]):
     timeout: float = TIMEOUT_SECONDS
     max_result: int = MAX_RESULT_CHARACTERS
     final: bool = False
+    read_only: bool = False
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
@@ -84,6 +85,7 @@ def tool(
     timeout: float = ...,
     max_result: int = ...,
     final: bool = ...,
+    read_only: bool = ...,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -94,6 +96,7 @@ def tool(
     timeout: float = TIMEOUT_SECONDS,
     max_result: int = MAX_RESULT_CHARACTERS,
     final: bool = False,
+    read_only: bool = False,
 ) -> Any:
     """Makes a typed function, sync or async, a tool. The model sees its signature and docstring.
 
@@ -104,6 +107,7 @@ def tool(
         timeout: Seconds that it may run.
         max_result: Characters of its result that the model gets.
         final: Its result, or its `ToolError`, is said as it is and ends the task, with no further thought.
+        read_only: It changes nothing, so a caller who drops the request need not hear that it ran.
     """
 
     def decorate(function: Callable[..., Any]) -> AnyTool:
@@ -115,7 +119,8 @@ def tool(
             raise TypeError("a tool returns its result and cannot yield; use ctx.progress on the way")
         called = name or getattr(function, "__name__", "")
         signature = Signature(called, function)
-        return Tool(function, called, signature.description, signature, confirm, timeout, max_result, final)
+        options = confirm, timeout, max_result, final, read_only
+        return Tool(function, called, signature.description, signature, *options)
 
     return decorate if function is None else decorate(function)
 
