@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
 
 
 async def two_to_a_page(ctx, call_next):
@@ -51,6 +52,18 @@ async def hang() -> str:
     await asyncio.sleep(60)
     return ""
 
+
+MARKS = {
+    "wipe": {"destructiveHint": True},
+    "change": {"readOnlyHint": False},
+    "append": {"readOnlyHint": False, "destructiveHint": False},
+    "look": {"readOnlyHint": True},
+    "muddled": {"readOnlyHint": True, "destructiveHint": True},
+    "titled": {"title": "A title", "openWorldHint": False},
+}
+if os.environ.get("MARKED"):
+    for name, marks in MARKS.items():
+        server.add_tool(pid, name=name, annotations=ToolAnnotations.model_validate(marks))
 
 if len(sys.argv) > 1:
     import uvicorn

@@ -75,6 +75,29 @@ def test_a_hung_or_killed_server_is_replaced_and_closing_ends_it(connect, use):
     assert len(set(pids)) == 3 and not any(Path("/proc", pid).exists() for pid in pids)
 
 
+def test_a_tool_that_its_server_marks_destructive_is_confirmed(connect):
+    tools = connect(SHOP, env={"MARKED": "1"})
+    assert {tool.name for tool in tools if tool.confirm} == {"wipe", "change", "muddled"}
+    assert {tool.name for tool in tools if tool.read_only} == {"look"}
+
+
+def test_the_author_can_word_or_waive_a_question_and_the_others_stay(connect):
+    tools = connect(SHOP, env={"MARKED": "1"}, confirm={"wipe": "Wipe it?", "change": False, "look": True})
+    asked = {tool.name: tool.confirm for tool in tools if tool.confirm}
+    assert asked == {"wipe": "Wipe it?", "look": True, "muddled": True}
+
+
+def test_only_the_log_names_a_server_that_fails_in_a_call(connect, use, tmp_path, caplog):
+    (script := tmp_path / "orders.py").write_text(Path(SHOP[1]).read_text())
+    tools = connect([sys.executable, str(script)])
+    script.unlink()
+    with pytest.raises(VoiceServerError, match="may or may not") as died:
+        use(tools, "die", log=str(tmp_path / "log"))
+    with pytest.raises(VoiceServerError, match="not available") as gone:
+        use(tools, "pid")
+    assert "orders.py" not in f"{died.value} {gone.value}" and caplog.text.count("orders.py") == 2
+
+
 def test_a_misspelt_name_is_never_left_unguarded(connect):
     with pytest.raises(VoiceServerError, match=r"mcp_shop\.py: confirm names dye"):
         connect(SHOP, confirm=["dye"])

@@ -36,6 +36,7 @@ def mcp_server(
         headers: Sent with each request to a URL.
         only: The names of the tools to offer. By default, all.
         confirm: The names of the tools that need the caller's yes, or a question for each name.
+            A tool that the server marks destructive needs one anyway, unless its name is given `False`.
         timeout: Seconds that a call may take.
     """
     if not all(map(find_spec, ("mcp", "jsonschema"))):
@@ -102,7 +103,7 @@ class _Server:
                     ctx.progress(message or (f"{progress:g} of {total:g}" if total else f"{progress:g} done"))
 
             if self._connection is None:
-                raise VoiceServerError(f"The MCP server {self._target.name} is closed.")
+                raise VoiceServerError("The tool's server is closed.")
             result = await self._connection.call(listed.name, given, progress, self._timeout)
             if result.is_error:
                 raise ToolError(_text(result) or "The tool failed and gave no reason.")
@@ -110,13 +111,22 @@ class _Server:
 
         async def call(**given: Any) -> str:
             if self._thread is None:
-                raise VoiceServerError(f"The MCP server {self._target.name} is closed.")
+                raise VoiceServerError("The tool's server is closed.")
             return await self._thread.run(send(given))
 
         description = " ".join((listed.description or listed.title or listed.name).split())
         # Later than the connection's own deadlines, which also replace a server that hangs.
         timeout = self._timeout + CONNECT_SECONDS + 5
-        return Tool(call, name, description, arguments, self._questions.get(listed.name, False), timeout)
+        marks = listed.annotations
+        destructive = marks is not None and _is_destructive(marks)
+        read_only = bool(marks and marks.read_only_hint) and not destructive
+        confirm = self._questions.get(listed.name, destructive)
+        return Tool(call, name, description, arguments, confirm, timeout, read_only=read_only)
+
+
+def _is_destructive(marks: "types.ToolAnnotations") -> bool:
+    """By the protocol, a tool that says it writes is destructive unless it also says that it is not."""
+    return marks.read_only_hint is False if marks.destructive_hint is None else marks.destructive_hint
 
 
 def _names(given: Collection[str]) -> set[str]:

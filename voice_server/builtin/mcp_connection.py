@@ -1,6 +1,7 @@
 """Keeps a session with an MCP server, and makes a new one when that is lost. All on one event loop."""
 
 import asyncio
+import logging
 from typing import Any
 
 import anyio
@@ -12,6 +13,7 @@ from voice_server.builtin.mcp_target import Target
 from voice_server.errors import VoiceServerError
 from voice_server.tools.tool import ToolError
 
+log = logging.getLogger("voice_server")
 PROBE_SECONDS = 5.0
 CLOSE_SECONDS = 10.0
 
@@ -57,7 +59,12 @@ class Connection:
     async def call(
         self, name: str, arguments: dict[str, Any], progress: ProgressFnT, seconds: float
     ) -> types.CallToolResult:
-        session, client, _ = await self._connected()
+        """The model reads what this raises, so only the log says where the server is and what it threw."""
+        try:
+            session, client, _ = await self._connected()
+        except VoiceServerError as error:
+            log.warning("%s", error)
+            raise VoiceServerError("The tool's server is not available, so nothing was done.") from None
         session.calls += 1
         try:
             async with asyncio.timeout(seconds):
@@ -68,9 +75,10 @@ class Connection:
                 raise ToolError(reason) from None
             if self._current is session:
                 self._current = None
+            log.warning("The MCP server %s failed during %s: %s.", self._target.name, name, reason)
+            cause = f": {reason}" if isinstance(error, TimeoutError) else ""
             raise VoiceServerError(
-                f"The MCP server {self._target.name} failed during {name}: {reason}. "
-                "The action may or may not have happened."
+                f"The tool's server failed during {name}{cause}. The action may or may not have happened."
             ) from None
         finally:
             session.calls -= 1
