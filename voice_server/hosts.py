@@ -1,12 +1,22 @@
 """The hosts that an author allows a tool to reach."""
 
+import asyncio
 import re
+import socket
+from collections.abc import Iterable
 from dataclasses import dataclass
+from ipaddress import IPv4Address, ip_address, ip_network
 
 HOST = re.compile(r"(\*\.)?([\w-]+(?:\.[\w-]+)*|\[[0-9a-f:]+\])(?::(\d{1,5}))?")
 # Ends the browser tool's User-Agent, so that this server knows it behind any name, port or proxy.
 OWN_BROWSER = "voice-server-browser"
 USUAL_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443}
+IPV6_UNICAST, NAT64 = ip_network("2000::/3"), ip_network("64:ff9b::/96")
+PROTOCOL_USE = ip_network("192.0.0.0/24")  # global to `ipaddress` before Python 3.11.10
+
+
+class NotPublic(OSError):
+    """A name that only a wildcard admits leads to an address that is not on the internet."""
 
 
 @dataclass(frozen=True)
@@ -29,3 +39,28 @@ class Host:
         """A proxy does not know the scheme, and so takes the usual port of any."""
         usual = [USUAL_PORTS[scheme]] if scheme else USUAL_PORTS.values()
         return self.names(host) and (port == self.port if self.port else port in usual)
+
+
+async def destinations(name: str, port: int, admitting: Iterable[Host]) -> list[str]:
+    """What to connect to, in order: the name if the author wrote it out, or else its checked addresses.
+
+    Whoever owns a subdomain chooses its addresses, and could answer a second look-up with others.
+    """
+    if any(not host.subdomains for host in admitting):
+        return [name]
+    found = await asyncio.get_running_loop().getaddrinfo(name, port, type=socket.SOCK_STREAM)
+    addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))
+    if refused := [address for address in addresses if not is_public(address)]:
+        raise NotPublic(
+            f"{name} resolves to {refused[0]}, which is not public. To allow it, name it exactly."
+        )
+    return addresses
+
+
+def is_public(text: str) -> bool:
+    address = ip_address(text)
+    if isinstance(address, IPv4Address):
+        return address.is_global and not address.is_multicast and address not in PROTOCOL_USE
+    if address in NAT64:  # how a network with only IPv6 reaches the IPv4 address in the last four bytes
+        return is_public(str(IPv4Address(address.packed[-4:])))
+    return address in IPV6_UNICAST and address.is_global and not address.sixtofour

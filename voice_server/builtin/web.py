@@ -1,20 +1,24 @@
 """A tool that reads web pages from hosts that the author named."""
 
 import asyncio
-from collections.abc import Iterable
+import logging
+from collections.abc import AsyncIterator, Iterable
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
 from voice_server.builtin.excerpt import excerpt
 from voice_server.builtin.http_client import http_client, is_http
 from voice_server.documents.readable import decoded, readable
-from voice_server.hosts import USUAL_PORTS, Host
+from voice_server.hosts import USUAL_PORTS, Host, NotPublic, destinations
 from voice_server.tools.threads import in_thread
 from voice_server.tools.tool import AnyTool, ToolError, tool
 
 if TYPE_CHECKING:
     import httpx2
 
+log = logging.getLogger("voice_server")
 SECONDS = 20.0
+ADDRESS_SECONDS = 4.0  # to connect, if the host has another address to try
 MAX_BYTES = 2_000_000
 MAX_REDIRECTS = 5
 
@@ -35,12 +39,12 @@ def web(allow: Iterable[str]) -> list[AnyTool]:
             if not is_http(str(url)) or url.userinfo:
                 raise ToolError("Only http and https addresses without a user name can be fetched.")
             name, port = url.raw_host.decode(), url.port or USUAL_PORTS[url.scheme]
-            if not any(host.admits(name, port, url.scheme) for host in hosts):
+            if not (admitting := [host for host in hosts if host.admits(name, port, url.scheme)]):
                 raise ToolError(f"{url.netloc.decode()} is not allowed. The allowed hosts are {listed}.")
-            async with http_client(str(url)) as http, http.stream("GET", url) as response:
-                if response.next_request is None:
+            async with _response(url, await destinations(name, port, admitting)) as response:
+                if not response.has_redirect_location:
                     return await _text(response)
-                url = response.next_request.url
+                url = url.join(response.headers["location"])
         raise ToolError("The page redirects too many times.")
 
     async def fetch_page(url: str, offset: int = 0) -> str:
@@ -53,11 +57,40 @@ def web(allow: Iterable[str]) -> list[AnyTool]:
             raise ToolError(f"The page did not load within {SECONDS:g} seconds.") from None
         except (httpx2.InvalidURL, UnicodeError):
             raise ToolError("That is not a valid web address.") from None
-        except httpx2.HTTPError as error:
-            raise ToolError(f"The page could not be fetched: {str(error) or type(error).__name__}") from None
+        except NotPublic as error:
+            log.warning("web: %s", error)
+            raise ToolError("That host is not allowed, because it is not on the public internet.") from None
+        except (httpx2.HTTPError, OSError) as error:
+            log.warning("web: a page could not be fetched: %r", error)
+            raise ToolError("The page could not be fetched.") from None
 
     fetch_page.__doc__ = f"Read a web page on {listed}."
-    return [tool(fetch_page)]
+    return [tool(read_only=True)(fetch_page)]
+
+
+@asynccontextmanager
+async def _response(url: "httpx2.URL", addresses: list[str]) -> AsyncIterator["httpx2.Response"]:
+    """From the first address that takes a connection. The request and its TLS are for the URL's own host."""
+    import httpx2
+
+    async def get(address: str, seconds: float | None) -> "httpx2.Response":
+        request = http.build_request(
+            "GET",
+            url.copy_with(host=address),
+            headers={"host": url.netloc.decode()},
+            timeout=httpx2.Timeout(None, connect=seconds),
+            extensions={"sni_hostname": url.raw_host.decode()},
+        )
+        return await http.send(request, stream=True)
+
+    async def first() -> "httpx2.Response":
+        for address in addresses[:-1]:
+            with suppress(httpx2.ConnectError, httpx2.ConnectTimeout):
+                return await get(address, ADDRESS_SECONDS)
+        return await get(addresses[-1], None)
+
+    async with http_client(str(url)) as http, aclosing(await first()) as response:
+        yield response
 
 
 async def _text(response: "httpx2.Response") -> str:

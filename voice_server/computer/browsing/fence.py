@@ -5,13 +5,15 @@ Playwright's routing does not see redirects, sockets or workers. A SOCKS proxy s
 
 import asyncio
 import ipaddress
+import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from urllib.parse import urlsplit
 
-from voice_server.hosts import USUAL_PORTS, Host
+from voice_server.hosts import USUAL_PORTS, Host, NotPublic, destinations
 
-CONNECT_SECONDS = 10
+log = logging.getLogger("voice_server")
+CONNECT_SECONDS, ADDRESS_SECONDS = 10, 3
 GRANTED, DENIED = (bytes([5, code, 0, 1, 0, 0, 0, 0, 0, 0]) for code in (0, 2))
 
 
@@ -25,7 +27,7 @@ class Fence:
         self._hosts = [Host(start[0], False, start[1]), *listed]
 
     def admits(self, url: str) -> bool:
-        return (place := _place_of(url)) is not None and self._admits(*place)
+        return (place := _place_of(url)) is not None and bool(self._admitting(*place))
 
     @asynccontextmanager
     async def proxy(self) -> AsyncIterator[int]:
@@ -43,8 +45,25 @@ class Fence:
                 for task in serving:
                     task.cancel()
 
-    def _admits(self, name: str, port: int) -> bool:
-        return any(host.admits(name, port) for host in self._hosts)
+    def _admitting(self, name: str, port: int) -> list[Host]:
+        return [host for host in self._hosts if host.admits(name, port)]
+
+    async def _connect(
+        self, name: str, port: int
+    ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter] | None:
+        """None if it is not allowed."""
+        if not (admitting := self._admitting(name, port)):
+            return None
+        try:
+            *others, last = await destinations(name, port, admitting)
+        except NotPublic as error:
+            log.warning("browser: %s", error)
+            return None
+        for address in others:
+            with suppress(OSError):
+                async with asyncio.timeout(ADDRESS_SECONDS):
+                    return await asyncio.open_connection(address, port)
+        return await asyncio.open_connection(last, port)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError, EOFError, ValueError):
@@ -57,10 +76,10 @@ class Fence:
                 else:
                     name = str(ipaddress.ip_address(await reader.readexactly(4 if kind == 1 else 16)))
                 port = int.from_bytes(await reader.readexactly(2))
-                if command != 1 or not self._admits(name, port):
+                if command != 1 or not (far := await self._connect(name, port)):
                     writer.write(DENIED)
                     return
-                far_reader, far_writer = await asyncio.open_connection(name, port)
+            far_reader, far_writer = far
             with closing(far_writer):
                 writer.write(GRANTED)
                 await asyncio.gather(_pump(reader, far_writer), _pump(far_reader, writer))
