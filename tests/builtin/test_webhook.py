@@ -16,6 +16,13 @@ def test_the_message_is_posted_and_the_model_never_sees_where(site, use):
     assert "secret" not in f"{result} {tool.description} {tool.arguments.schema}"
 
 
+def test_a_card_number_is_masked(site, use):
+    site.pages["/"] = 204, {}, b""
+    use([webhook(site.url)], "send_message", message="Charge 4242 4242 4242 4242 for order 1234.")
+    message = json.loads(site.requests[0][2])["message"]
+    assert "4242 4242" not in message and message.endswith("for order 1234.")
+
+
 @pytest.mark.parametrize("status", [307, 500])
 def test_a_redirect_or_refusal_fails_after_one_request(site, use, status):
     site.pages["/secret"] = status, {"location": "/other"}, b""

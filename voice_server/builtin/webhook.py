@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from voice_server.builtin.http_client import http_client, is_http
+from voice_server.cards import mask_cards
 from voice_server.errors import VoiceServerError
 from voice_server.tools.context import ToolContext
 from voice_server.tools.tool import AnyTool, tool
@@ -27,7 +28,12 @@ def webhook(
     async def send(message: str, ctx: ToolContext) -> str:
         import httpx2
 
-        body = {"message": message, "call_id": ctx.call_id, "caller": ctx.caller, "task": ctx.task_id}
+        body = {
+            "message": mask_cards(message),
+            "call_id": ctx.call_id,
+            "caller": ctx.caller,
+            "task": ctx.task_id,
+        }
         # The URL is often the secret, and the client's errors quote it. None is a `ToolError`, which would
         # invite the model to send again what may have arrived.
         try:
