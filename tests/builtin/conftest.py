@@ -6,18 +6,33 @@ import pytest
 
 
 @pytest.fixture
-def use():
+def use(data_dir):
     """Calls a tool by name as the runner would. `use.progress` holds what it reported."""
 
-    def call(tools, name, /, call_id="call-1", **given):
+    def call(tools, name, /, call_id="call-1", caller="ada", task_id="task-1", **given):
+        folder = call.data_dir / "private" / (caller or call_id or task_id)
+
+        async def private_folder():
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            return folder
+
+        async def has_private_folder():
+            return folder.exists()
+
         tool = next(tool for tool in tools if tool.name == name)
         keywords = tool.arguments.check(given)
         if tool.arguments.context_name:
             keywords[tool.arguments.context_name] = SimpleNamespace(
-                task_id="task-1", call_id=call_id, caller="ada", progress=call.progress.append
+                task_id=task_id,
+                call_id=call_id,
+                caller=caller,
+                progress=call.progress.append,
+                data_dir=call.data_dir,
+                private_folder=private_folder,
+                has_private_folder=has_private_folder,
             )
         result = tool.function(**keywords)
         return asyncio.run(result) if inspect.iscoroutine(result) else result
 
-    call.progress = []
+    call.progress, call.data_dir = [], data_dir
     return call

@@ -17,9 +17,14 @@ def folder(tmp_path):
     return tmp_path / "work"
 
 
+@pytest.fixture(params=[False, True], ids=["private", "shared"])
+def tools(folder, request):
+    return workspace(folder, write=True, shared=request.param)
+
+
 @pytest.fixture
-def tools(folder):
-    return workspace(folder, write=True)
+def shared(folder):
+    return workspace(folder, write=True, shared=True)
 
 
 def test_a_workspace_is_read_only_unless_asked_and_must_exist(folder):
@@ -48,19 +53,19 @@ def test_a_written_file_is_listed_and_read_back_in_parts(tools, use):
     ("mark", "encoding"),
     [("", "utf-8"), ("\ufeff", "utf-8"), ("\ufeff", "utf-16-be"), ("", "utf-16-le"), ("", "cp1252")],
 )
-def test_any_encoding_reads_and_edits_the_same_and_is_kept(folder, tools, use, mark, encoding, newline):
+def test_any_encoding_reads_and_edits_the_same_and_is_kept(folder, shared, use, mark, encoding, newline):
     file = folder / "menu.txt"
     file.write_bytes(f"{mark}café\n3 €\nend\n".replace("\n", newline).encode(encoding))
     file.chmod(0o750)
-    assert use(tools, "read_file", path="menu.txt") == "café\n3 €\nend\n"
-    use(tools, "edit_file", path="menu.txt", old="é\n3 €\n", new="é\nau lait\n4 €\n")
+    assert use(shared, "read_file", path="menu.txt") == "café\n3 €\nend\n"
+    use(shared, "edit_file", path="menu.txt", old="é\n3 €\n", new="é\nau lait\n4 €\n")
     assert file.read_bytes() == f"{mark}café\nau lait\n4 €\nend\n".replace("\n", newline).encode(encoding)
     assert (file.stat().st_mode & 0o777, list(folder.iterdir())) == (0o750, [file])
 
 
-def test_mixed_line_endings_survive_an_edit(folder, tools, use):
+def test_mixed_line_endings_survive_an_edit(folder, shared, use):
     (folder / "a").write_bytes(b"1\r\n2\n3\r\n4\n")
-    use(tools, "edit_file", path="a", old="3", new="x")
+    use(shared, "edit_file", path="a", old="3", new="x")
     assert (folder / "a").read_bytes() == b"1\r\n2\nx\r\n4\n"
 
 

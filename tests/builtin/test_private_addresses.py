@@ -147,7 +147,7 @@ def test_the_certificate_is_verified_for_the_name(use, resolver, public, tmp_pat
 
 def test_addresses_are_told_apart_without_connecting():
     public = ["8.8.8.8", "100.128.0.1", "2606:4700::1111", "64:ff9b::808:808"]
-    others = """0.0.0.0 10.1.2.3 100.64.0.1 127.8.8.8 169.254.1.1 172.16.0.1 192.0.0.100 192.168.1.1 198.18.0.1
-        224.0.0.1 240.0.0.1 255.255.255.255 :: ::1 ::10.0.0.1 ::ffff:10.0.0.1 ::ffff:100.64.0.1 64:ff9b::a00:1
-        64:ff9b:1::1 2001::1 2001:db8::1 2002:a00:1:: fc00::1 fe80::1%eth0 fec0::1 ff0e::1""".split()  # noqa: SIM905
-    assert list(filter(hosts.is_public, public + others)) == public
+    others = """0.0.0.0 10.1.2.3 100.64.0.1 127.8.8.8 169.254.1.1 172.16.0.1 192.0.0.100 192.168.1.1
+        198.18.0.1 224.0.0.1 240.0.0.1 255.255.255.255 :: ::1 ::10.0.0.1 ::ffff:10.0.0.1 ::ffff:100.64.0.1
+        64:ff9b::a00:1 64:ff9b:1::1 2001::1 2001:db8::1 2002:a00:1:: fc00::1 fe80::1%eth0 fec0::1 ff0e::1"""
+    assert list(filter(hosts.is_public, public + others.split())) == public

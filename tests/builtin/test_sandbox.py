@@ -1,4 +1,5 @@
 import asyncio
+import re
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -43,7 +44,7 @@ def shells():
 
 
 def test_python_prints_writes_to_the_workspace_and_reports_mistakes(start, folder):
-    run = start()
+    run = start(shared=True)
     assert run.python("open('a', 'w').write('é'); print(6 * 7)\n#" + "x" * 140_000) == "42"
     assert (folder / "a").read_text() == "é"
     with pytest.raises(ToolError, match="ZeroDivisionError"):
@@ -109,8 +110,9 @@ DELETED = 'for n in 3 4 5; do eval "exec $n>f"; rm f; head -c 900k /dev/zero >&$
         ({}, "yes | head -c 100M", "characters of output"),
     ],
 )
-def test_a_limit_stops_the_shell_and_the_next_command_gets_a_new_one(start, limits, command, reason):
-    run = start(**limits)
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_limit_stops_the_shell_and_the_next_command_gets_a_new_one(start, limits, command, reason, shared):
+    run = start(**limits, shared=shared)
     with pytest.raises(ToolError, match=f"Stopped by .*{reason}"):
         run(command)
     assert "restarted after" in run("true")
@@ -126,7 +128,7 @@ def test_a_background_job_does_not_outlast_the_time_limit(start):
 
 def test_a_full_workspace_takes_no_more_but_can_be_emptied(start, folder):
     (folder / "big").write_bytes(b"x" * 2_000_000)
-    run = start(disk_mb=1)
+    run = start(disk_mb=1, shared=True)
     with pytest.raises(ToolError, match="over its disk limit"):
         run("head -c 10k /dev/zero >more")
     assert (folder / "more").stat().st_size == 0
@@ -158,13 +160,14 @@ def test_an_idle_shell_is_closed(start, monkeypatch):
 
 
 @pytest.mark.parametrize("broken", [False, True])
-def test_nothing_runs_without_a_working_bubblewrap(start, folder, monkeypatch, broken):
+def test_nothing_runs_without_a_working_bubblewrap(start, folder, monkeypatch, caplog, broken):
     if broken:
         (folder.parent / "bwrap").write_text(
             "#!/bin/sh\necho No permissions to create a namespace >&2; exit 1"
         )
         (folder.parent / "bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", str(folder.parent))
-    with pytest.raises(ToolError, match=f"{'No permissions' if broken else 'not installed'}.*apt install"):
-        start()("touch ran")
+    with pytest.raises(ToolError, match=r"the sandbox is not available\.$"):
+        start(shared=True)("touch ran")
+    assert re.search(f"{'No permissions' if broken else 'not installed'}.*apt install", caplog.text)
     assert not (folder / "ran").exists()

@@ -1,6 +1,7 @@
 """Starts a program under bubblewrap: what it sees, and at what priority it runs."""
 
 import json
+import logging
 import os
 import shutil
 import subprocess
@@ -8,9 +9,12 @@ import sys
 from pathlib import Path
 
 from voice_server.builtin.folder import MOUNT
+from voice_server.builtin.layers import Layers
+from voice_server.builtin.overlay import Overlay
 from voice_server.builtin.seccomp import write_filter
 from voice_server.tools.tool import ToolError
 
+log = logging.getLogger("voice_server")
 PYTHON = "/opt/bin/python"
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 ENVIRONMENT = {
@@ -36,14 +40,25 @@ LOW_PRIORITY = 'echo 1000 >/proc/self/oom_score_adj; exec nice -n 19 "$@"'
 PROTECTED_DEVICES = ["unshare", "-Urm", "sh", "-c", 'mount -o remount,bind,ro /dev && exec "$@"', "sh"]
 
 
-def unavailable(reason: str) -> ToolError:
-    return ToolError(
-        f"Code cannot be run, because the sandbox is not available: {reason}. It needs Linux with user "
-        "namespaces allowed, and bubblewrap 0.8 or later (apt install bubblewrap libseccomp2)."
-    )
+class NoSandbox(ToolError):
+    """A caller may hear its text, so the reason is only in `advice`."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("Code cannot be run, because the sandbox is not available.")
+        self.advice = (
+            f"The sandbox is not available: {reason}. It needs Linux with user namespaces allowed, and "
+            "bubblewrap 0.8 or later (apt install bubblewrap libseccomp2)."
+        )
 
 
-def start(folder: Path, tmp_bytes: int, program: list[str]) -> tuple[subprocess.Popen[bytes], int | None]:
+def unavailable(reason: str) -> NoSandbox:
+    log.warning("%s", (error := NoSandbox(reason)).advice)
+    return error
+
+
+def start(
+    layers: Layers, overlay: Overlay | None, tmp_bytes: int, program: list[str]
+) -> tuple[subprocess.Popen[bytes], int | None]:
     """The process, and the id of the sandbox's init if it got that far. It dies with the calling *thread*."""
     if not (bwrap := shutil.which("bwrap")):
         raise unavailable("bubblewrap is not installed")
@@ -56,10 +71,14 @@ def start(folder: Path, tmp_bytes: int, program: list[str]) -> tuple[subprocess.
                 process = subprocess.Popen(
                     [
                         *(PROTECTED_DEVICES if os.geteuid() == 0 else []),
+                        *(overlay.launcher if overlay else []),
                         *("sh", "-c", LOW_PRIORITY, "sh", bwrap, *ISOLATION.split()),
+                        *("--uid", str(os.getuid()), "--gid", str(os.getgid())),  # not the launcher's root
                         *("--seccomp", str(rules.fileno()), "--info-fd", str(writer), "--clearenv"),
                         *(word for pair in ENVIRONMENT.items() for word in ("--setenv", *pair)),
-                        *_mounts(folder, tmp_bytes),
+                        *_system(layers, tmp_bytes),
+                        *(["--bind", str(overlay.merged), MOUNT] if overlay else _shared_folder(layers)),
+                        *("--chdir", MOUNT, "--remount-ro", "/"),
                         *program,
                     ],
                     bufsize=0,
@@ -79,7 +98,7 @@ def start(folder: Path, tmp_bytes: int, program: list[str]) -> tuple[subprocess.
     return process, json.loads(report)["child-pid"] if b"}" in report else None
 
 
-def _mounts(folder: Path, tmp_bytes: int) -> list[str]:
+def _system(layers: Layers, tmp_bytes: int) -> list[str]:
     python = Path(sys.executable).resolve()
     # Only these parts of the interpreter's prefix, which may be a home folder.
     shown = [
@@ -90,15 +109,30 @@ def _mounts(folder: Path, tmp_bytes: int) -> list[str]:
     words = ["--size", str(tmp_bytes), "--tmpfs", "/tmp"]
     for path in dict.fromkeys(shown):
         words += ["--ro-bind-try", path, path]
-    for path in shown:
-        if (real := Path(path).resolve()) in folder.parent.parents:
-            beside = str(path / folder.parent.relative_to(real))
-            words += ["--tmpfs", beside, "--remount-ro", beside]
+    data_dirs = [layers.data_dir] if layers.data_dir and layers.data_dir.is_dir() else []
+    for private in sorted([*data_dirs, layers.author.parent], reverse=True):  # the inner one first
+        for path in shown:
+            if (real := Path(path).resolve()) in private.parents:
+                words += _emptied(path / private.relative_to(real))
     for device in ("null", "zero", "random", "urandom"):
         words += ["--dev-bind", f"/dev/{device}", f"/dev/{device}"]
     links = {PYTHON: str(python), f"{PYTHON}3": str(python), "/dev/shm": "/tmp", "/dev/fd": "/proc/self/fd"}
     links |= {f"/dev/std{name}": f"/proc/self/fd/{fd}" for fd, name in enumerate(("in", "out", "err"))}
     for link, target in links.items():
         words += ["--symlink", target, link]
-    words += ["--bind", str(folder), MOUNT, "--chdir", MOUNT]
-    return [*words, "--proc", "/proc", "--remount-ro", "/proc", "--remount-ro", "/"]
+    return [*words, "--proc", "/proc", "--remount-ro", "/proc"]
+
+
+def _shared_folder(layers: Layers) -> list[str]:
+    hidden, words = layers.hidden(), ["--bind", str(layers.author), MOUNT]
+    # A mount point cannot be renamed, which would take what is hidden to where the next sandbox shows it.
+    for parent in sorted({parent for path in hidden for parent in path.parents[:-1]}):
+        words += ["--bind", str(layers.author / parent), str(MOUNT / parent)]
+    for path in hidden:
+        is_folder = (layers.author / path).is_dir()
+        words += _emptied(MOUNT / path) if is_folder else ["--ro-bind", "/dev/null", str(MOUNT / path)]
+    return words
+
+
+def _emptied(folder: Path) -> list[str]:
+    return ["--tmpfs", str(folder), "--remount-ro", str(folder)]

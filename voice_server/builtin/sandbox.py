@@ -1,17 +1,21 @@
 """Tools that run a model's Python and shell commands, never outside a sandbox."""
 
+import asyncio
 import os
 import shlex
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from voice_server.builtin.bubblewrap import PYTHON
+from voice_server.builtin.bubblewrap import PYTHON, unavailable
 from voice_server.builtin.folder import existing_folder
+from voice_server.builtin.layers import Layers, layers_for
 from voice_server.builtin.shell import START_SECONDS, Shell
 from voice_server.builtin.watchdog import Limits
-from voice_server.tools.context import ToolContext
+from voice_server.tools.context import TaskContext
 from voice_server.tools.threads import in_thread
 from voice_server.tools.tool import AnyTool, ToolError, Toolset, tool
 
@@ -33,15 +37,20 @@ def sandbox(
     disk_mb: int = 256,
     output_characters: int = 4000,
     confirm: str | bool = False,
+    shared: bool = False,
 ) -> Toolset:
-    """`run_python` and `run_shell`, with no network and no files but `folder` and a read-only runtime."""
+    """`run_python` and `run_shell`, with no network and no files but `folder` and a read-only runtime.
+
+    A caller's changes are that caller's alone. With `shared` they are made in `folder`, for everyone.
+    """
     limits = Limits(seconds, memory_mb, processes, disk_mb, output_characters)
-    return _Sandbox(existing_folder(folder), limits, confirm)
+    return _Sandbox(existing_folder(folder), limits, confirm, shared=shared)
 
 
 @dataclass
 class _Seat:
     shell: Shell | None = None
+    caller: str | None = None
     users: int = 0
     turn: threading.Lock = field(default_factory=threading.Lock)
 
@@ -51,8 +60,8 @@ class _Seat:
 
 
 class _Sandbox:
-    def __init__(self, folder: Path, limits: Limits, confirm: str | bool) -> None:
-        self._folder, self._limits = folder, limits
+    def __init__(self, folder: Path, limits: Limits, confirm: str | bool, *, shared: bool) -> None:
+        self._folder, self._limits, self._shared = folder, limits, shared
         self._seats: dict[str, _Seat] = {}  # the least recently used first
         self._lock = threading.Lock()
         limited = tool(
@@ -62,15 +71,15 @@ class _Sandbox:
         )
 
         @limited
-        def run_python(code: str, ctx: ToolContext) -> str:
+        async def run_python(code: str, ctx: TaskContext) -> str:
             """Run a Python program and return what it prints."""
             command = f"builtin printf %s {shlex.quote(code)} | {PYTHON} -"
-            return self._run(command, ctx) or "It printed nothing. Use print() to see a result."
+            return await self._run(command, ctx) or "It printed nothing. Use print() to see a result."
 
         @limited
-        def run_shell(command: str, ctx: ToolContext) -> str:
+        async def run_shell(command: str, ctx: TaskContext) -> str:
             """Run a bash command in the workspace and return its output."""
-            return self._run(command, ctx) or "Done, with no output."
+            return await self._run(command, ctx) or "Done, with no output."
 
         self._tools: list[AnyTool] = [run_python, run_shell]
 
@@ -87,16 +96,29 @@ class _Sandbox:
             if seat.shell:
                 seat.shell.stop("the server's shutdown")
 
-    def _run(self, command: str, ctx: ToolContext) -> str:
+    async def _run(self, command: str, ctx: TaskContext) -> str:
         if "\0" in command:
             raise ToolError("The text holds a NUL character, which cannot be run.")
-        owner = ctx.call_id or ctx.task_id
+        layers = await layers_for(ctx, self._folder, shared=self._shared, writes=True)
+        job = partial(self._run_in_turn, ctx.call_id or ctx.task_id, ctx.caller, layers, command)
+        thread = ThreadPoolExecutor(1, "sandbox")  # long commands would fill the loop's own small pool
+        try:
+            return await asyncio.get_running_loop().run_in_executor(thread, job)
+        except OSError as error:  # its text names paths of this machine
+            raise unavailable(str(error)) from None
+        finally:
+            thread.shutdown(wait=False)
+
+    def _run_in_turn(self, owner: str, caller: str | None, layers: Layers, command: str) -> str:
         seat = self._seat(owner)
         try:
             if not seat.turn.acquire(timeout=self._limits.seconds):
                 raise ToolError("The shell is still busy with another command.")
             try:
-                return self._run_at(seat, owner, command)
+                if seat.shell and not (seat.caller == caller and seat.shell.shows(layers)):
+                    seat.shell.stop()
+                seat.caller = caller
+                return self._run_at(seat, owner, layers, command)
             finally:
                 seat.turn.release()
         finally:
@@ -116,13 +138,13 @@ class _Sandbox:
             seat.users += 1
             return seat
 
-    def _run_at(self, seat: _Seat, owner: str, command: str) -> str:
+    def _run_at(self, seat: _Seat, owner: str, layers: Layers, command: str) -> str:
         lines = []
         if seat.shell and not seat.shell.alive:
             cause = f" after {seat.shell.stopped_by}" if seat.shell.stopped_by else ""
             lines.append(f"[The shell was restarted{cause}: its folder, variables and /tmp were reset.]")
         if not seat.shell or not seat.shell.alive:
-            seat.shell = Shell(self._folder, self._limits)
+            seat.shell = Shell(layers, self._limits)
         shell = seat.shell
         if self._seats.get(owner) is not seat:  # closed while it started
             shell.stop("the server's shutdown")

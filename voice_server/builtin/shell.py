@@ -12,10 +12,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from subprocess import Popen
+from subprocess import Popen, SubprocessError
 
 from voice_server.builtin import bubblewrap
+from voice_server.builtin.layers import Layers
 from voice_server.builtin.output import Output
+from voice_server.builtin.overlay import Overlay
 from voice_server.builtin.usage import Meter, folder_bytes
 from voice_server.builtin.watchdog import MB, OWN_PROCESSES, Limits, Watchdog
 
@@ -30,28 +32,32 @@ SCRIPT = """ulimit -c 0 -e 0 -r 0 -n 256 -d {memory_kb} -f {file_kb} -u {process
 exec 100<&0 101>&1 </dev/null
 while IFS= builtin read -r -d '' -u 100 __command; do for _ in 1; do eval "$__command" 100<&- 101>&-; done
 {{ builtin printf '%s%03d' {marker} $? >&101; }} 2>/dev/null; done"""
+LEAVE_FOLDER = "__here=$PWD __before=${OLDPWD-}; builtin cd /"
+RETURN_TO_FOLDER = 'builtin cd -- "$__here" || :; OLDPWD=$__before'
 
 
 class Shell:
     """Blocks, and is for one user at a time. Only `stop` may be called meanwhile."""
 
-    def __init__(self, folder: Path, limits: Limits) -> None:
+    def __init__(self, files: Path | Layers, limits: Limits) -> None:
+        self._layers = layers = files if isinstance(files, Layers) else Layers(files)
         self.stopped_by: str | None = None
         self._limits = limits
         self._marker = secrets.token_hex(16)
         self._ended, self._renewed, self._io = threading.Event(), threading.Condition(), threading.Lock()
         self._used = time.monotonic()
-        disk = folder_bytes(folder, math.inf)
+        disk = folder_bytes(layers.written, math.inf)
         self.full = disk > limits.disk_mb * MB
+        self._overlay = Overlay(layers) if layers.own else None
         started: Future[tuple[Popen[bytes], int | None]] = Future()
-        self._keeper = threading.Thread(target=self._keep, args=(folder, started), name="shell", daemon=True)
+        self._keeper = threading.Thread(target=self._keep, args=(started,), name="shell", daemon=True)
         self._keeper.start()
         self._process, init = started.result()
         output, deadline = Output(500), time.monotonic() + START_SECONDS
         if self._exchange("", output, lambda: time.monotonic() > deadline) is None or init is None:
             self.stop("a failed start")
             raise bubblewrap.unavailable(str(output) or "it did not start")
-        self._watchdog = Watchdog(Meter(init, folder), limits, disk)
+        self._watchdog = Watchdog(Meter(init, layers.written), limits, disk)
         for check in (self._watchdog.check_processes, self._watchdog.check_disk):  # a scan can be slow
             threading.Thread(target=self._watch, args=(check,), name="watchdog", daemon=True).start()
 
@@ -59,13 +65,16 @@ class Shell:
     def alive(self) -> bool:
         return not self._ended.is_set()
 
+    def shows(self, layers: Layers) -> bool:
+        return layers == self._layers and (not self._overlay or self._overlay.in_place)
+
     def run(self, command: str) -> tuple[str, int | None]:
         """The output, and the exit status if the command got to one."""
         output = Output(self._limits.output_characters)
         with self._renewed:
             self._watchdog.renew()
             self._renewed.notify_all()
-        status = self._exchange(command, output, lambda: self._watchdog.overdue)
+        status = self._exchange(command, output, self._overdue) if self._refreshed(output) else None
         if status is not None:
             self._enforce(self._watchdog.check_processes)
             self._enforce(self._watchdog.check_disk)
@@ -84,8 +93,31 @@ class Shell:
             self._ended.set()
         self._keeper.join(5)
 
-    def _keep(self, folder: Path, started: Future[tuple[Popen[bytes], int | None]]) -> None:
+    def _overdue(self) -> bool:
+        return self._watchdog.overdue
+
+    def _refreshed(self, output: Output) -> bool:
+        """Shows what the author and the file tools have changed. False if the shell no longer answers."""
+        if not self._overlay:
+            return True
+        if self._exchange(LEAVE_FOLDER, output, self._overdue) is None:
+            return False
+        try:
+            self._overlay.refresh(self._process.pid)
+        except (OSError, SubprocessError) as error:
+            self.stop()
+            raise bubblewrap.unavailable(f"{error} {getattr(error, 'stderr', '')}") from None
+        return self._exchange(RETURN_TO_FOLDER, output, self._overdue) is not None
+
+    def _keep(self, started: Future[tuple[Popen[bytes], int | None]]) -> None:
         """A thread of its own, as the sandbox dies with the thread that started it."""
+        try:
+            self._run_until_ended(started)
+        finally:
+            if self._overlay:
+                self._overlay.remove()
+
+    def _run_until_ended(self, started: Future[tuple[Popen[bytes], int | None]]) -> None:
         script = SCRIPT.format(
             memory_kb=self._limits.memory_mb * 1024,
             file_kb=0 if self.full else self._limits.disk_mb * 1024,
@@ -93,7 +125,9 @@ class Shell:
             marker=self._marker,
         )
         try:
-            process, init = bubblewrap.start(folder, self._limits.disk_mb * MB, ["bash", "-c", script])
+            process, init = bubblewrap.start(
+                self._layers, self._overlay, self._limits.disk_mb * MB, ["bash", "-c", script]
+            )
         except Exception as error:
             started.set_exception(bubblewrap.unavailable(str(error)) if isinstance(error, OSError) else error)
             return

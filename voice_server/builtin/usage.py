@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from voice_server.builtin.folder import open_folder
+from voice_server.builtin.merged_folder import MAX_DEPTH, is_deletion
 
 ENTRY_BYTES = 4096  # the least that a file counts for, so that many empty ones fill the quota too
-MAX_DEPTH = 64
 UNMEASURABLE = 2**60
 MEMORY = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap|VmPTE):\s+(\d+) kB", re.MULTILINE)
 
@@ -28,7 +28,6 @@ class Meter:
     def __init__(self, init: int, folder: Path) -> None:
         self._root = f"/proc/{init}/root"
         self._folder = folder
-        self._device = folder.stat().st_dev
 
     def processes(self, most: int) -> Usage:
         usage = Usage(memory=self._tmp_bytes())
@@ -57,13 +56,13 @@ class Meter:
 
     def _deleted_bytes(self) -> int:
         """A deleted file takes its space for as long as it is open."""
-        sizes = {}
+        sizes, tmp = {}, Path(self._root, "tmp").stat().st_dev
         for process in self._processes():
             with suppress(OSError):
                 for link in (process / "fd").iterdir():
                     with suppress(OSError):
-                        if (file := link.stat()).st_nlink == 0 and file.st_dev == self._device:
-                            sizes[file.st_ino] = file.st_blocks * 512
+                        if (file := link.stat()).st_nlink == 0 and file.st_dev != tmp:
+                            sizes[file.st_dev, file.st_ino] = file.st_blocks * 512
         return sum(sizes.values())
 
 
@@ -78,7 +77,7 @@ def folder_bytes(name: str | Path, most: float, inside: int | None = None, depth
             for entry in entries:
                 with suppress(FileNotFoundError, NotADirectoryError):  # changed meanwhile
                     status = entry.stat(follow_symlinks=False)
-                    total += max(status.st_blocks * 512, ENTRY_BYTES)
+                    total += 0 if is_deletion(status) else max(status.st_blocks * 512, ENTRY_BYTES)
                     if stat.S_ISDIR(status.st_mode):
                         try:
                             total += folder_bytes(entry.name, most - total, folder, depth + 1)
