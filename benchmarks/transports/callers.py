@@ -24,6 +24,9 @@ from voice_server.transports.webrtc.peer import is_loopback
 
 from .carrier import Carrier
 
+KEY = "key-of-the-benchmarks"  # a server with no key takes any
+AUTHORIZATION = {"Authorization": f"Bearer {KEY}"}
+
 
 def free_udp_port() -> int:
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
@@ -85,7 +88,8 @@ async def by_socket(url: str, line: Line, *, live: bool) -> AsyncIterator[None]:
             if (event := json.loads(text))["type"].endswith("output_audio.delta"):
                 line.receive(decoder.decode(from_base64(event["delta"]))[0])
 
-    async with connect(f"ws{url[4:]}/v1/{'live/sessions' if live else 'realtime'}", proxy=None) as link:
+    address = f"ws{url[4:]}/v1/{'live/sessions' if live else 'realtime'}"
+    async with connect(address, additional_headers=AUTHORIZATION, proxy=None) as link:
         if live:
             await link.send(json.dumps({"type": "session.start", "session": {"model": "any"}}))
         async with _running(speak()), _running(listen()):
@@ -95,7 +99,7 @@ async def by_socket(url: str, line: Line, *, live: bool) -> AsyncIterator[None]:
 @asynccontextmanager
 async def by_openai_webrtc(url: str, line: Line, *, live: bool) -> AsyncIterator[RTCDataChannel]:
     async def exchange(offer: str) -> str:
-        async with httpx2.AsyncClient(base_url=f"{url}/v1", trust_env=False) as http:
+        async with httpx2.AsyncClient(base_url=f"{url}/v1", headers=AUTHORIZATION, trust_env=False) as http:
             if not live:
                 sdp = {"Content-Type": "application/sdp"}
                 return (await http.post("realtime/calls", content=offer, headers=sdp)).text

@@ -30,7 +30,7 @@ from ..latency.clips import Clip, synthesised
 from ..latency.ear import Ear, sleep_until
 from ..latency.servers import scripted_model, served
 from . import carrier
-from .callers import by_openai_webrtc, by_sip, by_socket, by_twilio, free_udp_port
+from .callers import AUTHORIZATION, KEY, by_openai_webrtc, by_sip, by_socket, by_twilio, free_udp_port
 
 HELLO = Path(__file__).parents[2] / "examples/hello.py"
 LONGEST_PAUSE_SECONDS, SETTLE_SECONDS, PATIENCE_SECONDS = 1.5, 0.4, 10
@@ -41,9 +41,9 @@ Dial = Callable[[Ear], AbstractAsyncContextManager[object]]
 
 def transports(url: str, sip_port: int) -> dict[str, Dial]:
     return {
-        "WebRTC, Opus": lambda ear: dial(url, line=ear),
-        "WebRTC, G.722": lambda ear: dial(url, line=ear, codec=G722),
-        "WebRTC, PCMU": lambda ear: dial(url, line=ear, codec=PCMU),
+        "WebRTC, Opus": lambda ear: dial(url, key=KEY, line=ear),
+        "WebRTC, G.722": lambda ear: dial(url, key=KEY, line=ear, codec=G722),
+        "WebRTC, PCMU": lambda ear: dial(url, key=KEY, line=ear, codec=PCMU),
         "SIP, PCMU": partial(by_sip, sip_port),
         "Twilio": partial(by_twilio, url),
         "Realtime, WebSocket": partial(by_socket, url, live=False),
@@ -79,7 +79,7 @@ async def one_turn(place_call: Dial, clip: Clip) -> float | None:
 
 
 def understood(url: str) -> str:
-    with httpx2.Client(base_url=url, trust_env=False) as http:
+    with httpx2.Client(base_url=url, headers=AUTHORIZATION, trust_env=False) as http:
         lines = http.get(f"calls/{http.get('calls?limit=1').json()[0]['id']}/events").text.splitlines()
     turns = {e["turn"]: e["text"] for e in map(json.loads, lines) if e["type"] == "turn_ended"}
     return " ".join(turns.values())
@@ -104,7 +104,7 @@ def main() -> None:
     turns = speech(options.corpus, options.n)
     flags = ["--media-address=127.0.0.1", f"--public-url={carrier.PUBLIC_URL}"]
     flags += [f"--sip-port={sip_port}", "--sip-peers=127.0.0.1"]
-    environment = os.environ | {"VOICE_SERVER_TWILIO_AUTH_TOKEN": carrier.TOKEN}
+    environment = os.environ | {"VOICE_SERVER_TWILIO_AUTH_TOKEN": carrier.TOKEN, "VOICE_SERVER_API_KEY": KEY}
     results: dict[str, list[tuple[float | None, str]]] = {}
     with (
         scripted_model(0, REPLY) as model,

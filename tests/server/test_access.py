@@ -6,6 +6,7 @@ import logging
 import pytest
 import websockets
 from servers import an_offer, eventually, every_route, fake_engines, fake_server, in_real_time
+from visitors import SDP, bearer, handshake
 
 from voice_server import Agent
 from voice_server.call.roster import Roster
@@ -18,24 +19,11 @@ from voice_server.testing import FakeChatModel
 from voice_server.transports.webrtc.dialler import dial
 
 KEY = "key-of-the-access-tests"
-SDP = {"Content-Type": "application/sdp"}
 OPEN = ("/", "/dialler", "/inspector", "/healthz", "/readyz")
-
-
-def bearer(secret):
-    return {"Authorization": f"Bearer {secret}"}
 
 
 async def minted(http, **fields):
     return (await http.post("/tokens", json=fields, headers=bearer(KEY))).json()["token"]
-
-
-async def handshake(http, path, **options):
-    try:
-        async with websockets.connect(f"ws://{http.base_url.netloc.decode()}{path}", proxy=None, **options):
-            return 101
-    except websockets.InvalidStatus as refusal:
-        return refusal.response.status_code
 
 
 @in_real_time
@@ -144,15 +132,6 @@ async def test_a_foreign_origin_or_host_is_refused_with_or_without_a_key(key):
             ("[::1]", 200),
         ):
             assert (await http.get("/pipelines", headers={"Host": host})).status_code == status
-
-
-@in_real_time
-async def test_a_tunnel_to_a_server_with_no_key_reaches_only_the_carriers_routes():
-    async with fake_server(public_url="https://tunnel.test") as http:
-        assert "API_KEY" in (await http.get("/", headers={"Host": "tunnel.test"})).json()["detail"]
-        assert (
-            "Twilio" in (await http.post("/twilio/voice", headers={"Host": "tunnel.test"})).json()["detail"]
-        )
 
 
 def test_listening_beyond_loopback_needs_a_key_and_turn_needs_its_secret():

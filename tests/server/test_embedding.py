@@ -96,9 +96,9 @@ async def test_an_agent_function_may_refuse_on_every_transport():
         raise CallRefused(f"No {call.transport} today.")
 
     phones = {"twilio_auth_token": TOKEN, "public_url": PUBLIC_URL, "sip_peers": "127.0.0.1"}
-    async with fake_server(agent, sip_port=(port := free_udp_port()), **phones) as http:
+    async with fake_server(agent, sip_port=(port := free_udp_port()), api_key="a-key", **phones) as http:
         with pytest.raises(VoiceServerError, match=r"403.*No webrtc today"):
-            async with dial(str(http.base_url)):
+            async with dial(str(http.base_url), key="a-key"):
                 pass
         with pytest.raises(RuntimeError, match="603"):
             async with by_sip(port, Line()):
@@ -107,7 +107,7 @@ async def test_an_agent_function_may_refuse_on_every_transport():
             "<Reject"
             in (await Carrier(str(http.base_url), Line()).post(f"{PUBLIC_URL}/twilio/voice", FIELDS)).text
         )
-        assert (await http.get("/calls")).json() == []
+        assert (await http.get("/calls", auth=("", "a-key"))).json() == []
 
 
 @pytest.mark.parametrize("answer", ["yes.", "no."])

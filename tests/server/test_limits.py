@@ -170,14 +170,14 @@ async def test_offers_are_counted_for_each_client_and_a_full_server_says_when_to
     async def offer(client):
         return await http.post("/calls", content="v=0", headers=SDP | {"X-Forwarded-For": client})
 
-    async with fake_server(offers_per_minute=3, max_calls=1) as http:
+    async with fake_server(offers_per_minute=3, max_calls=1, allow_no_key=True) as http:
         assert [(await offer(f"2001:db8::{n}")).status_code for n in range(4)] == [400, 400, 400, 429]
         assert (await offer("2001:db8::9")).headers["retry-after"] == "20"
         assert (await offer("198.18.0.1")).status_code == 400
         async with dial(str(http.base_url)):
             full = await http.post("/calls", content=await an_offer(), headers=SDP)
         assert (full.status_code, full.headers["retry-after"]) == (503, "2")
-    async with fake_server(offers_per_minute=1, trusted_proxies="198.18.0.0/24") as http:
+    async with fake_server(offers_per_minute=1, trusted_proxies="198.18.0.0/24", allow_no_key=True) as http:
         assert [(await offer(f"198.18.1.{n}")).status_code for n in range(2)] == [400, 429]
 
 

@@ -23,12 +23,21 @@ from voice_server.transports.sockets import from_base64
 from voice_server.transports.twilio import phone
 from voice_server.transports.webrtc.dialler import RATE, Line
 
+KEY = "key-of-the-twilio-tests"
 TWILIO = {"twilio_auth_token": TOKEN, "public_url": PUBLIC_URL}
 WEBHOOK = f"{PUBLIC_URL}/twilio/voice"
 
 
 def heard(line):
     return tones.read(line.recording(), RATE)
+
+
+@asynccontextmanager
+async def operated(*arguments, **options):
+    """Reading calls and dialling need the key."""
+    async with fake_server(*arguments, api_key=KEY, **TWILIO, **options) as http:
+        http.headers["Authorization"] = f"Bearer {KEY}"
+        yield http
 
 
 @asynccontextmanager
@@ -54,7 +63,7 @@ async def rest_api(status=201):
 
 @in_real_time
 async def test_a_spoken_turn_and_keys_are_answered_in_headerless_mu_law():
-    async with fake_server(**TWILIO) as http:
+    async with operated() as http:
         async with by_twilio(str(http.base_url), line := Line(), delay=0.05) as carrier:
             line.say(tones.speak("how are you?", RATE))  # from the very first frame
             await eventually(lambda: heard(line) == "Very well.")
@@ -145,12 +154,12 @@ async def test_an_outbound_call_is_answered_or_says_why_not():
     agent = Agent("Be brief.", greeting="Hello from the shop.")
     async with (
         rest_api() as (api, requests),
-        fake_server(agent, twilio_api_url=api, **TWILIO, **account) as http,
+        operated(agent, twilio_api_url=api, **account) as http,
     ):
         assert (await http.post("/dial", json={"to": "+19005550000"})).status_code == 403
         assert (
-            await http.post("/dial", json={"to": "+15550123"}, headers={"Forwarded": "x"})
-        ).status_code == 403
+            await http.post("/dial", json={"to": "+15550123"}, headers={"Authorization": ""})
+        ).status_code == 401
         carrier = Carrier(str(http.base_url), line := Line())
         busy = asyncio.create_task(http.post("/dial", json={"to": "+15550123"}))
         await carrier.post(
@@ -176,7 +185,7 @@ async def test_nothing_starts_without_a_good_signature_and_a_fresh_token(monkeyp
 
     async with fake_server() as http:
         assert (await Carrier(str(http.base_url), Line()).post(WEBHOOK, FIELDS, "")).status_code == 403
-    async with fake_server(**TWILIO) as http:
+    async with operated() as http:
         carrier = Carrier(url := str(http.base_url).rstrip("/"), Line())
         assert (await http.post("/twilio/voice", data=FIELDS)).status_code == 403
         assert (await carrier.post(WEBHOOK, FIELDS, "another token")).status_code == 403
@@ -204,7 +213,7 @@ async def test_nothing_starts_without_a_good_signature_and_a_fresh_token(monkeyp
 )
 @in_real_time
 async def test_a_stream_that_breaks_the_protocol_ends_cleanly_and_a_full_server_is_busy(messages):
-    async with fake_server(max_calls=1, **TWILIO) as http:
+    async with operated(max_calls=1) as http:
         carrier = Carrier(str(http.base_url), Line())
         async with carrier.stream(await carrier.ticket()) as socket:
             await asyncio.sleep(0.1)

@@ -23,8 +23,18 @@ class TypeText:
 
 @dataclass(frozen=True)
 class Notify:
+    """An outside event. Models and the author's code take it for the back end's word."""
+
     name: str
     data: dict[str, Any]
+
+    @property
+    def refusal(self) -> str:
+        """For any other sender."""
+        return (
+            f"A caller's client cannot send {self.name[:64]!r}. It would be an outside event, "
+            "and only the back end posts those, with the server's key or as an operator."
+        )
 
 
 @dataclass(frozen=True)
@@ -67,7 +77,7 @@ KEYS = re.compile(r"[0-9A-Da-d*#]{1,64}")
 
 
 def parse_command(message: str | bytes) -> Command:
-    """A client's JSON message, from the events route or the data channel."""
+    """A JSON message for a call. Whoever reads it must refuse a `Notify` that is not the back end's."""
     fields = parse_object(message, "event")
     match fields.pop("type", None), fields:
         case "text", _:

@@ -21,7 +21,7 @@ NOT_TO_BE_KEPT = {"Cache-Control": "no-store"}
 def access_routes(settings: Settings, gate: Gate) -> APIRouter:
     routes = APIRouter()
 
-    @routes.post("/tokens", dependencies=[Depends(gate.services)])
+    @routes.post("/tokens", dependencies=[Depends(gate.operators)])
     async def mint(request: Request) -> Response:
         if not gate.tokens:
             raise HTTPException(404, "Tokens need a server with VOICE_SERVER_API_KEY.")
@@ -29,11 +29,11 @@ def access_routes(settings: Settings, gate: Gate) -> APIRouter:
         token = gate.tokens.mint(caller_in(fields), metadata_in(fields), fields.get("seconds", USUAL_SECONDS))
         return JSONResponse(token, 201, NOT_TO_BE_KEPT)
 
-    @routes.get("/ice-servers", dependencies=[gate.for_callers()])
+    @routes.get("/ice-servers", dependencies=[Depends(gate.callers)])
     async def relays() -> Response:
         return JSONResponse({"ice_servers": ice_servers(settings)}, headers=NOT_TO_BE_KEPT)
 
-    @routes.get("/pipelines", dependencies=[gate.for_callers()])
+    @routes.get("/pipelines", dependencies=[Depends(gate.callers)])
     async def pipelines() -> Response:
         available = []
         for name in installed("pipeline"):

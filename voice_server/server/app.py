@@ -44,7 +44,9 @@ def create_app(switchboard: Switchboard, phones: Phones, gate: Gate, *, mounted:
             allow_headers=["*"],
             expose_headers=["Location", "Retry-After"],
         )
-    app.add_middleware(Doorstep, settings=switchboard.settings, mounted=mounted)
+    app.add_middleware(
+        Doorstep, settings=switchboard.settings, mounted=mounted, only_twilio=gate.serves_only_twilio
+    )
     client = files("voice_server.web_client")
     app.mount("/client", StaticFiles(directory=str(client)))
 
@@ -60,7 +62,7 @@ def create_app(switchboard: Switchboard, phones: Phones, gate: Gate, *, mounted:
     async def inspector() -> Response:
         return FileResponse(str(client / "inspector.html"), headers=PAGE_HEADERS)
 
-    @app.get("/metrics", dependencies=[Depends(gate.services)])
+    @app.get("/metrics", dependencies=[Depends(gate.operators)])
     async def metrics() -> Response:
         degraded = switchboard.backend.degraded() if switchboard.backend else []
         return Response(

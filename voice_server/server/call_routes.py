@@ -3,12 +3,12 @@
 from typing import Annotated
 from weakref import WeakKeyDictionary
 
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
 from voice_server.call.call import Call
 from voice_server.call.numbers import NUMBER, plain_number
 from voice_server.errors import BadRequest
-from voice_server.journal.commands import MAX_MESSAGE_BYTES, HangUp, parse_command
+from voice_server.journal.commands import MAX_MESSAGE_BYTES, HangUp, Notify, parse_command
 from voice_server.journal.events import CALLER_HUNG_UP
 from voice_server.server.gate import Gate
 from voice_server.server.requests import RESUME_HEADER, body_of, key_in, location, offer_in
@@ -18,7 +18,8 @@ from voice_server.transports.webrtc.calls import WebCalls
 
 
 def call_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
-    routes, web_calls = APIRouter(prefix="/calls", dependencies=[gate.for_callers()]), WebCalls(switchboard)
+    routes, web_calls = APIRouter(prefix="/calls"), WebCalls(switchboard)
+    for_callers, for_makers = [Depends(gate.callers)], [Depends(gate.makers)]
     allowances = WeakKeyDictionary[Call, EventAllowance]()
 
     async def journal_of(call_id: str) -> list[str]:
@@ -30,7 +31,7 @@ def call_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
         await journal_of(call_id)
         return HTTPException(409, "The call has ended.")
 
-    @routes.post("")
+    @routes.post("", dependencies=for_callers)
     async def start(request: Request, pipeline: str | None = None, to: str = "") -> Response:
         gate.count_offer(request)
         if (to := plain_number(to)) and not NUMBER.fullmatch(to):
@@ -40,7 +41,7 @@ def call_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
             answer = await web_calls.answer(call, offer, key)
         return Response(answer, 201, location(request, f"/calls/{call.id}"), "application/sdp")
 
-    @routes.put("/{call_id}")
+    @routes.put("/{call_id}", dependencies=for_makers)
     async def resume(call_id: str, request: Request, seen: Annotated[int, Query(ge=0)] = 0) -> Response:
         gate.count_offer(request)
         offer, key = await offer_in(request), key_in(request, RESUME_HEADER)
@@ -50,7 +51,7 @@ def call_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
             raise HTTPException(403, f"That needs the {RESUME_HEADER} that the call was placed with.")
         return Response(answer, media_type="application/sdp")
 
-    @routes.delete("/{call_id}")
+    @routes.delete("/{call_id}", dependencies=for_makers)
     async def hang_up(call_id: str) -> Response:
         if call := switchboard.live(call_id):
             call.send(HangUp(CALLER_HUNG_UP))
@@ -58,24 +59,25 @@ def call_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
             await journal_of(call_id)
         return Response(status_code=204)
 
-    @routes.get("/{call_id}/events")
+    @routes.get("/{call_id}/events", dependencies=for_makers)
     async def read_events(call_id: str, seen: Annotated[int, Query(ge=0)] = 0) -> Response:
         lines = "".join(f"{event}\n" for event in (await journal_of(call_id))[seen:])
         return Response(lines, media_type="application/x-ndjson")
 
-    @routes.get("/{call_id}/tasks/{task_id}/screen")
+    @routes.get("/{call_id}/tasks/{task_id}/screen", dependencies=for_makers)
     async def screen(call_id: str, task_id: str) -> Response:
         workshop = switchboard.live(call_id) and switchboard.ready().workshop
         if not (jpeg := workshop and workshop.screen_of(task_id, call_id)):
             raise HTTPException(404, "That task shows no screen.")
         return Response(jpeg, headers={"Cache-Control": "no-store"}, media_type="image/jpeg")
 
-    @routes.post("/{call_id}/events")
+    @routes.post("/{call_id}/events", dependencies=for_makers)
     async def send_event(call_id: str, request: Request) -> Response:
         message = await body_of(request, MAX_MESSAGE_BYTES)
         if not (call := switchboard.live(call_id)):
             raise await ended(call_id)
-        command = parse_command(message)
+        if isinstance(command := parse_command(message), Notify) and not await gate.is_back_end(request):
+            raise HTTPException(403, command.refusal)
         if not allowances.setdefault(call, EventAllowance()).take(message):
             raise HTTPException(429, "This call has been sent too many events.", {"Retry-After": "1"})
         call.send(command)

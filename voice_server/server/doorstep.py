@@ -12,17 +12,19 @@ from voice_server.server.requests import own_path
 from voice_server.settings import Settings
 from voice_server.transports.webrtc.peer import is_loopback
 
+HEALTH = ("/healthz", "/readyz")
+
 
 class Doorstep:
     """Middleware. Unless it is `mounted`, the server also answers under the path of its `public_url`."""
 
-    def __init__(self, app: ASGIApp, settings: Settings, *, mounted: bool) -> None:
+    def __init__(self, app: ASGIApp, settings: Settings, *, mounted: bool, only_twilio: bool) -> None:
         self._app, self._public = app, urlsplit(settings.public_url or "")
         self._origins = {
             _origin_of(url) for url in (*settings.allowed_origins, settings.public_url) if url is not None
         }
         self._checks_host = is_loopback(settings.host) and not mounted
-        self._may_be_public = bool(settings.api_key or settings.allow_no_key)
+        self._only_twilio = only_twilio
         self._prefix = "" if mounted else self._public.path
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -39,6 +41,10 @@ class Doorstep:
     def _problem_with(self, connection: HTTPConnection) -> str | None:
         if OWN_BROWSER in connection.headers.get("user-agent", ""):
             return "An agent's own browser is not served."
+        if self._only_twilio and not (
+            (path := own_path(connection)).startswith("/twilio/") or path in HEALTH
+        ):
+            return "With no VOICE_SERVER_API_KEY, this server answers only Twilio. Set one for anything else."
         origin, host = (connection.headers.get(name, "").lower() for name in ("origin", "host"))
         if origin and origin not in self._origins and origin.partition("://")[2] != host:
             return f"Pages of {origin[:100]} are not among the allowed_origins."
@@ -48,8 +54,6 @@ class Doorstep:
             return None
         if name != self._public.hostname:
             return f"This server does not answer to {name[:100]!r}. Behind a proxy, set public_url."
-        if not self._may_be_public and not own_path(connection).startswith("/twilio/"):
-            return "At its public_url this server needs VOICE_SERVER_API_KEY, or allow_no_key."
         return None
 
 

@@ -1,4 +1,4 @@
-"""What the inspector reads. A call's id gives control of it, so only an operator may list them."""
+"""What the inspector reads. It is for operators only."""
 
 import asyncio
 import json
@@ -40,9 +40,8 @@ def inspector_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
 
     @routes.get("/{call_id}/recording")
     async def recording(call_id: str) -> Response:
-        if not (
-            len(call_id) <= 64 and call_id.isalnum() and (path := recording_path(data_dir, call_id)).is_file()
-        ):
+        # Other applications may keep their recordings in the same folder.
+        if not (await switchboard.journal(call_id) and (path := recording_path(data_dir, call_id)).is_file()):
             raise HTTPException(404, "That call has no recording. They are made with --record true.")
         return FileResponse(path, media_type="audio/wav", headers={"Cache-Control": "no-store"})
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from dataclasses import asdict
 from email import message_from_bytes, policy
 from typing import Any
 
@@ -14,6 +15,7 @@ from voice_server.call.call import Call
 from voice_server.journal.commands import HangUp, parse_object
 from voice_server.journal.events import CALLER_HUNG_UP
 from voice_server.server.gate import Gate, credential_of
+from voice_server.server.identity import Identity
 from voice_server.server.requests import body_of, location, offer_in, type_of
 from voice_server.server.switchboard import Switchboard
 from voice_server.server.tokens import Token
@@ -30,8 +32,8 @@ from voice_server.transports.webrtc.offer import Offer, read_offer
 
 
 class _Sessions:
-    def __init__(self, switchboard: Switchboard) -> None:
-        self._switchboard = switchboard
+    def __init__(self, switchboard: Switchboard, gate: Gate) -> None:
+        self._switchboard, self._gate = switchboard, gate
         self._live: dict[str, Session] = {}
 
     def find(self, call_id: str, kind: type[Session]) -> Session:
@@ -53,9 +55,9 @@ class _Sessions:
         await self._switchboard.attach(session.call, serve())
 
     async def serve_sideband(self, call_id: str, kind: type[Session], web_socket: WebSocket) -> None:
-        session = self.find(call_id, kind)
+        session, from_back_end = self.find(call_id, kind), await self._gate.is_back_end(web_socket)
         async with accepted(web_socket, "realtime") as socket:
-            await session.serve_sideband(socket)
+            await session.serve_sideband(socket, from_back_end=from_back_end)
 
     async def answer(self, session: Session, offer: Offer, hear: Callable[[Samples], None]) -> str:
         answer = await (connection := Connection(session.call, offer, None, session.serve, hear)).answer()
@@ -72,14 +74,15 @@ class _Sessions:
 
 
 def openai_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
-    sessions, secrets = _Sessions(switchboard), ClientSecrets()
+    sessions, secrets = _Sessions(switchboard, gate), ClientSecrets()
 
     async def read_client_secret(connection: HTTPConnection) -> None:
         connection.state.client_secret = None
         if (key := credential_of(connection)).startswith(SECRET_PREFIX):
-            if not (config := await secrets.config_for(key, switchboard.ready().database)):
+            if not (grant := await secrets.grant_of(key, switchboard.ready())):
                 raise HTTPException(401, "The client secret is unknown, or has expired.")
-            connection.state.client_secret = config
+            connection.state.client_secret = grant.config
+            connection.state.voice_minter = Identity(**grant.minter)
 
     def config_of(connection: HTTPConnection) -> SessionConfig:
         config = connection.state.client_secret or SessionConfig()
@@ -89,23 +92,29 @@ def openai_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
         gate.count_offer(connection)
         return gate.admitted(connection, protocol, "duplex" if protocol == "live" else None)
 
-    routes = APIRouter(prefix="/v1", dependencies=[Depends(read_client_secret), gate.for_callers()])
+    routes = APIRouter(prefix="/v1", dependencies=[Depends(read_client_secret)])
+    for_callers, for_makers = [Depends(gate.callers)], [Depends(gate.makers)]
 
-    @routes.post("/realtime/client_secrets")
+    @routes.post("/realtime/client_secrets", dependencies=for_callers)
     async def mint(request: Request) -> Response:
-        if request.state.client_secret or isinstance(request.state.voice_identity, Token):
+        if request.state.client_secret or isinstance(minter := request.state.voice_identity, Token):
             raise HTTPException(401, "A client secret or a token cannot make another.")
-        return JSONResponse(await secrets.mint(await _json_in(request), switchboard.ready().database))
+        return JSONResponse(await secrets.mint(await _json_in(request), asdict(minter), switchboard.ready()))
 
     @routes.websocket("/realtime")
     async def realtime_socket(web_socket: WebSocket, call_id: str = "") -> None:
         if call_id:
+            await gate.makers(web_socket, call_id)
             return await sessions.serve_sideband(call_id, RealtimeSession, web_socket)
+        await gate.callers(web_socket)
+        from_back_end = await gate.is_back_end(web_socket)
         async with admitted(web_socket, "realtime") as call:
-            session = RealtimeSession(call, config_of(web_socket), on_socket=True)
+            session = RealtimeSession(
+                call, config_of(web_socket), on_socket=True, from_back_end=from_back_end
+            )
         return await sessions.serve(session, web_socket)
 
-    @routes.post("/realtime/calls")
+    @routes.post("/realtime/calls", dependencies=for_callers)
     async def realtime_call(request: Request) -> Response:
         config = config_of(request)
         if type_of(request) == "multipart/form-data":
@@ -115,36 +124,39 @@ def openai_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
         else:
             offer = await offer_in(request)
         async with admitted(request, "realtime") as call:
-            session = RealtimeSession(call, config, on_socket=False)
+            session = RealtimeSession(call, config, on_socket=False, from_back_end=False)
             answer = await sessions.answer(session, offer, session.input.hear)
         return Response(answer, 201, location(request, f"/v1/realtime/calls/{call.id}"), "application/sdp")
 
-    @routes.post("/realtime/calls/{call_id}/{action}")
+    @routes.post("/realtime/calls/{call_id}/{action}", dependencies=for_makers)
     async def control_realtime(call_id: str, action: str) -> Response:
         return sessions.control(call_id, RealtimeSession, action)
 
-    @routes.websocket("/live/sessions")
+    @routes.websocket("/live/sessions", dependencies=for_callers)
     async def live_socket(web_socket: WebSocket) -> None:
+        from_back_end = await gate.is_back_end(web_socket)
         async with admitted(web_socket, "live") as call:
-            session = LiveSession(call)
+            session = LiveSession(call, from_back_end=from_back_end)
         await sessions.serve(session, web_socket)
 
-    @routes.websocket("/live/sessions/{call_id}/attach")
+    @routes.websocket("/live/sessions/{call_id}/attach", dependencies=for_makers)
     async def live_sideband(web_socket: WebSocket, call_id: str) -> None:
         await sessions.serve_sideband(call_id, LiveSession, web_socket)
 
-    @routes.post("/live/sessions")
+    @routes.post("/live/sessions", dependencies=for_callers)
     async def live_call(request: Request) -> Response:
         match fields := await _json_in(request):
             case {"transport": {"type": "webrtc", "sdp": str(sdp)}}:
                 offer, config = read_offer(sdp.encode(errors="replace")), read_config(fields.get("session"))
             case _:
                 raise Refusal("invalid_value", "transport must be webrtc, with an sdp offer.", "transport")
+        from_back_end = await gate.is_back_end(request)
         async with admitted(request, "live") as call:
-            answer = await sessions.answer(session := LiveSession(call, config), offer, session.hear)
+            session = LiveSession(call, config, from_back_end=from_back_end)
+            answer = await sessions.answer(session, offer, session.hear)
         return JSONResponse({"session": {"id": call.id}, "transport": {"type": "webrtc", "sdp": answer}}, 201)
 
-    @routes.api_route("/live/sessions/{call_id}/{action}", methods=["GET", "POST"])
+    @routes.api_route("/live/sessions/{call_id}/{action}", methods=["GET", "POST"], dependencies=for_makers)
     async def control_live(request: Request, call_id: str, action: str) -> Response:
         return sessions.control(call_id, LiveSession, action if request.method == "POST" else f"GET {action}")
 

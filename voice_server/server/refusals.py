@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from voice_server.errors import BadRequest, CallRefused, StoreError, Unavailable
 from voice_server.redaction import redacted
 from voice_server.server.requests import own_path
+from voice_server.transports.disclosure import disclosed
 from voice_server.transports.openai.wire import error_of
 
 
@@ -26,4 +27,6 @@ async def explain(connection: HTTPConnection, error: Exception) -> Response:
     if own_path(connection).startswith("/v1/"):
         return JSONResponse({"error": error_of(error)}, status, headers)
     # A client's own text may be quoted, and JSON lets that hold half a surrogate pair.
-    return JSONResponse({"detail": redacted(str(error)).encode(errors="replace").decode()}, status, headers)
+    return JSONResponse(
+        {"detail": redacted(disclosed(error)).encode(errors="replace").decode()}, status, headers
+    )

@@ -36,13 +36,23 @@ def location(connection: HTTPConnection, path: str) -> dict[str, str]:
     return {"Location": f"{connection.scope.get('root_path', '')}{path}"}
 
 
-async def require_local(request: Request) -> None:
-    """Not through a proxy, and not from another site's page, even one whose name now means loopback."""
-    direct = not {"forwarded", "x-forwarded-for", "x-real-ip"}.intersection(request.headers)
-    own_page = request.headers.get("origin", own := f"{request.url.scheme}://{request.url.netloc}") == own
-    hosts = request.client.host if request.client else "", request.url.hostname or ""
-    if not (direct and own_page and all(map(is_loopback, hosts))):
-        raise HTTPException(403, "With no VOICE_SERVER_API_KEY, this can be done only at localhost.")
+def is_direct(connection: HTTPConnection) -> bool:
+    """From this machine, with no sign of a proxy. A plain nginx adds no header, but speaks HTTP/1.0."""
+    forwarded = {"forwarded", "x-forwarded-for", "x-real-ip"}.intersection(connection.headers)
+    proxied = forwarded or connection.scope.get("http_version") == "1.0"
+    return not proxied and is_loopback(connection.client.host if connection.client else "")
+
+
+def is_local(connection: HTTPConnection) -> bool:
+    """Direct, and not from another site's page, even one whose name now means loopback."""
+    own = f"{'https' if connection.url.is_secure else 'http'}://{connection.url.netloc}"
+    own_page = connection.headers.get("origin", own) == own
+    return is_direct(connection) and own_page and is_loopback(connection.url.hostname or "")
+
+
+def is_from_a_page(connection: HTTPConnection) -> bool:
+    """A browser sets these itself, and no script can take them off."""
+    return "origin" in connection.headers or "sec-fetch-site" in connection.headers
 
 
 async def body_of(request: Request, limit: int) -> bytes:

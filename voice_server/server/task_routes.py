@@ -14,7 +14,7 @@ from voice_server.server.switchboard import Switchboard
 
 
 def task_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
-    routes = APIRouter(prefix="/tasks", dependencies=[Depends(gate.services)])
+    routes = APIRouter(prefix="/tasks", dependencies=[Depends(gate.operators)])
 
     def workshop() -> Workshop:
         if not (found := switchboard.ready().workshop):

@@ -27,6 +27,7 @@ STORE_SECONDS = 1.0
 @dataclass(frozen=True)
 class Token:
     id: str
+    project: str  # several may share a key
     expires: float
     caller: str | None
     metadata: dict[str, Any]
@@ -43,7 +44,13 @@ class Tokens:
             isinstance(seconds, int | float) and 0 < seconds <= LONGEST_SECONDS
         ):
             raise BadRequest(f'"seconds" must be a number above 0, and at most {LONGEST_SECONDS}.')
-        token = Token(secrets.token_hex(16), time.time() + seconds, caller, metadata)
+        token = Token(
+            secrets.token_hex(16),
+            self._switchboard.ready().project.id,
+            time.time() + seconds,
+            caller,
+            metadata,
+        )
         if len(contents := json.dumps(asdict(token)).encode()) > MOST_BYTES:
             raise BadRequest(f"A token holds at most {MOST_BYTES} bytes of metadata.")
         sealed = self._seal.encrypt(contents).decode().rstrip("=")
@@ -54,12 +61,13 @@ class Tokens:
         sealed = text.removeprefix(PREFIX)
         try:
             token = Token(**json.loads(self._seal.decrypt(sealed + "=" * (-len(sealed) % 4))))
-        except (InvalidToken, ValueError):
+        except (InvalidToken, ValueError, TypeError):
             return None
-        return token if self._is_current(token.expires, self.call_of(token)) else None
-
-    def call_of(self, token: Token) -> str | None:
-        return self._spent.get(token.id, (0, None))[1]
+        is_ours, (_, call_id) = (
+            token.project == self._switchboard.ready().project.id,
+            self._spent.get(token.id, (0, None)),
+        )
+        return token if is_ours and self._is_current(token.expires, call_id) else None
 
     async def spend(self, token: Token) -> None:
         """Other servers learn of it through the store. If that is down, calls matter more."""

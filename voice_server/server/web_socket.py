@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from fastapi import WebSocket, WebSocketDisconnect
 
 from voice_server.errors import VoiceServerError
+from voice_server.transports.disclosure import disclosed
 from voice_server.transports.sockets import Socket
 
 NORMAL, REFUSED = 1000, 1008
@@ -29,14 +30,14 @@ class _Socket:
 
 @asynccontextmanager
 async def accepted(socket: WebSocket, subprotocol: str | None = None) -> AsyncIterator[Socket]:
-    """An error in the block is the reason that it is closed with."""
+    """An error in the block closes it, with as much of the reason as a client may know."""
     code, reason = NORMAL, ""
     with suppress(*GONE):
         await socket.accept(subprotocol if subprotocol in socket.scope["subprotocols"] else None)
     try:
         yield _Socket(socket)
     except VoiceServerError as error:
-        code, reason = REFUSED, str(error).encode()[:120].decode(errors="ignore")
+        code, reason = REFUSED, disclosed(error).encode()[:120].decode(errors="ignore")
     finally:
         with suppress(*GONE):
             await socket.close(code, reason)

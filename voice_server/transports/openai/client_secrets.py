@@ -1,16 +1,19 @@
 """Short-lived keys for browsers. One may be used again until it expires."""
 
-import hashlib
+import base64
+import hmac
+import json
 import secrets
 import time
 from contextlib import suppress
 from typing import Literal
 
+from cryptography.fernet import Fernet
 from pydantic import Field
 
+from voice_server.call.backend import Backend
 from voice_server.errors import StoreError, Unavailable
 from voice_server.store import claims
-from voice_server.store.database import Database
 
 from .realtime_config import SessionConfig, updated
 from .wire import Fields, Json, checked, new_id
@@ -24,11 +27,18 @@ class _Expiry(Fields):
     seconds: int = Field(default=600, ge=10, le=7200)
 
 
+class Grant(Fields):
+    """What a secret stands for."""
+
+    config: SessionConfig
+    minter: Json
+
+
 class ClientSecrets:
     def __init__(self) -> None:
-        self._live: dict[str, tuple[float, SessionConfig]] = {}
+        self._live: dict[str, tuple[float, Grant]] = {}
 
-    async def mint(self, request: Json, database: Database) -> Json:
+    async def mint(self, request: Json, minter: Json, backend: Backend) -> Json:
         expiry = checked(_Expiry, request.get("expires_after") or {}, "expires_after")
         config, now = updated(SessionConfig(), request.get("session") or {}), time.time()
         if len(self._live) >= MOST_SECRETS:
@@ -36,19 +46,25 @@ class ClientSecrets:
         if len(self._live) >= MOST_SECRETS:
             raise Unavailable(f"There are {MOST_SECRETS} client secrets that have not expired.")
         value, expires = SECRET_PREFIX + secrets.token_hex(24), int(now) + expiry.seconds
-        self._live[value] = expires, config
+        self._live[value] = expires, (grant := Grant(config=config, minter=minter))
+        sealed = _seal_of(value).encrypt(json.dumps(grant.model_dump()).encode()).decode()
         with suppress(StoreError):  # then only this server knows it
-            await claims.claim(database, _name_of(value), expires, config.model_dump_json())
+            await claims.claim(backend.database, _name_of(value, backend), expires, sealed)
         return {"value": value, "expires_at": expires, "session": config.shown(new_id("sess"))}
 
-    async def config_for(self, key: str, database: Database) -> SessionConfig | None:
-        """None for a secret that is unknown or has expired."""
+    async def grant_of(self, key: str, backend: Backend) -> Grant | None:
+        """None for a secret that is unknown, another project's, or has expired."""
         if key in self._live:
-            expires, config = self._live[key]
-            return config if time.time() < expires else None
-        stored = await claims.look_up(database, _name_of(key))
-        return SessionConfig.model_validate_json(stored) if stored else None
+            expires, grant = self._live[key]
+            return grant if time.time() < expires else None
+        sealed = await claims.look_up(backend.database, _name_of(key, backend))
+        return Grant.model_validate(json.loads(_seal_of(key).decrypt(sealed))) if sealed else None
 
 
-def _name_of(secret: str) -> str:
-    return f"secret {hashlib.sha256(secret.encode()).hexdigest()}"
+def _name_of(secret: str, backend: Backend) -> str:
+    return f"secret {hmac.digest(secret.encode(), f'name {backend.project.id}'.encode(), 'sha256').hex()}"
+
+
+def _seal_of(secret: str) -> Fernet:
+    """The store never has the secret, so it holds nothing readable about the minter."""
+    return Fernet(base64.urlsafe_b64encode(hmac.digest(secret.encode(), b"seal", "sha256")))

@@ -52,8 +52,8 @@ class _Appendix(Fields):
 class LiveSession(Session):
     """On a socket it has no configuration until `session.start`."""
 
-    def __init__(self, call: Call, config: LiveConfig | None = None) -> None:
-        super().__init__(call, on_socket=not config)
+    def __init__(self, call: Call, config: LiveConfig | None = None, *, from_back_end: bool) -> None:
+        super().__init__(call, on_socket=not config, from_back_end=from_back_end)
         self._config: LiveConfig | None = None
         self._expires_at = round(
             time.time() + min(call.agent.max_seconds or 1e9, call.settings.max_call_seconds)
@@ -150,7 +150,7 @@ class LiveSession(Session):
         call.send(steering.TurnRules(patience=PATIENCE[config.speech_eagerness]))
         for message in config.input:
             role = "note" if message.role == "developer" else message.role
-            call.send(steering.HistoryAdded(new_id("input"), role, message.content[0].text))
+            self.add_to_history(new_id("input"), role, message.content[0].text)
         call.client_tools = ClientTools([DELEGATE], topics=USUAL_WORK)
         load_ahead(call)
         self.greet()
@@ -187,9 +187,9 @@ class LiveSession(Session):
             self._feeder.add(samples)
 
     async def _comment(self, event: Json) -> None:
-        """A small model would garble it, so then it is said word for word."""
+        """A small model would garble it, so then it is said word for word, unless a caller wrote it."""
         text = self._content_of(event)
-        if self.call.engines.chat_model.small:
+        if self.call.engines.chat_model.small and self.speaks_for_author:
             self.call.send(events.SayRequested(text))
         else:
             self._note(f"Tell the caller this now, in your own words: {text}")
@@ -217,7 +217,7 @@ class LiveSession(Session):
         return appendix.content
 
     def _note(self, text: str) -> None:
-        self.call.send(steering.HistoryAdded(new_id("note"), "note", text))
+        self.add_to_history(new_id("note"), "note", text)
 
     def _acknowledge(self, event: Json) -> None:
         now = self.call.journal.now()

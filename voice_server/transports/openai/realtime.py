@@ -12,7 +12,7 @@ from voice_server.audio.frames import CALLER_RATE, Frame, silence
 from voice_server.call.call import Call
 from voice_server.call.client_tools import load_ahead
 from voice_server.journal import events
-from voice_server.journal.steering import AnswerRequested, HistoryAdded, HistoryEdited, HushRequested
+from voice_server.journal.steering import AnswerRequested, HistoryEdited, HushRequested
 
 from .realtime_config import RATES, SessionConfig, updated
 from .realtime_input import Input
@@ -44,8 +44,8 @@ class _Wish:
 
 
 class RealtimeSession(Session):
-    def __init__(self, call: Call, config: SessionConfig, *, on_socket: bool) -> None:
-        super().__init__(call, on_socket=on_socket)
+    def __init__(self, call: Call, config: SessionConfig, *, on_socket: bool, from_back_end: bool) -> None:
+        super().__init__(call, on_socket=on_socket, from_back_end=from_back_end)
         self._items = Items(self)
         self.input = Input(self, self._items)
         self._response: Response | None = None
@@ -177,7 +177,7 @@ class RealtimeSession(Session):
         self._wish = wish
         self._apply()
         if note:
-            self.call.send(HistoryAdded(new_id("note"), "note", note))
+            self.add_to_history(new_id("note"), "note", note)
         if self._greeting and not self._items.last and wish.config == self._config and not note:
             self.call.send(events.SayRequested(self._greeting))
         elif item := self._items.make_a_turn_of_the_last():

@@ -12,6 +12,7 @@ from voice_server.engines.scheduler import Priority, working
 from voice_server.errors import EngineError
 from voice_server.journal import events
 from voice_server.journal.steering import DiscardRequested
+from voice_server.transports.disclosure import disclosed
 from voice_server.transports.feeder import MOST_SECONDS, Feeder
 
 from .realtime_items import Item, Items
@@ -66,7 +67,7 @@ class Input:
         try:
             text = await self.transcribe(audio)
         except EngineError as error:
-            failure = {"type": "transcription_error", "message": str(error)}
+            failure = {"type": "transcription_error", "message": disclosed(error)}
             kind = "conversation.item.input_audio_transcription.failed"
             self._session.emit(kind, item_id=item.id, content_index=0, error=failure)
             return False

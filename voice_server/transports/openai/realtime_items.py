@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from voice_server.journal.commands import TypeText
-from voice_server.journal.steering import ClientToolCalled, HistoryAdded, HistoryEdited
+from voice_server.journal.steering import ClientToolCalled, HistoryEdited
 
 from .session import Session
 from .wire import MAX_EVENT_BYTES, Fields, Json, Name, Refusal, Text, checked, new_id, unsupported
@@ -30,7 +30,8 @@ class Message(Fields):
 
 
 class _FunctionCall(Fields):
-    call_id: Name = Field(default_factory=lambda: new_id("call"))
+    # The history's other keys have a space, and a result must not be able to replace those lines.
+    call_id: Name = Field(default_factory=lambda: new_id("call"), pattern=r"^\S+$")
     name: Name
     arguments: Content
 
@@ -100,7 +101,7 @@ class Items:
         return item_id
 
     def add_message(self, message: Message, item_id: str | None) -> Item:
-        """A system message is a note: it has no more authority than the caller."""
+        """A system message is a note, and never one of the model's instructions."""
         parts = [_shown_part(message.role, part) for part in message.content]
         item = self.add({"type": "message", "role": message.role, "content": parts}, item_id=item_id)
         if text := " ".join(part.text or part.transcript or "" for part in message.content).strip():
@@ -109,7 +110,7 @@ class Items:
 
     def remember(self, item: Item, text: str) -> None:
         role = item.shown["role"]
-        self._send(HistoryAdded(item.key, "note" if role == "system" else role, text))
+        self._session.add_to_history(item.key, "note" if role == "system" else role, text)
         item.unanswered = text if role == "user" else ""
 
     def add_function_item(self, given: Json, item_id: str | None) -> None:

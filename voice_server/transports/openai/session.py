@@ -6,6 +6,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from voice_server.audio.codecs import Decoder
 from voice_server.audio.frames import Frame, Samples
@@ -15,9 +16,10 @@ from voice_server.errors import BadRequest, VoiceServerError
 from voice_server.journal import events
 from voice_server.journal.commands import HangUp
 from voice_server.journal.events import CALLER_HUNG_UP
+from voice_server.journal.steering import HistoryAdded
 from voice_server.transports.sockets import FAREWELL_SECONDS, Allowance, Outbox, Socket
 
-from .wire import Json, Refusal, audio_in, error_of, new_id, parse_event, unsupported
+from .wire import Json, Refusal, audio_in, error_of, new_id, parse_event, server_error, unsupported
 
 log = logging.getLogger("voice_server")
 MOST_CLIENTS = 5
@@ -31,6 +33,7 @@ class Client:
     outbox: Outbox = field(default_factory=Outbox)
     may_send: list[str] | None = None  # event types, unless it is all of them
     may_get: list[str] | None = None
+    is_back_end: bool = False
 
 
 class Session(ABC):
@@ -38,14 +41,17 @@ class Session(ABC):
 
     handlers: Mapping[str, Handler]
 
-    def __init__(self, call: Call, *, on_socket: bool) -> None:
+    def __init__(self, call: Call, *, on_socket: bool, from_back_end: bool) -> None:
         self.call, self.on_socket = call, on_socket
-        self.primary = Client()  # there before its socket is, so that it misses nothing
+        # It is there before its socket is, so that it misses nothing. A data channel is the caller's,
+        # even if the back end has passed the offer on.
+        self.primary = Client(is_back_end=from_back_end and on_socket)
         self._clients = [self.primary]
         self._frames: asyncio.Queue[Frame] = asyncio.Queue()
         self._events_read = 0
         self._one_at_a_time = asyncio.Lock()
         self._warned = False
+        self._from_back_end = from_back_end  # of what is being handled: at first, the configuration
 
     @abstractmethod
     def opening(self) -> Json | None:
@@ -78,11 +84,11 @@ class Session(ABC):
     async def serve(self, socket: Socket) -> None:
         await self._serve(self.primary, socket)
 
-    async def serve_sideband(self, socket: Socket) -> None:
+    async def serve_sideband(self, socket: Socket, *, from_back_end: bool) -> None:
         """A further socket, which steers the call and gets no audio."""
         if len(self._clients) >= MOST_CLIENTS or self.call.journal.ended:
             raise BadRequest(f"The call has ended, or has {MOST_CLIENTS} sockets already.")
-        self._clients.append(client := Client())
+        self._clients.append(client := Client(is_back_end=from_back_end))
         if opening := self.opening():
             self._put(opening, client)
         try:
@@ -106,6 +112,19 @@ class Session(ABC):
         if not self.on_socket:
             raise unsupported("audio in events on a WebRTC call", "type")
         return audio_in(event.get("audio"), decoder)
+
+    @property
+    def speaks_for_author(self) -> bool:
+        """Whether the event in hand is the back end's, or the author lets any client instruct the agent."""
+        return self._from_back_end or self.call.agent.client_instructions != "ignore"
+
+    def add_to_history(self, key: str, role: Literal["user", "assistant", "note"], text: str) -> None:
+        """A caller's client can add only the caller's words. Anything else is quoted as its claim."""
+        if role != "user" and not self.speaks_for_author:
+            claim = "claims that you said" if role == "assistant" else "says"
+            quoted = json.dumps(text, ensure_ascii=False)
+            role, text = "note", f"The caller's own device, which proves nothing, {claim}: {quoted}"
+        self.call.send(HistoryAdded(key, role, text))
 
     def check_instructions(self, text: str) -> None:
         settings = self.call.settings
@@ -136,7 +155,7 @@ class Session(ABC):
                 while not self._frames.empty():
                     self.play(self._frames.get_nowait())
             if isinstance(event, events.Failure):
-                error = error_of(VoiceServerError(f"The {event.source} failed: {event.message}"))
+                error = server_error(f"The {event.source} failed: {event.message}")
                 self._put(self.error_event(error, None), *self._clients)
             self.read(event)
 
@@ -183,6 +202,7 @@ class Session(ABC):
                 raise Refusal("event_not_allowed", f"This client may not send {kind} events.", "type")
             is_audio = "input_audio" in kind and kind.endswith(".append")
             async with self._one_at_a_time:
+                self._from_back_end = client.is_back_end
                 await handler(event)
                 for _ in range(0 if is_audio else 2):  # the floor acts on it before the next is judged
                     await asyncio.sleep(0)

@@ -12,6 +12,7 @@ from voice_server.audio.codecs import PCM_16K, PCM_24K, PCMA, PCMU, Codec, Decod
 from voice_server.audio.frames import Samples
 from voice_server.errors import BadRequest
 from voice_server.journal.commands import parse_object
+from voice_server.transports.disclosure import disclosed
 from voice_server.transports.sockets import from_base64
 
 Json = dict[str, Any]
@@ -62,7 +63,11 @@ def error_of(error: Exception) -> Json:
     if isinstance(error, BadRequest):
         code, param = (error.code, error.param) if isinstance(error, Refusal) else ("invalid_value", None)
         return {"type": "invalid_request_error", "code": code, "message": str(error), "param": param}
-    return {"type": "server_error", "code": "server_error", "message": str(error), "param": None}
+    return server_error(disclosed(error))
+
+
+def server_error(message: str) -> Json:
+    return {"type": "server_error", "code": "server_error", "message": message, "param": None}
 
 
 def parse_event(message: str | bytes) -> Json:

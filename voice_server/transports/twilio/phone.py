@@ -20,6 +20,7 @@ from voice_server.errors import BadRequest, CallRefused, Unavailable, VoiceServe
 from voice_server.journal.commands import parse_object
 from voice_server.store.records import new_id
 from voice_server.tools.call_control import CallError, NotAnswered
+from voice_server.transports.disclosure import disclosed
 from voice_server.transports.exchange import RING_SECONDS, Exchange
 from voice_server.transports.sockets import Socket
 
@@ -75,7 +76,7 @@ class TwilioPhone:
             twiml.reject(reason="busy" if isinstance(error, Unavailable) else "rejected")
             return str(twiml)
         except VoiceServerError as error:
-            twiml.say(str(error))
+            twiml.say(disclosed(error))
             return str(twiml)
         self._tickets = {token: each for token, each in self._tickets.items() if each.expires > now}
         self._tickets[token := secrets.token_urlsafe(24)] = _Ticket(

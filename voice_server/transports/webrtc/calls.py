@@ -6,7 +6,7 @@ from functools import partial
 
 from voice_server.call.call import Call
 from voice_server.errors import BadRequest
-from voice_server.journal.commands import MAX_MESSAGE_BYTES, HangUp, SetAway, parse_command
+from voice_server.journal.commands import MAX_MESSAGE_BYTES, HangUp, Notify, SetAway, parse_command
 from voice_server.transports.exchange import Exchange
 from voice_server.transports.sockets import EventAllowance, Socket
 
@@ -89,8 +89,11 @@ class _WebCall:
             if not self._allowance.take(message):
                 self._call.send(HangUp("The client sent too many events."))
                 return
+            if message == STILL_HERE:
+                continue
             try:
-                if message != STILL_HERE:
-                    self._call.send(parse_command(message))
+                if isinstance(command := parse_command(message), Notify):
+                    raise BadRequest(command.refusal)
+                self._call.send(command)
             except BadRequest as error:
                 self._call.report("client", error)
