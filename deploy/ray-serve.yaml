@@ -1,4 +1,6 @@
+# ray start --head --disable-usage-stats
 # serve deploy deploy/ray-serve.yaml
+# Ray settles whether it reports usage when the head starts, so no setting in this file can turn that off.
 # Every node needs VOICE_SERVER_API_KEY and VOICE_SERVER_DATABASE_URL in its environment.
 http_options:
   host: 0.0.0.0

@@ -1,11 +1,15 @@
 """Many machines, on Ray Serve. In its config file: `import_path: voice_server.cluster:application`."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from voice_server.errors import VoiceServerError, from_extra
 from voice_server.settings import Settings, refuse_unknown
+
+# For a cluster that this process goes on to start, as under `serve run`.
+os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 
 with from_extra("ray"):
     from ray import serve
