@@ -4,6 +4,7 @@ import { animateMeters } from "./meters.js";
 import { MicrophonePicker } from "./microphones.js";
 import { Notice } from "./notice.js";
 import { pageToken } from "./page-token.js";
+import { isRepeat } from "./presses.js";
 import { ServerStatus } from "./server-status.js";
 import { TaskList } from "./tasks.js";
 import { Transcript } from "./transcript.js";
@@ -94,7 +95,11 @@ call.addEventListener("audioblocked", () => {
   byId("resume").hidden = false;
 });
 
-byId("call").addEventListener("click", () => (call.state === "idle" ? startCall() : call.hangUp()));
+byId("call").addEventListener("click", (event) => {
+  if (isRepeat(event)) return; // the first press has turned it into the opposite button
+  if (call.state === "idle") startCall();
+  else call.hangUp();
+});
 
 byId("mute").addEventListener("click", () => {
   call.muted = !call.muted;

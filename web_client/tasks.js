@@ -1,5 +1,6 @@
 import { element } from "./elements.js";
 import { LiveScreen } from "./live-screen.js";
+import { PressGuard } from "./presses.js";
 
 const STATUS_LABELS = {
   working: "Working",
@@ -19,6 +20,8 @@ export class TaskList {
   #tasks = new Map();
   #approvals = new Map();
   #screens = new Map();
+  #guard = new PressGuard();
+  #enabling;
 
   constructor(list, call, notice) {
     this.#list = list;
@@ -34,6 +37,7 @@ export class TaskList {
         break;
       case "task":
         this.#showTask(event);
+        this.#pauseButtons();
         break;
       case "task_progress":
         this.#showDetail(event.task, event.text);
@@ -48,9 +52,11 @@ export class TaskList {
         break;
       case "approval_requested":
         this.#showApproval(event);
+        this.#pauseButtons();
         break;
       case "approval_closed":
         this.#approvals.get(event.approval)?.remove();
+        this.#pauseButtons();
         break;
     }
   }
@@ -111,12 +117,28 @@ export class TaskList {
     box.scrollIntoView({ block: "nearest" });
   }
 
+  /** A button that has just appeared or moved may be under a press that was meant for another. */
+  #pauseButtons() {
+    this.#guard.restart();
+    this.#showPause();
+  }
+
+  #showPause() {
+    const wait = this.#guard.wait;
+    // Not `disabled`, which would take the focus from a keyboard user.
+    for (const button of this.#list.querySelectorAll("button")) button.ariaDisabled = wait > 0;
+    clearTimeout(this.#enabling);
+    if (wait) this.#enabling = setTimeout(() => this.#showPause(), wait);
+  }
+
   #button(className, label, action) {
     const button = element("button", className, label);
     button.type = "button";
-    button.addEventListener("click", () => {
+    button.addEventListener("click", (event) => {
+      const accepted = this.#guard.accepts(event);
+      this.#pauseButtons();
       try {
-        action();
+        if (accepted) action();
       } catch (error) {
         this.#notice.show(error.message);
       }

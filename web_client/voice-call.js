@@ -9,6 +9,7 @@
 import { MAX_TEXT_LENGTH, parseJson, VoiceCallError } from "./call-errors.js";
 import { Connection, openMicrophone } from "./connection.js";
 import { Link, sleep } from "./link.js";
+import { PressGuard } from "./presses.js";
 
 export { VoiceCallError };
 
@@ -45,6 +46,7 @@ export class VoiceCall extends EventTarget {
   #microphoneId;
   #muted = false;
   #state = "idle";
+  #approvalGuard = new PressGuard();
   /** @type {Connection | null} */
   #connection = null;
 
@@ -178,12 +180,18 @@ export class VoiceCall extends EventTarget {
 
   /**
    * Answers an `approval_requested` event. Show its `question` beside the button that calls this.
+   * Called from a click, tap or key handler, it ignores a press that repeats the last one or comes within
+   * 0.7 s of the question, since that was meant for the question before.
    * @param {string} approval The event's `approval`.
    * @param {boolean} approved
+   * @returns {boolean} Whether the answer was sent.
    * @throws {VoiceCallError} `wrong-state` unless the call is live.
    */
   approve(approval, approved) {
+    const press = window.event;
+    if (press instanceof UIEvent && press.isTrusted && !this.#approvalGuard.accepts(press)) return false;
     this.#send({ type: "approval", approval, approved: approved === true });
+    return true;
   }
 
   /**
@@ -299,6 +307,7 @@ export class VoiceCall extends EventTarget {
     connection.eventsSeen += 1;
     const event = parseJson(message);
     if (typeof event?.type !== "string") return;
+    if (event.type === "approval_requested") this.#approvalGuard.restart();
     this.#emit("journal", event);
     // Only the profiler misses a report that fails.
     if (event.type === "reply_started") connection.link?.reportPlayback(event.reply).catch(() => {});

@@ -1,6 +1,7 @@
 import { element } from "../elements.js";
 import { Notice } from "../notice.js";
 import { pageToken } from "../page-token.js";
+import { isRepeat } from "../presses.js";
 import { VoiceCall } from "../voice-call.js";
 import { KEYS, Tones } from "./tones.js";
 
@@ -87,6 +88,10 @@ call.addEventListener("journal", ({ detail }) => {
 });
 call.addEventListener("audioblocked", () => {
   byId("resume").hidden = false;
+});
+
+byId("dial").addEventListener("click", (event) => {
+  if (isRepeat(event)) event.preventDefault(); // the first press has turned it into the opposite button
 });
 
 byId("phone").addEventListener("submit", (event) => {
