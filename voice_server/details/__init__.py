@@ -10,6 +10,7 @@ from typing import Any
 from voice_server.details.dialogue import collect, yes_or_no
 from voice_server.details.forms import CodeForm, EmailForm, NameForm, PhoneForm
 from voice_server.details.moments import DAYTIME, MomentForm, say_moment
+from voice_server.details.region import region_of
 from voice_server.tools.context import ToolContext
 
 __all__ = [
@@ -36,11 +37,14 @@ async def ask_phone(
     ctx: ToolContext[Any],
     question: str = "What is your phone number?",
     *,
-    region: str = "US",
+    region: str | None = None,
     tries: int = TRIES,
 ) -> str | None:
-    """In the form +15550100123. `region` is the country of a number that is given without one."""
-    return await collect(ctx, PhoneForm(region), question, tries=tries)
+    """In the form +15550100123. `region` is the country of a number that is given without one.
+
+    By default it is the line's, else the one in the agent's language tag or timezone, else "US".
+    """
+    return await collect(ctx, PhoneForm(region_of(ctx) if region is None else region), question, tries=tries)
 
 
 async def ask_email(
@@ -76,7 +80,7 @@ async def ask_date(
     tries: int = TRIES,
 ) -> date | None:
     """A date in the `past`, such as a birthday, needs its year. `said` are words that may hold it already."""
-    form = MomentForm(ctx.now, wants_time=False, past=past)
+    form = MomentForm(ctx.now, wants_time=False, past=past, region=region_of(ctx), secret=secret)
     moment = await collect(ctx, form, question, tries=tries, said=said, secret=secret, confirm=confirm)
     return moment and moment.date()
 
@@ -105,7 +109,8 @@ async def ask_datetime(
     tries: int = TRIES,
 ) -> datetime | None:
     """A moment to come, in the agent's `timezone`."""
-    return await collect(ctx, MomentForm(ctx.now, hours=hours), question, tries=tries, said=said)
+    form = MomentForm(ctx.now, hours=hours, region=region_of(ctx))
+    return await collect(ctx, form, question, tries=tries, said=said)
 
 
 async def ask_yes_no(ctx: ToolContext[Any], question: str, *, tries: int = TRIES) -> bool | None:

@@ -95,7 +95,10 @@ def _named(month: str, day: str, year: str | None, today: date, past: bool) -> d
 
 
 def _either_order(words: str, today: date, past: bool) -> list[date | None]:
-    return [_parse(re.sub("[-. ]", "/", words), today, past, order) for order in ("MDY", "DMY")]
+    numbers = re.findall(r"\d+", words)
+    if past and len(numbers) < 3:
+        return []
+    return [_parse("/".join(numbers), today, past, order) for order in ("MDY", "DMY")]
 
 
 def _nth(number: int, today: date, known: date | None) -> date | None:

@@ -116,9 +116,13 @@ class PhoneForm(CodeForm):
         if not (number := self._parsed(heard)):
             return 1 if len(heard) > 15 else -1
         kinds = phonenumbers.ValidationResult
-        return {kinds.IS_POSSIBLE: 0, kinds.TOO_LONG: 1}.get(
-            phonenumbers.is_possible_number_with_reason(number), -1
-        )
+        if (kind := phonenumbers.is_possible_number_with_reason(number)) != kinds.IS_POSSIBLE:
+            return 1 if kind == kinds.TOO_LONG else -1
+        # Most countries have short service numbers too, which the start of a longer one would pass for.
+        region = phonenumbers.region_code_for_country_code(number.country_code or 0)
+        usual = phonenumbers.example_number_for_type(region, phonenumbers.PhoneNumberType.MOBILE)
+        is_short = usual and len(str(number.national_number)) < len(str(usual.national_number))
+        return -1 if is_short and not phonenumbers.is_valid_number(number) else 0
 
 
 class NameForm:

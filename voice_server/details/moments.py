@@ -11,7 +11,11 @@ from voice_server.details import calendar_words
 from voice_server.details.spelling import SECOND_THOUGHT
 
 DAYTIME = range(7, 19)
+EARLIEST_YEAR = 1800
 ORDER = (r"\b(first|1st|earlier|former|before|this)\b", r"\b(second|2nd|later|latter|after|following)\b")
+# These name no day, so that a secret is not said.
+WHICH_ORDER = "Did the month come first, or the day? Say which, or press 1 for the month and 2 for the day."
+WHICH_WEEK = "Do you mean the earlier one, or the one a week later?"
 
 
 class MomentForm:
@@ -23,7 +27,10 @@ class MomentForm:
         wants_time: bool = True,
         past: bool = False,
         hours: Container[int] = DAYTIME,
+        region: str = "US",
+        secret: bool = False,
     ) -> None:
+        self._month_first, self._secret = region == "US", secret
         self._now, self._past, self._hours = now, past, hours
         self._wants_day, self._wants_time = wants_day, wants_time
         example = "March 5th, 1980" if past else "January 5th at 3 PM" if wants_time else "January 5th"
@@ -45,6 +52,8 @@ class MomentForm:
     @property
     def follow_up(self) -> str | None:
         days, times, moment = self._days, self._times, self._moment
+        if len(days) > 1 and self._secret:
+            return WHICH_ORDER if days[0].day == days[1].month else WHICH_WEEK
         if len(days) > 1:
             return f"Do you mean {' or '.join(map(self._say_day, days))}?"
         if len(times) > 1:
@@ -96,10 +105,7 @@ class MomentForm:
         days: list[date] = []
         known = self._days[0] if len(self._days) == 1 else None
         if self._wants_day:
-            days, text = calendar_words.take_days(text, self._now.date(), past=self._past, known=known)
-            days = [
-                day for day in days if (day <= self._now.date() if self._past else day >= self._now.date())
-            ]
+            days, text = self._days_in(text, known)
             self._days = days or self._days
         if not self._wants_time:
             return bool(days) or self._mend_number(text, known)
@@ -112,6 +118,8 @@ class MomentForm:
     def _choose(self, text: str) -> bool:
         """Between the two that have just been offered."""
         place = next((place for place, words in enumerate(ORDER) if re.search(words, text)), None)
+        if self.follow_up == WHICH_ORDER and (part := re.search(r"\b(?:month|(day))\b", text)):
+            place = int(bool(part[1]))
         if len(self._days) > 1:
             named = [day for day in self._days if re.search(rf"\b{day.day}(st|nd|rd|th)?\b", text)]
             named = [day for day in self._days if f"{day:%B}".lower() in text] if len(named) != 1 else named
@@ -134,20 +142,38 @@ class MomentForm:
         numbers = [*map(int, re.findall(r"\d+", text))]
         try:
             if known and len(numbers) == 1:
-                self._days = [
-                    known.replace(day=numbers[0]) if numbers[0] <= 31 else known.replace(year=numbers[0])
-                ]
-                return self._days[0].year > 1800
+                day = known.replace(day=numbers[0]) if numbers[0] <= 31 else known.replace(year=numbers[0])
+                if day.year > EARLIEST_YEAR and self._is_on_its_side(day):
+                    self._days = [day]
+                    return True
         except (ValueError, OverflowError):
             pass
         return False
 
     def _take_keys(self, keys: str) -> bool:
-        """MMDD or MMDDYYYY, and HHMM."""
+        """A date of four or eight digits, 1 or 2 to choose between two days, and HHMM."""
+        if len(self._days) > 1 and keys in ("1", "2"):
+            self._days = [self._days[int(keys) - 1]]
+            return True
         if self._wants_day and (len(self._days) != 1 or not self._wants_time) and len(keys) in (4, 8):
-            month = calendar_words.MONTHS.split("|")[int(keys[:2]) - 1] if 1 <= int(keys[:2]) <= 12 else ""
-            return bool(month) and self._take(f"{month} {keys[2:4]} {keys[4:]}".strip())
+            # Only in the US is the month sure to come first. Elsewhere, both readings are offered.
+            orders = [(keys[:2], keys[2:4]), (keys[2:4], keys[:2])][: 1 if self._month_first else 2]
+            days = [day for month, number in orders for day in self._days_keyed(int(month), number, keys[4:])]
+            self._days = list(dict.fromkeys(days)) or self._days
+            return bool(days)
         return self._wants_time and len(keys) <= 4 and self._take(f"at {keys}")
+
+    def _days_keyed(self, month: int, day: str, year: str) -> list[date]:
+        if not 1 <= month <= 12 or (year and int(year) <= EARLIEST_YEAR):
+            return []
+        return self._days_in(f"{calendar_words.MONTHS.split('|')[month - 1]} {day} {year}".strip(), None)[0]
+
+    def _days_in(self, text: str, known: date | None) -> tuple[list[date], str]:
+        days, rest = calendar_words.take_days(text, self._now.date(), past=self._past, known=known)
+        return [day for day in days if self._is_on_its_side(day)], rest
+
+    def _is_on_its_side(self, day: date) -> bool:
+        return day <= self._now.date() if self._past else day >= self._now.date()
 
 
 def say_moment(moment: datetime) -> str:
