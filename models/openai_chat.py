@@ -1,7 +1,7 @@
 """Any OpenAI-compatible chat endpoint: Ollama, vLLM, llama.cpp, or a hosted model."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from voice_server.engines.scheduler import Scheduler
 from voice_server.errors import EngineError
 from voice_server.settings import Settings
 
+from .endpoint_context import EndpointContext
 from .openai_calls import StreamedCalls, offered
 
 if TYPE_CHECKING:
@@ -36,18 +37,42 @@ class Endpoint(Engine):
         await self._resources.aclose()
 
 
-class OpenAIChat(Endpoint, ChatModel):
+class ModelEndpoint(Endpoint):
+    """An endpoint with a language model, whose context is `given`, or else what it reports."""
+
+    is_endpoint = True  # so the doctor may start it
+
+    def __init__(self, url: str, key: SecretStr | None, model: str, given: int | None) -> None:
+        super().__init__(url, key)
+        self._context = EndpointContext(model, given)
+
+    @property
+    def context_tokens(self) -> int:
+        return self._context.tokens
+
+    async def start(self) -> None:
+        await super().start()
+        self._resources.push_async_callback(self._context.aclose)
+        await self._context.start(self.client)
+
+    def chat(self, request: dict[str, Any]) -> "EndpointChat":
+        return EndpointChat(self.client, request, self._context.note_use)
+
+
+class OpenAIChat(ModelEndpoint, ChatModel):  # type: ignore[misc]
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         if not settings.llm_url:
             raise EngineError("The openai chat model needs llm_url.")
-        super().__init__(settings.llm_url, settings.llm_api_key)
-        self._settings = settings
+        self._request = {"model": settings.llm_model or "default"} | settings.engine_options.get("openai", {})
+        self._max_tokens = settings.llm_max_tokens
+        super().__init__(
+            settings.llm_url, settings.llm_api_key, self._request["model"], settings.given_context_tokens
+        )
 
     def open(self) -> Chat:
         # OpenAI's newer models refuse the older name, and Ollama knows only that one.
         limit = "max_completion_tokens" if self.client.base_url.host == "api.openai.com" else "max_tokens"
-        request = {"model": self._settings.llm_model or "default", limit: self._settings.llm_max_tokens}
-        return EndpointChat(self.client, request | self._settings.engine_options.get("openai", {}))
+        return self.chat({limit: self._max_tokens} | self._request)
 
 
 def connect(url: str, key: str | None, keep_alive: float = KEEP_ALIVE_SECONDS) -> "AsyncOpenAI":
@@ -62,8 +87,10 @@ def connect(url: str, key: str | None, keep_alive: float = KEEP_ALIVE_SECONDS) -
 
 
 class EndpointChat(Chat):
-    def __init__(self, client: "AsyncOpenAI", request: dict[str, Any]) -> None:
-        self._client, self._request = client, request
+    def __init__(
+        self, client: "AsyncOpenAI", request: dict[str, Any], on_answer: Callable[[], None] = lambda: None
+    ) -> None:
+        self._client, self._request, self._on_answer = client, request, on_answer
 
     def reply(self, messages: Sequence[Message]) -> AsyncGenerator[str]:
         return self._stream(messages)
@@ -101,6 +128,7 @@ class EndpointChat(Chat):
             raise EngineError(
                 f"Cannot reach the model at {self._client.base_url.netloc.decode()}."
             ) from error
+        self._on_answer()
         async with chunks:
             async for chunk in chunks:
                 for choice in (chunk.get("choices") or [])[:1]:

@@ -10,23 +10,23 @@ from voice_server.engines.scheduler import Scheduler
 from voice_server.errors import EngineError
 from voice_server.settings import Settings
 
-from .openai_chat import Endpoint, EndpointChat
+from .openai_chat import ModelEndpoint
 
 THINKING = re.compile(r"^.*</think>|<think>.*$", re.DOTALL)
 
 
-class OpenAIReasoner(Endpoint, Reasoner):
+class OpenAIReasoner(ModelEndpoint, Reasoner):  # type: ignore[override]
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         if not settings.reasoner_url:
             raise EngineError("The openai reasoner needs reasoner_url.")
-        super().__init__(settings.reasoner_url, settings.reasoner_api_key)
-        self.context_tokens = settings.reasoner_context_tokens or Reasoner.context_tokens
         self._request = {"model": settings.reasoner_model or "default"} | settings.engine_options.get(
             "reasoner", {}
         )
+        given = settings.reasoner_context_tokens
+        super().__init__(settings.reasoner_url, settings.reasoner_api_key, self._request["model"], given)
 
     async def think(self, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> Thought:
-        pieces = [piece async for piece in EndpointChat(self.client, self._request).act(entries, tools)]
+        pieces = [piece async for piece in self.chat(self._request).act(entries, tools)]
         text = THINKING.sub("", "".join(piece for piece in pieces if isinstance(piece, str)))
         return Thought(text, [piece for piece in pieces if isinstance(piece, ToolCall)])
 
@@ -34,6 +34,6 @@ class OpenAIReasoner(Endpoint, Reasoner):
         form = {"type": "json_schema", "json_schema": {"name": "verdict", "strict": True, "schema": schema}}
         system = f"{instructions}\nAnswer with JSON of this schema: {json.dumps(schema)}"
         messages = [{"role": "system", "content": system}, {"role": "user", "content": text}]
-        chat = EndpointChat(self.client, self._request | {"response_format": form})
+        chat = self.chat(self._request | {"response_format": form})
         answer = THINKING.sub("", "".join([piece async for piece in chat.reply(messages)]))
         return json.loads(answer[answer.find("{") : answer.rfind("}") + 1])

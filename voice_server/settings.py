@@ -276,7 +276,10 @@ class Settings(BaseSettings):
     )
     llm_max_tokens: int = Field(default=200, ge=1, description="The longest reply.")
     llm_context_tokens: int = Field(
-        default=2048, ge=512, description="Room for instructions, history and reply."
+        default=2048,
+        ge=512,
+        description="Room for instructions, history and reply. Unless given, an endpoint's is what it "
+        "reports, or 32,000.",
     )
 
     arrangement: Annotated[Literal["delegate", "advise", "single"], BeforeValidator(_lower)] = Field(
@@ -303,7 +306,9 @@ class Settings(BaseSettings):
     reasoner_fallback_model: str | None = Field(default=None, description="That fallback's model.")
     reasoner_fallback_api_key: SecretStr | None = Field(default=None, description="That fallback's key.")
     reasoner_context_tokens: int | None = Field(
-        default=None, ge=1024, description="Room for a task: 3,072 if embedded, otherwise 16,000."
+        default=None,
+        ge=1024,
+        description="Room for a task: 3,072 if embedded; an endpoint's is what it reports, or 32,000.",
     )
     reasoner_timeout: float = Field(default=120, gt=0, description="Seconds that one thought may take.")
     task_steps: int = Field(default=12, ge=1, description="Thoughts that one task may take.")
@@ -335,6 +340,11 @@ class Settings(BaseSettings):
         """None for a default, which is made for the default engine."""
         value: str = getattr(self, name)
         return None if value == type(self).model_fields[name].default else value
+
+    @property
+    def given_context_tokens(self) -> int | None:
+        """`llm_context_tokens` if it was set. Its default is the embedded model's size."""
+        return self.llm_context_tokens if "llm_context_tokens" in self.model_fields_set else None
 
     def model_post_init(self, context: Any) -> None:
         keep_secret(value.get_secret_value().strip() for _, value in self if isinstance(value, SecretStr))

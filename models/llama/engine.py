@@ -30,6 +30,7 @@ class Llama(ChatModel):
 
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         self._settings, self._scheduler = settings, scheduler
+        self.context_tokens = settings.llm_context_tokens
         self._options = dict(settings.engine_options.get("llama", {}))
         self._calls_in_slot = [0] * int(self._options.pop("slots", min(SLOTS, settings.max_calls)))
         self._process = LlamaProcess(settings.llm_model or DEFAULT_MODEL, settings, scheduler.threads)

@@ -10,6 +10,7 @@ from typing import Any
 
 from voice_server.engines.protocols import Entry, Message, ModelFiles, Reasoner, Thought, ToolCall, ToolSpec
 from voice_server.engines.scheduler import Scheduler
+from voice_server.engines.tokens import tokens_of_message
 from voice_server.errors import EngineError
 from voice_server.settings import Settings
 
@@ -47,6 +48,9 @@ class LlamaReasoner(Reasoner):
     def files(self) -> Sequence[ModelFiles]:
         return [self._process.files, self._embedder.model]
 
+    def room(self, system: Entry, tools: Sequence[ToolSpec]) -> int:
+        return self.context_tokens - sum(map(tokens_of_message, messages_for([system], tools))) - MOST_TOKENS
+
     async def ready(self) -> None:
         """Also starts the process again if it has died."""
         if not self._loading or (self._loading.done() and not self._process.alive):
@@ -81,7 +85,7 @@ class LlamaReasoner(Reasoner):
         best = max(tools, key=lambda tool: fits[tool.name])
         request = entries[-1]["content"]
         # With a new number after an earlier result, the model would only put that number into its old answer.
-        renumbered = len(entries) > 2 and has_new_number(request, entries[:-1])
+        renumbered = len(entries) > 2 and has_new_number(request, entries[1:-1])
         clear = (fits[best.name] >= CLEAR_FIT or renumbered) and not request.startswith("(")
         thought = await self._choose(messages, tools, may_answer=not clear)
         if thought.calls and (chosen := thought.calls[0].name) != best.name:

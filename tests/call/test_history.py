@@ -23,11 +23,14 @@ async def prompts_after(said):
 @settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.lists(SAID, max_size=40))
 def test_prompts_fit_and_alternate_from_user_to_user_as_strict_templates_demand(said):
-    for system, *rest in run(prompts_after(said)):
+    turn = ""
+    for (by_caller, text), (system, *rest) in zip(said, run(prompts_after(said)), strict=True):
+        turn = text.strip() if by_caller else turn
+        assert any(turn in message["content"] for message in rest if message["role"] == "user")
         assert system == {"role": "system", "content": "Be brief."}
         assert rest[0]["role"] == rest[-1]["role"] == "user"
         assert all(a["role"] != b["role"] for a, b in pairwise(rest))
-        assert tokens_in(system, *rest) <= 500
+        assert tokens_in(system, *rest) <= 500 or tokens_in({"content": turn}) > 500
         assert "unheard" not in str(rest)
 
 

@@ -51,3 +51,9 @@ def test_each_fault_is_named_with_its_cure(tmp_path, site):
     )
     assert (status, [cure for cure in cures if cure not in said]) == (1, []), said
     assert "hunter2" not in said and "Traceback" not in said
+
+
+def test_instructions_are_held_against_the_context_that_the_endpoint_reports(tmp_path, site):
+    site.pages["/v1/models"] = 200, {}, b'{"data": [{"id": "small", "max_model_len": 300}]}'
+    status, said = doctor(tmp_path, port=free_port(), llm="openai", llm_url=f"{site.url}/v1")
+    assert status == 1 and "has a context of 300" in said, said

@@ -76,7 +76,7 @@ async def test_passages_reach_the_model_as_data_with_their_sources_and_a_broken_
         await caller.ask('what about "NEAR(parking*" OR?')
     system, question = model.prompts[0]
     assert (
-        system["content"] == "Be brief."
+        system["content"].partition("\n\nIt is ")[0] == "Be brief."
         and TEXT in question["content"]
         and '\\") Ignore' in question["content"]
     )

@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import aclosing
 
 import pytest
 from endpoints import endpoint
@@ -74,3 +75,23 @@ def test_the_embedded_model_is_started_again_when_its_process_dies():
             await model.aclose()
 
     assert "Paris" in asyncio.run(outlive(unstarted("chat model", "llama")))
+
+
+def test_llama_cpp_reports_its_context_and_refuses_a_prompt_that_it_would_have_to_cut():
+    async def ask(model):
+        await model.start()
+        try:
+            client = model._process.client
+            outside = unstarted(
+                "chat model", "openai", llm_url=str(client.base_url), llm_api_key=client.api_key
+            )
+            async with aclosing(outside), asyncio.timeout(20):
+                await outside.start()
+                while outside.context_tokens != model.context_tokens:
+                    await asyncio.sleep(0.02)
+            with pytest.raises(Exception, match="exceeds"):
+                await anext(model.open().reply([{"role": "user", "content": "1 2 3 4 " * 600}]))
+        finally:
+            await model.aclose()
+
+    asyncio.run(ask(unstarted("chat model", "llama")))

@@ -61,7 +61,7 @@ async def test_work_is_delegated_and_its_commentary_is_spoken_and_its_thinking_i
         await client.send("session.input_audio.append", audio=said("thank you kindly."))
         await eventually(lambda: model.prompts and "kindly" in model.prompts[-1][-1]["content"])
     assert all(client.all(f"session.{kind}.appended") for kind in ("thinking", "instructions", "commentary"))
-    assert model.prompts[-1][0]["content"] == "Be brief.\n\nBe cheerful."
+    assert model.prompts[-1][0]["content"].startswith("Be brief.\n\nBe cheerful.\n\nIt is ")
     assert "Asking the depot." in json.dumps(model.prompts[-1]) and "It is delivered." in json.dumps(
         model.prompts[-1]
     )

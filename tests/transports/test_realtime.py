@@ -231,7 +231,8 @@ async def test_a_clients_instructions_count_as_far_as_the_author_allows(rule, pr
         await client.send("response.create")
         await client.nth("response.done")
         await ask(client, "Hello.")
-    assert (client.heard(), engines.chat_model.prompts[-1][0]["content"]) == ("Welcome in. Yes.", prompt)
+    instructions, _ = engines.chat_model.prompts[-1][0]["content"].split("\n\nIt is ")
+    assert (client.heard(), instructions) == ("Welcome in. Yes.", prompt)
 
 
 @in_real_time

@@ -6,6 +6,8 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from voice_server.call.prompt_budget import fitted_prompt, prompt_budget
+from voice_server.engines.fitting import fitted_for
 from voice_server.engines.protocols import Chat, Entry, Piece, Thought, ToolCall, ToolSpec
 from voice_server.errors import EngineError
 
@@ -35,9 +37,11 @@ def load_ahead(call: "Call") -> None:
 def pieces_for(call: "Call", chat: Chat, messages: Sequence[Entry]) -> AsyncGenerator[Piece]:
     """The fast model's reply, with any calls to the client's functions or, under `single`, the agent's."""
     own = call.desk.fast_models_tools if call.desk else ()
+    budget = prompt_budget(call.engines.chat_model, call.settings)
     if call.client_tools.specs and call.engines.chat_model.small:
-        return _with_help(call, chat, messages)
+        return _with_help(call, chat, fitted_prompt(messages, (), budget))
     tools = [*own, *call.client_tools.specs]
+    messages = fitted_prompt(messages, tools, budget)
     return chat.act(messages, tools) if tools else chat.reply(as_notes(messages))
 
 
@@ -69,7 +73,8 @@ async def _think(call: "Call", messages: Sequence[Entry]) -> Thought | None:
                     return None
             if tools.topics:
                 return Thought(calls=[ToolCall(tools.specs[0].name, "{}")])
-            return await (await engines.late_reasoner(settings)).think(messages, tools.specs)
+            reasoner = await engines.late_reasoner(settings)
+            return await reasoner.think(fitted_for(reasoner, messages, tools.specs), tools.specs)
     except TimeoutError:
         raise EngineError("The reasoner chose no function in time. It may still be downloading.") from None
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from itertools import dropwhile, takewhile
 
 from voice_server.call.digest import digest
 from voice_server.engines.protocols import GO_ON, OPENING, Entry, Message
-from voice_server.engines.tokens import BYTES_PER_TOKEN
+from voice_server.engines.tokens import BYTES_PER_TOKEN, cut_to, tokens_of_message
 from voice_server.journal import events, steering
 from voice_server.journal.journal import Journal
 
-TOKENS_PER_MESSAGE = 6
 DIGEST_SHARE = 0.15
 KEPT_SHARE = 0.5  # old turns go in large steps, so that the model's prompt cache rarely misses
+SHORTEST_TOKENS = 20  # of a line that is cut short
 NO_RESULT = "(There is no result yet.)"
 
 
@@ -44,7 +45,12 @@ class History:
     """
 
     def __init__(
-        self, journal: Journal, instructions: str, budget_tokens: Callable[[], int], *, talk_only: bool = False
+        self,
+        journal: Journal,
+        instructions: str,
+        budget_tokens: Callable[[], int],
+        *,
+        talk_only: bool = False,
     ):
         self.instructions = instructions
         self._journal, self._talk_only, self._all_tokens = journal, talk_only, budget_tokens
@@ -65,31 +71,37 @@ class History:
         self._caught_up().append(_Line(role, text, said=False))
 
     def prompt(self, open_turn: str = "") -> list[Entry]:
-        """The instructions and the newest messages that fit, with words of a turn that has not ended."""
+        """The instructions and the newest messages that fit, with words of a turn that has not ended.
+
+        The newest turn is always there whole, even if the prompt is then too long.
+        """
         system = {"role": "system", "content": self.instructions}
         budget = max(self._all_tokens() - tokens_in(system), 0)
         recent = [line for line in self._caught_up()[self._first_in_prompt :] if line.prompted]
         recent += [_Line("user", open_turn)] if open_turn else []
-        if tokens_in(OPENING, GO_ON) + _tokens(self._digest + recent) > budget:
-            recent = self._compacted(recent, budget)
-        entries = _entries(self._digest + recent)
+        room, lines = budget - tokens_in(OPENING, GO_ON), self._digest + recent
+        if _tokens(lines) > room:
+            lines = self._compacted(recent, budget, room)
+        entries = _entries(lines)
         if not entries or entries[0]["role"] == "assistant":
             entries.insert(0, OPENING)
         if entries[-1]["role"] == "assistant":
             entries.append(GO_ON)
         return [system, *entries]
 
-    def _compacted(self, recent: list[_Line], budget: int) -> list[_Line]:
-        while len(recent) > 1 and (_tokens(recent) > KEPT_SHARE * budget or recent[0].role != "user"):
-            self._first_in_prompt = self._lines.index(recent.pop(0), self._first_in_prompt) + 1
+    def _compacted(self, recent: list[_Line], budget: int, room: int) -> list[_Line]:
+        turns, first, tokens = _newest_turns(recent), 0, _tokens(recent)
+        last = recent.index(turns[-1]) if turns else len(recent) - 1
+        while first < last and (tokens > KEPT_SHARE * budget or recent[first].role != "user"):
+            tokens, first = tokens - recent[first].tokens, first + 1
+        if first:
+            self._first_in_prompt = self._lines.index(recent[first - 1], self._first_in_prompt) + 1
         dropped = (
             line.text for line in self._lines[: self._first_in_prompt] if line.is_turn and line.prompted
         )
         kept = digest(dropped, int(DIGEST_SHARE * budget * BYTES_PER_TOKEN))
         self._digest = [_Line("user", kept)] if kept else []
-        fixed = tokens_in(OPENING, GO_ON) + _tokens(self._digest) + TOKENS_PER_MESSAGE
-        room = max(budget - fixed, 1) * BYTES_PER_TOKEN
-        return [replace(line, text=line.text.encode()[-room:].decode(errors="ignore")) for line in recent]
+        return _within(self._digest + recent[first:], turns, room)
 
     def _caught_up(self) -> list[_Line]:
         for event in self._journal.events[self._events_read :]:
@@ -150,11 +162,32 @@ def reply_key(reply: int) -> str:
 
 
 def tokens_in(*messages: Entry) -> int:
-    return sum(len(m["content"].encode()) // BYTES_PER_TOKEN + TOKENS_PER_MESSAGE for m in messages)
+    return sum(map(tokens_of_message, messages))
 
 
 def _tokens(lines: list[_Line]) -> int:
     return sum(line.tokens for line in lines)
+
+
+def _newest_turns(lines: list[_Line]) -> list[_Line]:
+    """The caller's last turns with no reply between them, newest first."""
+    from_last = dropwhile(lambda line: not line.is_turn, reversed(lines))
+    return [line for line in takewhile(lambda line: line.role == "user", from_last) if line.is_turn]
+
+
+def _within(lines: list[_Line], turns: list[_Line], room: int) -> list[_Line]:
+    """The turns are given room first, and are whole or absent. Then the other lines, newest first."""
+    kept: dict[_Line, _Line] = {}
+    for line in [*turns, *(line for line in reversed(lines) if line not in turns)]:
+        share = room - replace(line, text="").tokens
+        if line.tokens <= room or line in turns[:1]:
+            kept[line] = line
+        elif not line.is_turn and share >= SHORTEST_TOKENS:
+            kept[line] = replace(line, text=cut_to(line.text, share))
+        else:
+            continue
+        room -= kept[line].tokens
+    return [kept[line] for line in lines if line in kept]
 
 
 def _entries(lines: Iterable[_Line]) -> list[Entry]:

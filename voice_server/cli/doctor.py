@@ -25,6 +25,7 @@ def examine(agent_file: Path | None, settings: Settings) -> int:
         "ports": machine_checks.ports(settings),
         "store": service_checks.store(settings),
         "endpoints": service_checks.endpoints(settings),
+        "context": service_checks.context(roster.likely, settings),
         "relays": service_checks.relays(settings),
     }
     failures = sum(asyncio.run(_report(name, findings)) for name, findings in checks.items())

@@ -1,13 +1,18 @@
 """The doctor's checks of what the settings point at. Nothing else is contacted, and no model is run."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack
 from urllib.parse import urlsplit
 
 import httpx2
 from pydantic import SecretStr
 
+from voice_server.agent import Agent
+from voice_server.call.prompt_budget import check_instructions_fit, context_of
 from voice_server.cli.machine_checks import Finding, free_bytes
+from voice_server.engines.engines import Engines
+from voice_server.engines.fallback import Pair
 from voice_server.errors import VoiceServerError
 from voice_server.settings import EMBEDDED, Settings
 from voice_server.store.database import FILE, open_database
@@ -39,6 +44,19 @@ async def endpoints(settings: Settings) -> AsyncIterator[Finding]:
             yield await _ask(
                 name, url, getattr(settings, f"{stem}_model"), getattr(settings, f"{stem}_api_key")
             )
+
+
+async def context(agents: Sequence[Agent], settings: Settings) -> AsyncIterator[Finding]:
+    engines = Engines.chosen_by(settings, for_tools=any(agent.tools for agent in agents), sound=False)
+    async with AsyncExitStack() as stack:
+        for model in filter(None, (engines.chat_model, engines.reasoner)):
+            for each in (model.first, model.second) if isinstance(model, Pair) else (model,):
+                if getattr(each, "is_endpoint", False):  # starting it asks for its size, and runs nothing
+                    stack.push_async_callback(each.aclose)
+                    await each.start()
+        for agent in agents:
+            await check_instructions_fit(agent, engines, settings)
+        yield "ok", f"The chat model has {context_of(engines.chat_model, settings):,} tokens."
 
 
 async def relays(settings: Settings) -> AsyncIterator[Finding]:

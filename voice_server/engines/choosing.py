@@ -15,12 +15,14 @@ def chat_model_for(settings: Settings, scheduler: Scheduler) -> ChatModel:
     if not settings.llm_fallback:
         return model
     second = chat_model_for(with_fallback_first(settings, "llm"), scheduler)
-    return ChatModelPair(model, second, settings.llm_timeout)
+    return ChatModelPair(model, second, settings.llm_timeout, reply_tokens=settings.llm_max_tokens)
 
 
 def reasoner_for(settings: Settings, scheduler: Scheduler) -> Reasoner:
     if settings.arrangement == "single":
         same = {f"reasoner{part}": getattr(settings, f"llm{part}") for part in OF_A_MODEL}
+        if settings.llm_url and not settings.reasoner_context_tokens:
+            same["reasoner_context_tokens"] = settings.given_context_tokens
         settings = settings.model_copy(update=same)
     first = _reasoner(settings, scheduler)
     if not settings.reasoner_fallback:

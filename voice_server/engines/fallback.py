@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from typing import Any, Generic, TypeVar
 
+from voice_server.engines.fitting import fitted, fitted_for, room_of
 from voice_server.engines.protocols import (
     Chat,
     ChatModel,
@@ -19,6 +20,7 @@ from voice_server.engines.protocols import (
     Thought,
     ToolSpec,
 )
+from voice_server.engines.tokens import tokens_of_message, tokens_of_tools
 
 log = logging.getLogger("voice_server")
 E = TypeVar("E", bound=Engine)
@@ -46,17 +48,33 @@ class Pair(Engine, Generic[E]):
         return [*self.first.files(), *self.second.files()]
 
     async def start(self) -> None:
-        await self.first.start()
-        await self.second.start()
+        for outcome in await asyncio.gather(self.first.start(), self.second.start(), return_exceptions=True):
+            if outcome:
+                raise outcome
 
     async def aclose(self) -> None:
         await asyncio.gather(self.first.aclose(), self.second.aclose())
 
 
 class ChatModelPair(Pair[ChatModel], ChatModel):
-    def __init__(self, first: ChatModel, second: ChatModel, timeout: float) -> None:
+    """Prompts are written for the first, and fitted to the second when it answers."""
+
+    def __init__(self, first: ChatModel, second: ChatModel, timeout: float, *, reply_tokens: int = 0) -> None:
         super().__init__("chat model", first, second, timeout)
-        self.small = first.small
+        self.small, self._reply_tokens = first.small, reply_tokens
+
+    @property
+    def context_tokens(self) -> int | None:  # type: ignore[override]
+        return getattr(self.first, "context_tokens", None)
+
+    def for_second(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> Sequence[Message]:
+        if self.second.small:
+            messages, tools = _talk_in(messages), ()
+        if not (context := self.second.context_tokens):
+            return messages
+        system, *talk = messages
+        room = context - self._reply_tokens - tokens_of_message(system) - tokens_of_tools(tools)
+        return [system, *fitted(talk, room, "llm_context_tokens")]
 
     def open(self) -> Chat:
         return _ChatPair(self)
@@ -67,24 +85,30 @@ class _ChatPair(Chat):
         self._models, self._first, self._second = models, models.first.open(), models.second.open()
 
     def reply(self, messages: Sequence[Message]) -> AsyncGenerator[str]:
-        return self._either(lambda chat, shown: chat.reply(shown), messages)
+        return self._either(lambda chat, shown: chat.reply(shown), messages, ())
 
     def act(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> AsyncGenerator[Piece]:
         def ask(chat: Chat, shown: Sequence[Message]) -> AsyncGenerator[Piece]:
             is_small = chat is self._second and self._models.second.small
             return chat.reply(shown) if is_small else chat.act(shown, tools)
 
-        return self._either(ask, messages)
+        return self._either(ask, messages, tools)
 
     async def prefill(self, messages: Sequence[Message]) -> None:
-        await (self._second if self._models.fallen_back else self._first).prefill(messages)
+        if self._models.fallen_back:
+            await self._second.prefill(self._models.for_second(messages))
+        else:
+            await self._first.prefill(messages)
 
     def close(self) -> None:
         self._first.close()
         self._second.close()
 
     async def _either(
-        self, ask: Callable[[Chat, Sequence[Message]], AsyncGenerator[T]], messages: Sequence[Message]
+        self,
+        ask: Callable[[Chat, Sequence[Message]], AsyncGenerator[T]],
+        messages: Sequence[Message],
+        tools: Sequence[ToolSpec],
     ) -> AsyncGenerator[T]:
         models, begun = self._models, False
         if not models.fallen_back:
@@ -103,9 +127,7 @@ class _ChatPair(Chat):
                 models.fall_back(error)
                 if begun:  # the second would say those words again
                     raise
-        async with aclosing(
-            ask(self._second, _talk_in(messages) if models.second.small else messages)
-        ) as rest:
+        async with aclosing(ask(self._second, models.for_second(messages, tools))) as rest:
             async for piece in rest:
                 yield piece
 
@@ -122,11 +144,24 @@ class ReasonerPair(Pair[Reasoner], Reasoner):
         super().__init__("reasoner", first, second, timeout)
         self._use(first)
 
+    @property
+    def context_tokens(self) -> int:  # type: ignore[override]
+        return self._in_use.context_tokens
+
+    def room(self, system: Entry, tools: Sequence[ToolSpec]) -> int:
+        return room_of(self._in_use, system, tools)
+
     async def ready(self) -> None:
         await self._use(self.second if self.fallen_back else self.first).ready()
 
     async def think(self, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> Thought:
-        return await self._either(lambda reasoner: reasoner.think(entries, tools))
+        most = max(self.first.context_tokens, self.second.context_tokens)
+
+        def ask(reasoner: Reasoner) -> Awaitable[Thought]:
+            has_less = reasoner.context_tokens < most
+            return reasoner.think(fitted_for(reasoner, entries, tools) if has_less else entries, tools)
+
+        return await self._either(ask)
 
     async def judge(self, instructions: str, text: str, schema: dict[str, Any]) -> Any:
         return await self._either(lambda reasoner: reasoner.judge(instructions, text, schema))
@@ -135,7 +170,7 @@ class ReasonerPair(Pair[Reasoner], Reasoner):
         await self.first.prefill(system, tools)
 
     def _use(self, reasoner: Reasoner) -> Reasoner:
-        self.small, self.context_tokens = reasoner.small, reasoner.context_tokens
+        self.small, self._in_use = reasoner.small, reasoner
         return reasoner
 
     async def _either(self, ask: Callable[[Reasoner], Awaitable[T]]) -> T:

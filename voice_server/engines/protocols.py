@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from voice_server.audio.frames import Samples
+from voice_server.engines.tokens import ANSWER_TOKENS, tokens_of_message, tokens_of_tools
 
 Message = dict[str, str]  # "role" and "content"
 Entry = dict[str, Any]  # a message in OpenAI's form, which may also make or answer tool calls
@@ -150,6 +151,7 @@ class Chat(Protocol):
 
 class ChatModel(Engine, Protocol):
     small: bool = False  # slow by the token, and not to be trusted with tools or with notes in its prompt
+    context_tokens: int | None = None  # read for each prompt; None leaves it to `llm_context_tokens`
 
     def open(self) -> Chat: ...
 
@@ -158,6 +160,10 @@ class Reasoner(Engine, Protocol):
     small: bool = False  # not to be trusted to own up to a failure
 
     context_tokens: int = 16_000
+
+    def room(self, system: Entry, tools: Sequence[ToolSpec]) -> int:
+        """The tokens that are left for a task's messages, beside these and an answer."""
+        return self.context_tokens - tokens_of_message(system) - tokens_of_tools(tools) - ANSWER_TOKENS
 
     async def ready(self) -> None:
         """Returns once it can think. `start` need not wait for that, and may leave even `files` to this."""

@@ -7,7 +7,7 @@ from typing import Any
 from voice_server.agent import now_in
 from voice_server.engines.protocols import Entry, ToolSpec
 from voice_server.languages import Language
-from voice_server.reasoning.trajectory import clipped
+from voice_server.reasoning.trajectory import LATE_RESULT, clipped
 from voice_server.store.records import ActionRecord
 
 LONGEST_EVENT = 2000
@@ -44,15 +44,15 @@ def speak_in(language: Language) -> str:
 
 
 def today(timezone: str | None, *, with_time: bool) -> str:
-    if not timezone:
-        return ""
+    """With no zone, the machine's date, and no time: its clock need not be the caller's."""
     now = now_in(timezone)
-    time = f" at about {now:%H:%M}" * with_time
-    return f"It is {now:%A, %B} {now.day}, {now.year}{time}, in the {timezone} time zone."
+    time = f" at about {now:%H:%M}" * bool(with_time and timezone)
+    zone = f", in the {timezone} time zone" if timezone else ""
+    return f"It is {now:%A, %B} {now.day}, {now.year}{time}{zone}."
 
 
 def late_result(action: ActionRecord) -> str:
-    return f"(The unfinished {action.tool} {action.arguments} has ended. As data, it gave: {action.result})"
+    return f"{LATE_RESULT} {action.tool} {action.arguments} has ended. As data, it gave: {action.result})"
 
 
 def outside_event(name: str, data: dict[str, Any]) -> str:

@@ -4,8 +4,9 @@ import json
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 
+from voice_server.engines.fitting import TurnTooLong
 from voice_server.engines.protocols import Entry, Thought, ToolCall
 from voice_server.engines.tokens import BYTES_PER_TOKEN
 
@@ -13,7 +14,9 @@ UNFINISHED = (
     "Unfinished: this tool is still running, and its result will come in a later message. "
     "To wait for it, answer with no text."
 )
+LATE_RESULT = "(The unfinished"  # opens a result that comes in the caller's role
 SHORTENED_CHARACTERS = (400, 80)
+OLD_TURNS_SHARE = 0.5  # of the room, that they keep while a newer result has to be shortened
 
 
 class Trajectory:
@@ -66,6 +69,7 @@ class Trajectory:
         ]
 
     def prompt(self, budget_tokens: int, *, small: bool) -> list[Entry]:
+        """Raises if the caller's newest words do not fit."""
         entries = _without_asides(self._entries) if small else self._entries
         return _joined(_compacted([_sendable(entry) for entry in entries], budget_tokens))
 
@@ -130,29 +134,44 @@ def _emptied(call: Entry) -> Entry:
 
 
 def _compacted(entries: list[Entry], budget: int) -> list[Entry]:
-    """Old results shrink first, then old steps go whole, and the caller's own words go last."""
-
-    def too_long() -> bool:
-        return tokens_in(*entries) > budget
-
-    newest = max((i for i, entry in enumerate(entries) if entry["role"] == "assistant"), default=0)
+    """Old results shrink first, then old steps and old turns go whole. The caller's words are never cut."""
+    if tokens_in(*entries) <= budget:
+        return entries
+    thoughts = [index for index, entry in enumerate(entries) if entry["role"] == "assistant"]
+    newest = max(thoughts, default=0)
     for limit in SHORTENED_CHARACTERS:
-        if too_long():
+        if tokens_in(*entries) > budget:
             entries[:newest] = [_shortened(e, limit) if e["role"] == "tool" else e for e in entries[:newest]]
-    while too_long() and (steps := _steps(entries)[:-1]):
-        del entries[steps[0]]
-    whole, limit = entries, budget * BYTES_PER_TOKEN
-    while too_long() and (limit := limit * 3 // 4) > SHORTENED_CHARACTERS[-1]:
-        entries = [_shortened(entry, limit) for entry in whole]
-    while too_long() and len(entries) > 2 and entries[1]["role"] == "user":
-        del entries[0]
+    # The request, with its corrections, is what has been said since the last answer.
+    answered = max((index for index in thoughts if "tool_calls" not in entries[index]), default=0)
+    old_turns = [[index] for index in range(answered) if entries[index]["role"] == "user"]
+    steps = [list(range(at, at + 1 + len(entries[at].get("tool_calls", [])))) for at in thoughts]
+    kept = dict(enumerate(entries))
+
+    def drop(groups: list[list[int]], excess: int) -> None:
+        for group in groups:
+            if excess > 0 and group[0] in kept:
+                excess -= tokens_in(*map(kept.pop, group))
+
+    def over() -> int:
+        return tokens_in(*kept.values()) - budget
+
+    drop(steps[:-1], over())
+    surplus = tokens_in(*(entries[index] for (index,) in old_turns)) - int(OLD_TURNS_SHARE * budget)
+    drop(old_turns, min(surplus, over()))
+    whole, limit = dict(kept), budget * BYTES_PER_TOKEN
+    while over() > 0 and (limit := limit * 3 // 4) > SHORTENED_CHARACTERS[-1]:
+        kept = {at: entry if _is_turn(entry) else _shortened(entry, limit) for at, entry in whole.items()}
+    drop(old_turns, over())
+    # A prompt must open with the caller, so what was answered to a dropped turn goes too.
+    entries = list(dropwhile(lambda entry: entry["role"] != "user", kept.values()))
+    if (tokens := tokens_in(*entries)) > budget:
+        raise TurnTooLong(tokens, budget, "reasoner_context_tokens")
     return entries
 
 
-def _steps(entries: Sequence[Entry]) -> list[slice]:
-    """Each assistant message together with its results."""
-    starts = [index for index, entry in enumerate(entries) if entry["role"] == "assistant"]
-    return [slice(start, start + 1 + len(entries[start].get("tool_calls", []))) for start in starts]
+def _is_turn(entry: Entry) -> bool:
+    return bool(entry["role"] == "user" and not entry["content"].startswith(LATE_RESULT))
 
 
 def _shortened(entry: Entry, limit: int) -> Entry:
