@@ -33,7 +33,7 @@ class ClauseBuilder:
         if starts_new_sentence(token.text, self._ending):
             self.end_sentence()
         before = " ".join(self._recent)[-_CONTEXT_CHARACTERS:]
-        spoken = say(token.text, before, self._language)
+        spoken = say(token.text, before, token.following, self._language)
         written = token.gap + token.text
         if is_speakable(spoken) or not _SYMBOL_WORDS.isdisjoint(spoken):
             self._add_word(written, spoken)

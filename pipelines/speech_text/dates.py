@@ -3,6 +3,7 @@
 import re
 
 from .numerals import cardinal, ordinal, year
+from .years import ANY_YEAR, LIKELY_YEARS, is_year
 
 # Not from `calendar`, whose names follow the process's locale.
 _MONTHS = (
@@ -18,10 +19,13 @@ ORDINAL_SUFFIX = "(?:st|nd|rd|th)"
 
 _DAYS = rf"(?P<day>{DAY}){ORDINAL_SUFFIX}?(?:[-–](?P<last>{DAY}){ORDINAL_SUFFIX}?)?(?!\w|[.,:]\d)"
 _NAMED_MONTH = rf"(?P<month>{SHORT_MONTH}\.(?= \d)|{MONTH}\b)"
-_YEAR = r"(?:,? (?P<year>[12]\d{3})\b)?"
+_FOUR_DIGITS = r"(?P<year>[12]\d{3})(?![\w%]|[.,]\d)"
+_YEAR = rf"(?:,? {_FOUR_DIGITS})?"
 _MONTH_FIRST = re.compile(rf"\b{_NAMED_MONTH} {_DAYS}{_YEAR}")
 _DAY_FIRST = re.compile(rf"(?<![\w.,:$£€]){_DAYS} {_NAMED_MONTH}{_YEAR}")
-_MONTH_AND_YEAR = re.compile(rf"\b{_NAMED_MONTH} (?P<year>[12]\d{{3}})\b")
+_MONTH_AND_YEAR = re.compile(rf"\b{_NAMED_MONTH} {_FOUR_DIGITS}")
+_DAY_IN_WORDS = "|".join(ordinal(str(day)) for day in range(1, 32))
+_YEAR_CUE = re.compile(rf"\b(?:[Ii]n|[Ss]ince|(?P<sure>[Tt]he year)|{MONTH} (?:{_DAY_IN_WORDS}),?)$")
 _ISO = re.compile(rf"\b([12]\d{{3}})[-/](0[1-9]|1[0-2])[-/]({DAY})(?:(T)(?=\d)|\b)")
 _NUMERIC = re.compile(r"(?<![\w./])(\d\d?)([/.-])(\d\d?)\2([12]\d{3})\b")
 _CLOCK = rf"\d\d?(?::\d\d)?(?: ?{MERIDIEM})?"
@@ -32,12 +36,21 @@ _TIME = re.compile(
 )
 
 
-def say_dates(text: str) -> str:
+def say_dates(text: str, before: str, following: str) -> str:
+    def year_of(match: re.Match[str], gap: str) -> str:
+        if not (number := match["year"]):
+            return ""
+        after = f"{match.string[match.end() :]} {following}"
+        return gap + (year(number) if is_year(number, after) else cardinal(number))
+
+    if (cue := _YEAR_CUE.search(before)) and (found := re.match(_FOUR_DIGITS, text)):
+        rest, years = text[found.end() :], ANY_YEAR if cue["sure"] else LIKELY_YEARS
+        text = year(found[0]) + rest if is_year(found[0], f"{rest} {following}", years) else text
     text = _ISO.sub(_say_iso, text)
     text = _NUMERIC.sub(_say_numeric, text)
-    text = _MONTH_FIRST.sub(lambda m: f"{_month(m)} {_days(m)}{_year_suffix(m)}", text)
-    text = _DAY_FIRST.sub(lambda m: f"{_days(m)} of {_month(m)}{_year_suffix(m)}", text)
-    return _MONTH_AND_YEAR.sub(lambda m: f"{_month(m)} {year(m['year'])}", text)
+    text = _MONTH_FIRST.sub(lambda m: f"{_month(m)} {_days(m)}{year_of(m, ', ')}", text)
+    text = _DAY_FIRST.sub(lambda m: f"{_days(m)} of {_month(m)}{year_of(m, ', ')}", text)
+    return _MONTH_AND_YEAR.sub(lambda m: _month(m) + year_of(m, " "), text)
 
 
 def say_times(text: str) -> str:
@@ -50,10 +63,6 @@ def _month(match: re.Match[str]) -> str:
 
 def _days(match: re.Match[str]) -> str:
     return " to ".join(ordinal(day) for day in match.group("day", "last") if day)
-
-
-def _year_suffix(match: re.Match[str]) -> str:
-    return f", {year(match['year'])}" if match["year"] else ""
 
 
 def _say_iso(match: re.Match[str]) -> str:

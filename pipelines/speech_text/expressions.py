@@ -1,6 +1,7 @@
 """Groups tokens that only make sense said together, such as "$5 million" or "March 3rd, 2024"."""
 
 import re
+from dataclasses import replace
 
 from .dates import DAY, MERIDIEM, MONTH, ORDINAL_SUFFIX, SHORT_MONTH
 from .quantities import CURRENCY, SCALE, UNIT
@@ -40,7 +41,7 @@ class ExpressionGrouper:
         if held and token.gap == " " and any(start.match(token.text) for start in self._continuations):
             self._held = None
             token = Token(held.gap, f"{held.text} {token.text}")
-        complete = self.flush()
+        complete = [replace(each, following=token.text) for each in self.flush()]
         self._continuations = _continuations_of(token.text)
         if not self._continuations:
             return [*complete, token]

@@ -10,8 +10,12 @@ MOST_DIGITS = 12
 _NUMBER = r"[0-9]+(?:[.,][0-9]+)*"
 _EXPRESSION = re.compile(
     r"(?<![A-Za-z0-9:.,])(?:(?P<hour>[01]?[0-9]|2[0-3]):(?P<minute>[0-5][0-9])"
-    rf"|(?P<before>[$€¥])?(?P<number>{_NUMBER})(?P<after>[%€$])?)(?![A-Za-z0-9:]|[.,][0-9])"
+    rf"|(?P<before>[$€¥])?(?P<number>{_NUMBER})(?P<after>[%€$])?)(?![A-Za-z0-9]|[.,:][0-9])"
 )
+# After an earlier number in the word, as in "3天-5天", it marks a range.
+_NEGATIVE = re.compile(r"^([^A-Za-z0-9-]*)[-−](?=[$€¥]?[0-9])")
+# Any other number before 年 may be a count of years.
+_CHINESE_YEAR = re.compile(r"(?:19|20)[0-9]{2}年|[0-9]{4}年[0-9]{1,2}月")
 _CHINESE_DIGITS = "零一二三四五六七八九"
 
 
@@ -21,7 +25,8 @@ def say_foreign_numbers(text: str, code: str) -> str:
         return text
     if text.rstrip(".,;!?") in words and not text[0].isalpha():  # a sign that stands apart from its number
         return words[text[0]].format(number="").strip() + text[1:]
-    may_be_a_group = "groups_with_spaces" in words and re.fullmatch(r"\W*[0-9]{1,3}\W*", text)
+    text = _NEGATIVE.sub(rf"\1{language_of(code).values['minus']} ", text)
+    may_be_a_group = "groups_with_spaces" in words and re.fullmatch(r"(?:\w+ )?\W*[0-9]{1,3}\W*", text)
     if may_be_a_group or (code == "de" and re.fullmatch(r"[0-9]{1,2}\.|[0-9]+:[0-9]+", text)):
         return text
 
@@ -29,7 +34,7 @@ def say_foreign_numbers(text: str, code: str) -> str:
         if found["hour"]:
             hour, minute = (_cardinal(found[part].lstrip("0") or "0", code) for part in ("hour", "minute"))
             return words["time"].format(hour=hour, minute=minute * (found["minute"] != "00")).strip()
-        is_year = text[found.end() :].startswith("年") and len(found["number"]) == 4
+        is_year = _CHINESE_YEAR.match(text, found.start())
         if not (number := _digits(found["number"], code) if is_year else _decimal(found["number"], code)):
             return found[0]
         return words.get(found["before"] or found["after"] or "", "{number}").format(number=number)
@@ -40,7 +45,7 @@ def say_foreign_numbers(text: str, code: str) -> str:
 def _decimal(written: str, code: str) -> str | None:
     words = language_of(code).numbers
     whole, _, fraction = written.partition(words["decimal_mark"])
-    if not re.fullmatch(r"[0-9]+|[0-9]{1,3}([.,][0-9]{3})+", whole) or not (fraction or "0").isdigit():
+    if not re.fullmatch(r"[0-9]+|[1-9][0-9]{0,2}([.,][0-9]{3})+", whole) or not (fraction or "0").isdigit():
         return None  # a date, or a version
     parts = [_cardinal(re.sub("[.,]", "", whole), code)]
     parts += [words["point"], _digits(fraction, code)] if fraction else []

@@ -4,7 +4,7 @@ import re
 
 from .dates import ORDINAL_SUFFIX, say_dates, say_times
 from .numerals import NUMBER, cardinal, digits, ordinal, year
-from .quantities import CURRENCY, say_measures, say_money
+from .quantities import CURRENCY, CURRENCY_NAME, say_measures, say_money
 
 _NEGATIVE = re.compile(rf"(?:^|(?<=[ (=\"“~*]))[-−–](?={CURRENCY}?\.?\d)|(?<=\d-)-(?=\d)")
 _NEGATIVE_AMOUNT = re.compile(rf"({CURRENCY})[-−](?=\d)")
@@ -42,14 +42,17 @@ _OPERATOR_NAMES = {
 }
 _SPACED_RANGE = re.compile(rf"^(\W?{NUMBER}%?) - (?={CURRENCY}|{NUMBER} ?[A-Za-z%°]{{1,4}}\W*$)")
 _NUMBER = re.compile(NUMBER)
+_LAST_AMOUNT = re.compile(r"(?<![\w.,:/-])(-?)([1-9]\d*)(?:[-–]([1-9]\d*))?$")
 
 
-def say_numbers(text: str, before: str) -> str:
+def say_numbers(text: str, before: str, following: str) -> str:
     """Each step turns what it recognises into words, so the most specific come first."""
-    if _CODE_CUE.search(before):
+    if re.match(CURRENCY_NAME, following):  # an amount, however much it looks like a code
+        text = _LAST_AMOUNT.sub(_say_amount, text)
+    elif _CODE_CUE.search(before):
         text = _CUED_CODE.sub(lambda m: m[1] + digits(m[2]), text)
     text = _NEGATIVE.sub(" minus ", _NEGATIVE_AMOUNT.sub(r"-\1", text))
-    text = say_dates(text)
+    text = say_dates(text, before, following)
     text = _PHONE.sub(lambda m: ("plus " if m[0][0] == "+" else "") + digits(m[0]), text)
     text = say_money(say_times(text))
     text = _SPACED_RANGE.sub(r"\1 to ", text)
@@ -63,14 +66,17 @@ def say_numbers(text: str, before: str) -> str:
     return _NUMBER.sub(_say_bare_number, text)
 
 
+def _say_amount(match: re.Match[str]) -> str:
+    sign, *ends = match.groups()
+    return "minus " * bool(sign) + " to ".join(cardinal(end) for end in ends if end)
+
+
 def _say_bare_number(match: re.Match[str]) -> str:
     number, text = match[0], match.string
     if not number.isdigit():
         words = cardinal(number)
     elif (len(number) > 1 and number[0] == "0") or (len(number) > 4 and not number.endswith("000")):
         words = digits(number)
-    elif len(number) == 4 and 1100 <= int(number) < 2100:
-        words = year(number)
     else:
         words = cardinal(number)
     left = " " if text[: match.start()][-1:].isalpha() else ""

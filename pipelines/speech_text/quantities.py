@@ -33,6 +33,7 @@ _PERIODS = {"h": "hour", "hr": "hour", "mo": "month", "yr": "year", "wk": "week"
 _DENOMINATORS = {"2": "half/halves", "4": "quarter(s)"}
 
 CURRENCY = "[$£€₹]"
+CURRENCY_NAME = "(?i:" + "|".join(name for names in _CURRENCIES.values() for name in names) + r")\b"
 SCALE = r"(?:thousand|million|billion|trillion)\b"
 UNIT = "(?:" + "|".join(map(re.escape, sorted(_UNITS, key=len, reverse=True))) + r")(?![\w'’]|-\w)"
 

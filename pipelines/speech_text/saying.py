@@ -46,13 +46,14 @@ _UNSAID_IN_ENGLISH = re.compile(r"[<>^]")
 _SPACE_INSIDE_PUNCTUATION = re.compile(r" (?=[.,;:!?)”]|\"\W*$)|(?<=[(“]) |(?<=^\") ")
 
 
-def say(text: str, before: str, language: str) -> str:
-    """Say `text`, given the few words `before` it in its sentence."""
+def say(text: str, before: str, following: str, language: str) -> str:
+    """Say `text`, given the few words `before` it in its sentence and, for a number, the one `following`."""
     if _PLAIN_WORD.fullmatch(text):
         return text
     spoken = _say_address(text, language)
     if spoken is None:
-        spoken = _say_english(text, before) if language == "en" else say_foreign_numbers(text, language)
+        is_english = language == "en"
+        spoken = _say_english(text, before, following) if is_english else say_foreign_numbers(text, language)
         spoken = _DASH.sub(", ", spoken)
     if language == "en":
         spoken = _UNSAID_IN_ENGLISH.sub(" ", spoken)
@@ -71,12 +72,12 @@ def _say_address(text: str, language: str) -> str | None:
     return address.removesuffix(bare) + spoken + text.removeprefix(address)
 
 
-def _say_english(text: str, before: str) -> str:
+def _say_english(text: str, before: str, following: str) -> str:
     if text == "-" and _ALGEBRA_VARIABLE.search(before):
         return "minus"
     text = say_abbreviations(_DECORATION.sub(" ", text), before)
     for symbol, words in _SYMBOLS_IN_CONTEXT:
         text = symbol.sub(words, text)
     if _DIGIT.search(text):
-        text = say_numbers(text, before)
+        text = say_numbers(text, before, following)
     return _SYMBOL.sub(lambda m: f" {_SYMBOL_NAMES[m[0]]} ", text)

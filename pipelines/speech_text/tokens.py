@@ -24,6 +24,7 @@ _DEEPEST_NESTING = 8
 class Token:
     gap: str  # what came before it: "", " " or "\n"
     text: str
+    following: str = ""  # the next token on its line, where the reading of a number depends on it
 
 
 class Tokeniser:

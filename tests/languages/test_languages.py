@@ -53,7 +53,7 @@ def test_each_file_has_every_list_and_every_phrase_with_the_same_blanks(code):
         blanks = {
             name: {f for _, f, _, _ in Formatter().parse(text) if f} for name, text in data["phrases"].items()
         }
-        return blanks, set(data["cues"]), set(data["listening"])
+        return blanks, [set(data[table]) for table in ("cues", "listening", "values", "symbols")]
 
     assert form(_data_of(code)) == form(_data_of("en"))
     assert language_of(f"{code.upper()}-XX").cues.steering_in("hello") is None

@@ -21,6 +21,8 @@ class Language:
         self.voice: str | None = own.get("voice")
         self.hint: str = own.get("hint", "")
         self.numbers: dict[str, str] = own.get("numbers", {})
+        self.values: dict[str, str] = (own or english)["values"]
+        self.symbols: dict[str, str] = (own or english)["symbols"]
         self.cues = Cues((own or english)["cues"])
         self.murmurs: list[str] = own.get("murmurs", ["Okay."])
         self.likely_over_agent: list[str] = own.get("likely_over_agent", [])

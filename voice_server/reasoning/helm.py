@@ -4,7 +4,7 @@ import asyncio
 import json
 import secrets
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
 from voice_server.audio.frames import Samples
@@ -19,8 +19,8 @@ from voice_server.reasoning.task import Task
 from voice_server.reasoning.trajectory import clipped, tokens_in
 from voice_server.settings import Settings
 from voice_server.store.records import ActionRecord
-from voice_server.tools.question import sayable
-from voice_server.tools.tool import ToolError, tool
+from voice_server.tools.spelling import spelled
+from voice_server.tools.tool import Tool, ToolError
 
 T = TypeVar("T")
 STEP_SECONDS = 600.0  # a step bounds its own parts, and one of them may wait for consent
@@ -41,6 +41,19 @@ class Gear:
     runner: Runner
     senses: Senses
     settings: Settings
+
+
+class _NoArguments:
+    """A step's words are for the review and the audit log. Its question is whole without them."""
+
+    context_name = None
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        return {}
+
+    def check(self, given: dict[str, Any]) -> dict[str, Any]:
+        return {}
 
 
 class Helm:
@@ -99,11 +112,12 @@ class Helm:
     ) -> None:
         """Runs `job` as a tool is run: reviewed, consented to if there is a question, and audited.
 
+        The question is said as it is, so its values must be `worded` already.
         Raises what `job` raises or, if it has not begun, `Corrected`, `NoConsent` or `ToolError`.
         """
         loop, raised = asyncio.get_running_loop(), list[Exception]()
 
-        async def act(step: str) -> None:
+        async def act() -> None:
             async def here() -> None:
                 await job()
 
@@ -113,8 +127,8 @@ class Helm:
                 raised.append(error)
                 raise ToolError(str(error) or type(error).__name__) from None
 
-        confirm = sayable(question) or False
-        made = replace(tool(act), name=name, confirm=confirm, timeout=STEP_SECONDS)
+        confirm = question.replace("{", "{{").replace("}", "}}") or False
+        made = Tool(act, name, step, _NoArguments(), confirm, STEP_SECONDS)
         hop = self._context.wait if question else self._context.at_home
         record = await hop(lambda: self._run(made, step))
         if raised:
@@ -141,9 +155,12 @@ class Helm:
             task.queue(text)
         for action, step in self._steps:
             if action.begun and action.record.consent:
-                task.went_through += f" {self.language.phrase('unknown', action=step)}"
+                task.went_through += f" {self._about(step, 'unknown')}"
         if self._reviewer:
             self._reviewer.close()
+
+    def _about(self, step: str, phrase: str) -> str:
+        return self.language.phrase(phrase, action=spelled(step, self.language, prose=True))
 
     def _hear(self, text: str) -> None:
         self._unread.append(text)
@@ -170,10 +187,10 @@ class Helm:
         finally:
             self._steps.remove((action, step))
         if record.outcome == "done" and record.consent in CONSENTS:
-            task.went_through += f" {self.language.phrase('went_through', action=step)}"
+            task.went_through += f" {self._about(step, 'went_through')}"
         if record.outcome == "declined":
             phrase = "nobody_to_ask" if record.consent == "nobody" else "no_consent"
-            words = "" if record.consent == "declined" else self.language.phrase(phrase, action=step)
+            words = "" if record.consent == "declined" else self._about(step, phrase)
             task.ending = "declined", f"{words}{task.went_through}".strip()
         return record
 

@@ -1,16 +1,21 @@
 """The question that a caller must say yes to, made from the arguments that the tool will really get."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Mapping
+from contextlib import suppress
+from datetime import date, time
+from decimal import Decimal
 from enum import Enum
 from string import Formatter
 from typing import Any
 
 from voice_server.languages import Language
+from voice_server.tools.spelling import spelled
+from voice_server.tools.wording import Unsayable, parts_of, worded, worded_as
 
-# What the speech filter would take for markup and leave unsaid.
-UNSPOKEN = re.compile(r"[<>*`\[\]#|~\\{}]")
+Place = tuple[str, ...]  # ("order", "id") for {order.id}
+_ENDS_IN_LINK = re.compile(r"(?://|www\.|\.[a-z]+[/?#:])\S*\Z")
+_QUESTION_MARK = re.compile(r"\s*[?？؟]\s*\Z")
 
 
 def check_template(name: str, template: object, parameters: Collection[str]) -> None:
@@ -26,40 +31,77 @@ def check_template(name: str, template: object, parameters: Collection[str]) -> 
             raise ValueError(f"{name}: confirm names {{{field}}}, which is not a parameter ({known})")
 
 
-def question_for(name: str, template: str | bool, arguments: Mapping[str, Any], language: Language) -> str:
-    if isinstance(template, str):
-        return _Spoken().vformat(template, (), arguments)
-    return language.phrase("go_ahead", action=described(name, arguments, language))
+def question_for(
+    name: str,
+    template: str | bool,
+    arguments: Mapping[str, Any],
+    language: Language,
+    schema: Mapping[str, Any] | None = None,
+) -> str:
+    """Says every argument, but for one that `schema` shows to be at an empty default. Raises `Unsayable`."""
+    properties = (schema or {}).get("properties", {})
+    telling = {key: value for key, value in arguments.items() if not _is_unset(value, properties.get(key))}
+    if not isinstance(template, str):
+        return language.phrase("go_ahead", action=_with(_action(name), telling, language))
+    question, said = _filled(template, arguments, language)
+    if not (omitted := _without(telling, said)):
+        return question
+    if mark := _QUESTION_MARK.search(question):
+        return _with(question[: mark.start()], omitted, language) + mark[0]
+    rest = language.phrase("that_is_with", arguments=worded(omitted, language))
+    return f"{question} {rest} {language.phrase('shall_go_on')}"
 
 
 def described(name: str, arguments: Mapping[str, Any], language: Language) -> str:
-    """An action in words: "refund, with order id 7, amount 20"."""
-    action = re.sub("[_-]+", " ", name).strip()
+    """An action in words: "refund, with order id 7, amount 20". Only its name, if a value cannot be said."""
+    with suppress(Unsayable):
+        return _with(_action(name), arguments, language)
+    return _action(name)
+
+
+def _action(name: str) -> str:
+    return re.sub("[_-]+", " ", name).strip()
+
+
+def _with(action: str, arguments: Mapping[str, Any], language: Language) -> str:
     if not arguments:
         return action
-    return language.phrase("with_arguments", action=action, arguments=sayable(_worded(arguments)))
+    return language.phrase("with_arguments", action=action, arguments=worded(arguments, language))
 
 
-class _Spoken(Formatter):
-    def format_field(self, value: Any, format_spec: str) -> str:
-        return sayable(format(value, format_spec) if format_spec else _worded(value))
+def _is_unset(value: Any, schema: Any) -> bool:
+    is_empty = value is None or value is False or value in ("", [], {})
+    return is_empty and isinstance(schema, Mapping) and "default" in schema and schema["default"] == value
 
 
-def _worded(value: Any) -> str:
-    match value:
-        case Enum():
-            return _worded(value.value)
-        case float() if value.is_integer():
-            return str(int(value))
-        case Mapping():
-            return ", ".join(f"{str(key).replace('_', ' ')} {_worded(item)}" for key, item in value.items())
-        case list() | tuple() | set():
-            return ", ".join(map(_worded, value))
-    return _worded(value.model_dump()) if hasattr(value, "model_dump") else str(value)
+def _filled(template: str, arguments: Mapping[str, Any], language: Language) -> tuple[str, set[Place]]:
+    """The template with its values, and the places of those that it says in full."""
+    formatter, text, said = Formatter(), "", set[Place]()
+    for literal, field, spec, _ in formatter.parse(template):
+        text += literal
+        if field is None:
+            continue
+        value, _ = formatter.get_field(field, (), arguments)
+        spec = formatter.vformat(spec or "", (), arguments)
+        if _ENDS_IN_LINK.search(text):
+            text += " "  # of a link, only the host is said
+        if spec and isinstance(value, date | time):
+            text += spelled(format(value, spec), language, prose=True)
+            continue  # "%A" leaves most of a date out
+        is_number = isinstance(value, int | float | Decimal) and not isinstance(value, bool | Enum)
+        text += worded_as(value, spec, language) if spec and is_number else worded(value, language)
+        said.add(tuple(re.findall(r"[^.\[\]]+", field)))
+    return text, said
 
 
-def sayable(text: str) -> str:
-    """A model chose the value, so nothing in it may go unheard: of a link, only the host would be said."""
-    text = re.sub(r"(?:\w+://|www\.)\S+", lambda link: re.sub("[:/?&=]+", " ", link[0]), text)
-    visible = "".join(" " if unicodedata.category(letter)[0] == "C" else letter for letter in text)
-    return " ".join(UNSPOKEN.sub(" ", visible).split())
+def _without(parts: Mapping[Any, Any], said: set[Place]) -> dict[Any, Any]:
+    rest = {}
+    for key, value in parts.items():
+        within = {place[1:] for place in said if place[0] == str(key)}
+        if () in within or (isinstance(value, Enum) and within & {("name",), ("value",)}):
+            continue
+        if not within or (inner := parts_of(value)) is None:
+            rest[key] = value
+        elif unsaid := _without(inner, within):
+            rest[key] = unsaid
+    return rest

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from voice_server.pipelines.speech_text import Segmenter, Word
 
@@ -28,7 +30,8 @@ def spoken(text, language="en"):
         ("1,250", "one thousand two hundred and fifty"),
         ("10-20%", "ten to twenty percent"),
         ("21st", "twenty-first"),
-        ("1984", "nineteen eighty-four"),
+        ("12500 dollars", "twelve thousand five hundred dollars"),
+        ("750-1250 euros", "seven hundred and fifty to one thousand two hundred and fifty euros"),
         ("1990s", "nineteen nineties"),
         ("500-1000", "five hundred to one thousand"),
         ("3/4", "three quarters"),
@@ -48,6 +51,12 @@ def test_amounts_are_said_as_a_person_would(text, said):
     [
         ("2024-03-03", "March third, twenty twenty-four"),
         ("March 3", "March third"),
+        ("in 1984.", "in nineteen eighty-four."),
+        ("Since 1999 we ship", "Since nineteen ninety-nine we ship"),
+        ("the year 1492", "the year fourteen ninety-two"),
+        ("March third, 1985?", "March third, nineteen eighty-five?"),
+        ("March 2024", "March twenty twenty-four"),
+        ("May 3, 2024 at noon", "May third, twenty twenty-four at noon"),
         ("3 March 2024", "third of March, twenty twenty-four"),
         ("25/12/2024", "December twenty-fifth, twenty twenty-four"),
         ("01/02/2024", "one, two, twenty twenty-four"),
@@ -93,6 +102,44 @@ def test_phone_numbers_and_codes_are_single_digits(text, said):
 )
 def test_symbols_and_abbreviations_keep_their_meaning(text, said):
     assert spoken(text) == said
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Refunded 1250 dollars",
+        "1999 euros",
+        "2024 items in stock",
+        "a total of 1250",
+        "we have 1500 left",
+        "sold in 1950 stores",
+        "in 1950 of them",
+        "You paid in 1250.",
+        "Rent for March 1250.",
+        "In March 1950 people came",
+        "On March 3, 1999 dollars were paid",
+        "3 March 1999.50",
+        "in 1999 kg",
+        "from 1950-2050",
+    ],
+)
+def test_an_amount_or_a_count_is_never_a_year(text):
+    assert "thousand" in spoken(text) and not re.search("twelve|teen|twenty (twenty|fifty)", spoken(text))
+
+
+@pytest.mark.parametrize(
+    ("code", "text", "said"),
+    [
+        ("zh", "保存1500年", "保存一千五百年"),
+        ("zh", "余额-5元", "余额负 五元"),
+        ("de", "-1950 Euro", "minus eintausendneunhundertfünfzig Euro"),
+        ("de", "1950: gut", "eintausendneunhundertfünfzig: gut"),
+        ("fr", "-5 euros", "moins 5 euros"),
+        ("es", "0.005", "0.005"),
+    ],
+)
+def test_an_amount_keeps_its_sign_and_size_in_other_languages(code, text, said):
+    assert spoken(text, code) == said
 
 
 def test_a_word_keeps_its_written_form():
