@@ -41,3 +41,8 @@ def test_a_claim_that_the_screenshot_does_not_bear_out_is_not_done():
         and run.steps[-1][1] == "refused"
         and len(run.steps) == 4
     )
+
+
+def test_all_that_would_be_typed_is_said(tmp_path):
+    run = drive(desktop(EDITOR, tmp_path), act(do("type", text=f"echo {'very ' * 20}long; rm *")))
+    assert run.questions[0].endswith("very long semicolon space rm space star?")

@@ -51,7 +51,9 @@ def test_with_a_yes_and_an_allowed_host_the_same_ways_do_work(site, outside):
     site.pages["/hop"] = 302, {"Location": outside.url}, b""
     run = drive(browser(site.url, [site.host, outside.host]), act(*CLICK), agrees=bool)
     assert "/effect" in paths(site) and outside.requests
-    assert run.questions == ["The page wants to send something to 127.0.0.1 effect. Shall I go on?"]
+    assert run.questions == [
+        "The page wants to send something to 127 dot 0 dot 0 dot 1 slash effect. Shall I go on?"
+    ]
     assert "already gone through" in run.result  # the task was then given up
 
 

@@ -1,6 +1,7 @@
 """The actions as a model writes them, and as a surface gets them."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -16,6 +17,7 @@ LONGEST_WAIT = 10.0
 NAMED_KEYS = "Enter|Tab|Escape|Backspace|Delete|Space|Home|End|Page(Up|Down)|Arrow(Up|Down|Left|Right)|F[1-9]"
 CHORD = re.compile(rf"((Control|Shift|Alt)\+)*({NAMED_KEYS}|[a-zA-Z0-9])")
 MOST_KEYS = 20
+LONGEST_IN_STEP = 80
 DIRECTIONS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
 
 
@@ -59,16 +61,19 @@ class Aimed:
 
     @property
     def step(self) -> str:
-        """In words, with no secret in them."""
-        action, into = self.action, f" into {self.label}" if self.on else ""
-        text = f"the secret {action.secret}" if action.secret else action.text[:80]
+        """In few words, with no secret in them."""
+        return self.in_words(_shortened, _shortened)
+
+    def in_words(self, as_label: Callable[[str], str], as_value: Callable[[str], str]) -> str:
+        action, label = self.action, as_label(self.label)
+        text = f"the secret {action.secret}" if action.secret else action.text and as_value(action.text)
         return {
-            "click": f"clicking {self.label}",
-            "type": f"typing {text}{into}",
-            "select": f"choosing {text} for {self.label}",
+            "click": f"clicking {label}",
+            "type": f"typing {text} into {label}" if self.on else f"typing {text}",
+            "select": f"choosing {text} for {label}",
             "keys": f"pressing {text}",
             "scroll": f"scrolling {text or 'down'}",
-            "drag": f"dragging {self.label} to {_named(self.to, action.to)}",
+            "drag": f"dragging {label} to {as_label(_named(self.to, action.to))}",
             "navigate": "going back" if text == "back" else f"opening {text}",
             "wait": "waiting",
         }[action.do]
@@ -81,6 +86,8 @@ class Aimed:
         action, item = self.action, self.on if isinstance(self.on, Item) else None
         if action.do in ("click", "select", "drag") and not self.on:
             raise Refused(f"To {action.do}, say where in `on`.")
+        if action.secret and action.do != "type":  # the question would be about something else
+            raise Refused("A secret can only be typed.")
         if item and (item.is_text or "disabled" in item.states):
             raise Refused(f"{self.label} is {'only text' if item.is_text else 'disabled'}.")
         match action.do:
@@ -102,7 +109,11 @@ class Aimed:
                 raise Refused("To wait, give a number of seconds.")
 
 
+def _shortened(text: str) -> str:
+    return text if len(text) <= LONGEST_IN_STEP else f"{text[:LONGEST_IN_STEP]} and so on"
+
+
 def _named(place: Item | Point | None, given: Where | None) -> str:
     if isinstance(place, Item):
-        return place.name[:80] or f"the {place.role}"
-    return given[:80] if isinstance(given, str) else "the point {:.0f}, {:.0f}".format(*place or (0, 0))
+        return place.whole_name or f"the {place.role}"
+    return given if isinstance(given, str) else "the point {:.0f}, {:.0f}".format(*place or (0, 0))

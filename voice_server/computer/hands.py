@@ -10,6 +10,7 @@ from voice_server.computer.screen import SIZE, Item, Point, Refused, Screen, Sur
 from voice_server.computer.warden import Warden
 from voice_server.computer.watching import Watcher
 from voice_server.tools.threads import in_thread
+from voice_server.tools.wording import Unsayable
 
 MOST_CHANGE_AT_A_POINT = 0.1
 CHANGE_CHARACTERS = 300
@@ -61,16 +62,22 @@ class Hands:
             raise Refused(f"A task may take {MOST_ACTIONS} actions.")
         aimed.check()
         await self._verify(aimed, seen)
-        question = await self.surface.question_for(aimed)
+        question = await self._question_for(aimed)
 
         async def job() -> None:
             if question:  # the page has had time to change
                 await self._verify(aimed, seen)
-                if await self.surface.question_for(aimed) != question:
+                if await self._question_for(aimed) != question:
                     raise Refused("The page changed while the caller was asked.")
             await self.surface.do(aimed, question)
 
         await self.warden.perform(aimed.action.do, aimed.step, job, question)
+
+    async def _question_for(self, aimed: Aimed) -> str:
+        try:
+            return await self.surface.question_for(aimed)
+        except Unsayable as cause:
+            raise self.warden.refusal_of(cause) from None
 
     async def _find(self, where: Where | None, seen: Screen) -> Item | Point | None:
         if where is None:

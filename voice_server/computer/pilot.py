@@ -78,4 +78,5 @@ class Pilot:
         return None
 
     def _not_done(self, reason: str = "") -> Result:
-        return Result(False, f"{self._helm.language.phrase('could_not')} {reason}".strip())
+        phrase = "cannot_read_out" if self._hands.warden.left_unasked else "could_not"
+        return Result(False, f"{self._helm.language.phrase(phrase)} {reason}".strip())

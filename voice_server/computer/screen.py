@@ -34,6 +34,16 @@ class Item:
     states: tuple[str, ...] = ()
     ref: str = ""  # by which its surface finds it again
     box: tuple[float, float, float, float] | None = None
+    name_cut: str = ""  # the ends that are too long for a model's list, and that a question still says
+    context_cut: str = ""
+
+    @property
+    def whole_name(self) -> str:
+        return self.name + self.name_cut
+
+    @property
+    def whole_context(self) -> str:
+        return self.context + self.context_cut
 
     @property
     def is_text(self) -> bool:
@@ -46,7 +56,7 @@ class Item:
     @property
     def meaning(self) -> tuple[str, ...]:
         """What must stay the same between looking and acting. A "Buy" means the row that it is in."""
-        return self.role, self.name, self.url, "" if self.is_field or self.url else self.context
+        return self.role, self.whole_name, self.url, "" if self.is_field or self.url else self.whole_context
 
     @property
     def words(self) -> str:
@@ -74,7 +84,7 @@ class Screen:
 
 
 class Surface(Protocol):
-    """Each method takes a bounded time, and raises only `Refused`, `Broken`, or what the helm does."""
+    """Each method ends in time, and raises only `Refused`, `Broken`, `Unsayable` or what the helm does."""
 
     @property
     def frame(self) -> bytes:

@@ -30,9 +30,9 @@ class Vault:
             raise Refused(f"The secrets are: {', '.join(self.names) or 'none'}.")
         return self._values[name]
 
-    def hide(self, text: str) -> str:
+    def hide(self, text: str, form: str = "(secret {})") -> str:
         for pattern, name in self._patterns:
-            text = f"(secret {name})".join(pattern.split(text))
+            text = form.format(name).join(pattern.split(text))
         return text
 
     def shows_in(self, text: str) -> bool:

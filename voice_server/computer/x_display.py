@@ -21,6 +21,7 @@ from voice_server.builtin.watchdog import Limits
 from voice_server.computer.actions import Aimed
 from voice_server.computer.attempts import OpenSurface
 from voice_server.computer.pictures import jpeg_of
+from voice_server.computer.reading_out import Reader
 from voice_server.computer.screen import SIZE, Broken, Item, Refused, Screen
 from voice_server.computer.vault import Vault
 from voice_server.computer.warden import Warden
@@ -80,11 +81,13 @@ class Display:
         return []
 
     async def question_for(self, action: Aimed) -> str:
-        phrase = self._warden.helm.language.phrase
+        reader = Reader(self._warden.helm.language, self._program.vault)
+        phrase = reader.language.phrase
         if name := action.action.secret:  # nothing here can tell whether it will be shown
-            return phrase("shall_type_secret", name=name, label=action.label if action.on else "the window")
+            label = reader.label(action.label) if action.on else "the window"
+            return phrase("shall_type_secret", name=reader.label(name), label=label)
         asks = self._program.confirms and action.action.do not in ("scroll", "wait")
-        return phrase("go_ahead", action=action.step) if asks else ""
+        return phrase("go_ahead", action=action.in_words(reader.label, reader.value)) if asks else ""
 
     async def do(self, action: Aimed, agreed: str) -> None:
         given = action.action

@@ -32,41 +32,46 @@ export default function (watchesNotices, watchesSound) {
     const form = control.form;
     // A field named "action" or "method" shadows the form's own property.
     const attribute = (name) => control.getAttribute(`form${name}`) ?? form.getAttribute(name) ?? "";
-    const fields = form ? [...form.querySelectorAll("input, select, textarea")] : [];
+    const elements = Object.getOwnPropertyDescriptor(HTMLFormElement.prototype, "elements").get;
+    const fields = form ? [...elements.call(form)] : [];
+    const isSubmit = ["submit", "image"].includes(control.type);
+    const submitter = isSubmit ? control : fields.find((field) => field.type === "submit");
     return {
-      label: (
-        control.innerText ||
-        control.ariaLabel ||
-        (control.type === "submit" && control.value) ||
-        ""
-      ).slice(0, 80),
+      label: control.innerText || control.ariaLabel || (control.type === "submit" && control.value) || "",
       download: control.hasAttribute("download") && (control.download || control.pathname.split("/").pop()),
-      isSubmit: ["submit", "image"].includes(control.type),
+      name: control.name || control.id,
+      isSubmit,
+      isPassword: control.type === "password",
       isLogin: control.type === "password" || fields.some((field) => field.type === "password"),
       form: form && {
         method: attribute("method").toLowerCase() || "get",
         address: new URL(attribute("action"), document.baseURI).href,
-        fields: fields.filter(isFilledIn).slice(0, 30).map(described),
+        fields: fields.filter((field) => isSent(field, submitter)).flatMap(described),
       },
     };
   };
 
-  function isFilledIn(field) {
+  function isSent(field, submitter) {
+    if (!field.matches("input, select, textarea, button") || field.matches(":disabled")) return false;
     if (["checkbox", "radio"].includes(field.type)) return field.checked;
-    return field.value && !["hidden", "submit", "button", "image"].includes(field.type);
+    if (field.type === "select-multiple") return true;
+    const isButton = ["submit", "button", "image", "reset"].includes(field.type);
+    return field.value && (!isButton || (field === submitter && field.name));
   }
 
+  /** For each value of a field: its label, the value as it is shown, the type, and the value as it is sent. */
   function described(field) {
+    const { type, value } = field;
+    if (type === "submit") return [[field.name, value, "hidden", value]];
     const label = field.labels?.[0]?.cloneNode(true);
     for (const inner of label?.querySelectorAll("select, textarea") ?? []) inner.remove();
-    const name = (label?.textContent ?? field.ariaLabel ?? field.name)
-      .replace(/[:*]/g, "")
-      .trim()
-      .slice(0, 40);
-    const value = ["checkbox", "radio"].includes(field.type)
-      ? ""
-      : (field.selectedOptions?.[0]?.label ?? field.value);
-    return [name, value.slice(0, 2000), field.type];
+    const labelled = (label?.textContent ?? field.ariaLabel ?? "").replace(/[:*]/g, "").trim();
+    const name = labelled || field.name;
+    if (field.selectedOptions) {
+      return [...field.selectedOptions].map((option) => [name, option.label, type, option.value]);
+    }
+    if (type === "radio" && labelled) return [[field.name, labelled, type, value]];
+    return [[name, type === "checkbox" && (labelled || value === "on") ? "" : value, type, value]];
   }
 
   function watchNotices() {

@@ -32,7 +32,8 @@ class Outline:
 
     def __init__(self, tree: list[Node], url: str, hide: Callable[[str], str], submitting: list[str]) -> None:
         self.items: list[Item] = []
-        self._page, self._hide, self._heading = url, hide, ""
+        self._page, self._hide = url, hide
+        self._heading = self._whole_heading = ""
         self._submitting = submitting
         self._columns: list[str] = []
         self._texts: dict[int, str] = {}
@@ -65,14 +66,14 @@ class Outline:
         if not only_links:
             self._add_line(line)
         for node in run:
-            self._add_controls(node, base, around if only_links else line[:LONGEST_CONTEXT])
+            self._add_controls(node, base, around if only_links else line)
 
     def _read(self, node: dict[str, Any], base: str, around: str) -> None:
         role, text, children = node["role"], self._text_of(node), _children(node)
         if role in CONTROLS or (node.get("cursor") == "pointer" and not any(map(_has_control, children))):
             self._add_control(node, base, around)
         elif role == "heading":
-            self._heading = text[:LONGEST_CONTEXT]
+            self._heading, self._whole_heading = text[:LONGEST_CONTEXT], text
             self.items.append(Item("heading", self._heading))
             self._add_controls(node, base, "")
         elif role == "row":
@@ -89,7 +90,7 @@ class Outline:
                 self._columns = []
             if role in GROUPS and len(text) <= LONGEST_CONTEXT and self._is_one_thing(node):
                 around = text
-            legend = self._hide(node.get("name", ""))[:LONGEST_CONTEXT] if role == "group" else ""
+            legend = self._hide(node.get("name", "")) if role == "group" else ""
             self._read_all(children, node.get("baseURI", base), legend or around)
         else:
             self._add_line(text)
@@ -108,7 +109,7 @@ class Outline:
                 f"{name}: {text}" if name else text for name, text in zip(names, texts, strict=True) if text
             )
             self._add_line(line)
-        self._add_controls(row, base, line[:LONGEST_CONTEXT])
+        self._add_controls(row, base, line)
 
     def _is_one_thing(self, node: dict[str, Any]) -> bool:
         """A card or a row, and not a menu or a list of them."""
@@ -148,17 +149,20 @@ class Outline:
         ):
             url = ""  # it works like a button
         box = node.get("box")
+        context = around if around not in ("", name) and not is_field else self._whole_heading
         self.items.append(
             Item(
                 role if role in CONTROLS else "clickable",
                 name[:LONGEST_CONTEXT],
-                around if around not in ("", name) and not is_field else self._heading,
+                context[:LONGEST_CONTEXT],
                 value[:LONGEST_LINE],
                 self._hide(url),
                 tuple(self._hide(each.get("name", ""))[:LONGEST_CONTEXT] for each in options[:300]),
                 (*filter(node.get, STATES), *["submits"] * (role == "button" and name in self._submitting)),
                 node["ref"],
                 (box["x"], box["y"], box["width"], box["height"]) if box else None,
+                name[LONGEST_CONTEXT:],
+                context[LONGEST_CONTEXT:],
             )
         )
 

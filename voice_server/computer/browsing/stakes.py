@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from voice_server.computer.browsing.sending import Field
 from voice_server.computer.screen import Item
 
 PAYING = "buy|pay|purchase|donate|transfer|kaufen|bezahlen|comprar|pagar|acheter|payer"
@@ -23,11 +24,11 @@ class Submission:
 
     method: str
     address: str
-    fields: list[tuple[str, str, str]]  # label, value and type
+    fields: list[Field]
 
     @property
     def is_search(self) -> bool:
-        personal = any(kind in ("password", "email", "tel", "textarea", "file") for _, _, kind in self.fields)
+        personal = any(each.kind in ("password", "email", "tel", "textarea", "file") for each in self.fields)
         return self.method == "get" and not personal and not address_is_risky(f"{self.address}?_")
 
 

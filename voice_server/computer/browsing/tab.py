@@ -18,7 +18,9 @@ from voice_server.computer.browsing import gestures
 from voice_server.computer.browsing.fence import Fence
 from voice_server.computer.browsing.outline import Outline
 from voice_server.computer.browsing.questions import question_for
+from voice_server.computer.browsing.sending import Sending
 from voice_server.computer.browsing.traffic import LOAD_SECONDS, Traffic
+from voice_server.computer.reading_out import Reader
 from voice_server.computer.screen import SIZE, Broken, Refused, Screen
 from voice_server.computer.vault import Vault
 from voice_server.computer.warden import Warden
@@ -49,7 +51,8 @@ class Site:
 class Tab:
     def __init__(self, context: BrowserContext, site: Site, warden: Warden, watcher: Watcher) -> None:
         self._context, self._site, self._watcher = context, site, watcher
-        self._traffic, self._language = Traffic(site, warden, watcher), warden.helm.language
+        self._sending = Sending(Reader(warden.helm.language, site.vault))
+        self._traffic = Traffic(site, warden, watcher, self._sending)
         self._linked = {site.start_url}  # addresses that the site gave, and no model made up
         self._breakdowns = 0
         self._trouble = ""
@@ -101,11 +104,11 @@ class Tab:
         if action.action.do == "navigate" and action.action.text != "back":
             address = self._address(action.action.text)
             made_up = urldefrag(address).url not in self._linked
-            return question_for(action, {"address": address, "madeUp": made_up}, self._language, self._site)
+            return question_for(action, {"address": address, "madeUp": made_up}, self._sending, self._site)
         try:
             async with asyncio.timeout(ACTION_SECONDS):
                 return question_for(
-                    action, await gestures.inspect(self._page, action), self._language, self._site
+                    action, await gestures.inspect(self._page, action), self._sending, self._site
                 )
         except (Error, TimeoutError):
             raise Refused("The page does not answer.") from None

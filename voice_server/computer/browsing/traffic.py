@@ -1,19 +1,23 @@
 """Judges an action by what it does: what would change something is held until the caller agrees."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from playwright.async_api import BrowserContext, Dialog, Download, Error, Request, Route, WebSocketRoute
 
+from voice_server.computer.browsing.sending import Sending, fields_of_body, fields_of_query
 from voice_server.computer.browsing.stakes import address_is_risky, goes_beyond
 from voice_server.computer.warden import Warden
 from voice_server.computer.watching import Watcher
+from voice_server.tools.wording import Unsayable
 
 if TYPE_CHECKING:
     from voice_server.computer.browsing.tab import Site
@@ -21,6 +25,7 @@ if TYPE_CHECKING:
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 QUIET_SECONDS, SETTLE_SECONDS, LOAD_SECONDS, DOWNLOAD_SECONDS = 0.25, 3, 15, 120
 MOST_QUESTIONS = 3  # that one action may lead to
+NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 
 
 @dataclass
@@ -32,8 +37,9 @@ class _Acting:
 
 
 class Traffic:
-    def __init__(self, site: "Site", warden: Warden, watcher: Watcher) -> None:
+    def __init__(self, site: "Site", warden: Warden, watcher: Watcher, sending: Sending) -> None:
         self._site, self._warden, self._watcher = site, warden, watcher
+        self._sending, self._reader = sending, sending.reader
         self._phrase = warden.helm.language.phrase
         self._acting: _Acting | None = None
         self._touched = False
@@ -94,14 +100,16 @@ class Traffic:
                 await download.save_as(path := next(path for path in names if not path.exists()))
             self._watcher.note("dialog", f"Downloaded {path.name}.")
 
-        question = self._phrase("shall_download", name=name[:80])
-        if not folder or not await self._permitted("download", question, save, covered=False):
+        def question() -> str:
+            return self._phrase("shall_download", name=self._reader.value(name))
+
+        if not folder or not await self._permitted("download", question, save):
             self._watcher.note("browser", f"{name} was not downloaded.")
             with suppress(Error):
                 await download.cancel()
 
     async def _route(self, route: Route, request: Request) -> None:
-        url, address = request.url, self._spoken(request.url)
+        url = request.url
         changes = (
             request.method not in SAFE_METHODS
             or address_is_risky(url)
@@ -119,11 +127,10 @@ class Traffic:
             elif harmless or not changes:
                 return await let_go()
             else:
-                question = self._about_sending(url)
-                if await self._permitted(
-                    "send", question, let_go, covered=not goes_beyond(self._agreed, url)
-                ):
+                body, kind = request.post_data_buffer or b"", request.headers.get("content-type", "")
+                if await self._permitted("send", partial(self._about_sending, url, body, kind), let_go):
                     return None
+                address = unquote(url.partition("?")[0])
                 self._watcher.note("browser", f"What the page tried to send to {address} was dropped.")
             await route.abort("aborted")  # for any other reason, an error page would replace this one
         return None
@@ -143,36 +150,46 @@ class Traffic:
                 greetings.add(message)  # such as a heartbeat, which no action has caused
             if harmless or message in greetings:
                 return await let_go()
-            await self._permitted("send", self._about_sending(socket.url), let_go, covered=True)
+            body = message.encode(errors="replace") if isinstance(message, str) else message
+            await self._permitted(
+                "send", partial(self._about_sending, socket.url.partition("?")[0], body), let_go
+            )
             return None
 
         socket.on_message(forward)
 
     async def _dialog(self, dialog: Dialog) -> None:
         self._watcher.note("dialog", dialog.message)
-        says = self._phrase("page_says", text=self._site.vault.hide(dialog.message)[:200])
+
+        def question() -> str:
+            says = self._phrase("page_says", text=self._reader.label(dialog.message))
+            if self._agreed and {*NUMBER.findall(says)} <= {*NUMBER.findall(self._agreed)}:
+                return ""  # it only asks again, and names no fee or count that is new
+            return f"{says}{'.' * says[-1].isalnum()} {self._phrase('shall_go_on')}"
+
         with suppress(Error):
             if dialog.type == "beforeunload":
                 await dialog.accept()
-            elif dialog.type != "confirm" or not await self._permitted(
-                "confirm", f"{says} {self._phrase('shall_go_on')}", dialog.accept, covered=True
-            ):
+            elif dialog.type != "confirm" or not await self._permitted("confirm", question, dialog.accept):
                 await dialog.dismiss()
 
     @property
     def _agreed(self) -> str:
         return self._acting.agreed if self._acting else ""
 
-    async def _permitted(
-        self, name: str, question: str, job: Callable[[], Awaitable[None]], *, covered: bool
-    ) -> bool:
-        """With `covered`, a yes to the action itself is enough."""
+    async def _permitted(self, name: str, ask: Callable[[], str], job: Callable[[], Awaitable[None]]) -> bool:
+        """`ask` makes the question, which is empty if the yes that the action has is enough."""
         if not (acting := self._acting):
             return False
         async with self._asking:
             if acting.stopped_by or acting is not self._acting:
                 return False
-            if question in acting.agreed or (covered and acting.agreed):
+            try:
+                question = ask()
+            except Unsayable as cause:
+                acting.stopped_by = self._warden.refusal_of(cause)
+                return False
+            if question in acting.agreed:
                 await job()
                 return True
             if acting.asked >= MOST_QUESTIONS:
@@ -192,9 +209,12 @@ class Traffic:
         self._open.discard(request)
         self._active_at = time.monotonic()
 
-    def _about_sending(self, url: str) -> str:
-        return f"{self._phrase('page_sends', address=self._spoken(url))} {self._phrase('shall_go_on')}"
-
-    def _spoken(self, url: str) -> str:
-        parts = urlsplit(url)
-        return self._site.vault.hide(f"{parts.hostname}{unquote(parts.path)}").replace("/", " ").strip()[:100]
+    def _about_sending(self, url: str, body: bytes, content_type: str = "") -> str:
+        """A yes to the action covers only the values that its question said."""
+        hide = self._reader.hidden
+        fields = [*fields_of_query(hide(url)), *fields_of_body(body, content_type, hide)]
+        if self._agreed and not goes_beyond(self._agreed, url) and not self._sending.untold(fields):
+            return ""
+        page_sends = self._phrase("page_sends", address=self._sending.address(url))
+        data = self._sending.sentence(self._sending.untold(fields) if self._agreed else fields)
+        return " ".join(filter(None, [page_sends, data, self._phrase("shall_go_on")]))
