@@ -157,6 +157,13 @@ def test_the_reasoner_gets_the_whole_request_while_old_turns_and_results_give_wa
     assert request in said and said.endswith("Make it five.") and tokens_in(*prompt) <= 1200
 
 
+def test_a_late_result_gives_way_to_the_request_that_it_is_for():
+    late = event(f"(The unfinished tables has ended: {LONG})")
+    trajectory = Trajectory([event(TURN * 30), {"role": "assistant", "content": "One moment."}, late])
+    prompt = trajectory.prompt(1200, small=False)
+    assert prompt[0]["content"] == TURN * 30 and tokens_in(*prompt) <= 1200
+
+
 @virtual
 async def test_a_request_that_the_reasoner_cannot_hold_fails_and_nothing_runs(caplog):
     shop = Shop(seconds=1)

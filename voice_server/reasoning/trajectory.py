@@ -142,8 +142,9 @@ def _compacted(entries: list[Entry], budget: int) -> list[Entry]:
     for limit in SHORTENED_CHARACTERS:
         if tokens_in(*entries) > budget:
             entries[:newest] = [_shortened(e, limit) if e["role"] == "tool" else e for e in entries[:newest]]
-    # The request, with its corrections, is what has been said since the last answer.
-    answered = max((index for index in thoughts if "tool_calls" not in entries[index]), default=0)
+    # The request, with its corrections, is the caller's last words with no answer between them.
+    spoke = max((index for index, entry in enumerate(entries) if _is_turn(entry)), default=0)
+    answered = max((at for at in thoughts if at < spoke and "tool_calls" not in entries[at]), default=0)
     old_turns = [[index] for index in range(answered) if entries[index]["role"] == "user"]
     steps = [list(range(at, at + 1 + len(entries[at].get("tool_calls", [])))) for at in thoughts]
     kept = dict(enumerate(entries))
