@@ -17,6 +17,8 @@ from voice_server.server.observers import Observers
 from voice_server.settings import Settings
 from voice_server.store.archive import Archive
 from voice_server.store.database import open_database
+from voice_server.store.files import Files
+from voice_server.store.projects import Project
 from voice_server.testing import run
 from voice_server.testing.caller import connected
 from voice_server.testing.simulation import simulated_server
@@ -28,8 +30,9 @@ async def cpu_seconds(settings: Settings | None, seconds: float = SECONDS) -> fl
     async with AsyncExitStack() as stack:
         call = await (await stack.enter_async_context(simulated_server(Agent("Be brief."))))(CallInfo())
         if settings:
-            archive = Archive(await stack.enter_async_context(open_database(settings)), "agent")
-            observing = asyncio.create_task(Observers(settings, "agent").follow(call, archive))
+            database, project = await stack.enter_async_context(open_database(settings)), Project("agent")
+            archive, files = Archive(database, project), Files(database, settings.data_dir, project)
+            observing = asyncio.create_task(Observers(settings, "agent").follow(call, archive, files))
             stack.push_async_callback(asyncio.wait, [observing])
         else:
             stack.enter_context(patch("voice_server.call.gauges.Gauges.run", lambda *_: asyncio.sleep(0)))

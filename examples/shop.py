@@ -41,7 +41,7 @@ def find_order(db: sqlite3.Connection, order_id: int) -> tuple[str, float, str]:
     return order[0], order[1], order[2]
 
 
-@tool
+@tool(read_only=True)
 def order_status(order_id: int, ctx: ToolContext) -> str:
     """Look up where an order is and when it arrives."""
     ctx.progress("I'm waiting for the warehouse.")
@@ -51,7 +51,7 @@ def order_status(order_id: int, ctx: ToolContext) -> str:
     return f"Order {order_id}, {item} for {price:g} dollars, is {status}."
 
 
-@tool
+@tool(read_only=True)
 def check_stock(product: Literal["helmet", "lock", "saddle", "pump"]) -> str:
     """Check whether a product is in stock, and its price."""
     with database() as db:

@@ -64,7 +64,8 @@ class _Conversation:
                 self._decide(event)
                 self._work_ahead(event)
         finally:
-            self._transcriber.close_turn(self._floor.revision)
+            turn = self._floor.turn
+            self._call.last_words = self._transcriber.leave(turn.earlier if turn and turn.reopened else "")
 
     def _decide(self, event: events.Event) -> None:
         before = self._floor

@@ -12,7 +12,7 @@ from voice_server.call.client_tools import pieces_for
 from voice_server.call.history import tokens_in
 from voice_server.engines.protocols import Chat, Entry, Piece, Speech, Thought, ToolCall
 from voice_server.engines.scheduler import Priority, working
-from voice_server.errors import EngineError
+from voice_server.errors import TimedOut
 from voice_server.journal.events import Generated, Span
 
 from .audio_models.upstream import Part
@@ -121,7 +121,7 @@ class Reply:
                             self._queue(held)
                             held = []
         except TimeoutError:
-            raise EngineError(f"It said nothing for {patience:g} s (the llm_timeout setting).") from None
+            raise TimedOut(f"It said nothing for {patience:g} s (the llm_timeout setting).") from None
         finally:
             seconds = round(clock() - since, 4)
             self._call.journal.record(

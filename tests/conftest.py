@@ -11,6 +11,7 @@ for name in [name for name in os.environ if name.startswith("VOICE_SERVER_") and
     del os.environ[name]
 _DATA = tempfile.TemporaryDirectory()  # for the servers that a whole module shares
 os.environ["VOICE_SERVER_DATA_DIR"] = _DATA.name
+os.environ["XDG_CONFIG_HOME"] = _DATA.name
 os.environ |= {"VOICE_SERVER_MEDIA_ADDRESS": "127.0.0.1", "OPENBLAS_NUM_THREADS": "1"}
 if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "setsid"):
     with suppress(OSError):

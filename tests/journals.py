@@ -9,7 +9,7 @@ from tooled import LOOK_UP, Shop
 
 from voice_server.journal.events import CallEnded, Span, SpeechPaused, SpeechStarted, TurnEnded
 from voice_server.settings import Settings
-from voice_server.store.archive import Archive
+from voice_server.store import archive
 from voice_server.store.database import open_database
 from voice_server.testing import FakeChatModel, run
 
@@ -63,7 +63,7 @@ def repeated(journal, times, seconds=40):
 def store(data_dir, call_id, journal, started=1.9e9):
     async def write():
         async with open_database(Settings(data_dir=data_dir)) as database:
-            call = {"id": call_id, "agent": "shop.py", "caller": None, "started": started}
-            await Archive(database, "shop.py")._write(call, 0, journal)
+            call = {"id": call_id, "agent": "shop.py", "started": started, "seen": started}
+            await archive._Writer(call, lambda _: None, words=True).catch_up(database, journal)
 
     asyncio.run(write())

@@ -14,7 +14,7 @@ class Shop:
     def __init__(self, seconds=10, tools=(), **options):
         self.ran = []
 
-        @tool
+        @tool(read_only=True)
         async def order_status(order: str, ctx: ToolContext) -> str:
             """Look up an order."""
             ctx.progress("The warehouse is slow.")

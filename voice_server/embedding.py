@@ -1,17 +1,20 @@
 """The server as a part of the author's own FastAPI application."""
 
 import asyncio
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI
 
+from voice_server.call.forgetting import forget
 from voice_server.call.roster import AgentSource, Roster
 from voice_server.engines.engines import Engines
 from voice_server.server.service import Service
 from voice_server.settings import Settings, refuse_unknown
-from voice_server.store import forgetting
+from voice_server.store.project_file import Source
 
 __all__ = ["Mounted", "mount"]
 
@@ -20,12 +23,13 @@ class Mounted:
     def __init__(self, service: Service) -> None:
         self._service = service
 
-    async def forget(self, *, call_id: str | None = None, caller: str | None = None) -> int:
-        """Deletes everything about a call or a caller. Returns how many calls there were."""
-        backend = self._service.switchboard.ready()
-        return await forgetting.forget(
-            backend.database, backend.settings.data_dir, call_id=call_id, caller=caller
-        )
+    async def forget(self, *, call_id: str | None = None, caller: object = None) -> int:
+        """Deletes everything about a call, or a caller's id or number. Returns how many calls there were.
+
+        If anything is left, it raises an error that says what.
+        """
+        backend, whom = self._service.switchboard.ready(), None if caller is None else str(caller)
+        return (await forget(backend.database, backend.settings, backend.project, call_id, whom)).calls
 
 
 def mount(
@@ -48,8 +52,9 @@ def mount(
     refuse_unknown(settings)
     roster, chosen, prefix = Roster(agent), Settings(**settings), f"/{prefix.strip('/')}".rstrip("/")
     engines = Engines.chosen_by(chosen, for_tools=roster.has_tools)
-    name, own_lifespan = f"{app.title} at {prefix or '/'}", app.router.lifespan_context
-    service = Service(roster, name, engines, chosen, mounted_with=(authenticate, operator))
+    module, own_lifespan = Path(sys._getframe(1).f_code.co_filename).resolve(), app.router.lifespan_context
+    source = Source(module, f"{app.title} at {prefix or '/'}")
+    service = Service(roster, source, engines, chosen, mounted_with=(authenticate, operator))
 
     @asynccontextmanager
     async def lifespan(application: Any) -> AsyncIterator[Any]:

@@ -12,6 +12,10 @@ class EngineError(VoiceServerError):
     """A model could not be fetched, loaded or run."""
 
 
+class TimedOut(EngineError):
+    """A model or a hook took too long. The message is the server's own, so the caller may see it."""
+
+
 class NoVoice(EngineError):
     """None is installed for a language."""
 

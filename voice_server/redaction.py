@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from voice_server.cards import mask_cards
+
 HIDDEN = "[secret]"
 SHORTEST = 6  # a shorter one would match ordinary words
 _BY_SHAPE = re.compile(r"\b(?:vt_|ek_)[\w-]{20,}|(?<=://)[^\s/@:]*:[^\s/@]+(?=@)")
@@ -16,4 +18,4 @@ def keep_secret(values: Iterable[str]) -> None:
 def redacted(text: str) -> str:
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
-    return _BY_SHAPE.sub(HIDDEN, text)
+    return str(mask_cards(_BY_SHAPE.sub(HIDDEN, text)))

@@ -13,7 +13,9 @@ from voice_server.reasoning.task import Task
 from voice_server.reasoning.upkeep import open_workshop
 from voice_server.settings import Settings
 from voice_server.store.database import open_database
+from voice_server.store.files import Files
 from voice_server.store.ledger import Ledger
+from voice_server.store.projects import Project
 from voice_server.tools.threads import ToolThreads
 from voice_server.tools.tool import AnyTool
 
@@ -44,8 +46,9 @@ async def started(
 
     assert engines.reasoner
     async with open_database(None) as database:
-        ledger, senses = Ledger(database, "benchmark", words=True), Senses(engines, settings)
+        ledger, senses = Ledger(database, project := Project("benchmark")), Senses(engines, settings)
+        files = Files(database, settings.data_dir, project)
         async with open_workshop(
-            find_agent, engines.reasoner, settings, ledger, ToolThreads(), senses
+            find_agent, engines.reasoner, settings, ledger, files, ToolThreads(), senses
         ) as shop:
             yield shop.start(request, audience)

@@ -1,8 +1,10 @@
 """Keeps the open turn's recognition: partials while the caller talks, and a final at each pause."""
 
 import asyncio
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +21,7 @@ PARTIAL_EVERY = round(1.2 * CALLER_RATE)
 PARTIAL_EVERY_OVER_AGENT = round(0.7 * CALLER_RATE)
 DRY_PARTIALS = 2  # in a row that add no word, after which the sound is taken for noise or music
 DEADLINE_SECONDS = 10  # and as long again as the turn lasted
+LAST_WORDS_SECONDS = 5
 
 
 class Transcriber:
@@ -80,8 +83,29 @@ class Transcriber:
         if recognition:
             recognition.close()
 
+    def leave(self, earlier: str) -> Callable[[], Coroutine[Any, Any, str]]:
+        """For the end of the call. Returns a function that gives the open turn's words, after `earlier`."""
+        self._pass.cancel()
+
+        async def last_words() -> str:
+            text = self._text
+            try:
+                if self._recognition:
+                    async with asyncio.timeout(LAST_WORDS_SECONDS):
+                        words = await self._caught_up().flush()
+                    text = words.text if self._judge.intent(words) == "turn" else ""
+            except Exception as error:
+                self._call.report("recogniser", error)
+            finally:
+                if self._recognition:
+                    self._recognition.close()
+            return f"{earlier} {self._shown(text.strip())}".strip()
+
+        return last_words
+
     def _shown(self, text: str) -> str:
-        return self._call.dictation.hide(text) if self._secret else text
+        dictation = self._call.dictation
+        return dictation.hide(text) if self._secret else dictation.hide_known(text)
 
     def _caught_up(self) -> Recognition:
         if not self._recognition:

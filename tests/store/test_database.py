@@ -16,6 +16,7 @@ from voice_server.store import claims, forgetting
 from voice_server.store.archive import Archive
 from voice_server.store.database import FILE, open_database
 from voice_server.store.ledger import Ledger
+from voice_server.store.projects import Project
 from voice_server.store.records import ActionRecord, TaskRecord, TimerRecord
 from voice_server.store.reports import Reports
 from voice_server.store.schema import FORMAT_VERSION, metadata
@@ -69,11 +70,11 @@ def test_a_newer_format_and_a_foreign_file_are_refused_and_left_as_they_are(tmp_
 
 def test_any_text_is_stored_and_one_agent_does_not_see_anothers_tasks(tmp_path, either):
     async def use(database):
-        await Ledger(database, "shop").save(
+        await Ledger(database, Project("shop")).save(
             task := TaskRecord("'; --\0\ud83d", entries=[{"content": "\ud83d"}])
         )
-        assert await Ledger(database, "clinic").adopt() == ([], [])
-        (found,), _ = await Ledger(database, "shop").adopt()
+        assert await Ledger(database, Project("clinic")).adopt() == ([], [])
+        (found,), _ = await Ledger(database, Project("shop")).adopt()
         assert found.request.startswith("'; --") and found.entries == task.entries
 
     with_database(tmp_path, use)
@@ -81,7 +82,7 @@ def test_any_text_is_stored_and_one_agent_does_not_see_anothers_tasks(tmp_path, 
 
 def test_a_process_that_was_taken_for_dead_can_start_no_action(tmp_path, either):
     async def use(database):
-        sleeper, successor = Ledger(database, "shop"), Ledger(database, "shop")
+        sleeper, successor = Ledger(database, Project("shop")), Ledger(database, Project("shop"))
         await sleeper.save(task := TaskRecord("refund"))
         await successor.heartbeat()
         await successor.adopt()
@@ -99,7 +100,10 @@ def test_servers_that_start_together_share_out_what_a_dead_one_left_and_a_claim_
                 stack.enter_async_context(open_database(Settings(data_dir=tmp_path))) for _ in range(4)
             )
             databases = await asyncio.gather(*opening)
-            dead, living = Ledger(databases[0], "shop"), [Ledger(each, "shop") for each in databases]
+            dead, living = (
+                Ledger(databases[0], Project("shop")),
+                [Ledger(each, Project("shop")) for each in databases],
+            )
             for number in range(30):
                 await dead.save(TaskRecord(str(number)))
                 await dead.add_timer(TimerRecord(0, str(number), False))
@@ -119,8 +123,8 @@ def test_servers_that_start_together_share_out_what_a_dead_one_left_and_a_claim_
 def test_a_call_is_kept_reported_and_forgotten(tmp_path, either):
     async def use(database):
         archive, reports, journal = (
-            Archive(database, "shop"),
-            Reports(database, "shop", words=True),
+            Archive(database, Project("shop")),
+            Reports(database, Project("shop"), Settings()),
             Journal(),
         )
         for event in (events.TurnEnded(1, "caf\u00e9\0", "text"), events.CallEnded("Done.")):
@@ -132,8 +136,8 @@ def test_a_call_is_kept_reported_and_forgotten(tmp_path, either):
             ["c1"],
             [report],
         )
-        assert await forgetting.expire(database, tmp_path, 3600, "shop") == 0
-        assert await forgetting.forget(database, tmp_path, caller="ada") == 1
+        assert await forgetting.expire(database, tmp_path, 3600, Project("shop")) == 0
+        assert (await forgetting.forget(database, tmp_path, Project("shop"), callers=["ada"])).calls == 1
         assert await archive.journal("c1") is None
 
     with_database(tmp_path, use)

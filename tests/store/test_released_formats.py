@@ -16,6 +16,7 @@ from voice_server.settings import Settings
 from voice_server.store.archive import Archive
 from voice_server.store.database import FILE, open_database
 from voice_server.store.ledger import Ledger
+from voice_server.store.projects import Project
 from voice_server.store.schema import FORMAT_VERSION
 
 FIXTURES = sorted(Path(__file__).parent.glob("format-*.db"))
@@ -34,7 +35,7 @@ def test_todays_format_has_a_fixture():
 def test_its_call_task_timer_and_actions_are_all_there(stored_events):
     async def read():
         async with open_database(Settings()) as database:
-            archive, ledger = Archive(database, "test"), Ledger(database, "test")
+            archive, ledger = Archive(database, Project("test")), Ledger(database, Project("test"))
             (call,) = await archive.calls(10)
             journal, broken = read_journal(await archive.journal(call.id))
             task = await ledger.task(next(event.task for event in journal if event.type == "task"))

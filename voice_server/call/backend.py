@@ -1,6 +1,7 @@
 """All that the calls of one process share: its models, its store, its workshop and its documents."""
 
 import asyncio
+import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from pathlib import Path
@@ -23,7 +24,10 @@ from voice_server.reasoning.workshop import Workshop
 from voice_server.settings import Settings
 from voice_server.store.archive import Archive
 from voice_server.store.database import Database, open_database
+from voice_server.store.files import Files
 from voice_server.store.ledger import Ledger
+from voice_server.store.project_file import Source
+from voice_server.store.projects import Project, open_project
 from voice_server.store.records import Origin
 from voice_server.tools.threads import ToolThreads
 
@@ -35,17 +39,26 @@ INDEX_AT_START_SECONDS, INDEX_IN_CALL_SECONDS = 30, 3  # that are waited for it;
 
 class Backend:
     def __init__(
-        self, roster: Roster, name: str, engines: Engines, settings: Settings, database: Database, tag: str
+        self,
+        roster: Roster,
+        project: Project,
+        engines: Engines,
+        settings: Settings,
+        database: Database,
+        tag: str,
+        data_dir: Path,
     ) -> None:
         self.roster, self.engines, self.settings, self.database = roster, engines, settings, database
-        self.archive = Archive(database, name, words=settings.store_words)
+        self.project, self.archive = project, Archive(database, project, words=settings.store_words)
+        self.files = Files(database, data_dir, project)
         self.workshop: Workshop | None = None  # once an agent has needed one
         self.libraries: dict[Path, Library] = {}
         self.ring: Callable[[str, Agent], Awaitable[Call]] | None = (
             None  # given by a server with a phone line
         )
         self.threads, self.adopts, self.scratch = ToolThreads(), True, False
-        self.tag, self.ledger = tag, Ledger(database, name, words=settings.store_words, tag=tag)
+        self.tag, self.ledger = tag, Ledger(database, project, words=settings.store_words, tag=tag)
+        self._data_dir = data_dir
         self._warming: Warming | None = None
         self._stack, self._opening = AsyncExitStack(), asyncio.Lock()
 
@@ -70,9 +83,12 @@ class Backend:
     def origin_of(self, agent: Agent, info: CallInfo) -> Origin:
         """Its `scope` keeps what one business has to tell a caller out of their calls to another."""
         own_number = info.from_number if info.outbound else info.to_number
-        scope = "" if isinstance(self.roster.source, Agent) else agent.name or own_number or ""
+        business = {"scope": ""}
+        if not isinstance(self.roster.source, Agent):
+            digest = hashlib.sha256(agent.instructions.encode(errors="replace")).hexdigest()[:16]
+            business = {"scope": agent.name or own_number or "", "instructions": digest}
         kept = {name: getattr(info, name) for name in ("transport", "from_number", "to_number", "outbound")}
-        return {"scope": scope, "language": agent.language, "call": kept | {"metadata": dict(info.metadata)}}
+        return business | {"language": agent.language, "call": kept | {"metadata": dict(info.metadata)}}
 
     async def get_ready(self) -> None:
         with suppress(StoreError):  # that has been reported
@@ -100,6 +116,7 @@ class Backend:
                     reasoner,
                     self.settings,
                     self.ledger,
+                    self.files,
                     self.threads,
                     Senses(self.engines, self.settings),
                     adopts=self.adopts,
@@ -111,8 +128,7 @@ class Backend:
     async def _open_library(self, folder: Path) -> None:
         embedder = await self.engines.late_embedder(self.settings)
         if folder not in self.libraries:
-            home = self.settings.data_dir / "documents"
-            home = Path(self._stack.enter_context(TemporaryDirectory())) if self.scratch else home
+            home = self._data_dir / "documents"
             library = Library(folder, home, embedder, self.settings, watches=not self.scratch)
             self.libraries[folder] = library
             self._stack.push_async_callback(library.aclose)
@@ -126,7 +142,7 @@ class Backend:
 @asynccontextmanager
 async def open_backend(
     roster: Roster,
-    name: str,
+    source: Source | str,
     engines: Engines,
     settings: Settings,
     *,
@@ -139,9 +155,11 @@ async def open_backend(
     """With `scratch`, nothing is left on disk."""
     async with AsyncExitStack() as stack:
         database = database or await stack.enter_async_context(open_database(None if scratch else settings))
+        project = Project(str(source)) if scratch else await open_project(database, settings, source)
+        data_dir = Path(stack.enter_context(TemporaryDirectory())) if scratch else settings.data_dir
         await stack.enter_async_context(engines.running())
         backend = await stack.enter_async_context(
-            aclosing(Backend(roster, name, engines, settings, database, tag))
+            aclosing(Backend(roster, project, engines, settings, database, tag, data_dir))
         )
         backend.adopts, backend.scratch, backend.threads = adopts, scratch, threads or backend.threads
         await backend.get_ready()

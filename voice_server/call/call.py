@@ -26,11 +26,11 @@ from voice_server.call.tongue import Tongue
 from voice_server.call_info import CallInfo
 from voice_server.engines.plugins import load_plugin
 from voice_server.journal import commands, events
+from voice_server.journal.failures import logged_failure
 from voice_server.journal.journal import Journal
 from voice_server.journal.steering import HistoryAdded
 from voice_server.profiler.critical_path import TurnTimer
 from voice_server.reasoning.prompts import NO_TOOLS_OF_ITS_OWN, speak_in, today
-from voice_server.redaction import redacted
 from voice_server.settings import Settings
 from voice_server.store.records import new_id
 
@@ -71,6 +71,8 @@ class Call:
         self.model_calls_tools: Callable[[], bool] = lambda: (
             False
         )  # an audio model does, so no router is asked
+        # Set by the pipeline as it stops: recognises the turn that was still open.
+        self.last_words: Callable[[], Coroutine[Any, Any, str]] | None = None
         self.written = False  # replies are read, and not heard
         budget = partial(prompt_budget, self.engines.chat_model, self.settings)
         self.history = History(self.journal, "", budget, talk_only=self.engines.chat_model.small)
@@ -151,6 +153,7 @@ class Call:
                 self.playout.set_away(bool(self._away))
                 self.journal.record(events.LineChanged(tuple(sorted(self._away))))
             case commands.HangUp(reason):
+                self.control.keypad.flush()
                 self.playout.cut()
                 self._gauges.read(self.journal.now())
                 self.journal.record(
@@ -158,12 +161,17 @@ class Call:
                 )
 
     def report(self, source: str, error: BaseException) -> None:
-        message = redacted(self.dictation.scrub(str(error))) or type(error).__name__
-        log.warning("The %s failed: %s", source, message)
-        self.journal.record(events.Failure(source, message))
+        self.journal.record(logged_failure(source, error, self.dictation.scrub))
 
     async def run(self) -> None:
         """Returns when the call has ended and all of its tasks have."""
+        with self.journal.awaiting_last_words() as add_last_words:
+            await self._converse()
+            if self.last_words:
+                add_last_words(await self.last_words())
+        self.fields = await wind_up(self, self.first_agent)
+
+    async def _converse(self) -> None:
         reason = events.SERVER_STOPPED
         try:
             async with asyncio.TaskGroup() as group:
@@ -185,7 +193,6 @@ class Call:
             reason = "The server had an internal error."
         finally:
             self.send(commands.HangUp(reason))
-        self.fields = await wind_up(self, self.first_agent)
 
     async def _run_jobs(self) -> None:
         async with asyncio.TaskGroup() as group:

@@ -37,6 +37,7 @@ class Control:
         self.transport, self.outbound = call.info.transport, call.info.outbound
         self.from_number, self.to_number = call.info.from_number, call.info.to_number
         self.signalling: Signalling | None = None
+        self.vouched = False
         self._call, self.keypad = call, Keypad(call.journal, call.dictation)
         self._goodbye: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
 
@@ -57,25 +58,18 @@ class Control:
         timeout: float = 10,
         secret: bool = False,
     ) -> str | None:
-        dictation, digits = self._call.dictation, None
-        dictation.listen(secret=secret)
-        try:
-            with suppress(CallError):
-                digits = await self._while_live(
-                    self.keypad.collect(lambda: self._say(prompt), length, timeout)
-                )
-        finally:
-            dictation.listen()
-        if secret and digits:
-            dictation.keep_secret(digits)
-        return digits
+        with suppress(CallError):
+            return await self._while_live(
+                self.keypad.collect(lambda: self._say(prompt), length, timeout, secret=secret)
+            )
+        return None
 
     async def send_keys(self, keys: str) -> None:
         signalling = self._phone("send keys")
         if not isinstance(keys, str) or not re.fullmatch(r"[0-9A-D*#,]{1,64}", keys := keys.upper()):
             raise CallError("Keys must be 1 to 64 of 0-9, *, #, A-D and commas.")
         await self._while_live(signalling.send_keys(keys))
-        self._call.journal.record(events.KeysSent(keys))
+        self._call.journal.record(events.KeysSent(self._call.dictation.scrub_keys(keys)))
 
     async def transfer(self, to: str, announcement: str | None = None) -> None:
         call, signalling = self._call, self._phone("be transferred")
@@ -97,7 +91,9 @@ class Control:
         self._call.take_agent(agent)
         self._call.journal.record(events.HandedOver(agent.name))
         if agent.greeting:
-            self._call.journal.record(events.SayRequested(agent.greeting, agent.greeting_interruptible))
+            self._call.journal.record(
+                events.SayRequested(self._call.dictation.scrub(agent.greeting), agent.greeting_interruptible)
+            )
 
     async def put_through(
         self, to: str, summary: str | None = None, *, announcement: str | None = None, timeout: float = 25
@@ -120,6 +116,11 @@ class Control:
             return bool(person)
         finally:
             call.send(SetAway("transfer", False))
+
+    def vouch_for_caller(self) -> None:
+        self.vouched = True
+        if self._call.desk:
+            self._call.desk.note_vouched()
 
     def hang_up(self, goodbye: str | None = None) -> None:
         if not self._goodbye.done():
@@ -161,7 +162,9 @@ class Control:
             return
         journal, number, reply = self._call.journal, next(notice_numbers), None
         start = len(journal.events)
-        journal.record(events.SayRequested(text, interruptible, urgent, number, queued=True))
+        journal.record(
+            events.SayRequested(self._call.dictation.scrub(text), interruptible, urgent, number, queued=True)
+        )
         async for event in journal.follow(start):
             if isinstance(event, events.NoticeTaken) and event.notice == number:
                 reply = event.reply

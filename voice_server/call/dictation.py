@@ -8,6 +8,8 @@ from voice_server.audio.inlet import Inlet
 STAND_IN = re.compile(r"\[secret \d+\]")
 MOST_HIDDEN = 200
 SHORTEST_SECRET = 3
+SHORTEST_REPEATED = 4  # in the caller's later words; a shorter one is as likely to be an amount
+APART = r"[\s,.\-]{0,3}"  # what code or a recogniser may put between a secret's characters
 
 
 class Dictation:
@@ -19,7 +21,7 @@ class Dictation:
         self._inlet = inlet
         self._hidden: dict[str, str] = {}
         self._count = 0
-        self._secrets: list[str] = []
+        self._secrets: dict[str, str] = {}  # each one's pattern
 
     @property
     def secret(self) -> bool:
@@ -39,17 +41,31 @@ class Dictation:
         return stand_in
 
     def hide_if_secret(self, text: str) -> str:
-        return self.hide(text) if self.secret else text
+        return self.hide(text) if self.secret else self.hide_known(text)
+
+    def hide_known(self, text: str) -> str:
+        """For a caller who gives a secret again, unasked."""
+        for value, pattern in self._secrets.items():
+            if len(value) >= SHORTEST_REPEATED:
+                text = re.sub(rf"(?<!\w){pattern}(?!\w)", lambda found: self.hide(found[0]), text)
+        return text
 
     def reveal(self, text: str) -> str:
         return STAND_IN.sub(lambda found: self._hidden.get(found[0], ""), text)
 
     def keep_secret(self, value: str) -> None:
         if len(value) >= SHORTEST_SECRET:
-            self._secrets.append(value)
+            self._secrets = self._secrets | {value: APART.join(map(re.escape, value))}
 
     def scrub(self, text: str) -> str:
-        """In case a tool lets one slip."""
-        for value in self._secrets:
-            text = text.replace(value, "[secret]")
+        """In case a tool or a hook lets one slip."""
+        for value in sorted(self._secrets, key=len, reverse=True):
+            text = re.sub(self._secrets[value], "[secret]", text)
         return text
+
+    def scrub_keys(self, keys: str) -> str:
+        """For keys that are sent on, where a secret may go a part at a time."""
+        digits = re.sub(r"\D", "", keys)
+        if any(digits in re.sub(r"\D", "", value) for value in self._secrets):
+            return re.sub(r"\d", "x", keys)
+        return self.scrub(keys).replace("[secret]", "xxxx")

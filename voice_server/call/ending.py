@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
@@ -37,6 +39,18 @@ async def wind_up(call: "Call", first_agent: Agent) -> dict[str, Any]:
         if not isinstance(fields, dict | None):
             raise TypeError("on_end must return a dataclass, a pydantic model, a dict or None")
     except Exception:
-        log.exception("on_end failed, or took more than %d s.", DEADLINE_SECONDS)
+        told = {"traceback": call.dictation.scrub(traceback.format_exc())}
+        log.error("on_end failed, or took more than %d s.", DEADLINE_SECONDS, extra=told)
         return {}
-    return fields or {}
+    return dict(_without_secrets(fields or {}, call.dictation.scrub))
+
+
+def _without_secrets(value: Any, scrub: Callable[[str], str]) -> Any:
+    match value:
+        case dict():
+            return {key: _without_secrets(item, scrub) for key, item in value.items()}
+        case list():
+            return [_without_secrets(item, scrub) for item in value]
+        case str() | int() if scrub(str(value)) != str(value):
+            return scrub(str(value))
+    return value

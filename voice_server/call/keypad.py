@@ -1,8 +1,10 @@
 """Keys go to whoever is collecting digits. The others become a typed turn."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from voice_server.call.dictation import Dictation
 from voice_server.journal.events import KeysPressed, TextReceived
@@ -10,67 +12,159 @@ from voice_server.journal.journal import Journal
 
 END = "#"
 PAUSE_SECONDS = 2.0
+NEXT_TURN_SECONDS = 0.2  # for a turn's hook or question to take the keys that follow it
+LATE_SECRET_SECONDS = 10  # after a secret's prompt has given up, in which it may still be typed
 LONGEST_ENTRY = 64
 MOST_REMEMBERED = 4000
 
 
+@dataclass
+class _Key:
+    value: str
+    secret: bool = False
+    for_a_prompt: bool = False  # it was typed ahead, perhaps for a secret's prompt that never comes
+
+
 class Keypad:
+    """A key that is typed ahead is journalled as `x`, since nobody knows yet whether it is a secret's."""
+
     def __init__(self, journal: Journal, dictation: Dictation) -> None:
-        self.pressed = ""
         self._journal, self._dictation = journal, dictation
-        self._waiting, self._waiting_is_secret = "", False
-        self._changed = asyncio.Event()
-        self._collector = asyncio.Lock()
+        self._pressed = deque[_Key](maxlen=MOST_REMEMBERED)
+        self._waiting: list[_Key] = []
+        self._changed, self._collector = asyncio.Event(), asyncio.Lock()
+        self._length = LONGEST_ENTRY  # of the entry that is wanted next
+        self._holders = self._questions = 0
+        self._has_prompted = False  # one of the holders has
+        self._unclosed = False  # an entry has ended by its length, and its # may still come
+        self._secret_until = 0.0
+
+    @property
+    def pressed(self) -> str:
+        return "".join("x" if key.secret else key.value for key in self._pressed)
 
     def press(self, keys: str) -> None:
-        shown = "x" * len(keys) if self._dictation.secret else keys
-        self._journal.record(KeysPressed(shown))
-        self.pressed = (self.pressed + shown)[-MOST_REMEMBERED:]
-        self._waiting_is_secret = self._dictation.secret or (self._waiting_is_secret and bool(self._waiting))
-        self._waiting = (self._waiting + keys)[:MOST_REMEMBERED]
+        if shown := "".join(map(self._add, keys)):
+            self._journal.record(KeysPressed(shown))
         self._notify()
 
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """For code that may yet prompt for keys. Until it ends, they wait for that."""
+        self._holders += 1
+        try:
+            yield
+        finally:
+            self._holders -= 1
+            self._has_prompted &= bool(self._holders)
+            self._notify()
+
+    @contextmanager
+    def expecting_answer(self) -> Iterator[None]:
+        """For a question, which takes keys as a typed turn."""
+        self._questions += 1
+        self._notify()
+        try:
+            yield
+        finally:
+            self._questions -= 1
+            self._note_prompt_ended()
+
     async def collect(
-        self, prompt: Callable[[], Awaitable[object]], length: int | None, timeout: float
+        self, prompt: Callable[[], Awaitable[object]], length: int | None, timeout: float, *, secret: bool
     ) -> str | None:
         """Keys that were pressed ahead of the prompt count."""
-        length = length or LONGEST_ENTRY
-        try:
-            async with self._collector:
-                if not self._is_whole(length):
+        async with self._collector:
+            self._length = length or LONGEST_ENTRY
+            self._dictation.listen(secret=secret)
+            try:
+                if not self._is_whole():
                     await prompt()
-                while not self._is_whole(length) and await self._another_key(timeout):
+                    self._unclosed = False  # from here on, a # is this prompt's answer
+                while not self._is_whole() and await self._another_key(timeout):
                     pass
-                return self._take(length).removesuffix(END) or None
-        finally:
-            self._notify()
+                if secret and not self._is_whole():
+                    self._secret_until = self._journal.now() + LATE_SECRET_SECONDS
+                digits = self._take(secret=secret).removesuffix(END)
+                if secret:
+                    self._dictation.keep_secret(digits)
+                return digits or None
+            finally:
+                self._length = LONGEST_ENTRY
+                self._dictation.listen()
+                self._note_prompt_ended()
 
     async def run(self) -> None:
         while True:
-            while not self._waiting or self._collector.locked():
+            while not self._waiting or self._is_spoken_for():
                 await self._changed.wait()
-            whole = self._is_whole(LONGEST_ENTRY) or not await self._another_key(PAUSE_SECONDS)
-            # People end even a code of fixed length with #.
-            if whole and not self._collector.locked() and (keys := self._take(LONGEST_ENTRY)).strip(END):
-                self._journal.record(
-                    TextReceived(self._dictation.hide(keys) if self._waiting_is_secret else keys)
-                )
+            whole = self._is_whole() or not await self._another_key(PAUSE_SECONDS)
+            if whole and not self._is_spoken_for():
+                self._send_turn()
+                await asyncio.sleep(NEXT_TURN_SECONDS)
 
-    def _is_whole(self, length: int) -> bool:
-        return END in self._waiting or len(self._waiting) >= length
+    def flush(self) -> None:
+        """At the end of the call, so that its transcript has the last keys."""
+        while self._waiting:
+            self._send_turn()
 
-    def _take(self, length: int) -> str:
-        entry, end, _ = self._waiting[:length].partition(END)
-        self._waiting = self._waiting[len(entry + end) :]
-        return entry + end
+    def _add(self, value: str) -> str:
+        """Returns the key as the journal may have it."""
+        closes, self._unclosed = self._unclosed and value == END, False
+        is_ahead, is_held = self._is_whole(), self._is_held()
+        is_late = self._journal.now() < self._secret_until and not self._collector.locked()
+        key = _Key(value, self._dictation.secret and not is_ahead and not closes)
+        key.for_a_prompt = (is_held and self._has_prompted) or (is_late and not self._questions)
+        self._pressed.append(key)
+        if closes:
+            return "" if self._collector.locked() else END  # or it would cut the next prompt off
+        self._waiting += [key] * (len(self._waiting) < MOST_REMEMBERED)
+        return "x" if key.secret or (value != END and (is_ahead or is_held or key.for_a_prompt)) else value
+
+    def _send_turn(self) -> None:
+        entry = self._next_entry()
+        secret = self._dictation.secret or any(key.secret for key in entry)
+        hidden = secret or (any(key.for_a_prompt for key in entry) and not self._questions)
+        if (keys := self._take(secret=secret)).strip(END):
+            hide = self._dictation.hide if hidden else self._dictation.hide_known
+            self._journal.record(TextReceived(hide(keys)))
+
+    def _note_prompt_ended(self) -> None:
+        self._has_prompted = bool(self._holders)
+        for key in self._waiting:
+            key.for_a_prompt = True
+        self._notify()
+
+    def _is_held(self) -> bool:
+        return bool(self._holders) and not self._questions and not self._collector.locked()
+
+    def _is_spoken_for(self) -> bool:
+        return self._collector.locked() or self._is_held()
+
+    def _is_whole(self) -> bool:
+        return len(self._waiting) >= self._length or any(key.value == END for key in self._waiting)
+
+    def _next_entry(self) -> list[_Key]:
+        """People end even a code of fixed length with #."""
+        values = [key.value for key in self._waiting[: self._length + 1]]
+        return self._waiting[: values.index(END) + 1 if END in values else self._length]
+
+    def _take(self, *, secret: bool) -> str:
+        entry = self._next_entry()
+        del self._waiting[: len(entry)]
+        for key in entry:
+            key.secret |= secret
+        keys = "".join(key.value for key in entry)
+        self._unclosed = len(keys) == self._length and END not in keys and not self._waiting
+        return keys
 
     async def _another_key(self, seconds: float) -> bool:
-        before = self._waiting
+        before = len(self._waiting)
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while self._waiting == before:
+                while len(self._waiting) == before:
                     await self._changed.wait()
-        return self._waiting != before
+        return len(self._waiting) != before
 
     def _notify(self) -> None:
         self._changed.set()

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -21,6 +22,27 @@ WITHHELD = re.compile(
 def phone_caller(number: str | None) -> str | None:
     """An opaque id for the person at the other end."""
     return f"phone:{hashlib.sha256(number.encode()).hexdigest()[:32]}" if number else None
+
+
+def ids_of_number(written: str) -> list[str]:
+    """The ids that a number or sip: address may be stored under, since trunks write numbers in several ways."""
+    import phonenumbers  # slow to import
+
+    if written[:4].lower() == "sip:":
+        forms = [written, _plain(written), plain_number(written[4:].partition("@")[0])]
+        forms = forms if NUMBER.fullmatch(forms[-1]) else forms[:-1]
+    elif NUMBER.fullmatch(number := plain_number(written)):
+        forms, digits = [number], number.removeprefix("+").removeprefix("00")
+        with suppress(phonenumbers.NumberParseException):
+            parsed = phonenumbers.parse(f"+{digits}")
+            if digits != number or phonenumbers.is_possible_number(parsed):
+                forms += [f"+{digits}", digits, f"00{digits}"]
+            if digits != number:
+                national = phonenumbers.format_number(parsed, phonenumbers.PhoneNumberFormat.NATIONAL)
+                forms.append(plain_number(national))
+    else:
+        forms = []
+    return [each for each in map(phone_caller, dict.fromkeys(forms)) if each]
 
 
 def phone_info(

@@ -12,7 +12,7 @@ from voice_server.agent import Agent
 from voice_server.call.roster import AgentSource, Roster, checked_source
 from voice_server.call_info import CallInfo
 from voice_server.errors import VoiceServerError
-from voice_server.settings import Settings, default_data_dir
+from voice_server.store.project_file import Source
 
 MODULE = "__agent__"
 DEMO = Agent(
@@ -63,12 +63,8 @@ def forget_modules_beside(path: Path) -> None:
             Path(cache_from_source(str(file))).unlink(missing_ok=True)  # it misses an edit within the second
 
 
-def stored_name(path: Path | None, settings: Settings) -> str:
-    """The default store is shared by all of a user's projects. In one of its own, the file may move."""
-    if not path:
-        return "demo"
-    shared = settings.data_dir == default_data_dir() and not settings.database_url
-    return str(path.resolve()) if shared else path.name
+def source_of(path: Path | None) -> Source | str:
+    return Source(path.resolve()) if path else "demo"
 
 
 def _describe(error: BaseException, path: Path) -> str:

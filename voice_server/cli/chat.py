@@ -10,7 +10,7 @@ from voice_server.call.backend import open_backend
 from voice_server.call.call import Call
 from voice_server.call.roster import Roster
 from voice_server.call_info import CallInfo
-from voice_server.cli.agent_file import DEMO, load_agent, one_agent, stored_name
+from voice_server.cli.agent_file import DEMO, load_agent, one_agent, source_of
 from voice_server.cli.keyboard import at_terminal, read_line
 from voice_server.cli.printing import describe, print_line
 from voice_server.engines.engines import Engines
@@ -18,6 +18,7 @@ from voice_server.errors import BadRequest
 from voice_server.journal import events
 from voice_server.journal.commands import Approve, HangUp, TypeText, text_in
 from voice_server.settings import Settings
+from voice_server.store.project_file import Source
 
 POLL_SECONDS = 0.1
 
@@ -27,11 +28,11 @@ def run_chat(agent_file: Path | None, settings: Settings) -> None:
     engines = Engines.chosen_by(settings, for_tools=bool(agent.tools), sound=False)
     engines.fetch()
     with suppress(KeyboardInterrupt):
-        asyncio.run(_chat(agent, stored_name(agent_file, settings), engines, settings))
+        asyncio.run(_chat(agent, source_of(agent_file), engines, settings))
 
 
-async def _chat(agent: Agent, name: str, engines: Engines, settings: Settings) -> None:
-    async with open_backend(Roster(agent), name, engines, settings, adopts=False) as backend:
+async def _chat(agent: Agent, source: Source | str, engines: Engines, settings: Settings) -> None:
+    async with open_backend(Roster(agent), source, engines, settings, adopts=False) as backend:
         call = Call(agent, backend, CallInfo("terminal"), "streaming")
         async with asyncio.TaskGroup() as group:
             group.create_task(backend.archive.keep(call.id, None, call.journal))

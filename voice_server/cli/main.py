@@ -132,11 +132,11 @@ def doctor(agent_file: AgentFile = None, config: ConfigFile = None, **flags: str
     raise typer.Exit(examine(agent_file, settings_from(flags, config)))
 
 
-Caller = Annotated[str | None, typer.Option(help="A caller's id, or their phone number with its plus.")]
+Caller = Annotated[str | None, typer.Option(help="A caller's id, or their phone number.")]
 
 
 @app.command()
-@with_setting_flags("data_dir")
+@with_setting_flags("data_dir", "project")
 def export(
     out: Annotated[Path | None, typer.Argument(help="A .json or .csv file. Default: the output.")] = None,
     kind: Annotated[str | None, typer.Option("--format", help="json or csv.")] = None,
@@ -151,7 +151,7 @@ def export(
 
 
 @app.command()
-@with_setting_flags("data_dir")
+@with_setting_flags("data_dir", "project")
 def forget(
     call_id: Annotated[str | None, typer.Option("--call", help="A call's whole id.")] = None,
     caller: Caller = None,
@@ -162,6 +162,20 @@ def forget(
     from voice_server.cli.records import forget_calls
 
     forget_calls(settings_from(flags, config), call_id, caller)
+
+
+@app.command()
+@with_setting_flags("data_dir")
+def projects(
+    merge: Annotated[str | None, typer.Option(help="A project whose data is to become another's.")] = None,
+    into: Annotated[str | None, typer.Option(help="That other project: its id, or its file.")] = None,
+    config: ConfigFile = None,
+    **flags: str | None,
+) -> None:
+    """List the applications that have data in the store."""
+    from voice_server.cli.projects import show_projects
+
+    show_projects(settings_from(flags, config), merge, into)
 
 
 app.add_typer(measuring.app)

@@ -14,7 +14,7 @@ Export = Annotated[
 
 
 @app.command()
-@with_setting_flags("data_dir")
+@with_setting_flags("data_dir", "project")
 def calls(
     last: Annotated[int, typer.Option(min=1, max=10**6, help="How many.")] = 20,
     config: ConfigFile = None,
@@ -27,7 +27,7 @@ def calls(
 
 
 @app.command()
-@with_setting_flags("data_dir")
+@with_setting_flags("data_dir", "project")
 def profile(
     names: Annotated[
         list[str] | None,
@@ -63,7 +63,9 @@ def replay(
     from voice_server.cli.replay import replay_floor, replay_recording
 
     settings = settings_from(flags, config)
-    if agent_file or any(value is not None for flag, value in flags.items() if flag != "data_dir"):
+    if agent_file or any(
+        value is not None for flag, value in flags.items() if flag not in ("data_dir", "project")
+    ):
         raise typer.Exit(replay_recording(name, agent_file, settings))
     raise typer.Exit(replay_floor(name, settings))
 
@@ -131,7 +133,7 @@ def bench(
 
 
 @app.command()
-@with_setting_flags("data_dir")
+@with_setting_flags("data_dir", "project")
 def audit(
     last: Annotated[int, typer.Option(min=1, max=10**6, help="How many actions.")] = 100,
     config: ConfigFile = None,

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from voice_server.cli.printing import print_line, warn
+from voice_server.cli.private_file import write_private
 from voice_server.cli.stored_calls import list_calls, load_calls
 from voice_server.cli.waterfall import show_turn
 from voice_server.errors import VoiceServerError
@@ -59,7 +60,7 @@ def _write(path: Path, text: str, encoding: str) -> bool:
         if str(path) == "-":
             print(text)
         else:
-            path.write_bytes(text.encode(encoding, errors="replace"))
+            write_private(path, text.encode(encoding, errors="replace"))
     except OSError as error:
         warn(f"Error: Cannot write {path}: {error.strerror}.")
         return False

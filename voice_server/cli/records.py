@@ -4,22 +4,25 @@ import asyncio
 import csv
 import io
 import json
-import os
 import sys
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import select
 
-from voice_server.call.numbers import NUMBER, phone_caller, plain_number
+from voice_server.call.forgetting import forget, possible_ids, pseudonyms_in_use, stored_ids
+from voice_server.cli.private_file import write_private
+from voice_server.cli.projects import chosen_project, project_holding
 from voice_server.errors import VoiceServerError
 from voice_server.journal.accounts import transcript_of
 from voice_server.journal.reading import read_journal
 from voice_server.plain_text import cell
 from voice_server.settings import Settings
-from voice_server.store import forgetting
 from voice_server.store.archive import Archive
-from voice_server.store.database import open_existing
+from voice_server.store.database import Database, open_existing
+from voice_server.store.forgetting import Forgotten, about
+from voice_server.store.projects import Project
+from voice_server.store.reports import SEALED
 from voice_server.store.schema import calls
 
 SPEAKERS = {"user": "Caller", "assistant": "Agent"}
@@ -29,53 +32,71 @@ def export_calls(settings: Settings, out: Path | None, kind: str | None, caller:
     kind = (kind or (out.suffix[1:] if out else "") or "json").lower()
     if kind not in ("json", "csv"):
         raise VoiceServerError(f"The format must be json or csv, not {kind!r}.")
-    reports = asyncio.run(_reports(settings, caller and _caller_id(caller)))
+    reports = asyncio.run(_reports(settings, caller))
     text = _as_csv(reports) if kind == "csv" else json.dumps(reports, indent=1) + "\n"
     if not out:
         sys.stdout.write(text)
         return
     try:
-        descriptor = os.open(out, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         # Spreadsheets need the mark to read accents.
-        with os.fdopen(
-            descriptor, "w", encoding="utf-8-sig" if kind == "csv" else "utf-8", newline=""
-        ) as file:
-            file.write(text)
+        write_private(out, text.encode("utf-8-sig" if kind == "csv" else "utf-8", errors="replace"))
     except OSError as error:
         raise VoiceServerError(f"Cannot write {out}: {error.strerror}.") from None
     print(f"Wrote {len(reports)} calls to {out}.")
 
 
 def forget_calls(settings: Settings, call_id: str | None, caller: str | None) -> None:
-    async def forget() -> int:
-        async with open_existing(settings) as database:
-            whom = {"call_id": call_id and call_id.lower(), "caller": caller and _caller_id(caller)}
-            return await forgetting.forget(database, settings.data_dir, **whom)
+    if bool(call_id) == bool(caller):
+        raise VoiceServerError("Name either a call or a caller.")
+    call_id = call_id and call_id.lower()
 
-    if not (count := asyncio.run(forget())):
+    async def run() -> Forgotten:
+        async with open_existing(settings) as database:
+            project = await _project_of(database, settings, call_id, caller)
+            return await forget(database, settings, project, call_id, caller) if project else Forgotten(0, 0)
+
+    if not (gone := asyncio.run(run())).calls + gone.others:
         raise VoiceServerError(
             f"No call is stored for {call_id or caller}. `voice-server export` lists them."
         )
-    print(
+    count = gone.calls
+    calls_gone = (
         f"Deleted {count} call{'s' * (count != 1)}, and all that went with {'them' if count > 1 else 'it'}."
     )
+    print(calls_gone if count else "Deleted the tasks, timers and files. No call was stored.")
 
 
-def _caller_id(given: str) -> str:
-    """A phone number, with its plus, or a sip: address stands for its caller."""
-    number = plain_number(given)
-    if given.startswith("sip:"):
-        return phone_caller(given) or given
-    return (number.startswith("+") and NUMBER.fullmatch(number) and phone_caller(number)) or given
+async def _project_of(
+    database: Database, settings: Settings, call_id: str | None, caller: str | None
+) -> Project | None:
+    pseudonyms = await database.run(lambda connection: pseudonyms_in_use(connection, settings))
+    ids = [each for kind in possible_ids(caller, pseudonyms) for each in kind] if caller else []
+    if project := await project_holding(database, settings, lambda table: about(table, call_id, ids)):
+        return project
+    if pseudonyms and any(each.startswith(pseudonyms.prefix) for each in ids):
+        raise VoiceServerError(
+            f"No call is stored for {caller}, unless by a server with another pseudonym_key than this one."
+        )
+    return None
 
 
 async def _reports(settings: Settings, caller: str | None) -> list[dict[str, Any]]:
     query = select(calls.c.report).where(calls.c.to_post.is_not(None)).order_by(calls.c.started)
-    query = query.filter_by(caller=caller) if caller else query
     async with open_existing(settings) as database:
+        project = await chosen_project(database, settings)
+        if caller:
+            pseudonyms = await database.run(lambda connection: pseudonyms_in_use(connection, settings))
+            ids = [each for kind in possible_ids(caller, pseudonyms) for each in kind]
+            project = await project_holding(database, settings, lambda table: about(table, None, ids))
+            names = (project.id,) if project else ()
+            ids = await database.run(lambda connection: stored_ids(connection, caller, names, pseudonyms))
+            query = query.where(calls.c.caller.in_(ids), calls.c.agent.in_(names))
+        elif project:
+            query = query.where(calls.c.agent.in_(project.readable))
         reports = await database.run(lambda connection: list(connection.scalars(query)))
         for report in reports:
-            journal, _ = read_journal(await Archive(database, "").journal(report["id"]) or [])
+            journal, _ = read_journal(await Archive(database, project).journal(report["id"]) or [])
+            report.pop(SEALED, None)
             report["transcript"] = transcript_of(journal)
     return reports
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from voice_server.agent import Agent
 from voice_server.call.call import pipeline_named
 from voice_server.call.roster import Roster
-from voice_server.cli.agent_file import DEMO, forget_modules_beside, load_agent, stored_name
+from voice_server.cli.agent_file import DEMO, forget_modules_beside, load_agent, source_of
 from voice_server.engines.engines import Engines
 from voice_server.errors import VoiceServerError
 from voice_server.server.service import Service
@@ -32,7 +32,7 @@ def run_server(agent_file: Path | None, settings: Settings, *, reload: bool) -> 
         if reload and agent_file:
             await _keep_reloading(agent_file, roster)
 
-    service = Service(roster, stored_name(agent_file, settings), engines, settings)
+    service = Service(roster, source_of(agent_file), engines, settings)
     with listen(settings) as listener, suppress(KeyboardInterrupt):
         engines.fetch()
         asyncio.run(serve(service, listener, once_ready))

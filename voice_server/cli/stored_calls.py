@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from voice_server.cli.printing import warn
+from voice_server.cli.projects import chosen_project
 from voice_server.cli.text_files import read_text
 from voice_server.errors import VoiceServerError
 from voice_server.journal.events import CallEnded, Event
@@ -27,7 +28,7 @@ class StoredCall:
 def list_calls(settings: Settings, count: int) -> list[CallRow]:
     async def read() -> list[CallRow]:
         async with open_existing(settings) as database:
-            return await Archive(database, "").calls(count)
+            return await Archive(database, await chosen_project(database, settings)).calls(count)
 
     return asyncio.run(read())
 
@@ -63,7 +64,7 @@ def load_call(name: str, settings: Settings) -> StoredCall:
 
 async def _from_store(prefix: str, settings: Settings) -> tuple[str, str, list[str]]:
     async with open_existing(settings) as database:
-        archive = Archive(database, "")
+        archive = Archive(database, await chosen_project(database, settings))
         match await archive.calls(2, prefix):
             case [row]:
                 return row.id, row.agent, await archive.journal(row.id) or []

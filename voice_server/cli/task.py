@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from voice_server.agent import Agent
-from voice_server.cli.agent_file import load_agent, one_agent, stored_name
+from voice_server.cli.agent_file import load_agent, one_agent, source_of
 from voice_server.cli.keyboard import at_terminal, read_line
 from voice_server.cli.printing import describe, print_line
 from voice_server.engines.engines import Engines
@@ -19,7 +19,10 @@ from voice_server.reasoning.task import Task
 from voice_server.reasoning.upkeep import open_workshop
 from voice_server.settings import Settings
 from voice_server.store.database import open_database
+from voice_server.store.files import Files
 from voice_server.store.ledger import Ledger
+from voice_server.store.project_file import Source
+from voice_server.store.projects import open_project
 from voice_server.tools.threads import ToolThreads
 
 
@@ -60,22 +63,27 @@ def run_task(text: str, agent_file: Path, settings: Settings) -> int:
             f"The agent in {agent_file} has no tools. To talk to it, use `voice-server chat`."
         )
     (engines := Engines.for_tasks(settings)).fetch(with_reasoner=True)
-    task = asyncio.run(_work(request, agent, stored_name(agent_file, settings), engines, settings))
+    task = asyncio.run(_work(request, agent, source_of(agent_file), engines, settings))
     print_line(task.record.result or task.language.phrase("declined"))
     return int(task.record.status != "done")
 
 
-async def _work(request: str, agent: Agent, name: str, engines: Engines, settings: Settings) -> Task:
+async def _work(
+    request: str, agent: Agent, source: Source | str, engines: Engines, settings: Settings
+) -> Task:
     async def find_agent(*_: object) -> Agent:
         return agent
 
     async with AsyncExitStack() as stack:
-        ledger = Ledger(
-            await stack.enter_async_context(open_database(settings)), name, words=settings.store_words
-        )
+        database = await stack.enter_async_context(open_database(settings))
+        project = await open_project(database, settings, source)
+        ledger = Ledger(database, project, words=settings.store_words)
+        files = Files(database, settings.data_dir, project)
         await stack.enter_async_context(engines.running())
         reasoner, senses = await engines.late_reasoner(settings), Senses(engines, settings)
-        opening = open_workshop(find_agent, reasoner, settings, ledger, ToolThreads(), senses, adopts=False)
+        opening = open_workshop(
+            find_agent, reasoner, settings, ledger, files, ToolThreads(), senses, adopts=False
+        )
         task = (await stack.enter_async_context(opening)).start(request, _Terminal())
         task.record.delivery = "told"  # here or nowhere: a server must not take it up if this is broken off
         await task.ended.wait()

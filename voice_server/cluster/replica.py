@@ -11,7 +11,7 @@ import ray
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from voice_server.call.roster import Roster
-from voice_server.cli.agent_file import load_agent, stored_name
+from voice_server.cli.agent_file import load_agent, source_of
 from voice_server.cluster.directory import Directory, new_tag
 from voice_server.cluster.relay import Relay
 from voice_server.engines.engines import Engines
@@ -33,10 +33,10 @@ class Replica:
         settings = Settings(**chosen | own_port)
         _check(settings)
         set_up_logging(as_json=settings.log_format == "json")
-        roster, name = Roster(load_agent(Path(agent_file))), stored_name(Path(agent_file), settings)
+        roster, source = Roster(load_agent(Path(agent_file))), source_of(Path(agent_file))
         engines = Engines.chosen_by(settings, for_tools=roster.has_tools)
         await asyncio.to_thread(engines.fetch)
-        self._service = service = Service(roster, name, engines, settings, tag=new_tag())
+        self._service = service = Service(roster, source, engines, settings, tag=new_tag())
         listener = stack.enter_context(listen(settings))
         await stack.enter_async_context(routing(service.app, listener, settings))
         await stack.enter_async_context(service.running())

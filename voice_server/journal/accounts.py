@@ -22,13 +22,20 @@ def outcome_of(journal: Sequence[events.Event]) -> CallOutcome:
 
 
 def transcript_of(journal: Sequence[events.Event]) -> list[dict[str, str]]:
+    """All that was said and heard, with the words of any turn that the end of the call overtook."""
     lines: dict[tuple[str, int], str] = {}
+    untaken: list[str] = []
     for event in journal:
         match event:
+            case events.TextReceived(text=text) | events.CallEnded(last_words=text):
+                untaken.append(text)
             case events.TurnEnded(turn=turn, text=text):
                 lines["user", turn] = text
+                if event.source == "text" and text in untaken:
+                    untaken.remove(text)
             case events.TurnReopened(turn=turn):
                 lines.pop(("user", turn), None)
             case events.ReplyEnded(reply=reply, heard=heard):
                 lines["assistant", reply] = heard
-    return [{"role": role, "content": text.strip()} for (role, _), text in lines.items() if text.strip()]
+    said = [(role, text) for (role, _), text in lines.items()] + [("user", text) for text in untaken]
+    return [{"role": role, "content": text.strip()} for role, text in said if text.strip()]

@@ -61,6 +61,7 @@ class CallConnected(Event):
 @dataclass(frozen=True)
 class CallEnded(Event):
     reason: str
+    last_words: str = ""  # of a spoken turn that had not ended; they are added once they are recognised
 
 
 @dataclass(frozen=True)

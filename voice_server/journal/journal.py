@@ -1,8 +1,8 @@
 """The ordered record of one call, and its clock."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -17,6 +17,8 @@ class Journal:
         self._origin = self._clock()
         self._events: list[Event] = []
         self._grown, self._ended = asyncio.Event(), asyncio.Event()
+        self._whole = asyncio.Event()
+        self._whole.set()
 
     def now(self) -> float:
         return round(self._clock() - self._origin, 4)
@@ -40,6 +42,24 @@ class Journal:
         with suppress(TimeoutError):
             async with asyncio.timeout(at_most):
                 await self._ended.wait()
+
+    @contextmanager
+    def awaiting_last_words(self) -> Iterator[Callable[[str], None]]:
+        """Within the block, the call's end can still be given what the caller was saying at it."""
+
+        def add(words: str) -> None:
+            if isinstance(end := self._events[-1], CallEnded):
+                self._events[-1] = replace(end, last_words=words)
+
+        self._whole.clear()
+        try:
+            yield add
+        finally:
+            self._whole.set()
+
+    async def wait_until_whole(self) -> None:
+        await self._ended.wait()
+        await self._whole.wait()
 
     def last(self, kind: type[E]) -> E | None:
         return next((event for event in reversed(self._events) if isinstance(event, kind)), None)

@@ -1,5 +1,6 @@
 """Whom a task works for."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Protocol
 
 from voice_server.journal.events import Consent, Event
@@ -44,6 +45,10 @@ class Audience(Protocol):
 
     def stop_listening(self, task: "Task") -> None:
         return
+
+    def holding_keys(self) -> AbstractContextManager[None]:
+        """Within it, keys that are typed ahead wait for the next prompt."""
+        return nullcontext()
 
     def keep_secret(self, value: str) -> None:
         return

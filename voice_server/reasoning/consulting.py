@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import TypeVar
 
 from voice_server.engines.protocols import Reasoner, Thought
-from voice_server.errors import EngineError
+from voice_server.errors import TimedOut
 from voice_server.journal.events import Reasoned
 from voice_server.reasoning.task import Task
 from voice_server.reasoning.trajectory import tokens_in
@@ -24,7 +24,7 @@ async def consult(
     try:
         answer = await _try(task, model, ask, patience)
     except TimeoutError:
-        raise EngineError(f"It thought for over {patience:g} s (reasoner_timeout).") from None
+        raise TimedOut(f"It thought for over {patience:g} s (reasoner_timeout).") from None
     except Exception:
         await asyncio.sleep(RETRY_SECONDS)
         answer = await _try(task, model, ask, patience)

@@ -3,9 +3,10 @@
 import asyncio
 import contextvars
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from voice_server.agent import now_in
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from voice_server.reasoning.helm import Helm
 
 T = TypeVar("T")
-LONGEST_TEXT = 4000
+LONGEST_TEXT = 100_000
 LONGEST_PROGRESS = 200
 MOST_MESSAGES = 200  # from one run of a tool; more are dropped, so that a loop cannot flood the call
 
@@ -31,6 +32,8 @@ class Services(Protocol):
     async def subtask(self, parent: Task, request: str) -> str: ...
     async def set_timer(self, task: Task, seconds: float, text: str, *, wakes_reasoner: bool) -> None: ...
     async def cancel_timers(self, task: Task) -> list[str]: ...
+    async def private_folder(self, task: Task) -> Path: ...
+
     def helm_for(self, task: Task, context: "Context") -> "Helm": ...
 
 
@@ -40,8 +43,9 @@ class Context:
         self.call_id, self.caller = task.record.call_id, task.record.caller
         self._task, self._services, self._stopwatch = task, services, Stopwatch(deadline)
         self._loop = asyncio.get_running_loop()
-        self._messages = 0
+        self._messages, self._wait_was_cancelled = 0, False
         self._waits: set[asyncio.Task[Any]] = set()
+        self._holding = ExitStack()
         self._open = True
         self._helm: Helm | None = None
 
@@ -55,6 +59,11 @@ class Context:
     def now(self) -> datetime:
         return now_in(self._task.toolbox.agent.timezone if self._task.toolbox else None)
 
+    @property
+    def was_waiting(self) -> bool:
+        """Whether it is waiting for the caller or a sub-task, or was when it was cancelled."""
+        return bool(self._waits) or self._wait_was_cancelled
+
     def progress(self, text: str) -> None:
         self._send(text, lambda text: self._task.report_progress(clipped(text, LONGEST_PROGRESS)))
 
@@ -65,11 +74,12 @@ class Context:
         self._send(text, lambda text: self._task.audience.record(TextShown(text)))
 
     async def ask(self, question: str) -> str | None:
-        question = _checked(question)
+        question = self._task.scrub(_checked(question))
         return await self.wait(lambda: self._task.audience.ask(self._task, question))
 
     async def hear(self, prompt: Prompt) -> Answer | None:
         prompt = replace(prompt, question=self._task.scrub(_checked(prompt.question)))
+        self.post(self.hold_keys)
         return await self.wait(lambda: self._task.audience.hear(self._task, prompt))
 
     def stop_listening(self) -> None:
@@ -83,11 +93,16 @@ class Context:
 
     async def set_timer(self, seconds: float, text: str, *, wakes_reasoner: bool) -> None:
         await self.at_home(
-            lambda: self._services.set_timer(self._task, seconds, text, wakes_reasoner=wakes_reasoner)
+            lambda: self._services.set_timer(
+                self._task, seconds, self._task.scrub(text), wakes_reasoner=wakes_reasoner
+            )
         )
 
     async def cancel_timers(self) -> list[str]:
         return await self.at_home(lambda: self._services.cancel_timers(self._task))
+
+    async def private_folder(self) -> Path:
+        return await self.at_home(lambda: self._services.private_folder(self._task))
 
     async def take_helm(self) -> "Helm":
         async def take() -> "Helm":
@@ -103,6 +118,7 @@ class Context:
         if self._helm:
             self._helm.close()
         self._task.audience.stop_listening(self._task)
+        self._holding.close()
         for wait in self._waits:
             wait.cancel()
 
@@ -113,6 +129,10 @@ class Context:
 
     async def wait(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
         return await self.at_home(lambda: self._off_the_clock(job()))
+
+    def hold_keys(self) -> None:
+        if self._open:
+            self._holding.enter_context(self._task.audience.holding_keys())
 
     def note_leaving(self) -> None:
         self._task.close("stale")  # or the caller's next call would open with its result
@@ -136,6 +156,9 @@ class Context:
         try:
             with self._stopwatch.stopped():
                 return await wait
+        except asyncio.CancelledError:
+            self._wait_was_cancelled = True
+            raise
         finally:
             self._waits.discard(wait)
 
@@ -143,4 +166,6 @@ class Context:
 def _checked(text: object) -> str:
     if not isinstance(text, str):
         raise TypeError(f"a string is needed, not {type(text).__name__}")
-    return text[:LONGEST_TEXT].encode(errors="replace").decode()
+    if len(text) > LONGEST_TEXT:
+        raise ValueError(f"the text is longer than {LONGEST_TEXT} characters")
+    return text.encode(errors="replace").decode()

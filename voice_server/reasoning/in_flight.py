@@ -35,12 +35,17 @@ class InFlight:
             batch = self._record_ended(batch)
         await asyncio.sleep(0)  # so that each has entered the runner, and will be audited
         await _cancel([run for _, run in batch if not self._awaited[run].begun])
-        for call, _ in self._record_ended(batch):
+        for call, run in self._record_ended(batch):
+            self._awaited[run].overtaken = True
             self._trajectory.add_result(call.id, UNFINISHED, aside=True)
         return actions
 
     def unfinished(self, *, only_agreed: bool = False) -> list[Run]:
         return [run for run, action in self._awaited.items() if action.record.consent or not only_agreed]
+
+    @property
+    def newest(self) -> ActionRecord | None:
+        return next((action.record for action in reversed(self._started.values())), None)
 
     def collect_late(self) -> None:
         """Results that came after their placeholder become events."""
@@ -52,16 +57,17 @@ class InFlight:
         await asyncio.gather(*self._awaited, return_exceptions=True)
         self.collect_late()
 
-    async def cancel(self, *, spare_agreed: bool = False) -> None:
-        spared = self.unfinished(only_agreed=True) if spare_agreed else []
-        await _cancel([run for run in self._awaited if run not in spared])
+    async def cancel(self, *, only_stoppable: bool = False) -> None:
+        await _cancel(
+            [run for run, each in self._awaited.items() if not (only_stoppable and each.must_finish)]
+        )
 
     def _start(self, call: ToolCall) -> Run:
         """A call that is asked for again while it is in flight is joined, and not run twice."""
         for run, action in (self._started if self._remembers else self._awaited).items():
             same = (action.call.name, action.call.arguments) == (call.name, call.arguments)
             if same and action.begun and not (action.drives and run.done()):
-                self._awaited[run] = action
+                self._awaited[run], action.overtaken = action, False
                 return run
         action = Action(call, ActionRecord(self._task.id, call.id, call.name, call.arguments))
         run = asyncio.create_task(self._run(action))

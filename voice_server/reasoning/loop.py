@@ -54,8 +54,7 @@ class Loop:
                 self._reviewer.close()
         for call in self._trajectory.open_calls:
             self._trajectory.add_result(call.id, "Not run: the task was cancelled.", aside=True)
-        # What the caller agreed to is not broken off halfway, and they are told that it went through.
-        await self.in_flight.cancel(spare_agreed=True)
+        await self.in_flight.cancel(only_stoppable=True)
         await self.in_flight.finish()
         return "cancelled", self._task.went_through.strip()
 
@@ -100,7 +99,11 @@ class Loop:
         # With no tool's result behind it, a small model's word corrects nothing.
         if task.quiet and (advised or self._means.model.small or NOTHING_TO_ADD.fullmatch(answer)):
             return "done", ""
-        return "done", answer or ("" if advised else task.language.phrase("done"))
+        if answer or advised:
+            return "done", answer
+        if (newest := self.in_flight.newest) and newest.consent and newest.outcome == "done":
+            return "done", task.language.phrase("done")
+        return "failed", task.language.phrase("failed")
 
     async def _ask_model(self) -> Thought:
         means, task = self._means, self._task

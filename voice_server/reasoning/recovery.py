@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from voice_server.reasoning.prompts import late_result
-from voice_server.reasoning.runner import words_for
+from voice_server.reasoning.runner import outcome_in_words, words_for
 from voice_server.reasoning.task import Ending, Task
 from voice_server.reasoning.trajectory import UNFINISHED, Trajectory
 from voice_server.store.records import ActionRecord
@@ -15,8 +15,12 @@ def recover(task: Task, actions: Sequence[ActionRecord]) -> Ending | None:
         return "unknown", " ".join(
             task.language.phrase("unknown", action=words_for(action, task.language)) for action in lost
         )
+    tools = task.toolbox.tools if task.toolbox else {}
+    for action in actions:
+        if action.consent or not (action.tool in tools and tools[action.tool].read_only):
+            task.note_outcome(outcome_in_words(action, task.language))
     if task.record.status != "working":
-        return task.record.status, task.record.result
+        return task.record.status, task.record.result or task.went_through
     trajectory = Trajectory(task.record.entries)
     still_open = {call.id for call in trajectory.open_calls}
     unfinished = {

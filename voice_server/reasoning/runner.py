@@ -13,10 +13,12 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from voice_server.cards import MASK
 from voice_server.engines.protocols import ToolCall
 from voice_server.errors import BadRequest, StoreError
 from voice_server.journal.commands import parse_object
 from voice_server.journal.events import Failure, Outcome, ToolEnded, ToolStarted
+from voice_server.journal.failures import logged_failure
 from voice_server.languages import Language
 from voice_server.reasoning.context import Context, Services
 from voice_server.reasoning.review import Reviewer
@@ -32,7 +34,8 @@ from voice_server.tools.tool import AnyTool, Driver, ToolError
 log = logging.getLogger("voice_server")
 LONGEST_QUESTION = 600  # about 40 seconds of speech
 NOTE_CHARACTERS = 400
-AFTER_CONSENT = {"done": "went_through", "unknown": "unknown"}  # each outcome's phrase
+LONGEST_SAID = 100_000  # characters of a final tool's result
+OUTCOME_PHRASES = {"done": "went_through", "unknown": "unknown", "cancelled": "unknown"}
 CONSENTS = ("voice", "button", "terminal")
 REFUSALS = {
     "declined": "the caller said no. Do not try it again unless they ask.",
@@ -50,6 +53,9 @@ class Action:
     begun: bool = False  # from here on, the world may have changed
     drives: bool = False  # its tool is a driver, which reads the request anew each time
     inner: bool = False  # one step of a driver, which does its own telling
+    must_finish: bool = False  # it cannot be stopped, or the caller has agreed to it
+    changes: bool = False  # it may change something, so the caller must hear of it even if they drop the task
+    overtaken: bool = False  # the request was corrected while it ran
 
 
 class _Refused(Exception):
@@ -61,6 +67,8 @@ class _Refused(Exception):
 class Runner:
     def __init__(self, ledger: Ledger, threads: ToolThreads, services: Services) -> None:
         self._ledger, self._threads, self._services = ledger, threads, services
+        self.acting: list[Task] = []  # once for each action that has been let through
+        self.stopping = False
 
     async def run(
         self, task: Task, action: Action, tools: Mapping[str, AnyTool], reviewer: Reviewer | None
@@ -72,14 +80,9 @@ class Runner:
             tool, given, keywords = _understood(action.call, tools)
             action.drives = isinstance(tool, Driver)
             await self._guard(task, record, tool, given, keywords, reviewer)
-            await self._write_ahead(task, record)
-            action.begun = True
-            task.audience.record(ToolStarted(task.id, record.id, tool.name, given))
-            record.outcome, result = await self._call(task, tool, keywords)
-            record.result = task.scrub(result)
-            if record.consent and not action.inner and (phrase := AFTER_CONSENT.get(record.outcome)):
-                words = task.language.phrase(phrase, action=words_for(record, task.language))
-                task.went_through = f"{task.went_through} {words}".strip()
+            if self.stopping:
+                await asyncio.Future()  # it stays open in the store, and the next start runs it
+            await self._perform(task, action, tool, given, keywords)
         except _Refused as refusal:
             record.outcome, record.result = refusal.outcome, str(refusal)
         except asyncio.CancelledError:
@@ -89,6 +92,7 @@ class Runner:
                 record.outcome, record.result = "cancelled", "Given up before it ended."
             raise
         finally:
+            _own_up(task, action)
             record.ended = None if record.outcome == "running" else self._ledger.now()
             written = self._ledger.audit(record)
             written.add_done_callback(_log_failure)
@@ -99,6 +103,28 @@ class Runner:
         task.audience.note(
             f"The tool {record.tool} {clipped(record.arguments, NOTE_CHARACTERS)} gave: {result}"
         )
+
+    async def _perform(
+        self, task: Task, action: Action, tool: AnyTool, given: dict[str, Any], keywords: dict[str, Any]
+    ) -> None:
+        record = action.record
+        self.acting.append(task)
+        try:
+            await self._write_ahead(task, record)
+            if task.cancelled.is_set():  # and the caller has been told that it is stopped
+                raise _Refused("withdrawn", "the task was cancelled.")
+            action.begun = True
+            action.changes = bool(record.consent) or not (tool.read_only or action.drives)
+            is_sync = not inspect.iscoroutinefunction(tool.function)
+            action.must_finish = bool(record.consent) or (action.changes and is_sync)
+            if action.must_finish:
+                task.unstoppable.add(record.id)
+            task.audience.record(ToolStarted(task.id, record.id, tool.name, given))
+            record.outcome, result = await self._call(task, action, tool, keywords)
+            record.result = task.scrub(result)
+        finally:
+            self.acting.remove(task)
+            task.unstoppable.discard(record.id)
 
     async def _guard(
         self,
@@ -130,26 +156,32 @@ class Runner:
         try:
             await self._ledger.audit(record)
         except StoreError as error:
-            task.audience.record(Failure("store", str(error)))
+            task.audience.record(logged_failure("store", error))
             raise _Refused("failed", "it could not be written to the audit log.") from None
 
-    async def _call(self, task: Task, tool: AnyTool, keywords: dict[str, Any]) -> tuple[Outcome, str]:
+    async def _call(
+        self, task: Task, action: Action, tool: AnyTool, keywords: dict[str, Any]
+    ) -> tuple[Outcome, str]:
         deadline = asyncio.timeout(tool.timeout)
+        limit = max(tool.max_result, LONGEST_SAID) if tool.final else tool.max_result
         try:
             async with deadline:
                 with closing(Context(task, self._services, deadline)) as context:
                     if name := tool.arguments.context_name:
                         keywords = keywords | {name: context}
                     function = partial(tool.function, **keywords)
-                    value = await self._threads.call(
-                        function, is_async=inspect.iscoroutinefunction(tool.function)
-                    )
+                    try:
+                        value = await self._threads.call(
+                            function, is_async=inspect.iscoroutinefunction(tool.function)
+                        )
+                    except asyncio.CancelledError:
+                        # One that is stopped at a question is between two of its steps.
+                        action.changes &= not context.was_waiting
+                        raise
                     # A large result is slow to turn into text, so that is done off the loop too.
-                    return "done", await self._threads.call(
-                        partial(_text, value, tool.max_result), is_async=False
-                    )
+                    return "done", await self._threads.call(partial(_text, value, limit), is_async=False)
         except (ToolError, CallError) as error:
-            return "error", f"Error: {_text(str(error), tool.max_result)}"
+            return "error", f"Error: {_text(str(error), limit)}"
         except (Exception, asyncio.CancelledError) as error:
             if (
                 isinstance(error, asyncio.CancelledError)
@@ -159,7 +191,7 @@ class Runner:
                 raise
             told = "" if deadline.expired() else task.scrub(traceback.format_exc())
             log.warning("The tool %s failed.", tool.name, extra={"traceback": told})
-            # The journal reaches the caller's client, and an exception's text may hold anything.
+            # An exception's text may hold anything, and the model may read out what it is given.
             cause = (
                 f"took more than {tool.timeout:g} s"
                 if deadline.expired()
@@ -168,7 +200,26 @@ class Runner:
             task.audience.record(Failure(f"tool {tool.name}", f"It {cause}."))
             if deadline.expired():
                 return "unknown", f"Error: it {cause}, and may or may not have had its effect."
-            return "failed", f"Error: it {cause}: {_text(str(error), NOTE_CHARACTERS)}"
+            return "failed", f"Error: it {cause}."
+
+
+def outcome_in_words(record: ActionRecord, language: Language) -> str:
+    """Empty unless the action has, or may have, had its effect."""
+    phrase = OUTCOME_PHRASES.get(record.outcome)
+    return language.phrase(phrase, action=words_for(record, language)) if phrase else ""
+
+
+def _own_up(task: Task, action: Action) -> None:
+    """Sees to it that a caller who drops or corrects a request hears what was done all the same."""
+    if not action.changes or action.inner:
+        return
+    words = outcome_in_words(action.record, task.language)
+    if not words and task.cancelled.is_set():
+        words = task.language.phrase("did_not_go_through", action=words_for(action.record, task.language))
+    if words and action.overtaken and not action.record.consent and not task.cancelled.is_set():
+        task.audience.say(task, words, urgent=False)  # the model may answer before it learns of this
+    else:
+        task.note_outcome(words)
 
 
 def words_for(record: ActionRecord, language: Language) -> str:
@@ -187,9 +238,14 @@ def _understood(
         raise _Refused("invalid", f"there is no tool {call.name[:64]!r}. There are: {', '.join(tools)}.")
     try:
         given = parse_object(call.arguments.strip() or "{}", "text of the arguments")
+        if MASK in call.arguments:
+            raise ToolError("card numbers are not stored, so the caller must give it again.")
         return tool, given, tool.arguments.check(given)
-    except Exception as error:  # an author's validator may raise anything
+    except (BadRequest, ToolError) as error:
         raise _Refused("invalid", clipped(str(error), NOTE_CHARACTERS)) from None
+    except Exception as error:  # an author's validator may raise anything
+        log.warning("The arguments of the tool %s cannot be checked: %r", tool.name, error)
+        raise _Refused("invalid", f"checking its arguments raised {type(error).__name__}.") from None
 
 
 def _text(value: object, limit: int) -> str:

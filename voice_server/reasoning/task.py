@@ -28,6 +28,7 @@ class Task:
         self.quiet = False  # it only follows the conversation, and is neither shown nor stored unless it acts
         self.asked_for = False  # by the caller, in this call
         self.went_through = ""  # what the caller must hear even if they drop the task
+        self.unstoppable: set[str] = set()  # its actions that are under way, and will run to their end
         self.own_from = 0  # entries before this one are the conversation so far
         # For a driver: what takes the caller's words meanwhile, its live screen, and an end that it met.
         self.listener: Callable[[str], None] | None = None
@@ -101,6 +102,9 @@ class Task:
         if not self.quiet:
             record = self.record
             self.audience.record(TaskChanged(record.id, record.request, record.status, record.result))
+
+    def note_outcome(self, words: str) -> None:
+        self.went_through = f"{self.went_through} {words}".strip()
 
     def report_progress(self, text: str) -> None:
         if text != self.progress and not self.quiet:

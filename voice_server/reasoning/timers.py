@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from voice_server.errors import StoreError
 from voice_server.languages import language_of
+from voice_server.reasoning.ownership import belongs_to, caller_key
 from voice_server.reasoning.task import Task
 from voice_server.reasoning.trajectory import event
 from voice_server.store.ledger import Ledger
@@ -24,9 +25,9 @@ class Timers:
         self._waiting: dict[asyncio.Task[None], TimerRecord] = {}
 
     async def set(self, task: Task, seconds: float, text: str, *, wakes_reasoner: bool) -> None:
-        if len(self._of(task)) >= MOST_TIMERS:
-            raise ToolError(f"There are already {MOST_TIMERS} timers.")
         record = task.record
+        if sum(_owner(timer) == _owner(record) for timer in self._waiting.values()) >= MOST_TIMERS:
+            raise ToolError(f"There are already {MOST_TIMERS} timers.")
         timer = TimerRecord(
             self._ledger.now() + seconds,
             text,
@@ -57,7 +58,14 @@ class Timers:
         await asyncio.gather(*self._waiting, return_exceptions=True)
 
     def _of(self, task: Task) -> dict[asyncio.Task[None], TimerRecord]:
-        return {key: timer for key, timer in self._waiting.items() if _owner(timer) == _owner(task.record)}
+        """Those of its own call, and of its caller's other calls if the caller is proved."""
+        own = task.record
+        return {
+            waiting: timer
+            for waiting, timer in self._waiting.items()
+            if belongs_to(timer, own.caller, own.origin)
+            or (timer.call_id == own.call_id and (own.call_id or _both_nobodys(timer, own)))
+        }
 
     async def _ring(self, timer: TimerRecord) -> None:
         while (left := timer.due - self._ledger.now()) > 0.001:
@@ -73,6 +81,7 @@ class Timers:
         while True:
             try:
                 if await self._ledger.end_timer(timer, task):
+                    task.stored = True
                     self._on_fired(task)
                 return
             except StoreError as error:
@@ -80,5 +89,9 @@ class Timers:
                 await asyncio.sleep(RETRY_SECONDS)
 
 
-def _owner(record: TaskRecord | TimerRecord) -> tuple[str | None, str]:
-    return record.caller or record.call_id, record.origin.get("scope", "")
+def _owner(record: TaskRecord | TimerRecord) -> str:
+    return caller_key(record.caller or record.call_id or "", record.origin)
+
+
+def _both_nobodys(timer: TimerRecord, task: TaskRecord) -> bool:
+    return not (timer.caller or task.caller) and _owner(timer) == _owner(task)

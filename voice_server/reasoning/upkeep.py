@@ -12,6 +12,7 @@ from voice_server.errors import StoreError
 from voice_server.reasoning.delivery import post, summary
 from voice_server.reasoning.workshop import FindAgent, Workshop
 from voice_server.settings import Settings
+from voice_server.store.files import Files
 from voice_server.store.ledger import Ledger
 from voice_server.tools.threads import ToolThreads, in_thread
 
@@ -26,13 +27,14 @@ async def open_workshop(
     reasoner: Reasoner,
     settings: Settings,
     ledger: Ledger,
+    files: Files,
     threads: ToolThreads,
     senses: Senses,
     *,
     adopts: bool = True,
 ) -> AsyncIterator[Workshop]:
-    """With `adopts`, it takes over the tasks and timers of this agent's dead processes."""
-    workshop = Workshop(find_agent, reasoner, settings, ledger, threads, senses)
+    """With `adopts`, it takes over the tasks and timers of this project's dead processes."""
+    workshop = Workshop(find_agent, reasoner, settings, ledger, files, threads, senses)
     with suppress(StoreError):  # as below
         await ledger.heartbeat()
     try:

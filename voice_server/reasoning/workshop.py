@@ -3,32 +3,37 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from voice_server.agent import Agent
 from voice_server.engines.protocols import Entry, Reasoner
 from voice_server.engines.senses import Senses
 from voice_server.errors import StoreError, VoiceServerError
-from voice_server.journal.events import Failure
+from voice_server.journal.failures import logged_failure
 from voice_server.reasoning.audience import Audience, Nobody
 from voice_server.reasoning.context import Context
 from voice_server.reasoning.helm import Gear, Helm
 from voice_server.reasoning.loop import Loop, Means
+from voice_server.reasoning.ownership import belongs_to, caller_key, is_proved
 from voice_server.reasoning.recovery import recover
 from voice_server.reasoning.runner import Runner
 from voice_server.reasoning.task import Ending, Task
 from voice_server.reasoning.timers import Timers
 from voice_server.reasoning.toolbox import Toolbox, Toolsets
 from voice_server.reasoning.trajectory import event
-from voice_server.redaction import redacted
 from voice_server.settings import Settings
+from voice_server.store.files import Files
 from voice_server.store.ledger import Ledger
-from voice_server.store.records import Origin, TaskRecord
+from voice_server.store.records import UNCLAIMED, Origin, TaskRecord
 from voice_server.tools.threads import ToolThreads
 from voice_server.tools.tool import ToolError
 
 log = logging.getLogger("voice_server")
 
+
+POLL_SECONDS, CONCLUDE_SECONDS = 0.05, 5
 
 FindAgent = Callable[[Origin, str | None], Awaitable[Agent]]  # for a task with no live call, and its caller
 
@@ -40,6 +45,7 @@ class Workshop:
         reasoner: Reasoner,
         settings: Settings,
         ledger: Ledger,
+        files: Files,
         threads: ToolThreads,
         senses: Senses,
     ) -> None:
@@ -47,7 +53,7 @@ class Workshop:
         self.timers = Timers(ledger, self.take_up)
         self._find_agent, self._toolsets = find_agent, Toolsets()
         self._runner = Runner(ledger, threads, self)
-        self._senses = senses
+        self._files, self._senses = files, senses
         self._audiences: list[Audience] = []
         self._held: dict[str, Task] = {}  # those at work, and those whose result is being told
         self._subtasks: set[Task] = set()
@@ -100,9 +106,12 @@ class Workshop:
             self._deliver(task)
 
     async def attach(self, audience: Audience) -> None:
-        """The same caller's tasks that are still at work or untold become this audience's."""
         self._audiences.append(audience)
-        if not audience.caller:
+        await self.carry_over(audience)
+
+    async def carry_over(self, audience: Audience) -> None:
+        """The same caller's tasks that are still at work or untold become this audience's."""
+        if not audience.caller or not is_proved(audience.origin) or audience not in self._audiences:
             return
         for task in self._held.values():
             if task.working and _is_theirs(task.record, audience) and isinstance(task.audience, Nobody):
@@ -115,7 +124,7 @@ class Workshop:
                 if record.id not in self._held and _is_theirs(record, audience):
                     self.take_up(record)
         except StoreError as error:
-            audience.record(Failure("store", str(error)))
+            audience.record(logged_failure("store", error))
 
     def detach(self, audience: Audience) -> None:
         self._audiences.remove(audience)
@@ -133,6 +142,7 @@ class Workshop:
         record.entries, record.delivery = [event(request)], "told"  # to its parent
         task = self._held[record.id] = Task(record, parent.audience, self.ledger.save)
         task.state, task.toolbox, record.origin = parent.state, parent.toolbox, parent.record.origin
+        task.unstoppable = parent.unstoppable
         self._subtasks.add(task)
         task.publish()
         self.spawn(self._work(task))
@@ -144,6 +154,7 @@ class Workshop:
             raise
         finally:
             self._subtasks.discard(task)
+        parent.note_outcome(task.went_through)
         return record.result or f"The sub-task was {record.status}."
 
     async def set_timer(self, task: Task, seconds: float, text: str, *, wakes_reasoner: bool) -> None:
@@ -151,6 +162,14 @@ class Workshop:
 
     async def cancel_timers(self, task: Task) -> list[str]:
         return await self.timers.cancel(task)
+
+    async def private_folder(self, task: Task) -> Path:
+        """A proved caller's lasts from call to call. Otherwise it is the call's, or else the task's."""
+        record, this_time = task.record, task.record.call_id or task.record.origin["root"]
+        caller = self.ledger.project.stored_caller(record.caller)
+        if caller and is_proved(record.origin) and UNCLAIMED not in record.origin:
+            return await self._files.folder(caller_key(caller, record.origin), record.caller, None, this_time)
+        return await self._files.folder(this_time, record.caller, record.call_id, None)
 
     def helm_for(self, task: Task, context: Context) -> Helm:
         if task.listener:
@@ -165,6 +184,17 @@ class Workshop:
         self._jobs.add(running := asyncio.create_task(job))
         running.add_done_callback(self._jobs.discard)
         return running
+
+    async def finish_actions(self) -> None:
+        """Returns when no action is under way, and lets no other begin. Their tasks get a moment to end."""
+        while acting := set(self._runner.acting):
+            while self._runner.acting:
+                await asyncio.sleep(POLL_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(CONCLUDE_SECONDS):
+                    for task in acting:
+                        await task.ended.wait()
+        self._runner.stopping = True
 
     async def aclose(self) -> None:
         """Unfinished tasks stay in the store, for the next start."""
@@ -196,6 +226,7 @@ class Workshop:
             return
         task.toolbox, task.state = toolbox, toolbox.agent.state() if task.state is None else task.state
         task.record.origin.setdefault("language", toolbox.agent.language)
+        task.record.origin.setdefault("root", task.id)  # sub-tasks and timers inherit it
         await toolbox.open()
         means = Means(
             self.reasoner,
@@ -220,8 +251,7 @@ class Workshop:
                 return "failed", task.language.phrase("no_tools")
             return await loop.run()
         except Exception as error:
-            log.warning("The task %s failed: %s", task.id, message := str(error) or type(error).__name__)
-            task.audience.record(Failure("reasoner", redacted(message)))
+            task.audience.record(logged_failure("reasoner", error, task.scrub))
             return "failed", "" if task.quiet else task.language.phrase("failed")
 
     def _finish(self, task: Task, ending: Ending) -> None:
@@ -247,5 +277,4 @@ class Workshop:
 
 
 def _is_theirs(record: TaskRecord, audience: Audience) -> bool:
-    same_business = record.origin.get("scope", "") == audience.origin.get("scope", "")
-    return bool(record.caller) and record.caller == audience.caller and same_business
+    return belongs_to(record, audience.caller, audience.origin)

@@ -8,6 +8,7 @@ from contextlib import aclosing, closing
 from voice_server.engines.protocols import ChatModel
 from voice_server.journal import events
 from voice_server.journal.accounts import transcript_of
+from voice_server.store.reports import Report
 
 LONGEST = 600
 TRANSCRIPT_CHARACTERS = 12_000
@@ -18,13 +19,36 @@ INSTRUCTIONS = (
 )
 
 
+def tasks_in(journal: Sequence[events.Event]) -> list[Report]:
+    """Each task as the call last knew it."""
+    newest = {event.task: event for event in journal if isinstance(event, events.TaskChanged)}
+    return [
+        {"id": each.task, "request": each.request, "status": each.status, "result": each.result}
+        for each in newest.values()
+    ]
+
+
 def quoted_summary(journal: Sequence[events.Event]) -> str:
     """What was asked for and what came of it, in the call's own words, so nothing in it is made up."""
-    tasks = {event.task: event for event in journal if isinstance(event, events.TaskChanged)}
-    parts = [f"Asked: {task.request} Result: {task.result or task.status}" for task in tasks.values()]
     turns = [line["content"] for line in transcript_of(journal) if line["role"] == "user"]
-    summary = " ".join(parts) or (f"Asked: {' '.join(turns[:3])}" if turns else "The caller said nothing.")
-    return summary[:LONGEST]
+    asked = f"Asked: {_shortened(' '.join(turns[:3]))}" if turns else "The caller said nothing."
+    return " ".join(map(quoted_task, tasks_in(journal))) or asked
+
+
+def quoted_task(task: Report) -> str:
+    return f"Asked: {_shortened(task['request'])} Result: {_shortened(task['result']) or task['status']}"
+
+
+def with_ended_tasks(report: Report, tasks: list[Report]) -> Report:
+    """The report, once the tasks that outlasted its call have ended."""
+    summary = report["summary"]
+    for then, now in zip(report["tasks"], tasks, strict=True):
+        summary = summary.replace(quoted_task(then), quoted_task(now), 1)
+    return report | {"summary": summary, "tasks": tasks}
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= LONGEST else f"{text[:LONGEST]}..."
 
 
 async def written_summary(journal: Sequence[events.Event], model: ChatModel) -> str:
@@ -32,4 +56,7 @@ async def written_summary(journal: Sequence[events.Event], model: ChatModel) -> 
     messages = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": transcript}]
     with closing(model.open()) as chat:
         async with asyncio.timeout(DEADLINE_SECONDS), aclosing(chat.reply(messages)) as pieces:
-            return "".join([piece async for piece in pieces]).rpartition("</think>")[2].strip()[:LONGEST]
+            written = "".join([piece async for piece in pieces]).rpartition("</think>")[2].strip()
+    # The transcript cannot tell how these end.
+    unfinished = [quoted_task(task) for task in tasks_in(journal) if task["status"] == "working"]
+    return written and " ".join([_shortened(written), *unfinished])

@@ -7,10 +7,13 @@ from collections.abc import Coroutine
 from pathlib import PurePath
 from typing import Any
 
+from sqlalchemy import Connection
+
 from voice_server.call.call import Call
 from voice_server.profiler.profile import profile_of
 from voice_server.settings import Settings
 from voice_server.store.archive import Archive
+from voice_server.store.files import Files
 from voice_server.store.recordings import record, recording_path
 from voice_server.telemetry.logs import log_events
 from voice_server.telemetry.metrics import Metrics
@@ -25,11 +28,18 @@ class Observers:
         endpoint = settings.otel_endpoint
         self._traces = Traces(endpoint, settings, PurePath(agent_name).stem) if endpoint else None
 
-    async def follow(self, call: Call, archive: Archive) -> None:
+    async def follow(self, call: Call, archive: Archive, files: Files) -> None:
         """Returns when the call has ended and all is written. One that fails costs only its own part."""
         settings, journal = self._settings, call.journal
+
+        def list_recording(connection: Connection) -> None:
+            if settings.record:
+                files.list_recordings(connection, call.id)
+
         jobs = {
-            "store": archive.keep(call.id, call.info.caller, journal),
+            "store": archive.keep(
+                call.id, call.info.caller, journal, maker=call.maker, on_entered=list_recording
+            ),
             "metrics": self.metrics.follow(journal),
             "log": log_events(journal, transcripts=settings.log_transcripts),
         }

@@ -15,17 +15,18 @@ from voice_server.server.phones import Phones
 from voice_server.server.switchboard import Switchboard
 from voice_server.settings import Settings
 from voice_server.store.database import open_database
+from voice_server.store.project_file import Source
 
 NEEDS = {"call_webhook": "webhook_secret", "turn_url": "turn_secret", "tls_key": "tls_certificate"}
 
 
 class Service:
-    """`name` tells this agent's stored tasks and calls from another's."""
+    """`source` tells this application's stored tasks and calls from another's: its code, or a fixed name."""
 
     def __init__(
         self,
         roster: Roster,
-        name: str,
+        source: Source | str,
         engines: Engines,
         settings: Settings,
         *,
@@ -34,7 +35,8 @@ class Service:
     ) -> None:
         """`mounted_with` are an application's own guards, for callers and for operators."""
         check_pairs(settings)
-        self._roster, self._name, self._engines, self._settings = roster, name, engines, settings
+        self._roster, self._source, self._engines, self._settings = roster, source, engines, settings
+        name = source if isinstance(source, str) else str(source.file)
         self.switchboard = Switchboard(settings, Observers(settings, name), tag)
         self._phones = Phones(self.switchboard)
         gate = Gate(self.switchboard, *mounted_with or (), mounted=bool(mounted_with))
@@ -50,7 +52,7 @@ class Service:
             database = await stack.enter_async_context(open_database(self._settings, may_be_absent=True))
             opening = open_backend(
                 self._roster,
-                self._name,
+                self._source,
                 self._engines,
                 self._settings,
                 database=database,
@@ -58,7 +60,7 @@ class Service:
             )
             backend = await stack.enter_async_context(opening)
             backend.ring = phones.ring if phones.sip or phones.twilio else None
-            switchboard.open(backend, await stack.enter_async_context(aclosing(Clerk(backend, self._name))))
+            switchboard.open(backend, await stack.enter_async_context(aclosing(Clerk(backend))))
             stack.push_async_callback(switchboard.close)
             if phones.sip:
                 phones.sip.go_on_duty()

@@ -7,6 +7,7 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from itertools import count
 from typing import Any
 
 import uvicorn
@@ -110,10 +111,16 @@ async def routing(app: FastAPI, listener: socket.socket, settings: Settings) -> 
 async def serve(
     service: Service, listener: socket.socket, once_ready: Callable[[str], Coroutine[Any, Any, None]]
 ) -> None:
-    """SIGTERM drains it. A second one, or being cancelled, hangs up at once."""
-    signals, switchboard = asyncio.Queue[None](), service.switchboard
+    """SIGTERM drains it. Being cancelled hangs up at once. A second SIGTERM also abandons any actions."""
+    signals, switchboard, times = asyncio.Queue[None](), service.switchboard, count()
+
+    def on_signal() -> None:
+        signals.put_nowait(None)
+        if next(times):
+            switchboard.hurried.set()
+
     with suppress(NotImplementedError):
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, signals.put_nowait, None)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, on_signal)
     async with serving(service, listener) as url:
         gc.freeze()  # a full collection over all that is loaded would hold up audio for a tenth of a second
         async with asyncio.TaskGroup() as group:

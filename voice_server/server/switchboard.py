@@ -18,6 +18,7 @@ from voice_server.records.clerk import Clerk
 from voice_server.server.observers import Observers
 from voice_server.settings import Settings
 from voice_server.telemetry.logs import current_call
+from voice_server.tools.tool import TIMEOUT_SECONDS
 
 log = logging.getLogger("voice_server")
 # The metadata of a call to a person, which is part of another call and is not stored by itself.
@@ -30,7 +31,7 @@ DRAIN_POLL_SECONDS = 0.1
 class Switchboard:
     def __init__(self, settings: Settings, observers: Observers, tag: str = "") -> None:
         self.settings, self.observers, self.tag = settings, observers, tag
-        self.draining = False
+        self.draining, self.hurried = False, asyncio.Event()
         self.backend: Backend | None = None  # once all is warm
         self._calls: dict[str, Call] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -110,10 +111,22 @@ class Switchboard:
         await self._until_empty()
 
     async def close(self) -> None:
-        self.backend = None
+        """Hangs up. Unless `hurried`, it then waits for the actions in flight, which may not be half done."""
+        backend, self.backend = self.backend, None
         for call in self._calls.values():
             call.send(HangUp(SERVER_STOPPED))
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        if backend and backend.workshop:
+            finishing = asyncio.create_task(backend.workshop.finish_actions())
+            hurried = asyncio.create_task(self.hurried.wait())
+            patience = max(self.settings.drain_seconds, TIMEOUT_SECONDS)
+            try:
+                await asyncio.wait(
+                    [finishing, hurried], timeout=patience, return_when=asyncio.FIRST_COMPLETED
+                )
+            finally:
+                finishing.cancel()
+                hurried.cancel()
 
     def _live_calls(self) -> list[Call]:
         return [call for call in self._calls.values() if not call.journal.ended]
@@ -127,7 +140,7 @@ class Switchboard:
             if call.info.metadata is SIDE_CALL:
                 await call.run()
             else:
-                await asyncio.gather(self.observers.follow(call, backend.archive), call.run())
+                await asyncio.gather(self.observers.follow(call, backend.archive, backend.files), call.run())
                 await self._clerk.report_on(call)
         finally:
             del self._calls[call.id]

@@ -1,82 +1,134 @@
 """Calls and their journals."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, true, update
 
 from voice_server.errors import StoreError
 from voice_server.journal.events import CallEnded, Event, Failure
 from voice_server.journal.journal import Journal
-from voice_server.journal.wordless import wordless
-from voice_server.store import schema
+from voice_server.journal.masking import CallCards, wordless
 from voice_server.store.database import Database
+from voice_server.store.projects import Project
+from voice_server.store.schema import calls, events, projects
 
 log = logging.getLogger("voice_server")
+
 SPILL_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
 class CallRow:
     id: str
-    agent: str
+    agent: str  # its file
     started: float
     seconds: float | None  # None while it is live, or if its server crashed
 
 
 class Archive:
-    def __init__(self, database: Database, agent: str, *, words: bool = True) -> None:
-        self._database, self._agent, self._words = database, agent, words
+    """One project's calls. With no project it reads those of all, as only the command line may."""
 
-    async def keep(self, call_id: str, caller: str | None, journal: Journal) -> None:
-        """Writes the journal as it grows, until the call ends. What fails is tried again with the next."""
-        started = self._database.now() - journal.now()
-        call = {"id": call_id, "agent": self._agent, "caller": caller, "started": started}
-        written, failing, last = 0, False, False
+    def __init__(self, database: Database, project: Project | None, *, words: bool = True) -> None:
+        self._database, self._project, self._words = database, project, words
+
+    async def keep(
+        self,
+        call_id: str,
+        caller: str | None,
+        journal: Journal,
+        *,
+        maker: str | None = None,
+        on_entered: Callable[[Connection], None] = lambda _: None,
+    ) -> None:
+        """Writes the journal as it grows, until it is whole. What fails is tried again with the next."""
+        assert self._project
+        call = {"id": call_id, "agent": self._project.id, "caller": self._project.stored_caller(caller)}
+        times = dict.fromkeys(("started", "seen"), self._database.now() - journal.now())
+        writer = _Writer(call | times | {"maker": self._stored_maker(maker)}, on_entered, words=self._words)
+        failing, last = False, False
         while not last:
-            await journal.wait_for_end(SPILL_SECONDS)
-            last, batch = journal.ended, journal.events[written:]
+            if last := journal.ended:
+                await journal.wait_until_whole()
             try:
-                if batch:
-                    await self._write(call, written, batch)
-                written, failing = written + len(batch), False
+                await writer.catch_up(self._database, list(journal.events))
+                failing = False
             except StoreError as error:
                 if not failing:
                     log.warning("The call is not being stored. %s", error)
                     journal.record(Failure("store", "The call is not being stored. The log says why."))
                 failing = True
+            await journal.wait_for_end(SPILL_SECONDS)
 
-    async def calls(self, count: int, prefix: str = "") -> list[CallRow]:
-        """Of every agent, newest first."""
-        table = schema.calls
-        query = select(table.c.id, table.c.agent, table.c.started, table.c.ended - table.c.started)
-        query = query.where(table.c.id.startswith(prefix, autoescape=True)).order_by(table.c.started.desc())
-        return await self._database.run(lambda db: [CallRow(*row) for row in db.execute(query.limit(count))])
+    def calls(self, count: int, prefix: str = "") -> Awaitable[list[CallRow]]:
+        """Newest first."""
+        place = func.coalesce(func.nullif(projects.c.file, ""), calls.c.agent)
+        query = (
+            select(calls.c.id, place, calls.c.started, calls.c.ended - calls.c.started)
+            .outerjoin_from(calls, projects, calls.c.agent == projects.c.id)
+            .where(self._readable(), calls.c.id.startswith(prefix, autoescape=True))
+            .order_by(calls.c.started.desc())
+        )
+        return self._database.run(lambda db: [CallRow(*row) for row in db.execute(query.limit(count))])
 
     async def journal(self, call_id: str) -> list[str] | None:
         """Each event as JSON, or None for an unknown call."""
-        table = schema.events
-        query = select(table.c.json).where(table.c.call_id == call_id).order_by(table.c.number)
+        is_ours = select(calls.c.id).where(calls.c.id == call_id, self._readable()).exists()
+        query = select(events.c.json).where(events.c.call_id == call_id, is_ours).order_by(events.c.number)
         if call_id.isalnum():
             return await self._database.run(lambda connection: list(connection.scalars(query))) or None
         return None
 
-    async def _write(self, call: Mapping[str, object], first: int, batch: Sequence[Event]) -> None:
-        def write(connection: Connection) -> None:
-            if not first:
-                connection.execute(insert(schema.calls), {**call, "seen": call["started"]})
-            rows = [
-                {
-                    "call_id": call["id"],
-                    "number": number,
-                    "json": (event if self._words else wordless(event)).to_json(),
-                }
-                for number, event in enumerate(batch, first)
-            ]
-            connection.execute(insert(schema.events), rows)
-            seen = schema.calls.c.started + batch[-1].at
-            times = {"seen": seen, "ended": seen if isinstance(batch[-1], CallEnded) else None}
-            connection.execute(update(schema.calls).filter_by(id=call["id"]).values(times))
+    async def made_by(self, call_id: str, maker: str) -> bool:
+        query = (
+            select(calls.c.id).filter_by(id=call_id, maker=self._stored_maker(maker)).where(self._readable())
+        )
+        return bool(maker and call_id.isalnum() and await self._database.run(lambda db: db.scalar(query)))
 
-        await self._database.run(write)
+    def _readable(self) -> ColumnElement[bool]:
+        return calls.c.agent.in_(self._project.readable) if self._project else true()
+
+    def _stored_maker(self, maker: str | None) -> str | None:
+        """It may be a hash of an id that is a phone number."""
+        pseudonyms = self._project and self._project.pseudonyms
+        return pseudonyms.of(maker) if pseudonyms and maker else maker
+
+
+class _Writer:
+    """Writes one call. A card is known only by its last digit, and then all is written again without it."""
+
+    def __init__(
+        self, call: Mapping[str, object], on_entered: Callable[[Connection], None], *, words: bool
+    ) -> None:
+        self._call, self._on_entered, self._words = call, on_entered, words
+        self._cards, self._read = CallCards(), 0
+        self._written = self._cards_masked = 0
+
+    async def catch_up(self, database: Database, journal: Sequence[Event]) -> None:
+        if len(journal) > self._written:
+            await database.run(lambda connection: self._write(connection, journal))
+            if self._written and len(self._cards.known) > self._cards_masked:
+                await database.purge_log()
+            self._written, self._cards_masked = len(journal), len(self._cards.known)
+
+    def _write(self, connection: Connection, journal: Sequence[Event]) -> None:
+        call_id, first = self._call["id"], self._written
+        if not first:
+            connection.execute(insert(calls), self._call)
+            self._on_entered(connection)
+        seen = calls.c.started + journal[-1].at
+        times = {"seen": seen, "ended": seen if isinstance(journal[-1], CallEnded) else None}
+        if not connection.execute(update(calls).filter_by(id=call_id).values(times)).rowcount:
+            return  # it has been forgotten
+        if self._words:
+            self._cards.read(journal[self._read :])
+            self._read = len(journal)
+        if len(self._cards.known) > self._cards_masked:
+            connection.execute(delete(events).filter_by(call_id=call_id))
+            first = 0
+        stored = map(self._cards.mask_event if self._words else wordless, journal[first:])
+        rows = [
+            {"call_id": call_id, "number": n, "json": each.to_json()} for n, each in enumerate(stored, first)
+        ]
+        connection.execute(insert(events), rows)

@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
 
-from voice_server.errors import StoreError
+from voice_server.errors import StoreError, VoiceServerError
 from voice_server.settings import Settings
 from voice_server.store.schema import FORMAT_VERSION
 
@@ -31,6 +32,7 @@ class Database:
         self.failing = False  # the last write did, or it cannot be reached
         self._migrated = self._wrote = False
         event.listen(engine, "after_cursor_execute", self._note_write)
+        self._owed: list[Callable[[Connection], None]] = []
         self._absent: tuple[float, str] | None = None  # when it was last found to be, and why
 
     def run(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
@@ -39,11 +41,15 @@ class Database:
         done.add_done_callback(lambda _: done.cancelled() or done.exception())
         return asyncio.shield(done)
 
+    def before_next(self, work: Callable[[Connection], None]) -> None:
+        """Has `work` done ahead of each transaction, until it has succeeded once."""
+        self._owed.append(work)
+
     async def purge_log(self) -> None:
         """SQLite's write-ahead log still holds what has been deleted."""
 
         def purge() -> None:
-            with closing(self._engine.raw_connection()) as connection:
+            with suppress(sqlite3.Error), closing(self._engine.raw_connection()) as connection:
                 connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
         if self._engine.dialect.name == "sqlite":
@@ -51,9 +57,15 @@ class Database:
 
     def _transact(self, work: Callable[[Connection], T]) -> T:
         try:
-            with self._reach() as connection, connection.begin():
-                self._wrote = False
-                result = work(connection)
+            with self._reach() as connection:
+                with suppress(SQLAlchemyError, VoiceServerError):  # a full disk can still be read
+                    while self._owed:
+                        with connection.begin():
+                            self._owed[0](connection)
+                        del self._owed[0]
+                with connection.begin():
+                    self._wrote = False
+                    result = work(connection)
         except SQLAlchemyError as error:
             self.failing = True
             raise StoreError(f"The database failed: {_cause(error)}") from None

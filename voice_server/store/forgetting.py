@@ -1,62 +1,134 @@
-"""Deletes everything about some calls: journals, reports, recordings, tasks, timers and audit entries."""
+"""Deletes everything about some calls: journals, reports, files, tasks, timers and audit entries."""
 
 import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, Connection, Table, delete, or_, select
+from sqlalchemy import ColumnElement, Connection, Table, delete, false, func, or_, select, update
 
 from voice_server.errors import VoiceServerError
 from voice_server.store.database import Database
-from voice_server.store.recordings import recording_path
-from voice_server.store.schema import actions, calls, events, tasks, timers
+from voice_server.store.files import Files, delete_marked
+from voice_server.store.ledger import LEASE_SECONDS
+from voice_server.store.projects import OWNED, Project, merge_command
+from voice_server.store.pseudonyms import PREFIX
+from voice_server.store.schema import actions, calls, events, files, tasks, timers, workers
 
 LIVE_SECONDS = 15  # a live call is written far more often than this
+SWEEP_SECONDS = 2.0  # between each server's looks for files to delete
+POLL_SECONDS = 0.25
+
+Choice = dict[Table, ColumnElement[bool]]  # the rows to delete, of each table that a project owns
+
+
+@dataclass(frozen=True)
+class Forgotten:
+    calls: int
+    others: int  # tasks, timers and files
+
+
+def about(table: Table, call_id: str | None, callers: Sequence[str]) -> ColumnElement[bool]:
+    """The rows of one call, or of a caller who may be stored under several ids."""
+    if call_id:
+        return (calls.c.id if table is calls else table.c.call_id) == call_id
+    their_calls = select(calls.c.id).where(calls.c.caller.in_(callers), calls.c.agent == table.c.agent)
+    return table.c.caller.in_(callers) | (false() if table is calls else table.c.call_id.in_(their_calls))
 
 
 async def forget(
-    database: Database, data_dir: Path, *, call_id: str | None = None, caller: str | None = None
-) -> int:
-    """Returns how many calls there were. Give one of the two."""
-    if bool(call_id) == bool(caller):
-        raise VoiceServerError("Name either a call or a caller.")
-    chosen = calls.c.id == call_id if call_id else calls.c.caller == caller
+    database: Database,
+    data_dir: Path,
+    project: Project,
+    *,
+    call_id: str | None = None,
+    callers: Sequence[str] = (),
+) -> Forgotten:
+    """Deletes a call or a caller from one project. Raises, and says what, if anything is left."""
+    names = project.readable if call_id else (project.id,)  # a call's id is no other project's
+    chosen = {table: about(table, call_id, callers) & table.c.agent.in_(names) for table in OWNED}
 
-    def theirs(table: Table) -> ColumnElement[bool]:
-        of_the_calls = table.c.call_id.in_(select(calls.c.id).where(chosen))
-        return or_(of_the_calls, table.c.caller == caller) if caller else of_the_calls
+    def erase(connection: Connection) -> Forgotten:
+        live = select(calls.c.id).where(chosen[calls], calls.c.to_post.is_(None), calls.c.ended.is_(None))
+        if call := connection.scalar(live.where(calls.c.seen > database.now() - LIVE_SECONDS)):
+            raise VoiceServerError(f"The call {call} is live. Nothing was deleted.")
+        if task := connection.scalar(select(tasks.c.id).where(chosen[tasks], _at_work(database))):
+            raise VoiceServerError(
+                f"The task {task} is still at work. Nothing was deleted. "
+                f"Wait for it, or cancel it with DELETE /tasks/{task}."
+            )
+        Files(database, data_dir, project).list_recordings(connection)
+        return _erase(connection, chosen)
 
-    def erase(connection: Connection) -> list[str]:
-        live = select(calls.c.id).where(
-            chosen, calls.c.to_post.is_(None), calls.c.seen > database.now() - LIVE_SECONDS
-        )
-        if still_live := connection.scalar(live.where(calls.c.ended.is_(None))):
-            raise VoiceServerError(f"The call {still_live} is live. Nothing was deleted.")
-        connection.execute(delete(timers).where(theirs(timers)))
-        return _erase(connection, chosen, theirs(tasks))
-
-    return await _finish(database, data_dir, await database.run(erase))
-
-
-async def expire(database: Database, data_dir: Path, seconds: float, agent: str) -> int:
-    """Timers that have yet to fire, and tasks still at work, stay."""
-    before = database.now() - seconds
-    old_calls = (calls.c.agent == agent) & (calls.c.seen < before)
-    old_tasks = (tasks.c.agent == agent) & (tasks.c.finished < before)
-    erased = await database.run(lambda connection: _erase(connection, old_calls, old_tasks))
-    return await _finish(database, data_dir, erased)
-
-
-def _erase(connection: Connection, of_calls: ColumnElement[bool], of_tasks: ColumnElement[bool]) -> list[str]:
-    call_ids = list(connection.scalars(select(calls.c.id).where(of_calls)))
-    connection.execute(delete(actions).where(actions.c.task_id.in_(select(tasks.c.id).where(of_tasks))))
-    connection.execute(delete(tasks).where(of_tasks))
-    connection.execute(delete(events).where(events.c.call_id.in_(select(calls.c.id).where(of_calls))))
-    connection.execute(delete(calls).where(of_calls))
-    return call_ids
-
-
-async def _finish(database: Database, data_dir: Path, call_ids: list[str]) -> int:
-    for call_id in call_ids:
-        await asyncio.to_thread(recording_path(data_dir, call_id).unlink, missing_ok=True)
+    forgotten = await database.run(erase)
+    await delete_marked(database, data_dir)
+    marked = select(files.c.host, files.c.path).where(chosen[files], files.c.to_delete)
+    for _ in range(round(2.5 * SWEEP_SECONDS / POLL_SECONDS)):
+        if not (elsewhere := await database.run(lambda connection: connection.execute(marked).all())):
+            break
+        await asyncio.sleep(POLL_SECONDS)
     await database.purge_log()
-    return len(call_ids)
+    left = [f"{path} on {host}, until a server there can delete it" for host, path in elsewhere]
+    left += await database.run(lambda connection: _unreached(connection, project, callers))
+    if left:
+        raise VoiceServerError(
+            f"Deleted {forgotten.calls} of the calls, but this is left: {'; '.join(left)}."
+        )
+    return forgotten
+
+
+async def expire(database: Database, data_dir: Path, seconds: float, project: Project) -> int:
+    """Deletes a project's old calls, tasks and files. Pending timers and tasks that can go on stay."""
+    before = database.now() - seconds
+    can_go_on = tasks.c.finished.is_(None) & (tasks.c.status == "working") & (tasks.c.delivery == "pending")
+    ended = func.coalesce(tasks.c.finished, tasks.c.created)
+    old_calls = select(calls.c.id).where(calls.c.seen < before)
+    old = {
+        calls: calls.c.seen < before,
+        tasks: (ended < before) & ~can_go_on & ~_at_work(database),
+        # One with no words cannot outlive its process.
+        timers: (timers.c.text == "") & timers.c.worker.not_in(select(workers.c.id)),
+        files: or_(
+            files.c.owner.is_(None) & files.c.call_id.in_(old_calls),
+            files.c.owner.is_not(None) & (files.c.seen < before),
+        ),
+    }
+    chosen = {table: rows & (table.c.agent == project.id) for table, rows in old.items()}
+    erased = await database.run(lambda connection: _erase(connection, chosen))
+    await delete_marked(database, data_dir)
+    await database.purge_log()
+    return erased.calls
+
+
+def _at_work(database: Database) -> ColumnElement[bool]:
+    living = select(workers.c.id).where(workers.c.seen > database.now() - LEASE_SECONDS)
+    acting = select(actions.c.task_id).filter_by(outcome="running")
+    return tasks.c.worker.in_(living) & (tasks.c.finished.is_(None) | tasks.c.id.in_(acting))
+
+
+def _erase(connection: Connection, chosen: Choice) -> Forgotten:
+    """Calls go last, since the other rows may be chosen by them."""
+    connection.execute(delete(actions).where(actions.c.task_id.in_(select(tasks.c.id).where(chosen[tasks]))))
+    connection.execute(delete(events).where(events.c.call_id.in_(select(calls.c.id).where(chosen[calls]))))
+    others = sum(connection.execute(delete(table).where(chosen[table])).rowcount for table in (tasks, timers))
+    others += connection.execute(update(files).where(chosen[files]).values(to_delete=True)).rowcount
+    return Forgotten(connection.execute(delete(calls).where(chosen[calls])).rowcount, others)
+
+
+def _unreached(connection: Connection, project: Project, callers: Sequence[str]) -> list[str]:
+    """What may be this caller's, and cannot be told from somebody else's."""
+    left = [
+        f"rows stored as {name!r}, which may be another application's (to claim them: "
+        f"{merge_command(name, project.id)})"
+        for name in project.unclaimed
+        if any(
+            connection.scalar(select(table.c.agent).filter_by(agent=name).where(table.c.caller.in_(callers)))
+            for table in OWNED
+        )
+    ]
+    # The first is the id as it was given, which needs no key.
+    if project.pseudonyms and any(caller.startswith(PREFIX) for caller in callers[1:]):
+        foreign = calls.c.caller.startswith(PREFIX) & ~calls.c.caller.startswith(project.pseudonyms.prefix)
+        if count := connection.scalar(select(func.count()).where(foreign, calls.c.agent == project.id)):
+            left.append(f"any of the {count} calls that were stored under another pseudonym_key")
+    return left

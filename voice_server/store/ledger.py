@@ -1,4 +1,4 @@
-"""One agent's tasks, timers and audit log. Each task and timer is held by one living process."""
+"""One project's tasks, timers and audit log. Each task and timer is held by one living process."""
 
 import asyncio
 from collections.abc import Iterable
@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, RowMapping, Table, delete, insert, select, update
 
+from voice_server.cards import Cards
 from voice_server.errors import StoreError
 from voice_server.store.database import Database
-from voice_server.store.records import ActionRecord, TaskRecord, TimerRecord, new_id
+from voice_server.store.projects import Project
+from voice_server.store.records import UNCLAIMED, ActionRecord, TaskRecord, TimerRecord, new_id
 from voice_server.store.schema import actions, tasks, timers, workers
 
 R = TypeVar("R", TaskRecord, TimerRecord, ActionRecord)
@@ -18,20 +20,32 @@ LEASE_SECONDS = 8.0  # a process that has not been seen for this long is taken f
 WORDLESS_TASK = {"request": "", "result": "", "entries": [], "waiting": [], "origin": {}, "delivery": "stale"}
 WORDLESS_TIMER = {"text": "", "origin": {}}
 WORDLESS_ACTION = {"arguments": "", "question": None, "review": None, "result": ""}
+WITH_WORDS = ("request", "result", "entries", "waiting", "text", *WORDLESS_ACTION)
 
 
 class Ledger:
     """Writes are queued when they are asked for, in order. Awaiting one tells that it is on disk."""
 
-    def __init__(self, database: Database, agent: str, *, words: bool = True, tag: str = "") -> None:
+    def __init__(self, database: Database, project: Project, *, words: bool = True, tag: str = "") -> None:
         self._words = words
         self._run, self.now = database.run, database.now
-        self._agent, self._worker = agent, new_id(tag)
-        self._mine = {"agent": agent, "worker": self._worker}
+        self.project, self._worker = project, new_id(tag)
 
     def save(self, task: TaskRecord) -> asyncio.Future[None]:
-        row = self._row(task)
-        return self._run(lambda connection: _upsert(connection, tasks, row, worker=self._worker))
+        row, is_new = self._task_row(task), not task.stored
+
+        def write(connection: Connection) -> None:
+            values = _without_cards(row)
+            changes = {name: value for name, value in values.items() if name != "agent"}
+            saving = update(tasks).filter_by(id=task.id, worker=self._worker).values(changes)
+            if not connection.execute(saving).rowcount and is_new:
+                connection.execute(insert(tasks), values)
+
+        def note_stored(saved: asyncio.Future[None]) -> None:
+            task.stored |= not saved.cancelled() and not saved.exception()
+
+        (saved := self._run(write)).add_done_callback(note_stored)
+        return saved
 
     def audit(self, action: ActionRecord) -> asyncio.Future[None]:
         """Fails for an action about to run if another process has taken its task over."""
@@ -41,22 +55,23 @@ class Ledger:
             holder = connection.scalar(select(tasks.c.worker).filter_by(id=row["task_id"]).with_for_update())
             if row["outcome"] == "running" and holder != self._worker:
                 raise StoreError("The task is not stored as this process's own.")
-            _upsert(connection, actions, row)
+            if holder:  # or else the task has been forgotten
+                _upsert(connection, actions, _without_cards(row))
 
         return self._run(write)
 
     def add_timer(self, timer: TimerRecord) -> asyncio.Future[Any]:
-        row = vars(timer) | self._mine | self._blanks(WORDLESS_TIMER)
-        return self._run(lambda connection: connection.execute(insert(timers), row))
+        row = self._row(timer) | self._blanks(WORDLESS_TIMER)
+        return self._run(lambda connection: connection.execute(insert(timers), _without_cards(row)))
 
     def end_timer(self, timer: TimerRecord, becomes: TaskRecord | None = None) -> asyncio.Future[bool]:
         """In one transaction, so that a timer fires exactly once. False if it is no longer ours."""
-        row = becomes and self._row(becomes)
+        row = becomes and self._task_row(becomes)
 
         def write(connection: Connection) -> bool:
             ours = connection.execute(delete(timers).filter_by(id=timer.id, worker=self._worker)).rowcount
             if ours and row:
-                connection.execute(insert(tasks), row)
+                connection.execute(insert(tasks), _without_cards(row))
             return bool(ours)
 
         return self._run(write)
@@ -78,7 +93,8 @@ class Ledger:
 
         def take(connection: Connection, table: Table, *only: ColumnElement[bool]) -> Iterable[RowMapping]:
             orphans = update(table).where(table.c.worker.not_in(select(workers.c.id)), *only)
-            taking = orphans.filter_by(agent=self._agent).values(worker=self._worker).returning(table)
+            ours = orphans.where(table.c.agent.in_(self.project.workable))
+            taking = ours.values(worker=self._worker).returning(table)
             return connection.execute(taking).mappings().all()
 
         def write(connection: Connection) -> tuple[list[TaskRecord], list[TimerRecord]]:
@@ -90,23 +106,28 @@ class Ledger:
             connection.execute(
                 update(actions).filter_by(outcome="running").where(left.exists()).values(outcome="unknown")
             )
-            found = _records(TaskRecord, take(connection, tasks, tasks.c.delivery == "pending"))
-            return found, _records(TimerRecord, take(connection, timers, timers.c.text != ""))
+            found = self._records(TaskRecord, take(connection, tasks, tasks.c.delivery == "pending"))
+            return found, self._records(TimerRecord, take(connection, timers, timers.c.text != ""))
 
         return self._run(write)
 
     def has_work(self) -> asyncio.Future[bool]:
-        queries = select(tasks.c.id).filter_by(delivery="pending"), select(timers.c.id)
-        return self._run(lambda db: any(db.scalar(query.filter_by(agent=self._agent)) for query in queries))
+        names = self.project.workable
+        queries = (
+            select(tasks.c.id).filter_by(delivery="pending").where(tasks.c.agent.in_(names)),
+            select(timers.c.id).where(timers.c.agent.in_(names)),
+        )
+        return self._run(lambda connection: any(map(connection.scalar, queries)))
 
     def untold(self, caller: str | None = None) -> asyncio.Future[list[TaskRecord]]:
         """This process's finished tasks whose results nobody has had: one caller's, or all."""
-        query = select(tasks).filter_by(delivery="pending", **self._mine).where(tasks.c.finished.is_not(None))
+        query = select(tasks).filter_by(delivery="pending", worker=self._worker)
+        query = query.where(tasks.c.finished.is_not(None))
         query = (query.filter_by(caller=caller) if caller else query).order_by(tasks.c.finished)
         return self._read(TaskRecord, query)
 
     async def task(self, task_id: str) -> TaskRecord | None:
-        query = select(tasks).filter_by(id=task_id, agent=self._agent)
+        query = select(tasks).filter_by(id=task_id).where(tasks.c.agent.in_(self.project.readable))
         return next(iter(await self._read(TaskRecord, query)), None) if task_id.isalnum() else None
 
     def holder_of(self, task_id: str) -> asyncio.Future[str | None]:
@@ -118,30 +139,55 @@ class Ledger:
         )
 
     def _read(self, kind: type[R], query: Any) -> asyncio.Future[list[R]]:
-        return self._run(lambda connection: _records(kind, connection.execute(query).mappings()))
+        return self._run(lambda connection: self._records(kind, connection.execute(query).mappings()))
 
-    def _row(self, task: TaskRecord) -> dict[str, Any]:
+    def _records(self, kind: type[R], rows: Iterable[RowMapping]) -> list[R]:
+        records = []
+        for row in rows:
+            records.append(record := _record(kind, row))
+            if not isinstance(record, ActionRecord) and row["agent"] != self.project.id:
+                record.origin[UNCLAIMED] = row["agent"]
+        return records
+
+    def _row(self, record: TaskRecord | TimerRecord) -> dict[str, Any]:
+        origin = dict(record.origin)
+        owner = {"agent": origin.pop(UNCLAIMED, self.project.id), "worker": self._worker}
+        return vars(record) | owner | {"caller": self.project.stored_caller(record.caller), "origin": origin}
+
+    def _task_row(self, task: TaskRecord) -> dict[str, Any]:
         """A copy, since the task goes on while the row is written."""
         lists = {"entries": list(task.entries), "waiting": list(task.waiting)}
-        return vars(task) | self._mine | lists | self._blanks(WORDLESS_TASK)
+        row = self._row(task) | lists | self._blanks(WORDLESS_TASK)
+        del row["stored"]
+        return row
 
     def _blanks(self, blanks: dict[str, Any]) -> dict[str, Any]:
         return {} if self._words else blanks
 
 
-async def latest_actions(database: Database, count: int) -> list[ActionRecord]:
-    """The end of the audit log of all agents, oldest first."""
+async def latest_actions(database: Database, count: int, names: tuple[str, ...] = ()) -> list[ActionRecord]:
+    """The end of the audit log of the named projects or of all, oldest first."""
     query = select(actions).order_by(actions.c.started.desc()).limit(count)
-    found = await database.run(
-        lambda connection: _records(ActionRecord, connection.execute(query).mappings())
-    )
-    return found[::-1]
+    if names:
+        query = query.where(actions.c.task_id.in_(select(tasks.c.id).where(tasks.c.agent.in_(names))))
+    rows = await database.run(lambda connection: connection.execute(query).mappings().all())
+    return [_record(ActionRecord, row) for row in reversed(rows)]
 
 
-def _upsert(connection: Connection, table: Table, row: dict[str, Any], **owned: str) -> None:
-    if not connection.execute(update(table).filter_by(id=row["id"], **owned).values(row)).rowcount:
+def _without_cards(row: dict[str, Any]) -> dict[str, Any]:
+    words, cards = {name: row[name] for name in WITH_WORDS if name in row}, Cards()
+    cards.learn(list(words.values()))
+    for entry in [*row.get("entries", ()), *row.get("waiting", ())]:
+        if entry.get("role") == "user":
+            cards.learn_from_turn(entry["content"])
+    return row | {name: cards.mask(value) for name, value in words.items()}
+
+
+def _upsert(connection: Connection, table: Table, row: dict[str, Any]) -> None:
+    if not connection.execute(update(table).filter_by(id=row["id"]).values(row)).rowcount:
         connection.execute(insert(table), row)
 
 
-def _records(kind: type[R], rows: Iterable[RowMapping]) -> list[R]:
-    return [kind(**{field.name: row[field.name] for field in fields(kind)}) for row in rows]
+def _record(kind: type[R], row: RowMapping) -> R:
+    values = {"stored": True, **row}
+    return kind(**{field.name: values[field.name] for field in fields(kind)})

@@ -3,6 +3,8 @@
 import asyncio
 import os
 import wave
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,7 +15,12 @@ from voice_server.audio.convert import Converter
 from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, Samples, silence, to_pcm16
 from voice_server.audio.tap import SETTLE_SECONDS, tapped
 from voice_server.errors import VoiceServerError
+from voice_server.journal import events
 from voice_server.journal.journal import Journal
+from voice_server.journal.masking import CallCards
+
+HEADER_BYTES = 44
+MARGIN = 0.3  # seconds, for sound that the detector had not yet called speech
 
 
 def recording_path(data_dir: Path, call_id: str) -> Path:
@@ -33,6 +40,31 @@ async def record(path: Path, bus: Bus, journal: Journal) -> None:
                 await asyncio.to_thread(writer.add, *take(journal.now() - (0 if ended else SETTLE_SECONDS)))
     finally:
         await asyncio.to_thread(writer.close)
+    await journal.wait_until_whole()
+    await asyncio.to_thread(_silence_cards, path, journal.events)
+
+
+def _silence_cards(path: Path, journal: Sequence[events.Event]) -> None:
+    """Both sides are silenced for each turn and each reply that held some of a card number."""
+    if not (cards := CallCards(journal)).known:
+        return
+    spans, turn_since, reply_since = [], None, 0.0
+    for event in journal:
+        match event:
+            case events.SpeechStarted(since=since) if turn_since is None:
+                turn_since = since
+            case events.ReplyStarted():
+                reply_since = event.at
+            case events.ReplyEnded() if cards.mask_event(event) != event:
+                spans.append((reply_since, event.at))
+            case events.TurnEnded(source="speech") | events.TurnDropped() | events.CallEnded():
+                if turn_since is not None and cards.mask_event(event) != event:
+                    spans.append((turn_since, event.at))
+                turn_since = None
+    with suppress(FileNotFoundError):
+        audio = np.memmap(path, np.int16, "r+", HEADER_BYTES).reshape(-1, 2)
+        for start, end in spans:
+            audio[max(round((start - MARGIN) * CALLER_RATE), 0) : round((end + MARGIN) * CALLER_RATE)] = 0
 
 
 def read_caller(path: Path) -> Samples:

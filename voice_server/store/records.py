@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 from voice_server.journal.events import Consent, Outcome, TaskStatus
 
-Origin = dict[
-    str, Any
-]  # the `scope` and `language` of an agent, and enough of its `call` to ask for that agent again
+# An agent's `scope` and `language`, a digest of its `instructions`, enough of its `call` to ask for that
+# agent again, and whether the author's code has `vouched` for the caller.
+Origin = dict[str, Any]
+UNCLAIMED = "unclaimed"  # in an origin: the name of format 1 that it is stored under, if not its project's
 
 
 def new_id(tag: str = "") -> str:
@@ -31,6 +32,7 @@ class TaskRecord:
     finished: float | None = None
     delivery: Literal["pending", "told", "posted", "stale"] = "pending"
     origin: Origin = field(default_factory=dict)
+    stored: bool = field(default=False, compare=False)  # so if its row is gone, it has been forgotten
 
 
 @dataclass

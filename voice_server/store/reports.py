@@ -1,35 +1,102 @@
 """Each ended call's report, and whether the webhook has had it."""
 
 import asyncio
+import base64
+import hmac
+import json
+import logging
+from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import select, update
+from cryptography.fernet import Fernet, InvalidToken
+from sqlalchemy import Connection, select, update
 
+from voice_server.settings import Settings
 from voice_server.store.database import Database
-from voice_server.store.schema import calls
+from voice_server.store.projects import Project
+from voice_server.store.schema import calls, tasks, workers
+
+log = logging.getLogger("voice_server")
 
 Report = dict[str, Any]
 ABANDONED_SECONDS = 180  # longer than a call's last hook and its summary can take
 WORDS: Report = {"summary": "", "fields": {}, "metadata": {}, "from_number": None, "to_number": None}
+SEALED = "sealed"
 
 
 class Reports:
-    """Without `words`, a report keeps them only until the webhook has had it."""
+    """Without `store_words`, a report keeps its words only until the webhook has had it, and encrypted."""
 
-    def __init__(self, database: Database, agent: str, *, words: bool) -> None:
-        self._database, self._agent, self._words = database, agent, words
+    def __init__(self, database: Database, project: Project, settings: Settings) -> None:
+        self._database, self._project, self._words = database, project, settings.store_words
+        secret = settings.webhook_secret.get_secret_value() if settings.webhook_secret else ""
+        self._seal = Fernet(base64.urlsafe_b64encode(hmac.digest(secret.encode(), b"reports", "sha256")))
+        self._mine = lambda: calls.c.agent.in_(project.workable)
 
-    def save(self, report: Report, *, to_post: bool) -> asyncio.Future[Any]:
-        kept = report if self._words or to_post else report | WORDS
-        saving = update(calls).filter_by(id=report["id"]).values(report=kept, to_post=to_post)
-        return self._database.run(lambda connection: connection.execute(saving))
+    def save(self, report: Report, *, to_post: bool) -> asyncio.Future[None]:
+        return self._database.run(lambda connection: self._write(connection, report, to_post=to_post))
 
     def unposted(self) -> asyncio.Future[list[Report]]:
-        query = select(calls.c.report).filter_by(agent=self._agent, to_post=True).order_by(calls.c.started)
-        return self._database.run(lambda connection: list(connection.scalars(query.limit(100))))
+        ready = self._mine(), calls.c.to_post.is_(True), calls.c.awaits_tasks.is_not(True)
+        query = select(calls.c.report).where(*ready).order_by(calls.c.started).limit(100)
+        return self._database.run(lambda connection: [*map(self._opened, connection.scalars(query))])
+
+    def note_ended_tasks(self, rewrite: Callable[[Report, list[Report]], Report]) -> asyncio.Future[bool]:
+        """Has `rewrite` bring each report up to date whose tasks have now all ended. True if any had."""
+
+        def write(connection: Connection) -> bool:
+            query = select(calls.c.report, calls.c.to_post).where(
+                self._mine(), calls.c.awaits_tasks.is_(True)
+            )
+            ended = False
+            for stored, to_post in connection.execute(query).all():
+                report = self._opened(stored)
+                now = [_outcome_of(connection, task) for task in report["tasks"]]
+                if not _any_working(now):
+                    self._write(connection, rewrite(report, now), to_post=to_post)
+                    ended = True
+            return ended
+
+        return self._database.run(write)
 
     def abandoned(self) -> asyncio.Future[list[tuple[str, str | None, float]]]:
         """The id, caller and start of each call whose server died before it could report."""
-        stale = calls.c.seen < self._database.now() - ABANDONED_SECONDS
-        query = select(calls.c.id, calls.c.caller, calls.c.started).filter_by(agent=self._agent, to_post=None)
-        return self._database.run(lambda connection: [*map(tuple, connection.execute(query.where(stale)))])
+        stale = self._mine(), calls.c.seen < self._database.now() - ABANDONED_SECONDS
+        query = select(calls.c.id, calls.c.caller, calls.c.started).filter_by(to_post=None).where(*stale)
+        return self._database.run(lambda connection: [*map(tuple, connection.execute(query))])
+
+    def _write(self, connection: Connection, report: Report, *, to_post: bool) -> None:
+        kept = report
+        if not self._words:
+            wordless = [task | {"request": "", "result": ""} for task in report.get("tasks", [])]
+            kept = (
+                report | WORDS | {"caller": self._project.stored_caller(report["caller"]), "tasks": wordless}
+            )
+            kept |= {SEALED: self._seal.encrypt(json.dumps(report).encode()).decode()} if to_post else {}
+        values = {"report": kept, "to_post": to_post, "awaits_tasks": _any_working(report.get("tasks", []))}
+        connection.execute(update(calls).filter_by(id=report["id"]).values(values))
+
+    def _opened(self, stored: Report) -> Report:
+        if sealed := stored.pop(SEALED, None):
+            try:
+                return dict(json.loads(self._seal.decrypt(sealed)))
+            except InvalidToken:
+                log.warning("The report %s has lost its words: webhook_secret has changed.", stored["id"])
+        return stored
+
+
+def _any_working(of_a_report: list[Report]) -> bool:
+    return any(task["status"] == "working" for task in of_a_report)
+
+
+def _outcome_of(connection: Connection, task: Report) -> Report:
+    if task["status"] != "working":
+        return task
+    is_held = tasks.c.worker.in_(select(workers.c.id)).label("is_held")
+    query = select(tasks.c.status, tasks.c.result, tasks.c.finished, tasks.c.delivery, is_held)
+    row = connection.execute(query.filter_by(id=task["id"])).first()
+    if row and row.finished is None and (row.is_held or row.delivery == "pending"):
+        return task  # it goes on, here or after a restart
+    if not row or row.status == "working":
+        return task | {"status": "unknown"}
+    return task | {"status": row.status, "result": row.result}

@@ -3,7 +3,7 @@
 from sqlalchemy import JSON, Boolean, Column, Dialect, Double, Index, Integer, MetaData, String, Table, Text
 from sqlalchemy.types import TypeDecorator
 
-FORMAT_VERSION = "1"  # the newest migration's revision
+FORMAT_VERSION = "2"  # the newest migration's revision
 
 
 class AnyText(TypeDecorator[str]):
@@ -29,6 +29,34 @@ calls = Table(
     Column("seen", Double, nullable=False),  # when it was last written
     Column("report", JSON),
     Column("to_post", Boolean, index=True),  # null until there is a report
+    Column("maker", AnyText),  # who may reach it through the routes
+    Column("awaits_tasks", Boolean, index=True),  # its report does, and is not posted yet
+)
+
+# Each table's `agent` is a project's id or, in a row of format 1, may be the name that it had then.
+projects = Table(
+    "projects",
+    metadata,
+    Column("id", AnyText, primary_key=True),
+    Column("file", AnyText, nullable=False),  # this and the rest are as at its last start
+    Column("mount", AnyText, nullable=False),
+    Column("host", AnyText, nullable=False),
+    Column("digest", String(64), nullable=False),
+    Column("has_id_file", Boolean, nullable=False),
+)
+
+files = Table(
+    "files",
+    metadata,
+    Column("node", String(32), primary_key=True),
+    Column("path", String(100), primary_key=True),  # within that node's data_dir
+    Column("host", AnyText, nullable=False),
+    Column("agent", AnyText, nullable=False),
+    Column("owner", String(64), index=True),  # of a folder; null for a recording
+    Column("caller", AnyText),
+    Column("call_id", String(32), index=True),
+    Column("seen", Double, nullable=False),
+    Column("to_delete", Boolean, nullable=False, index=True),
 )
 
 events = Table(

@@ -8,6 +8,7 @@ from typing import Any
 
 from voice_server.journal import events
 from voice_server.journal.journal import Journal
+from voice_server.journal.masking import CallCards
 from voice_server.plain_text import one_line
 from voice_server.redaction import redacted
 
@@ -48,6 +49,21 @@ class Formatter(logging.Formatter):
         return "\n".join(filter(None, [f"{self.formatTime(record, '%H:%M:%S')} {text}", traceback]))
 
 
+def _without_secrets(record: logging.LogRecord) -> bool:
+    """On the logger, so that it holds under `mount` too, where the handlers are the application's."""
+    record.msg, record.args = redacted(record.getMessage()), None
+    if record.exc_info and record.exc_info[1]:
+        vars(record)["traceback"] = logging.Formatter().formatException(record.exc_info)
+        if redacted(vars(record)["traceback"]) != vars(record)["traceback"]:
+            record.exc_info = None
+    if (traceback := vars(record).get("traceback")) and not record.exc_info:
+        record.exc_text = vars(record)["traceback"] = redacted(traceback)
+    return True
+
+
+log.addFilter(_without_secrets)
+
+
 def set_up_logging(*, as_json: bool = False) -> None:
     (handler := logging.StreamHandler()).setFormatter(Formatter(as_json=as_json))
     logging.basicConfig(handlers=[handler], force=True)
@@ -62,7 +78,11 @@ def _matters(record: logging.LogRecord) -> bool:
 
 
 async def log_events(journal: Journal, *, transcripts: bool) -> None:
+    cards = CallCards()
     async for event in journal.follow():
+        if transcripts:
+            cards.read([event])
+            event = cards.mask_event(event)
         plain, spoken = LOGGED.get(type(event), ((), ()))
         if names := plain + spoken * transcripts:
             log.info(event.type, extra={"fields": {name: getattr(event, name) for name in names}})

@@ -66,6 +66,9 @@ class CallControl(Protocol):
     ) -> bool:
         """Rings a person, tells them the summary, and joins the two. False if they do not take the call."""
 
+    def vouch_for_caller(self) -> None:
+        """Says that a phone caller has shown that the number is theirs, so they may hear earlier results."""
+
     def hang_up(self, goodbye: str | None = None) -> None:
         """Returns at once. The call ends when the goodbye, or else all that is still to be said, is heard."""
 
@@ -73,6 +76,9 @@ class CallControl(Protocol):
 class Relay(Protocol):
     def post(self, job: Callable[[], None]) -> None: ...
     async def wait(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T: ...
+    def hold_keys(self) -> None:
+        """Until the hook or tool ends, keys that are typed ahead wait for its next prompt."""
+
     def note_leaving(self) -> None:
         """The task's result would come too late to be of use."""
 
@@ -100,6 +106,7 @@ class RelayedControl:
         _check_words(prompt)
         if (length is not None and length < 1) or not timeout > 0:
             raise ValueError("length and timeout must be above 0")
+        self._relay.post(self._relay.hold_keys)
         return await self._relay.wait(
             lambda: self._control.collect_digits(prompt, length=length, timeout=timeout, secret=secret)
         )
@@ -126,6 +133,9 @@ class RelayedControl:
         if taken := await self._relay.wait(putting):
             self._relay.post(self._relay.note_leaving)
         return taken
+
+    def vouch_for_caller(self) -> None:
+        self._relay.post(self._control.vouch_for_caller)
 
     def hang_up(self, goodbye: str | None = None) -> None:
         _check_words(goodbye)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Any, Protocol
 
 from voice_server.call_info import State
@@ -25,7 +26,7 @@ class ToolContext(Protocol[State]):
 
     @property
     def caller(self) -> str | None:
-        """An opaque id that stays the same from call to call, if the transport vouches for one."""
+        """An opaque id that stays the same from call to call, if there is one. A phone's can be forged."""
 
     @property
     def request(self) -> str:
@@ -83,3 +84,6 @@ class TaskContext(ToolContext[Any], Protocol):
     async def set_timer(self, seconds: float, text: str, *, wakes_reasoner: bool) -> None: ...
 
     async def cancel_timers(self) -> list[str]: ...
+
+    async def private_folder(self) -> Path:
+        """For what this caller writes. Ask at each use: it may be deleted, or change when they are proved."""

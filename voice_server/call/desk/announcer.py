@@ -13,6 +13,8 @@ QUIET_SECONDS = 0.5
 ANSWER_SECONDS = 3.0  # that the caller gets to begin an answer, if the agent has just asked something
 MOST_TRIES = 4
 MOST_WAITING = 50
+RETOLD_CHARACTERS = 200  # a notice that is cut before this many is begun again
+SENTENCE_END = re.compile(r"[.?!]\s|[。？！]")
 notice_numbers = count(1)
 
 
@@ -88,6 +90,10 @@ class Announcer:
             notice.on_heard(ended.at)
         # A caller who talks through every try has not been told: a result stays untold in the store.
         notice.tries += bool(ended.heard) or not ended.cut
+        if not heard and not notice.whole and not self._failed and len(ended.heard) > RETOLD_CHARACTERS:
+            # A long one goes on from the sentence that was cut, or its end might never be reached.
+            if rest := _rest_after(notice.text, ended.heard):
+                notice.text, notice.tries = rest, 1
         if heard or notice.tries >= MOST_TRIES:
             self.waiting.remove(notice)
         notice.urgent = False
@@ -97,6 +103,18 @@ def _was_heard(notice: Notice, ended: events.ReplyEnded) -> bool:
     if notice.whole:  # by its letters too, in case the speech filter left some out
         return not ended.cut and _letters(notice.text) in _letters(ended.heard)
     return not ended.cut or (bool(ended.heard) and not _letters(ended.unheard))
+
+
+def _rest_after(text: str, heard: str) -> str:
+    """What follows the sentences that were heard, which may have had a lead-in. Empty if they are not found."""
+    letters, so_far, start = _letters(heard), "", 0
+    rest = ""
+    for end in SENTENCE_END.finditer(text):
+        so_far, start = so_far + _letters(text[start : end.end()]), end.end()
+        if so_far not in letters:
+            break
+        rest = text[start:]
+    return rest
 
 
 def _letters(text: str) -> str:

@@ -31,7 +31,7 @@ class Desk:
         self._wake = asyncio.Event()
         self._announcer = Announcer(call.journal, self._wake.set)
         self._questions = Questions(
-            call.journal, self._announcer, call.dictation, call.settings.consent_timeout
+            call.journal, self._announcer, call.dictation, call.control.keypad, call.settings.consent_timeout
         )
         self._reporter = Reporter(call, self._announcer, self._questions)
         self._briefing = Briefing(call.history, small=workshop.reasoner.small)
@@ -71,6 +71,12 @@ class Desk:
     def take_agent(self) -> None:
         """Tasks that are at work keep the tools that they began with."""
         self._toolbox = self._reporter.toolbox = self._workshop.toolbox_of(self._call.agent)
+
+    def note_vouched(self) -> None:
+        """The caller is now proved, for this call's tasks too, and may hear of their earlier ones."""
+        for task in self._reporter.tasks:
+            task.record.origin["vouched"] = True
+        self._call.spawn(lambda: self._workshop.carry_over(self._reporter))
 
     async def until_tasks_end(self) -> None:
         for task in self._tasks:

@@ -73,8 +73,16 @@ def plan_steering(text: str, tasks: Sequence[Task], question: Question | None, t
         return None
     meant = [max(reversed(live), key=lambda task: shared_words(text, task.record.request))]
     if steering == "cancel":
-        return Plan("cancel", spoken.phrase("cancelled"), live if cues.means_all(text) else meant)
+        dropped = live if cues.means_all(text) else meant
+        return Plan("cancel", spoken.phrase(_on_cancelling(dropped)), dropped)
     return Plan(steering, spoken.phrase("noted"), meant)
+
+
+def _on_cancelling(tasks: Sequence[Task]) -> str:
+    """The name of a phrase that is true. What has been done, or comes to be, is told after it."""
+    if any(task.unstoppable for task in tasks):
+        return "cannot_stop"
+    return "noted" if any(task.went_through for task in tasks) else "cancelled"
 
 
 def _status(tasks: Sequence[Task], question: Question | None, spoken: Language) -> str:

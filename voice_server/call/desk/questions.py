@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from voice_server.call.desk.announcer import Announcer, Notice
 from voice_server.call.dictation import Dictation
+from voice_server.call.keypad import Keypad
 from voice_server.journal import events
 from voice_server.journal.journal import Journal
 from voice_server.reasoning.task import Task
@@ -37,8 +38,10 @@ class Question:
 
 
 class Questions:
-    def __init__(self, journal: Journal, announcer: Announcer, dictation: Dictation, timeout: float) -> None:
-        self._dictation = dictation
+    def __init__(
+        self, journal: Journal, announcer: Announcer, dictation: Dictation, keypad: Keypad, timeout: float
+    ) -> None:
+        self._dictation, self._keypad = dictation, keypad
         self._listening_for: Task | None = None
         self._journal, self._announcer, self._timeout = journal, announcer, timeout
         self._one_at_a_time = asyncio.Lock()
@@ -169,7 +172,8 @@ class Questions:
                 self._dictation.listen(prompt.hint, prompt.is_whole, secret=prompt.secret)
             self._say(question)
             try:
-                await question.settled.wait()
+                with self._keypad.expecting_answer():
+                    await question.settled.wait()
             finally:
                 self._current = None
                 self._announcer.withdraw(lambda notice: notice is self._notice)

@@ -1,5 +1,6 @@
 """A call as its tasks see it: how their words, questions and results reach the caller."""
 
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from voice_server.call.desk.announcer import Announcer, Notice
@@ -7,13 +8,14 @@ from voice_server.call.desk.questions import Questions
 from voice_server.journal.events import Consent, Event
 from voice_server.reasoning.audience import Audience
 from voice_server.reasoning.task import Task
+from voice_server.reasoning.trajectory import clipped
 from voice_server.store.records import Origin
 from voice_server.tools.context import Answer, Prompt
 
 if TYPE_CHECKING:
     from voice_server.call.call import Call
 
-LONGEST_RESULT = 1500  # characters that are read out
+LONGEST_NOTE = 1500  # characters of a result that a small model is given
 
 
 class Reporter(Audience):
@@ -28,7 +30,8 @@ class Reporter(Audience):
     @property
     def origin(self) -> Origin:
         call = self._call
-        return call.backend.origin_of(call.first_agent, call.info) | {"language": call.tongue.spoken.code}
+        now = {"language": call.tongue.spoken.code, "vouched": call.control.vouched}
+        return call.backend.origin_of(call.first_agent, call.info) | now
 
     def record(self, event: Event) -> None:
         self._call.journal.record(event)
@@ -48,6 +51,9 @@ class Reporter(Audience):
 
     def stop_listening(self, task: Task) -> None:
         self._questions.stop_listening(task)
+
+    def holding_keys(self) -> AbstractContextManager[None]:
+        return self._call.control.keypad.holding()
 
     def keep_secret(self, value: str) -> None:
         self._call.dictation.keep_secret(value)
@@ -75,10 +81,10 @@ class Reporter(Audience):
             task.close("told")
             if self._call.engines.chat_model.small:  # its prompt has had none of this so far
                 self._call.history.note(task.record.request)
-                self._call.history.note(task.record.result[:LONGEST_RESULT], "assistant")
+                self._call.history.note(clipped(task.record.result, LONGEST_NOTE), "assistant")
             self.asking = task if task.record.result.rstrip().endswith("?") else None
 
-        self._announcer.add(Notice(task.record.result[:LONGEST_RESULT], task, lead_in, heard, task.urgent))
+        self._announcer.add(Notice(task.record.result, task, lead_in, heard, task.urgent))
 
     def tell_again(self, task: Task) -> None:
         """If its result was given up on, because the caller talked through every try."""

@@ -1,0 +1,154 @@
+"""Finds payment card numbers in text, by prefix, length and checksum, and masks them."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any
+
+MASK = "[card number]"
+ISSUED = re.compile(
+    r"4(\d{12}|\d{15}|\d{18})"  # Visa
+    r"|(5[1-5]\d\d|2[2-7]\d\d)\d{12}"  # Mastercard and Mir
+    r"|3[47]\d{13}"  # American Express
+    r"|3[0689]\d{12,17}"  # Diners Club
+    r"|(35|5[06-8]|6\d|8[12])\d{14,17}"  # JCB, Maestro, Discover, UnionPay and RuPay
+)
+LONGEST = 19
+GROUP_ENDS = ({4, 8, 12, 16}, {4, 10})  # where a card's digits are parted when it is printed
+SHORTEST_PART = 4
+
+# Some recognisers write numbers out.
+_COUNTING = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
+    "seventeen eighteen nineteen",
+    "null eins zwei drei vier fünf sechs sieben acht neun",
+    "cero uno dos tres cuatro cinco seis siete ocho nueve",
+    "zéro un deux trois quatre cinq six sept huit neuf",
+)
+_WORDS = {word: str(value) for line in _COUNTING for value, word in enumerate(line.split())} | {"oh": "0"}
+_TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
+_UNITS = "|".join(_COUNTING[0].split()[1:10])
+_HAN = "零一二三四五六七八九"
+_GROUP = (
+    rf"(?:(double|triple)\s)?"
+    rf"(?:(\d+|[{_HAN}]+)|\b({'|'.join(_WORDS)})\b|\b({'|'.join(_TENS)})\b(?:[\s-]({_UNITS})\b)?)"
+)
+GROUP = re.compile(_GROUP, re.IGNORECASE)
+BETWEEN_GROUPS = re.compile(
+    r"[\s,.…，、\-\u2010-\u2015]{0,4}((u[hm]+|er|and|then|dash)[\s,.]{1,4}){0,2}", re.I
+)
+ID_OR_PHONE = re.compile(r"\+|\b0\.|\d[a-f]+", re.IGNORECASE)  # just before digits that are no card
+
+Run = list[tuple[re.Match[str], str]]  # groups that follow each other, with their digits
+
+
+class Cards:
+    """The card numbers met so far in one conversation. Once one is known, its parts are masked too."""
+
+    def __init__(self) -> None:
+        self.known: set[str] = set()
+        self._parts = deque[str](maxlen=LONGEST // SHORTEST_PART + 1)
+
+    def learn(self, value: object) -> None:
+        """Notes the cards in a text, or anywhere in a JSON value."""
+        for text in _texts_in(value):
+            for run in _runs_in(text):
+                self.known.update(_cards_among([digits for _, digits in run]))
+
+    def learn_from_turn(self, text: str) -> None:
+        """Like `learn`, for a caller who may read a card out over several turns."""
+        self.learn(text)
+        self._parts.extend(_digits_of(run) for run in _runs_in(text))
+        self.known.update(_cards_among(list(self._parts), only_as_printed=True))
+
+    def mask(self, value: Any, *, shortest: int = SHORTEST_PART) -> Any:
+        """A text or JSON value without the known cards, or any `shortest` digits in a row of one."""
+        match value:
+            case _ if not self.known:
+                return value
+            case dict():
+                return {self.mask(key): self.mask(item) for key, item in value.items()}
+            case list() | tuple():
+                return type(value)(map(self.mask, value))
+            case int() if str(value) in self.known:
+                return MASK
+            case str():
+                for run in reversed(list(_runs_in(value))):
+                    for start, end in reversed(self._spans_in(run, shortest)):
+                        value = value[:start] + MASK + value[end:]
+        return value
+
+    def _spans_in(self, run: Run, shortest: int) -> list[tuple[int, int]]:
+        digits = _digits_of(run)
+        found = [each.span() for each in re.finditer("|".join(sorted(self.known, key=len)[::-1]), digits)]
+        # A recogniser's early guess at a card may have a digit wrong.
+        is_part = (digits in card or (len(digits) >= 8 and digits[:6] == card[:6]) for card in self.known)
+        if not found and len(digits) >= shortest and any(is_part):
+            found = [(0, len(digits))]
+        group_at = [group for group, own in run for _ in own]
+        return [(group_at[start].start(), group_at[end - 1].end()) for start, end in found]
+
+
+def mask_cards(value: Any) -> Any:
+    """A text or JSON value with each card number in it masked."""
+    (cards := Cards()).learn(value)
+    return cards.mask(value)
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts_in(item)
+    elif isinstance(value, str | int):
+        yield str(value)
+
+
+def _runs_in(text: str) -> Iterator[Run]:
+    runs: list[Run] = []
+    for group in GROUP.finditer(text):
+        if not runs or not BETWEEN_GROUPS.fullmatch(text, runs[-1][-1][0].end(), group.start()):
+            runs.append([])
+        runs[-1].append((group, _read(group)))
+    for run in runs:
+        start = run[0][0].start()
+        if not any(ID_OR_PHONE.fullmatch(text, at, start) for at in range(max(start - 8, 0), start)):
+            yield run
+
+
+def _read(group: re.Match[str]) -> str:
+    repeat, written, word, tens, unit = (part.casefold() for part in group.groups(""))
+    if tens:
+        digits = f"{_TENS.index(tens) + 2}{_WORDS.get(unit, '0')}" if tens in _TENS else "00"
+    else:
+        digits = "".join(str(_HAN.find(each) if each in _HAN else int(each)) for each in written)
+        digits = digits or _WORDS.get(word, "0")
+    return digits[0] * {"double": 1, "triple": 2}.get(repeat, 0) + digits
+
+
+def _digits_of(run: Run) -> str:
+    return "".join(digits for _, digits in run)
+
+
+def _cards_among(groups: list[str], *, only_as_printed: bool = False) -> Iterator[str]:
+    """An expiry date may follow a card. One that follows another number counts only if it is grouped as
+    cards are printed or read digit by digit, since one stretch of digits in ten has a right checksum."""
+    for first in range(len(groups)):
+        window = groups[first : first + LONGEST]
+        ends = list(accumulate(map(len, window)))
+        for count, digits in enumerate(accumulate(window)):
+            if len(digits) > LONGEST:
+                break
+            if ISSUED.fullmatch(digits) and _has_checksum(digits):
+                as_printed = any(set(ends[:count]) <= allowed for allowed in GROUP_ENDS)
+                opens = first == 0 or len(groups[first - 1]) > 1 == len(window[0])
+                if as_printed or (opens and not only_as_printed):
+                    yield digits
+
+
+def _has_checksum(digits: str) -> bool:
+    """Luhn's."""
+    values = (int(digit) * (1 + place % 2) for place, digit in enumerate(reversed(digits)))
+    return sum(value // 10 + value % 10 for value in values) % 10 == 0

@@ -1,0 +1,132 @@
+"""Recordings and callers' folders. Each lies in one machine's `data_dir`, and the database lists them all."""
+
+import asyncio
+import os
+import shutil
+import socket
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+from sqlalchemy import Connection, delete, insert, select, update
+
+from voice_server.store.database import Database
+from voice_server.store.projects import Project
+from voice_server.store.recordings import recording_path
+from voice_server.store.records import new_id
+from voice_server.store.schema import calls, files
+
+NODE_FILE = "node-id"
+
+
+class Files:
+    """One project's files on this machine."""
+
+    def __init__(self, database: Database, data_dir: Path, project: Project) -> None:
+        self._database, self._data_dir, self._project = database, data_dir, project
+
+    def list_recordings(self, connection: Connection, call_id: str | None = None) -> None:
+        """Enters one call's recording, or else all that are here and not listed, as format 1's are not."""
+        ids = {call_id} if call_id else {path.stem for path in self._data_dir.glob("recordings/*.wav")}
+        if not ids:
+            return
+        listed = select(files.c.call_id).where(files.c.call_id == calls.c.id, files.c.owner.is_(None))
+        unlisted = select(calls.c.id, calls.c.agent, calls.c.caller, calls.c.started).where(~listed.exists())
+        for call in connection.execute(unlisted.where(calls.c.id == call_id) if call_id else unlisted).all():
+            if call.id in ids:
+                path = recording_path(Path(), call.id).as_posix()
+                self._enter(connection, path, agent=call.agent, caller=call.caller, call_id=call.id)
+
+    async def folder(self, owner: str, caller: str | None, call_id: str | None, former: str | None) -> Path:
+        """The folder of `owner`. What the `former` owner's holds is moved into it."""
+
+        def find(connection: Connection) -> Path:
+            here = files.c.node == _node_of(self._data_dir), ~files.c.to_delete
+            own = select(files.c.path).where(*here).filter_by(agent=self._project.id)
+            if path := connection.scalar(own.filter_by(owner=owner)):
+                connection.execute(update(files).filter_by(path=path).values(seen=self._database.now()))
+            else:
+                whose = {"owner": owner, "caller": self._project.stored_caller(caller), "call_id": call_id}
+                self._enter(connection, path := f"callers/{new_id()}", agent=self._project.id, **whose)
+            (folder := self._data_dir / path).parent.mkdir(0o700, exist_ok=True)
+            folder.mkdir(0o700, exist_ok=True)
+            if former and (earlier := connection.scalar(own.filter_by(owner=former))):
+                with suppress(FileNotFoundError):
+                    _move_contents(self._data_dir / earlier, folder)
+                connection.execute(update(files).filter_by(path=earlier).values(to_delete=True))
+            return folder
+
+        return await self._database.run(find)
+
+    def _enter(self, connection: Connection, path: str, **whose: str | None) -> None:
+        place = {"node": _node_of(self._data_dir), "path": path, "host": socket.gethostname()}
+        connection.execute(insert(files).values(**place, **whose, seen=self._database.now(), to_delete=False))
+
+
+async def delete_marked(database: Database, data_dir: Path) -> None:
+    """Deletes this machine's files that any machine has marked. One that resists stays marked."""
+    query = select(files.c.node, files.c.path).where(files.c.to_delete)
+    if not (marked := await database.run(lambda connection: connection.execute(query).all())):
+        return
+
+    def remove() -> list[str]:
+        node, gone = _node_of(data_dir) if data_dir.is_dir() else None, []
+        for row in marked:
+            with suppress(OSError):
+                if row.node == node or (data_dir / row.path).exists():
+                    _remove(data_dir / row.path)
+                    gone.append(row.path)
+        return gone
+
+    for path in await asyncio.to_thread(remove):
+        await database.run(lambda db, path=path: db.execute(delete(files).filter_by(path=path)))  # type: ignore[misc]
+
+
+def _node_of(data_dir: Path) -> str:
+    """Not the host's name, which changes each time that a container is made."""
+    data_dir.mkdir(0o700, parents=True, exist_ok=True)
+    with FileLock(data_dir / f"{NODE_FILE}.lock", mode=0o600):
+        (path := data_dir / NODE_FILE).touch(0o600)
+        if not path.read_text():
+            path.write_text(new_id())
+        return path.read_text().strip()
+
+
+def _remove(path: Path) -> None:
+    if not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    for parent, folders, _ in os.walk(path):  # a caller's code may have locked one
+        for folder in (Path(parent, name) for name in folders):
+            if not folder.is_symlink():
+                folder.chmod(0o700)
+    shutil.rmtree(path)
+
+
+def _move_contents(source: Path, target: Path) -> None:
+    """A caller's code can make links, so none is followed."""
+
+    def move(old: str | Path, new: str | Path, old_parent: int | None, new_parent: int | None) -> None:
+        flags = os.O_DIRECTORY | os.O_NOFOLLOW
+        old_fd, new_fd = os.open(old, flags, dir_fd=old_parent), os.open(new, flags, dir_fd=new_parent)
+        try:
+            taken = set(os.listdir(new_fd))
+            for name in os.listdir(old_fd):
+                if name in taken and _is_folder(name, new_fd):
+                    if _is_folder(name, old_fd):
+                        move(name, name, old_fd, new_fd)
+                        continue
+                    shutil.rmtree(name, dir_fd=new_fd)
+                elif name in taken:
+                    os.unlink(name, dir_fd=new_fd)
+                os.rename(name, name, src_dir_fd=old_fd, dst_dir_fd=new_fd)
+        finally:
+            os.close(old_fd)
+            os.close(new_fd)
+
+    move(source, target, None, None)
+
+
+def _is_folder(name: str, parent: int) -> bool:
+    return stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode)

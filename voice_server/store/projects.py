@@ -1,0 +1,184 @@
+"""Which application each stored row belongs to. Several may share a store, and all share the default one."""
+
+import hashlib
+import logging
+import secrets
+import shlex
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, insert, select, union, update
+
+from voice_server.errors import StoreError
+from voice_server.settings import Settings, default_data_dir
+from voice_server.store.database import Database
+from voice_server.store.project_file import Source
+from voice_server.store.pseudonyms import Pseudonyms
+from voice_server.store.schema import calls, files, projects, tasks, timers
+
+log = logging.getLogger("voice_server")
+
+OWNED = (calls, tasks, timers, files)
+UNTITLED = "FastAPI at "  # format 1 knew an application by its title, and few have one of their own
+
+
+@dataclass
+class Project:
+    id: str
+    # Names of format 1 whose rows may be this project's or another's. Its operator can read them.
+    unclaimed: tuple[str, ...] = ()
+    takes_unclaimed_work: bool = False
+    pseudonyms: Pseudonyms | None = None  # if no words are stored
+
+    @property
+    def readable(self) -> tuple[str, ...]:
+        return self.id, *self.unclaimed
+
+    @property
+    def workable(self) -> tuple[str, ...]:
+        return self.readable if self.takes_unclaimed_work else (self.id,)
+
+    def stored_caller(self, caller: str | None) -> str | None:
+        return self.pseudonyms.of_caller(caller) if self.pseudonyms else caller
+
+
+async def open_project(database: Database, settings: Settings, source: Source | str) -> Project:
+    """The project of some code, or of a fixed name. If the store is away, it is entered when that is back."""
+    pseudonyms = None if settings.store_words else Pseudonyms.from_settings(settings)
+    is_shared = settings.data_dir == default_data_dir() and not settings.database_url
+    project = Project(settings.project or _likely_id(source), pseudonyms=pseudonyms)
+
+    def enter(connection: Connection, *, may_choose: bool) -> None:
+        if isinstance(source, Source):
+            known = list(connection.execute(select(projects)))
+            if may_choose and not settings.project:
+                project.id = _id_among(known, source, is_shared=is_shared)
+            _register(connection, project.id, source, known, is_named=bool(settings.project))
+            _claim_format_1(connection, project, source, is_shared=is_shared)
+        if pseudonyms:
+            pseudonyms.replace_stored_ids(connection, project.readable)
+
+    try:
+        await database.run(lambda connection: enter(connection, may_choose=True))
+    except StoreError:  # whoever uses the store next reports that
+        database.before_next(lambda connection: enter(connection, may_choose=False))
+    else:
+        if pseudonyms:
+            await database.purge_log()
+    return project
+
+
+def stored_project(connection: Connection, name: str) -> Project:
+    row = connection.execute(select(projects).filter_by(id=name)).first()
+    return Project(name, _unclaimed_by(connection, Source(Path(row.file), row.mount)) if row else ())
+
+
+def merge(connection: Connection, old: str, new: str) -> None:
+    """Makes all that is stored under one name another's."""
+    for table in OWNED:
+        connection.execute(update(table).filter_by(agent=old).values(agent=new))
+    connection.execute(delete(projects).filter_by(id=old))
+
+
+def places_by_name(connection: Connection) -> dict[str, str]:
+    """Each project and each name of format 1 in the store, with where its code last ran."""
+    places = {row.id: f"{row.file} {row.mount}".strip() for row in connection.execute(select(projects))}
+    return dict.fromkeys(sorted(_names_in_use(connection)), "") | places
+
+
+def merge_command(old: str, new: str) -> str:
+    return shlex.join(["voice-server", "projects", "--merge", old, "--into", new])
+
+
+def _names_in_use(connection: Connection) -> set[str]:
+    return set(connection.scalars(union(*(select(table.c.agent) for table in OWNED))))
+
+
+def _names_of_format_1(connection: Connection) -> set[str]:
+    return _names_in_use(connection) - set(connection.scalars(select(projects.c.id)))
+
+
+def _unclaimed_by(connection: Connection, source: Source) -> tuple[str, ...]:
+    """An untitled application's name, or the paths from which an agent file may have been moved."""
+    names = sorted(_names_of_format_1(connection))
+    if source.mount:
+        return tuple(name for name in names if name == source.mount)
+    paths = [Path(name) for name in names if Path(name).is_absolute()]
+    return tuple(str(path) for path in paths if path.name == source.file.name and not path.exists())
+
+
+def _likely_id(source: Source | str) -> str:
+    return source if isinstance(source, str) else source.recorded_id() or _id_by_place(source)
+
+
+def _id_by_place(source: Source) -> str:
+    """Replicas that start together, each with its own copy of the code, come to the same one."""
+    return hashlib.sha256(f"{source.file}\0{source.mount}".encode(errors="replace")).hexdigest()[:16]
+
+
+def _id_among(known: list[Row[Any]], source: Source, *, is_shared: bool) -> str:
+    """In the store that all of a user's projects share, a copy is a new project. In one that the operator
+    has chosen, it is the next deployment of the same."""
+    host, digest, file = socket.gethostname(), source.digest(), str(source.file)
+
+    def is_still_elsewhere(row: Row[Any]) -> bool:
+        there = Source(Path(row.file), row.mount)
+        return row.file != file and there.file.exists() and there.recorded_id() == row.id
+
+    def was_replaced(row: Row[Any]) -> bool:
+        return row.has_id_file and row.host == host and row.digest != digest and not source.id_file.exists()
+
+    recorded = source.recorded_id()
+    if recorded and not (is_shared and any(row.id == recorded and is_still_elsewhere(row) for row in known)):
+        return recorded
+    alike = [row for row in known if row.mount == source.mount]
+    here = [row for row in alike if row.file == file and not (is_shared and was_replaced(row))]
+    moved = [row for row in alike if digest and (row.host, row.digest) == (host, digest)]
+    if len(found := here or [row for row in moved if not Path(row.file).exists()]) == 1:
+        return str(found[0].id)
+    return (
+        secrets.token_hex(8) if any(row.id == _id_by_place(source) for row in known) else _id_by_place(source)
+    )
+
+
+def _register(
+    connection: Connection, name: str, source: Source, known: list[Row[Any]], *, is_named: bool
+) -> None:
+    place = {"file": str(source.file), "mount": source.mount}
+    row = place | {"host": socket.gethostname(), "digest": source.digest()}
+    has_id_file = not is_named and source.record_id(name)
+    if not is_named:  # a place is one project's at a time
+        connection.execute(update(projects).filter_by(**place).values(file=""))
+    if connection.execute(
+        update(projects).filter_by(id=name).values(**row, has_id_file=has_id_file)
+    ).rowcount:
+        return
+    connection.execute(insert(projects).values(id=name, **row, has_id_file=has_id_file))
+    for other in known:
+        is_gone = other.file == place["file"] or not Path(other.file).exists()
+        if is_gone and Path(other.file).name == source.file.name:
+            log.warning(
+                "This is a new project. If it is the one that ran at %s, run: %s",
+                other.file,
+                merge_command(other.id, name),
+            )
+
+
+def _claim_format_1(connection: Connection, project: Project, source: Source, *, is_shared: bool) -> None:
+    """Format 1 knew an agent file by its path in the shared store, and by its name in any other."""
+    former = source.mount or (str(source.file) if is_shared else source.file.name)
+    if former.startswith(UNTITLED):
+        mounted_alike = connection.scalars(select(projects.c.id).filter_by(mount=source.mount)).all()
+        project.takes_unclaimed_work = not is_shared and len(mounted_alike) == 1
+    elif former in _names_of_format_1(connection):
+        merge(connection, former, project.id)
+    project.unclaimed = _unclaimed_by(connection, source)
+    for name in project.unclaimed:
+        log.warning(
+            "What is stored as %r may be another application's, so it is told to no caller, and neither "
+            "forget nor retention deletes it. If it is this one's, run: %s",
+            name,
+            merge_command(name, project.id),
+        )
