@@ -17,7 +17,14 @@ from voice_server.engines.engines import Engines
 from voice_server.server.service import Service
 from voice_server.server.serving import listen, serving
 from voice_server.settings import Settings
-from voice_server.testing import FakeChatModel, FakeDetector, FakeRecogniser, FakeSynthesiser
+from voice_server.testing import (
+    FakeChatModel,
+    FakeDetector,
+    FakeReasoner,
+    FakeRecogniser,
+    FakeRouter,
+    FakeSynthesiser,
+)
 from voice_server.transports.webrtc.peer import gather, new_peer
 
 COMMAND = [sys.executable, "-m", "voice_server"]
@@ -39,6 +46,10 @@ def fake_engines(**engines):
         "synthesiser": FakeSynthesiser(),
     }
     return Engines(**fakes | engines)
+
+
+def with_steps(*steps):
+    return fake_engines(router=FakeRouter(), reasoner=FakeReasoner(steps, delay=0))
 
 
 @asynccontextmanager

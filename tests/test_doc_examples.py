@@ -35,7 +35,6 @@ IMPORTED_EARLIER = {
 THE_READERS_OWN = {
     "SHOPS": {"100": Agent("You sell bikes.")},
     "greeting_for": lambda caller: "Hello.",
-    "one": lambda query, value: "Ada",
     "User": object,
     "current_user": lambda: None,
 }

@@ -66,7 +66,7 @@ class Agent:
         voice: The synthesiser's voice, instead of the `voice` setting.
         language: What the caller speaks, as a code such as "en" or "de-AT"; or "auto". Phrases that
             are not given, such as `idle_prompt`, are in it.
-        timezone: Such as "Europe/London". With one, the models are told the date.
+        timezone: Such as "Europe/London". With one, the models are told the time as well as the date.
         vocabulary: Unusual words to listen for; or a mapping from each to how it is said.
         documents: A folder to answer from.
         name: Tells one business of a server from another, and is in each call's report.

@@ -45,8 +45,10 @@ def mount(
 
     Args:
         authenticate: A FastAPI dependency that guards calls. It may return the caller's id, or a mapping
-            with that as `caller`, whose other items become the call's metadata.
-        operator: One that guards the inspector, metrics, tasks and dialling out. Without it they are off.
+            with that as `caller`, whose other items become the call's metadata. Only whoever placed a
+            call reaches it. Without this, the mount needs `api_key` or `allow_no_key`.
+        operator: One that guards the inspector, metrics, tasks, dialling out and outside events, and
+            reaches every call. Without it or `api_key`, they are off.
         settings: Any setting. The `VOICE_SERVER_*` variables give the rest.
     """
     refuse_unknown(settings)

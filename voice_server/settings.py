@@ -126,7 +126,9 @@ class Settings(BaseSettings):
     api_key: Annotated[SecretStr, AfterValidator(_header_value)] | None = Field(
         default=None, description="The server's own key. With one, routes need it or a token."
     )
-    allow_no_key: bool = Field(default=False, description="Whether it may be public with no api_key.")
+    allow_no_key: bool = Field(
+        default=False, description="Whether anyone may call with no api_key. It opens nothing else."
+    )
     public_url: HttpUrl | None = Field(
         default=None, description="Its address, with any prefix, behind a proxy or for Twilio."
     )

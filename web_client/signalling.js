@@ -1,16 +1,15 @@
 import { refusal, VoiceCallError } from "./call-errors.js";
 
-/** One call's requests to the server. It holds the secret with which the call can be taken up again. */
+/** One call's requests to the server. Each carries the secret that shows the call to be this page's. */
 export class Signalling {
   #server;
   #signal;
   #headers;
-  #resumeKey = crypto.randomUUID();
   #callUrl;
 
   /** The call is hung up when `signal` aborts. */
   constructor(server, headers, signal) {
-    this.#headers = headers;
+    this.#headers = { "Resume-Key": crypto.randomUUID(), ...headers };
     this.#server = server;
     this.#signal = signal;
   }
@@ -48,12 +47,7 @@ export class Signalling {
       // A hang-up does not abort this request: only its response names the call slot to give back.
       response = await fetch(url, {
         method,
-        headers: {
-          "Content-Type": "application/sdp",
-          "Resume-Key": this.#resumeKey,
-          ...headers,
-          ...this.#headers,
-        },
+        headers: { "Content-Type": "application/sdp", ...headers, ...this.#headers },
         body: offer,
         signal: AbortSignal.timeout(timeoutMs),
       });

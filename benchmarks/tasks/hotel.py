@@ -18,7 +18,7 @@ def record(kind: str, detail: str) -> None:
         db.execute("INSERT INTO done VALUES (?, ?)", [kind, detail.lower()])
 
 
-@tool
+@tool(read_only=True)
 async def find_room(surname: str) -> dict[str, str]:
     """Find a guest's room number from their surname."""
     if not (room := next((room for name, room in GUESTS.items() if name in surname.lower()), None)):
@@ -26,7 +26,7 @@ async def find_room(surname: str) -> dict[str, str]:
     return {"surname": surname, "room": room}
 
 
-@tool
+@tool(read_only=True)
 async def room_bill(room: str) -> dict[str, str | int]:
     """Get how much a room owes."""
     await asyncio.sleep(3)
@@ -35,7 +35,7 @@ async def room_bill(room: str) -> dict[str, str | int]:
     return {"room": room, "dollars_owed": BILLS[room]}
 
 
-@tool
+@tool(read_only=True)
 async def weather(city: str) -> str:
     """Get the weather forecast for a city."""
     await asyncio.sleep(3)

@@ -66,6 +66,8 @@ async def identify(ctx: Context) -> str:
         again = "That doesn't match. Please type your date of birth: month, day and year."
         for question in ("What is your date of birth?", again, again):
             if str(needed(await ask_date(ctx, question, past=True, secret=True, confirm=False))) == born:
+                if phone == ctx.state.number:
+                    ctx.call.vouch_for_caller()  # so they may hear what an earlier call left untold
                 break
         else:
             raise ToolError("Sorry, that doesn't match our records. You can ask me for a person.")
@@ -130,7 +132,7 @@ async def cancel_appointment(ctx: Context) -> str:
     return "Your appointment is cancelled."
 
 
-@tool(final=True)
+@tool(final=True, read_only=True)
 async def find_appointment(ctx: Context) -> str:
     """Tell me when my appointment is."""
     return f"Your appointment is on {say_moment(datetime.fromisoformat(await next_appointment(ctx)))}."
@@ -173,6 +175,5 @@ RECEPTION = Agent(
 
 
 def agent(call: CallInfo) -> Agent:
-    name = one("SELECT name FROM patients WHERE phone = ?", call.from_number)
-    greeting = f"Hello {name.split()[0]}, this is {RECEPTION.greeting}" if name else RECEPTION.greeting
-    return replace(RECEPTION, greeting=greeting, state=partial(Visit, call.from_number))
+    """The greeting has no name in it: that would tell anyone who forges a number whose patient it is."""
+    return replace(RECEPTION, state=partial(Visit, call.from_number))

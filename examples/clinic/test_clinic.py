@@ -46,10 +46,10 @@ def booked(conversation: Coroutine[Any, Any, None]) -> list[tuple[str, str]]:
         return db.execute("SELECT * FROM appointments ORDER BY starts").fetchall()
 
 
-def test_a_known_patient_is_greeted_and_books_moves_and_cancels() -> None:
+def test_a_known_patient_books_moves_and_cancels() -> None:
     async def conversation() -> None:
         async with ring(ANN, "book_appointment", "move_appointment", "cancel_appointment") as caller:
-            assert (await caller.wait()).startswith("Hello Ann")
+            assert (await caller.wait()) == "Riverside Clinic, how can I help?"
             assert "booked" in await say(caller, f"Book me for {SAID} at three.", "March 5th, 1980.", "Yes.")
             assert "10:30 AM" in await say(caller, "Move it.", f"{SAID} at 10.", "No, half past ten.", "Yes.")
             assert "stays" in await say(caller, "About my appointment.", "No.")

@@ -193,7 +193,7 @@ class RealtimeModel(Upstream):
             case events.ReplyEnded(heard=text) | steering.HistoryAdded(role="assistant", text=text):
                 self._add("assistant", text)
             case steering.HistoryAdded(text=text):
-                self._add("system", text)
+                self._add("user", f"({text})")
             case events.TaskChanged(status=status, result="") if status != "working":
                 for task in [task for task in self._awaited if task.id == event.task]:
                     self._give_results(self._awaited.pop(task), f"Not done: the task was {status}.")

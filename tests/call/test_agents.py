@@ -71,7 +71,10 @@ async def test_a_hook_that_fails_is_logged_and_the_caller_is_told(fault, caplog)
 @virtual
 async def test_one_businesss_result_is_not_told_in_a_call_to_another():
     def agent(call):
-        return Agent("Be brief.", tools=[balance], state=lambda: Visit(call.to_number))
+        return Agent("Be brief.", tools=[balance], state=lambda: Visit(call.to_number), on_start=vouch)
+
+    async def vouch(ctx):
+        ctx.call.vouch_for_caller()
 
     async def heard_at(number):
         async with connected(await new_call(CallInfo("sip", to_number=number, caller="ann"))) as caller:

@@ -194,3 +194,27 @@ async def test_with_no_timezone_both_models_get_the_date_in_the_prompt_that_was_
     for system in (shop.chat.prompts[0][0], shop.reasoner.prompts[0][0]):
         assert any(f"{day:%A, %B} {day.day}, {day.year}." in system["content"] for day in days)
     assert warmed[-1] == shop.reasoner.prompts[0][0] or days[0] != days[1]
+
+
+@virtual
+async def test_a_toolsets_tools_count_at_start_too():
+    def wordy() -> str:
+        return ""
+
+    class Wordy:
+        async def open(self):
+            return [tool(wordy)]
+
+        async def aclose(self):
+            return
+
+    wordy.__doc__ = LONG
+    with pytest.raises(VoiceServerError, match="reasoner_context_tokens"):
+        async with simulate(Agent("Be brief.", tools=[Wordy()]), reasoner=sized(FakeReasoner(), 3072)):
+            pass
+
+
+@virtual
+async def test_long_instructions_can_be_tested_on_the_fakes():
+    async with simulate(Agent(LONG)) as caller:
+        assert await caller.ask(TURN, typed=True) == "Very well."

@@ -17,7 +17,11 @@ def programs():
 
 def test_it_types_and_saves_with_consent_and_leaves_only_the_file(tmp_path):
     run = drive(
-        desktop(EDITOR, tmp_path, watching=False), WRITING, done("the note is saved"), "Yes.", agrees=bool
+        desktop(EDITOR, tmp_path, watching=False, shared=True),
+        WRITING,
+        done("the note is saved"),
+        "Yes.",
+        agrees=bool,
     )
     assert (run.status, len(run.questions)) == ("done", 2)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"note.txt": "Buy -- milk; $HOME"}

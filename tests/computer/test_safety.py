@@ -85,7 +85,10 @@ def test_a_secret_is_typed_and_is_in_no_prompt_question_or_event(site):
 def test_a_download_needs_a_folder_and_a_yes_and_overwrites_nothing(site, tmp_path):
     publish(site, index="<a href=/f>Timetable</a>")
     site.pages["/f"] = 200, {"Content-Disposition": 'attachment; filename="../times.txt"'}, b"new"
-    tool, steps = browser(site.url, downloads=tmp_path), (act(do("click", 1)), done("Downloaded"))
+    tool, steps = (
+        browser(site.url, downloads=tmp_path, shared=True),
+        (act(do("click", 1)), done("Downloaded")),
+    )
     assert (drive(tool, *steps).status, list(tmp_path.iterdir())) == ("declined", [])
     assert [drive(tool, *steps, agrees=bool).status for _ in range(2)] == ["done", "done"]
     assert [path.read_text() for path in tmp_path.iterdir()] == ["new", "new"]

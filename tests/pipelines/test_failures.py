@@ -28,7 +28,7 @@ class Scripted(FakeChatModel):
 @pytest.mark.parametrize("role", ["recogniser", "chat model", "synthesiser"])
 @every_pipeline
 @virtual
-async def test_a_failing_engine_gives_an_apology_and_an_error_and_the_next_turn_works(pipeline, role):
+async def test_a_failing_engine_gives_an_apology_and_an_error_and_the_next_turn_works(pipeline, role, caplog):
     engines = {
         "recogniser": FakeRecogniser(),
         "chat_model": FakeChatModel(),
@@ -38,7 +38,10 @@ async def test_a_failing_engine_gives_an_apology_and_an_error_and_the_next_turn_
         engines[role.replace(" ", "_")].failures += [RuntimeError("broken")] * (1 + (role == "chat model"))
         assert await caller.ask("hello?") == "Sorry, try again."
         assert await caller.ask("hello again?") == "Very well."
-    assert {(event.source, event.message) for event in caller.events("error")} == {(role, "broken")}
+    assert {(event.source, event.message) for event in caller.events("error")} == {
+        (role, "It failed. The server's log says why.")
+    }
+    assert f"The {role} failed: broken" in caplog.text
     assert len(caller.events("turn_timing")) == 1
 
 

@@ -39,7 +39,7 @@ def last_result(reasoner):
     ("call", "told"),
     [
         (use("misbehave", how="raise"), "raised KeyError"),
-        (use("misbehave", how="exit"), "SystemExit"),
+        (use("misbehave", how="exit"), "raised RuntimeError"),
         (use("misbehave", how="cancel"), "raised CancelledError"),
         (use("misbehave", how="hang"), "took more than 5 s"),
         (use("misbehave", how="complain"), "Error: Try the other one."),

@@ -4,14 +4,14 @@ import asyncio
 import csv
 import json
 import sqlite3
-import subprocess
 from contextlib import closing
 from dataclasses import dataclass
 
 import pytest
 from endpoints import listening
-from servers import COMMAND, eventually, fake_engines, fake_server, in_real_time, newest_journal, of_type
+from servers import eventually, fake_engines, fake_server, in_real_time, newest_journal, of_type
 from standardwebhooks import Webhook
+from stored import command, on_disk
 
 from benchmarks.transports.callers import by_sip, free_udp_port
 from voice_server import Agent, tool
@@ -53,14 +53,6 @@ async def order_from(http, port, number="+15550100"):
         await eventually(lambda: "Ordered for Zebedee." in tones.read(line.recording(), RATE))
     await newest_journal(http)
     await asyncio.sleep(0.3)
-
-
-def command(*arguments):
-    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True)
-
-
-def on_disk(folder):
-    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
 
 
 @in_real_time

@@ -4,8 +4,9 @@ import asyncio
 
 import httpx2
 import pytest
+from endpoints import delta, endpoint
 from plugged_in import is_answered, with_fakes
-from servers import in_real_time, of_type, real_server
+from servers import eventually, in_real_time, of_type, real_server
 
 from voice_server.errors import VoiceServerError
 from voice_server.transports.webrtc.dialler import dial
@@ -47,3 +48,38 @@ async def test_the_deadline_is_announced_and_a_second_signal_does_not_wait(agent
     assert of_type(line.events, "call_ended")[0]["reason"] == "The server stopped."
     heard = "".join(event["text"] for event in of_type(line.events, "words_heard"))
     assert (heard.endswith("call again in a moment."), len(line.audible()) > 100) == (not twice, not twice)
+
+
+REFUNDS = '''
+import pathlib, time
+from voice_server import Agent, tool
+
+@tool(confirm="Refund it?", final=True)
+def refund() -> str:
+    """Refund."""
+    time.sleep(SECONDS)
+    pathlib.Path(__file__).with_name("refunded").touch()
+    return "Refunded."
+
+agent = Agent("", tools=[refund])
+'''
+
+
+@pytest.mark.parametrize("twice", [False, True])
+@in_real_time
+async def test_it_waits_for_an_action_whose_caller_has_gone_unless_it_is_told_twice(agent, tmp_path, twice):
+    agent.write_text(REFUNDS.replace("SECONDS", "600" if twice else "3"))
+    call = {"index": 0, "id": "1", "function": {"name": "refund", "arguments": "{}"}}
+    with endpoint([delta(tool_calls=[call])]) as (model, _):
+        env = with_fakes(tmp_path, arrangement="single", llm="openai", llm_url=model, reasoner_url=model)
+        with real_server(agent, env=env) as (process, url):
+            async with dial(url) as line, httpx2.AsyncClient(base_url=url, trust_env=False) as http:
+                await http.post(f"{line.location}/events", json={"type": "text", "text": "A refund."})
+                (asked,) = await eventually(lambda: of_type(line.events, "approval_requested"))
+                yes = {"type": "approval", "approval": asked["approval"], "approved": True}
+                await http.post(f"{line.location}/events", json=yes)
+            for _ in range(1 + twice):
+                process.terminate()
+                await asyncio.sleep(0.5)
+            assert await asyncio.to_thread(process.wait) == 0
+    assert (tmp_path / "refunded").exists() != twice

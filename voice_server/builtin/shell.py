@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from pathlib import Path
 from subprocess import Popen, SubprocessError
 
 from voice_server.builtin import bubblewrap
@@ -39,8 +38,8 @@ RETURN_TO_FOLDER = 'builtin cd -- "$__here" || :; OLDPWD=$__before'
 class Shell:
     """Blocks, and is for one user at a time. Only `stop` may be called meanwhile."""
 
-    def __init__(self, files: Path | Layers, limits: Limits) -> None:
-        self._layers = layers = files if isinstance(files, Layers) else Layers(files)
+    def __init__(self, layers: Layers, limits: Limits) -> None:
+        self._layers = layers
         self.stopped_by: str | None = None
         self._limits = limits
         self._marker = secrets.token_hex(16)

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from voice_server.agent import Agent
-from voice_server.call.prompt_budget import check_instructions_fit
+from voice_server.call.prompt_budget import check_instructions_fit, check_tools_fit
 from voice_server.call.roster import Roster
 from voice_server.call.tongue import voice_of
 from voice_server.call_info import CallInfo
@@ -100,6 +100,8 @@ class Backend:
             await self.equip(agent, at_start=True)
             if agent.tools:
                 await (await self._open_workshop()).finish(agent)
+                assert self.workshop
+                check_tools_fit(self.workshop.toolbox_of(agent), self.workshop.reasoner)
 
     def degraded(self) -> list[str]:
         return ["store"] * self.database.failing + self.engines.fallen_back()

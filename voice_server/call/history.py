@@ -9,6 +9,7 @@ from voice_server.engines.protocols import GO_ON, OPENING, Entry, Message
 from voice_server.engines.tokens import BYTES_PER_TOKEN, cut_to, tokens_of_message
 from voice_server.journal import events, steering
 from voice_server.journal.journal import Journal
+from voice_server.reasoning.prompts import callers_words
 
 DIGEST_SHARE = 0.15
 KEPT_SHARE = 0.5  # old turns go in large steps, so that the model's prompt cache rarely misses
@@ -23,6 +24,7 @@ class _Line:
     said: bool = True
     prompted: bool = True
     key: str = ""
+    verbatim: str = ""  # of a turn, whose text is as a model gets it
     call: steering.ClientToolCalled | None = None  # its text is the result, so the two are never parted
 
     @property
@@ -64,7 +66,9 @@ class History:
     @property
     def messages(self) -> list[Message]:
         """Everything said and heard. Roles alternate: neighbours from one speaker are joined."""
-        return _entries(line for line in self._caught_up() if line.said)
+        return _entries(
+            replace(line, text=line.verbatim or line.text) for line in self._caught_up() if line.said
+        )
 
     def note(self, text: str, role: str = "user") -> None:
         """Something for the model to know from here on, that was not said just so."""
@@ -112,7 +116,9 @@ class History:
     def _read(self, event: events.Event) -> None:
         match event:
             case events.TurnEnded(turn=turn, text=text):
-                self._lines.append(_Line("user", text.strip(), key=turn_key(turn)))
+                self._lines.append(
+                    _Line("user", callers_words(text.strip()), key=turn_key(turn), verbatim=text.strip())
+                )
                 self._about_work = False
             case events.Routed(route=route) if self._talk_only and route != "chat":
                 for line in [line for line in self._lines if line.is_turn][-1:]:
@@ -128,6 +134,8 @@ class History:
                 self._lines.append(_Line("tool", NO_RESULT, said=False, key=key, call=event))
             case steering.HistoryAdded(key=key, role="note", text=text):
                 self._lines.append(_Line("user", f"({text})", said=False, key=key))
+            case steering.HistoryAdded(key=key, role="user", text=text):
+                self._lines.append(_Line("user", callers_words(text), key=key, verbatim=text))
             case steering.HistoryAdded(key=key, role=role, text=text):
                 self._lines.append(_Line(role, text, key=key))
             case steering.HistoryEdited(key=key, text=edited):
@@ -145,7 +153,7 @@ class History:
         if not (line := next((line for line in reversed(self._lines) if line.key == key), None)):
             self._early_edits[key] = text
         elif text and not line.call:
-            line.text = text
+            line.text, line.verbatim = callers_words(text) if line.is_turn else text, text
         else:
             self._first_in_prompt -= self._lines.index(line) < self._first_in_prompt
             self._lines.remove(line)

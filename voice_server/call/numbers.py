@@ -25,7 +25,7 @@ def phone_caller(number: str | None) -> str | None:
 
 
 def ids_of_number(written: str) -> list[str]:
-    """The ids that a number or sip: address may be stored under, since trunks write numbers in several ways."""
+    """The ids that a number or sip: address may be stored under: trunks write numbers in several ways."""
     import phonenumbers  # slow to import
 
     if written[:4].lower() == "sip:":

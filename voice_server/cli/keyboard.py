@@ -12,6 +12,14 @@ def at_terminal() -> bool:
     return sys.stdin is not None and sys.stdin.isatty()
 
 
+def discard_typed_ahead() -> None:
+    """So that a second "y" does not answer a question that has not been shown."""
+    if at_terminal() and sys.platform != "win32":
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+
+
 async def read_line() -> str | None:
     """None at the end of the input."""
     line = await in_thread(_raw_line) if sys.stdin else b""

@@ -12,10 +12,10 @@ from typing import Literal
 from voice_server.cores import usable_cores
 from voice_server.engines.engines import Engines
 from voice_server.errors import Unavailable
+from voice_server.server.exposure import Exposure, exposure_of
 from voice_server.server.service import check_pairs
 from voice_server.server.serving import check_certificate, check_exposure, listen
 from voice_server.settings import Settings
-from voice_server.tools.tool import ToolError
 from voice_server.transports.ports import bound_socket
 from voice_server.transports.webrtc.candidates import LOOPBACK
 from voice_server.transports.webrtc.peer import is_loopback
@@ -62,15 +62,19 @@ async def models(settings: Settings, *, for_tools: bool) -> AsyncIterator[Findin
 
 
 async def sandbox() -> AsyncIterator[Finding]:
+    from voice_server.builtin.bubblewrap import NoSandbox
+    from voice_server.builtin.layers import Layers
     from voice_server.builtin.shell import Shell
     from voice_server.builtin.watchdog import Limits
 
     with tempfile.TemporaryDirectory() as folder:
+        for layer in (layers := [Path(folder, "author"), Path(folder, "own")]):
+            layer.mkdir()
         try:
-            (shell := Shell(Path(folder), Limits(10, 512, 64, 16, 100))).run("true")
+            (shell := Shell(Layers(*layers), Limits(10, 512, 64, 16, 100))).run("true")
             shell.stop()
-        except ToolError as error:
-            yield "warn", f"{error} Only the sandbox tools need it."
+        except NoSandbox as error:
+            yield "warn", f"{error.advice} Only the sandbox tools need it."
         else:
             yield "ok", "bubblewrap runs a command."
 
@@ -80,7 +84,9 @@ async def access(settings: Settings) -> AsyncIterator[Finding]:
     check_exposure(settings)
     check_certificate(settings)
     public = not is_loopback(settings.host) or settings.public_url
-    if not settings.api_key:
+    if exposure_of(settings) is Exposure.TWILIO_ONLY:
+        yield "ok", "Only Twilio's signed routes are served."
+    elif not settings.api_key:
         yield ("warn", "Anyone can call. Set VOICE_SERVER_API_KEY.") if public else ("ok", "Loopback only.")
     elif len(settings.api_key.get_secret_value()) < STRONG_KEY:
         yield "warn", "The key is short enough to guess. Make one with: openssl rand -hex 32"

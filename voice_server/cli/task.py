@@ -7,7 +7,7 @@ from pathlib import Path
 
 from voice_server.agent import Agent
 from voice_server.cli.agent_file import load_agent, one_agent, source_of
-from voice_server.cli.keyboard import at_terminal, read_line
+from voice_server.cli.keyboard import at_terminal, discard_typed_ahead, read_line
 from voice_server.cli.printing import describe, print_line
 from voice_server.engines.engines import Engines
 from voice_server.engines.senses import Senses
@@ -42,6 +42,7 @@ class _Terminal(Audience):
 
     async def ask(self, task: Task, question: str) -> str | None:
         async with self._one_at_a_time:
+            discard_typed_ahead()
             print_line(f"Agent:  {question}")
             return await read_line() if at_terminal() else None
 

@@ -4,10 +4,12 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
 from voice_server.builtin.folder import existing_folder
+from voice_server.builtin.layers import Layers, layers_for
 from voice_server.computer import x_display
 from voice_server.computer.attempts import Attempts, OpenSurface, Options
 from voice_server.computer.browsing.chromium import find_chromium, launched
@@ -36,6 +38,7 @@ def browser(
     secrets: Mapping[str, str] | None = None,
     harmless: Iterable[str] = (),
     downloads: str | os.PathLike[str] | None = None,
+    shared: bool = False,
     vision: bool = False,
     grounding: Grounding | None = None,
     code: bool = False,
@@ -52,7 +55,8 @@ def browser(
         about: What the site is for, by which a caller's requests are routed to it.
         secrets: Values that a model may have typed by name, and never sees.
         harmless: Paths such as `/api/search*` to which a page may post without consent.
-        downloads: A folder. Without one, nothing is downloaded.
+        downloads: A folder. Without one, nothing is downloaded. Each caller sees only their own in it.
+        shared: Downloads go into the folder itself.
         vision: The reasoner also gets screenshots.
         code: The reasoner may write Python.
         attempts: Runs, of which a judge picks one. Without `reset`, several may only read.
@@ -66,7 +70,11 @@ def browser(
     site = Site(start_url, Fence(start_url, _listed(allow)), _listed(harmless), folder, options.vault)
     program = find_chromium(chromium)
     description = f"Find, read, book, buy, fill in or send something on the website. {about}"
-    return _driver("use_browser", description, options, lambda helm: launched(program, site))
+
+    def start(helm: Helm, files: Layers | None) -> AbstractAsyncContextManager[OpenSurface]:
+        return launched(program, replace(site, downloads=files and files.written))
+
+    return _driver("use_browser", description, options, start, folder, shared=shared)
 
 
 def desktop(
@@ -76,6 +84,7 @@ def desktop(
     about: str = "",
     secrets: Mapping[str, str] | None = None,
     confirm: bool = True,
+    shared: bool = False,
     grounding: Grounding | None = None,
     code: bool = False,
     watching: Watching | bool = True,
@@ -86,37 +95,41 @@ def desktop(
     Args:
         folder: The only files that the program can change. Without one, nothing outlasts the task.
         confirm: With a folder, ask before each click and key, since there is no telling what they do.
+        shared: Changes go into the folder itself, and not to each caller's own copy.
     """
     options = Options(Vault(secrets or {}), True, grounding, code, _watching(watching), steps)
     home: Path | None = None if folder is None else existing_folder(folder)
-    program = x_display.Program.checked(command, home, confirm and bool(home), options.vault)
+    program = x_display.Program.checked(command, confirm and bool(home), options.vault)
 
-    def start(helm: Helm) -> AbstractAsyncContextManager[OpenSurface]:
+    def start(helm: Helm, files: Layers | None) -> AbstractAsyncContextManager[OpenSurface]:
         if helm.small:
             raise Broken("A desktop needs a reasoner that can see.")
-        return x_display.opener(program)
+        return x_display.opener(program, files)
 
-    return _driver(
-        "use_desktop", f"Do something in a program on the computer's desktop. {about}", options, start
-    )
+    description = f"Do something in a program on the computer's desktop. {about}"
+    return _driver("use_desktop", description, options, start, home, shared=shared)
 
 
 def _driver(
     name: str,
     description: str,
     options: Options,
-    start: Callable[[Helm], AbstractAsyncContextManager[OpenSurface]],
+    start: Callable[[Helm, Layers | None], AbstractAsyncContextManager[OpenSurface]],
+    folder: Path | None,
+    *,
+    shared: bool,
 ) -> Driver:
     for limit in ("steps", "attempts"):
         if not isinstance(value := getattr(options, limit), int) or value < 1:
             raise ValueError(f"{name}: {limit} must be a whole number above 0, not {value!r}")
 
     async def drive(ctx: ToolContext) -> str:
-        helm = await cast(Context, ctx).take_helm()
+        helm = await (context := cast(Context, ctx)).take_helm()
+        files = await layers_for(context, folder, shared=shared, writes=True) if folder else None
         if not _seats.acquire(blocking=False):
             raise ToolError(helm.language.phrase("too_many"))
         try:
-            async with start(helm) as open_surface:
+            async with start(helm, files) as open_surface:
                 result = await Attempts(helm, open_surface, options).best()
         except NoConsent as error:
             raise ToolError(f"There was no consent to {error}, so the work was stopped.") from None

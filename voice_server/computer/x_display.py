@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 
 from PIL import Image
 
+from voice_server.builtin.layers import Layers
 from voice_server.builtin.shell import Shell
 from voice_server.builtin.watchdog import Limits
 from voice_server.computer.actions import Aimed
@@ -48,21 +49,18 @@ TITLES = (
 @dataclass(frozen=True)
 class Program:
     command: Sequence[str]
-    folder: Path | None
     confirms: bool
     vault: Vault
 
     @classmethod
-    def checked(
-        cls, command: str | Sequence[str], folder: Path | None, confirms: bool, vault: Vault
-    ) -> "Program":
+    def checked(cls, command: str | Sequence[str], confirms: bool, vault: Vault) -> "Program":
         if not (words := shlex.split(command) if isinstance(command, str) else list(command)):
             raise ValueError("desktop: command must name a program")
         if missing := [name for name in ("Xvfb", "xdotool", "bwrap", words[0]) if not shutil.which(name)]:
             raise VoiceServerError(
                 f"desktop needs {' and '.join(missing)} (apt install xvfb xdotool bubblewrap)."
             )
-        return cls(words, folder, confirms, vault)
+        return cls(words, confirms, vault)
 
 
 class Display:
@@ -138,23 +136,25 @@ class Display:
         return output
 
 
-def opener(program: Program) -> AbstractAsyncContextManager[OpenSurface]:
-    return nullcontext(partial(_opened, program))
+def opener(program: Program, files: Layers | None) -> AbstractAsyncContextManager[OpenSurface]:
+    return nullcontext(partial(_opened, program, files))
 
 
 @asynccontextmanager
-async def _opened(program: Program, warden: Warden, watcher: Watcher) -> AsyncIterator[Display]:
+async def _opened(
+    program: Program, files: Layers | None, warden: Warden, watcher: Watcher
+) -> AsyncIterator[Display]:
     async def keep_capturing() -> None:
         while True:
             await in_thread(display.capture)
             await asyncio.sleep(SAMPLE_SECONDS)
 
     with ExitStack() as stack:
-        folder = program.folder or Path(stack.enter_context(TemporaryDirectory()))
-        (screen := folder / f".screen-{secrets.token_hex(4)}").mkdir()
+        layers = files or Layers(Path(stack.enter_context(TemporaryDirectory())))
+        (screen := layers.written / f".screen-{secrets.token_hex(4)}").mkdir()
         stack.callback(shutil.rmtree, screen, ignore_errors=True)
         stack.callback(os.close, descriptor := os.open(screen, os.O_RDONLY))
-        stack.callback((shell := await in_thread(lambda: Shell(folder, LIMITS))).stop)
+        stack.callback((shell := await in_thread(lambda: Shell(layers, LIMITS))).stop)
         script = START.format(
             width=SIZE[0], height=SIZE[1], screen=screen.name, command=shlex.join(program.command)
         )

@@ -19,8 +19,7 @@ LONGEST_AMBIGUOUS = 10  # digits with no plus; more of them usually begin with a
 
 def region_of(ctx: ToolContext[Any]) -> str:
     """That of the caller's number, else of the agent's, else of its language tag or timezone, else US."""
-    toolbox = cast(Context, ctx)._task.toolbox
-    agent = toolbox.agent if toolbox else None
+    agent = cast(Context, ctx).agent
     region = (agent and (_of_language(agent.language) or _of_timezone(agent.timezone))) or DEFAULT_REGION
     with suppress(CallError):  # a task need not have a call
         numbers = ctx.call.to_number, ctx.call.from_number

@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from voice_server.agent import now_in
+from voice_server.agent import Agent, now_in
 from voice_server.journal.events import TextShown
 from voice_server.reasoning.task import Task
 from voice_server.reasoning.trajectory import clipped
@@ -32,6 +32,9 @@ class Services(Protocol):
     async def subtask(self, parent: Task, request: str) -> str: ...
     async def set_timer(self, task: Task, seconds: float, text: str, *, wakes_reasoner: bool) -> None: ...
     async def cancel_timers(self, task: Task) -> list[str]: ...
+    @property
+    def data_dir(self) -> Path: ...
+    async def has_private_folder(self, task: Task) -> bool: ...
     async def private_folder(self, task: Task) -> Path: ...
 
     def helm_for(self, task: Task, context: "Context") -> "Helm": ...
@@ -56,8 +59,12 @@ class Context:
         return RelayedControl(control, self)
 
     @property
+    def agent(self) -> Agent | None:
+        return self._task.toolbox.agent if self._task.toolbox else None
+
+    @property
     def now(self) -> datetime:
-        return now_in(self._task.toolbox.agent.timezone if self._task.toolbox else None)
+        return now_in(self.agent.timezone if self.agent else None)
 
     @property
     def was_waiting(self) -> bool:
@@ -100,6 +107,13 @@ class Context:
 
     async def cancel_timers(self) -> list[str]:
         return await self.at_home(lambda: self._services.cancel_timers(self._task))
+
+    @property
+    def data_dir(self) -> Path:
+        return self._services.data_dir
+
+    async def has_private_folder(self) -> bool:
+        return await self.at_home(lambda: self._services.has_private_folder(self._task))
 
     async def private_folder(self) -> Path:
         return await self.at_home(lambda: self._services.private_folder(self._task))

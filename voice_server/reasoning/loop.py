@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 
+from voice_server.engines.fitting import room_of
 from voice_server.engines.protocols import Entry, Reasoner, Thought, ToolCall, ToolSpec
 from voice_server.reasoning.consulting import consult
 from voice_server.reasoning.in_flight import InFlight
@@ -18,7 +19,6 @@ from voice_server.settings import Settings
 from voice_server.tools.tool import AnyTool, Driver
 
 MOST_CALLS = 16  # in one thought
-ANSWER_TOKENS = 400
 LONGEST_ADVICE = 400
 FAILURES = {"denied": "denied", "failed": "tool_failed", "unknown": "unknown"}  # each outcome's phrase
 
@@ -114,7 +114,7 @@ class Loop:
         ):
             return Thought(calls=[ToolCall(driver.name, "{}")])  # there is nothing to choose
         fixed = tokens_in(means.system, *map(asdict, means.specs))
-        room = max(means.model.context_tokens - fixed - ANSWER_TOKENS, ANSWER_TOKENS)
+        room = room_of(means.model, means.system, means.specs)
         entries = self._trajectory.prompt(room, small=means.model.small)
         if self._reviewer:
             self._reviewer.watch(entries)

@@ -31,6 +31,7 @@ FOLLOWING = (
     "(You are only following this conversation; a quicker model gave the last answer. If it is right and "
     "nothing needs doing, answer just OK. Otherwise use tools, advise the voice, or give a short correction.)"
 )
+SENTENCE_IN_BRACKETS = re.compile(r"\([^\s)]*+\s++[^\s)]++\s")
 NOTHING_TO_ADD = re.compile(r"\W*(ok|okay)?\W*", re.IGNORECASE)
 
 
@@ -49,6 +50,11 @@ def today(timezone: str | None, *, with_time: bool) -> str:
     time = f" at about {now:%H:%M}" * bool(with_time and timezone)
     zone = f", in the {timezone} time zone" if timezone else ""
     return f"It is {now:%A, %B} {now.day}, {now.year}{time}{zone}."
+
+
+def callers_words(text: str) -> str:
+    """A turn as a model gets it. Notes are in brackets, so a typed one must not look like a note."""
+    return text.replace("(", "- ").replace(")", " -") if SENTENCE_IN_BRACKETS.search(text) else text
 
 
 def late_result(action: ActionRecord) -> str:

@@ -30,6 +30,7 @@ from voice_server.tools.call_control import CallError
 from voice_server.tools.question import described, question_for
 from voice_server.tools.threads import ToolThreads
 from voice_server.tools.tool import AnyTool, Driver, ToolError
+from voice_server.tools.wording import Unsayable
 
 log = logging.getLogger("voice_server")
 LONGEST_QUESTION = 600  # about 40 seconds of speech
@@ -141,7 +142,11 @@ class Runner:
         if not tool.confirm:
             return
         try:
-            record.question = question_for(tool.name, tool.confirm, keywords, task.language)
+            record.question = question_for(
+                tool.name, tool.confirm, keywords, task.language, tool.arguments.schema
+            )
+        except Unsayable as cause:
+            raise _Refused("invalid", f"it cannot be read out for consent: {cause}.") from None
         except Exception as error:
             log.warning("The question of the tool %s cannot be made: %r", tool.name, error)
             raise _Refused("failed", "its question for the caller cannot be made.") from None

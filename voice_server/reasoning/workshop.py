@@ -163,13 +163,24 @@ class Workshop:
     async def cancel_timers(self, task: Task) -> list[str]:
         return await self.timers.cancel(task)
 
+    @property
+    def data_dir(self) -> Path:
+        return self.settings.data_dir
+
+    async def has_private_folder(self, task: Task) -> bool:
+        owner, _, _, former = self._whose_folder(task)
+        return await self._files.has_folder(owner, former)
+
     async def private_folder(self, task: Task) -> Path:
+        return await self._files.folder(*self._whose_folder(task))
+
+    def _whose_folder(self, task: Task) -> tuple[str, str | None, str | None, str | None]:
         """A proved caller's lasts from call to call. Otherwise it is the call's, or else the task's."""
         record, this_time = task.record, task.record.call_id or task.record.origin["root"]
         caller = self.ledger.project.stored_caller(record.caller)
         if caller and is_proved(record.origin) and UNCLAIMED not in record.origin:
-            return await self._files.folder(caller_key(caller, record.origin), record.caller, None, this_time)
-        return await self._files.folder(this_time, record.caller, record.call_id, None)
+            return caller_key(caller, record.origin), record.caller, None, this_time
+        return this_time, record.caller, record.call_id, None
 
     def helm_for(self, task: Task, context: Context) -> Helm:
         if task.listener:

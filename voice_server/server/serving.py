@@ -14,6 +14,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from voice_server.errors import VoiceServerError
+from voice_server.server.exposure import Exposure, exposure_of
 from voice_server.server.service import Service
 from voice_server.settings import Settings
 from voice_server.transports.openai.wire import MAX_AUDIO_EVENT_BYTES
@@ -48,7 +49,7 @@ def listen(settings: Settings) -> socket.socket:
 
 
 def check_exposure(settings: Settings) -> None:
-    if not (is_loopback(settings.host) or settings.api_key or settings.allow_no_key):
+    if exposure_of(settings) is Exposure.LOCAL and not is_loopback(settings.host):
         raise VoiceServerError(
             f"Listening on {settings.host or 'every address'} would let anyone in. "
             "Set VOICE_SERVER_API_KEY, or pass --allow-no-key true."

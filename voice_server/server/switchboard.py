@@ -9,7 +9,7 @@ from typing import Any
 
 from voice_server.agent import Agent
 from voice_server.call.backend import Backend
-from voice_server.call.call import Call
+from voice_server.call.call import Call, pipeline_named
 from voice_server.call_info import CallInfo
 from voice_server.errors import BadRequest, Unavailable, VoiceServerError
 from voice_server.journal.commands import HangUp
@@ -73,9 +73,12 @@ class Switchboard:
     def admit(self, agent: Agent, info: CallInfo, *, pipeline: str | None = None) -> Iterator[Call]:
         backend = self.ready()
         try:
-            call = Call(agent, backend, info, pipeline)
+            pipeline_named(pipeline or self.settings.pipeline, self.settings)
         except VoiceServerError as error:
+            if error.__cause__:  # its text is a plug-in's, and not for the client
+                raise
             raise BadRequest(str(error)) from None
+        call = Call(agent, backend, info, pipeline)
         self.check_room(info)
         self._calls[call.id] = call
         try:

@@ -38,6 +38,12 @@ class Files:
                 path = recording_path(Path(), call.id).as_posix()
                 self._enter(connection, path, agent=call.agent, caller=call.caller, call_id=call.id)
 
+    async def has_folder(self, owner: str, former: str | None) -> bool:
+        """Whether either has one, on any machine."""
+        theirs = files.c.owner.in_([owner, former or owner]), ~files.c.to_delete
+        query = select(files.c.path).where(*theirs).filter_by(agent=self._project.id)
+        return await self._database.run(lambda connection: connection.scalar(query) is not None)
+
     async def folder(self, owner: str, caller: str | None, call_id: str | None, former: str | None) -> Path:
         """The folder of `owner`. What the `former` owner's holds is moved into it."""
 
@@ -49,7 +55,7 @@ class Files:
             else:
                 whose = {"owner": owner, "caller": self._project.stored_caller(caller), "call_id": call_id}
                 self._enter(connection, path := f"callers/{new_id()}", agent=self._project.id, **whose)
-            (folder := self._data_dir / path).parent.mkdir(0o700, exist_ok=True)
+            (folder := self._data_dir / str(path)).parent.mkdir(0o700, exist_ok=True)
             folder.mkdir(0o700, exist_ok=True)
             if former and (earlier := connection.scalar(own.filter_by(owner=former))):
                 with suppress(FileNotFoundError):
@@ -111,8 +117,8 @@ def _move_contents(source: Path, target: Path) -> None:
         flags = os.O_DIRECTORY | os.O_NOFOLLOW
         old_fd, new_fd = os.open(old, flags, dir_fd=old_parent), os.open(new, flags, dir_fd=new_parent)
         try:
-            taken = set(os.listdir(new_fd))
-            for name in os.listdir(old_fd):
+            taken = {entry.name for entry in os.scandir(new_fd)}
+            for name in [entry.name for entry in os.scandir(old_fd)]:
                 if name in taken and _is_folder(name, new_fd):
                     if _is_folder(name, old_fd):
                         move(name, name, old_fd, new_fd)

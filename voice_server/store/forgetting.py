@@ -1,7 +1,7 @@
 """Deletes everything about some calls: journals, reports, files, tasks, timers and audit entries."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +19,7 @@ LIVE_SECONDS = 15  # a live call is written far more often than this
 SWEEP_SECONDS = 2.0  # between each server's looks for files to delete
 POLL_SECONDS = 0.25
 
-Choice = dict[Table, ColumnElement[bool]]  # the rows to delete, of each table that a project owns
+Choice = Mapping[Table, ColumnElement[bool]]  # the rows to delete, of each table that a project owns
 
 
 @dataclass(frozen=True)

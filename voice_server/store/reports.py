@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cryptography.fernet import Fernet, InvalidToken
-from sqlalchemy import Connection, select, update
+from sqlalchemy import ColumnElement, Connection, select, update
 
 from voice_server.settings import Settings
 from voice_server.store.database import Database
@@ -31,7 +31,6 @@ class Reports:
         self._database, self._project, self._words = database, project, settings.store_words
         secret = settings.webhook_secret.get_secret_value() if settings.webhook_secret else ""
         self._seal = Fernet(base64.urlsafe_b64encode(hmac.digest(secret.encode(), b"reports", "sha256")))
-        self._mine = lambda: calls.c.agent.in_(project.workable)
 
     def save(self, report: Report, *, to_post: bool) -> asyncio.Future[None]:
         return self._database.run(lambda connection: self._write(connection, report, to_post=to_post))
@@ -64,6 +63,9 @@ class Reports:
         stale = self._mine(), calls.c.seen < self._database.now() - ABANDONED_SECONDS
         query = select(calls.c.id, calls.c.caller, calls.c.started).filter_by(to_post=None).where(*stale)
         return self._database.run(lambda connection: [*map(tuple, connection.execute(query))])
+
+    def _mine(self) -> ColumnElement[bool]:
+        return calls.c.agent.in_(self._project.workable)
 
     def _write(self, connection: Connection, report: Report, *, to_post: bool) -> None:
         kept = report

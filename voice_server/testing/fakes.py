@@ -72,6 +72,7 @@ class FakeChatModel(protocols.ChatModel, protocols.Chat):
     failures: list[Exception] = field(default_factory=list)
     small: bool = False
     prompts: list[list[Message]] = field(default_factory=list)
+    context_tokens: int | None = field(default=32_000, init=False)  # like an endpoint that reports no size
 
     def open(self) -> protocols.Chat:
         return self

@@ -85,5 +85,11 @@ class TaskContext(ToolContext[Any], Protocol):
 
     async def cancel_timers(self) -> list[str]: ...
 
+    @property
+    def data_dir(self) -> Path: ...
+
+    async def has_private_folder(self) -> bool:
+        """Unlike `private_folder`, it makes none."""
+
     async def private_folder(self) -> Path:
         """For what this caller writes. Ask at each use: it may be deleted, or change when they are proved."""

@@ -90,10 +90,10 @@ class Announcer:
             notice.on_heard(ended.at)
         # A caller who talks through every try has not been told: a result stays untold in the store.
         notice.tries += bool(ended.heard) or not ended.cut
-        if not heard and not notice.whole and not self._failed and len(ended.heard) > RETOLD_CHARACTERS:
-            # A long one goes on from the sentence that was cut, or its end might never be reached.
-            if rest := _rest_after(notice.text, ended.heard):
-                notice.text, notice.tries = rest, 1
+        # A long one goes on from the sentence that was cut, or its end might never be reached.
+        is_long = not (heard or notice.whole or self._failed) and len(ended.heard) > RETOLD_CHARACTERS
+        if is_long and (rest := _rest_after(notice.text, ended.heard)):
+            notice.text, notice.tries = rest, 1
         if heard or notice.tries >= MOST_TRIES:
             self.waiting.remove(notice)
         notice.urgent = False
@@ -106,15 +106,13 @@ def _was_heard(notice: Notice, ended: events.ReplyEnded) -> bool:
 
 
 def _rest_after(text: str, heard: str) -> str:
-    """What follows the sentences that were heard, which may have had a lead-in. Empty if they are not found."""
+    """What follows the sentences that were heard, perhaps after a lead-in. Empty if they are not found."""
     letters, so_far, start = _letters(heard), "", 0
-    rest = ""
     for end in SENTENCE_END.finditer(text):
-        so_far, start = so_far + _letters(text[start : end.end()]), end.end()
-        if so_far not in letters:
+        if (so_far := so_far + _letters(text[start : end.end()])) not in letters:
             break
-        rest = text[start:]
-    return rest
+        start = end.end()
+    return text[start:] if start else ""
 
 
 def _letters(text: str) -> str:

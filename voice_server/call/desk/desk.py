@@ -129,7 +129,7 @@ class Desk:
         for task in self._reporter.tasks:
             if task.quiet and task.working:  # what it was following is no longer the last word
                 task.cancel()
-        tasks = self._carry_out(plan, text)
+        tasks = self._carry_out(plan, text if plan.route == "answer" else prompts.callers_words(text))
         self._reporter.in_focus = next(iter(tasks), None)
         self._call.journal.record(events.Routed(plan.route, tasks[0].id if tasks else None))
         try:
@@ -144,7 +144,7 @@ class Desk:
         if self._is_full():
             self._call.journal.record(events.SayRequested(self._call.tongue.spoken.phrase("too_many")))
             return None
-        entries = [event(text)]
+        entries = [event(text := prompts.callers_words(text))]
         if thought:
             Trajectory(entries).add_thought(thought)
         self._begun = self._reporter.in_focus = self._start(text, entries=entries)

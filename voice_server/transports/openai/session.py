@@ -12,6 +12,7 @@ from voice_server.audio.codecs import Decoder
 from voice_server.audio.frames import Frame, Samples
 from voice_server.call.call import Call
 from voice_server.call.history import tokens_in
+from voice_server.call.prompt_budget import prompt_budget
 from voice_server.errors import BadRequest, VoiceServerError
 from voice_server.journal import events
 from voice_server.journal.commands import HangUp
@@ -127,10 +128,12 @@ class Session(ABC):
         self.call.send(HistoryAdded(key, role, text))
 
     def check_instructions(self, text: str) -> None:
-        settings = self.call.settings
-        room = INSTRUCTIONS_SHARE * (settings.llm_context_tokens - settings.llm_max_tokens)
+        call = self.call
+        room = INSTRUCTIONS_SHARE * prompt_budget(call.engines.chat_model, call.settings)
+        if call.agent.client_instructions == "append":
+            room = max(room - tokens_in({"content": call.agent.instructions}), 0)
         if self.call.agent.client_instructions != "ignore":
-            if tokens_in({"content": text}) > room:
+            if text and tokens_in({"content": text}) > room:
                 message = (
                     f"The instructions are over {room:.0f} tokens. Raise the server's llm_context_tokens."
                 )
