@@ -38,7 +38,7 @@ GROUP = re.compile(_GROUP, re.IGNORECASE)
 BETWEEN_GROUPS = re.compile(
     r"[\s,.…，、\-\u2010-\u2015]{0,4}((u[hm]+|er|and|then|dash)[\s,.]{1,4}){0,2}", re.I
 )
-ID_OR_PHONE = re.compile(r"\+|\b0\.|\d[a-f]+", re.IGNORECASE)  # just before digits that are no card
+NO_CARD_FOLLOWS = re.compile(r"(\+|\b0\.|\d[a-f]+)\Z")  # a phone number, a fraction or a hexadecimal id
 
 Run = list[tuple[re.Match[str], str]]  # groups that follow each other, with their digits
 
@@ -74,7 +74,7 @@ class Cards:
             case int() if str(value) in self.known:
                 return MASK
             case str():
-                for run in reversed(list(_runs_in(value))):
+                for run in reversed(_runs_in(value)):
                     for start, end in reversed(self._spans_in(run, shortest)):
                         value = value[:start] + MASK + value[end:]
         return value
@@ -106,16 +106,16 @@ def _texts_in(value: object) -> Iterator[str]:
         yield str(value)
 
 
-def _runs_in(text: str) -> Iterator[Run]:
+def _runs_in(text: str) -> list[Run]:
     runs: list[Run] = []
     for group in GROUP.finditer(text):
+        digits, before = _read(group), text[max(group.start() - 8, 0) : group.start()]
+        if len(digits) > SHORTEST_PART and NO_CARD_FOLLOWS.search(before):
+            continue
         if not runs or not BETWEEN_GROUPS.fullmatch(text, runs[-1][-1][0].end(), group.start()):
             runs.append([])
-        runs[-1].append((group, _read(group)))
-    for run in runs:
-        start = run[0][0].start()
-        if not any(ID_OR_PHONE.fullmatch(text, at, start) for at in range(max(start - 8, 0), start)):
-            yield run
+        runs[-1].append((group, digits))
+    return runs
 
 
 def _read(group: re.Match[str]) -> str:
@@ -134,7 +134,7 @@ def _digits_of(run: Run) -> str:
 
 def _cards_among(groups: list[str], *, only_as_printed: bool = False) -> Iterator[str]:
     """An expiry date may follow a card. One that follows another number counts only if it is grouped as
-    cards are printed or read digit by digit, since one stretch of digits in ten has a right checksum."""
+    cards are printed or read out in ones or twos, since one stretch of digits in ten has a right checksum."""
     for first in range(len(groups)):
         window = groups[first : first + LONGEST]
         ends = list(accumulate(map(len, window)))
@@ -143,7 +143,9 @@ def _cards_among(groups: list[str], *, only_as_printed: bool = False) -> Iterato
                 break
             if ISSUED.fullmatch(digits) and _has_checksum(digits):
                 as_printed = any(set(ends[:count]) <= allowed for allowed in GROUP_ENDS)
-                opens = first == 0 or len(groups[first - 1]) > 1 == len(window[0])
+                size = len(window[0])
+                stands_apart = first + count + 1 == len(groups) or len(groups[first - 1]) != size
+                opens = first == 0 or (stands_apart and len(digits) == size * (count + 1) and size <= 2)
                 if as_printed or (opens and not only_as_printed):
                     yield digits
 

@@ -65,6 +65,7 @@ async def test_a_pin_typed_ahead_of_a_prompt_that_never_comes_is_hidden_too():
     async def on_turn(text, ctx):
         if "sign" in text and await ctx.call.collect_digits("Your account number?", length=6):
             return "There is no such account."
+        return None
 
     async with simulate(
         Agent("", on_turn=on_turn), call=PHONE, chat_model=(chat := FakeChatModel())

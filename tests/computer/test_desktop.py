@@ -28,8 +28,17 @@ def test_it_types_and_saves_with_consent_and_leaves_only_the_file(tmp_path):
     assert run.pictures[0] != run.pictures[1] and "window 'xedit'" in run.prompts[0]
 
 
+def test_what_a_caller_saves_stays_out_of_the_authors_folder(tmp_path, data_dir):
+    run = drive(desktop(EDITOR, tmp_path, watching=False), WRITING, done("saved"), "Yes.", agrees=bool)
+    assert (run.status, list(tmp_path.iterdir())) == ("done", [])
+    assert [path.read_text() for path in data_dir.rglob("note.txt")] == ["Buy -- milk; $HOME"]
+
+
 def test_without_consent_nothing_is_typed(tmp_path):
-    assert (drive(desktop(EDITOR, tmp_path), WRITING).status, list(tmp_path.iterdir())) == ("declined", [])
+    assert (drive(desktop(EDITOR, tmp_path, shared=True), WRITING).status, list(tmp_path.iterdir())) == (
+        "declined",
+        [],
+    )
 
 
 def test_a_claim_that_the_screenshot_does_not_bear_out_is_not_done():

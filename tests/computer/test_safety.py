@@ -82,7 +82,7 @@ def test_a_secret_is_typed_and_is_in_no_prompt_question_or_event(site):
     assert "sesame" not in run.everything and "Hello (secret key)" in run.prompts[1]
 
 
-def test_a_download_needs_a_folder_and_a_yes_and_overwrites_nothing(site, tmp_path):
+def test_a_download_needs_a_folder_and_a_yes_and_overwrites_nothing(site, tmp_path, data_dir):
     publish(site, index="<a href=/f>Timetable</a>")
     site.pages["/f"] = 200, {"Content-Disposition": 'attachment; filename="../times.txt"'}, b"new"
     tool, steps = (
@@ -92,6 +92,10 @@ def test_a_download_needs_a_folder_and_a_yes_and_overwrites_nothing(site, tmp_pa
     assert (drive(tool, *steps).status, list(tmp_path.iterdir())) == ("declined", [])
     assert [drive(tool, *steps, agrees=bool).status for _ in range(2)] == ["done", "done"]
     assert [path.read_text() for path in tmp_path.iterdir()] == ["new", "new"]
+    assert drive(browser(site.url, downloads=tmp_path), *steps, agrees=bool).status == "done"
+    assert len(list(tmp_path.iterdir())) == 2 and [each.read_text() for each in data_dir.rglob("times*")] == [
+        "new"
+    ]
 
 
 def test_each_task_has_a_fresh_profile_and_says_whose_browser_it_is(site):

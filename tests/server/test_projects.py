@@ -47,7 +47,8 @@ def signed_in():
     return {"caller": uuid.UUID(int=1)}
 
 app = FastAPI()
-voice = mount(app, "/voice", Agent("", tools=[balance, refund]), authenticate=signed_in, operator=lambda: True)
+agent = Agent("", tools=[balance, refund])
+voice = mount(app, "/voice", agent, authenticate=signed_in, operator=lambda: True)
 '''
 
 
@@ -169,7 +170,7 @@ async def test_format_1_rows_of_an_untitled_application_are_read_and_told_to_nob
 
 
 AGENT_FILE = "from voice_server import Agent, builtin\nagent = Agent('', tools=[builtin.timers()])"
-ENDPOINTS = {"arrangement": "single", "reasoner_url": "http://127.0.0.1:9/v1"}
+ENDPOINTS = {"arrangement": "single", "reasoner": "openai", "reasoner_url": "http://127.0.0.1:9/v1"}
 
 
 @in_real_time

@@ -60,12 +60,12 @@ class Keypad:
             self._notify()
 
     @contextmanager
-    def expecting_answer(self) -> Iterator[None]:
-        """For a question, which takes keys as a typed turn."""
+    def expecting_answer(self) -> Iterator[bool]:
+        """For a question, which takes keys as a typed turn. Yields whether some were typed ahead of it."""
         self._questions += 1
         self._notify()
         try:
-            yield
+            yield any(key.for_a_prompt for key in self._waiting)
         finally:
             self._questions -= 1
             self._note_prompt_ended()

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from voice_server.builtin.bubblewrap import PYTHON
+from voice_server.builtin.layers import Layers
 from voice_server.builtin.shell import Shell
 from voice_server.builtin.watchdog import Limits
 from voice_server.computer.actions import action_in
@@ -68,7 +69,7 @@ class Interpreter:
     async def _exchange(self, message: dict[str, Any]) -> dict[str, Any]:
         def exchange() -> str:
             if not self._shell:
-                self._shell = Shell(Path(self._folder.name), LIMITS)
+                self._shell = Shell(Layers(Path(self._folder.name)), LIMITS)
                 self._shell.run(
                     f"coproc PY {{ {PYTHON} -c {shlex.quote(PROGRAM.read_text())} 2>/dev/null; }}"
                 )

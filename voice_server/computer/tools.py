@@ -72,7 +72,7 @@ def browser(
     description = f"Find, read, book, buy, fill in or send something on the website. {about}"
 
     def start(helm: Helm, files: Layers | None) -> AbstractAsyncContextManager[OpenSurface]:
-        return launched(program, replace(site, downloads=files and files.written))
+        return launched(program, replace(site, downloads=files.written if files else None))
 
     return _driver("use_browser", description, options, start, folder, shared=shared)
 

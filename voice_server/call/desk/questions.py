@@ -1,6 +1,7 @@
 """The one question that is open with the caller, and what counts as their consent."""
 
 import asyncio
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from voice_server.call.desk.announcer import Announcer, Notice
@@ -172,7 +173,10 @@ class Questions:
                 self._dictation.listen(prompt.hint, prompt.is_whole, secret=prompt.secret)
             self._say(question)
             try:
-                with self._keypad.expecting_answer():
+                with (
+                    nullcontext() if question.for_consent else self._keypad.expecting_answer() as typed_ahead
+                ):
+                    question.asked |= bool(typed_ahead)
                     await question.settled.wait()
             finally:
                 self._current = None
