@@ -210,3 +210,61 @@ def test_two_commands_do_not_sound_the_same(commands):
 )
 def test_two_numbers_do_not_sound_the_same(numbers):
     assert len({said(number, "Use in {v}?") for number in numbers}) == len(numbers)
+
+
+@pytest.mark.parametrize(
+    ("template", "a", "b", "words"),
+    [
+        ("For March {a} {b}?", "1950", "now", "For March one thousand nine hundred and fifty now?"),
+        ("{b} March {a}?", "1950", "For", "For March one thousand nine hundred and fifty?"),
+        ("{b} March 3, {a}?", "1950", "For", "For March third, one thousand nine hundred and fifty?"),
+        ("{b} in {a}?", "1999", "Pay", "Pay in one thousand nine hundred and ninety-nine?"),
+        ("For {b} {a}?", 25, "March", "For March, twenty-five?"),
+        ("For {b} {a}?", "25th", "March", "For March twenty-fifth?"),
+        ("Pay {a} March {b}?", 25, "rent", "Pay twenty-five, March rent?"),
+        ("Order {a} {b} pizzas?", 20, 5, "Order twenty, five pizzas?"),
+        ("Order {a}{b}?", 20, 5, "Order twenty, five?"),
+        ("Order {a},{b}?", 1, 250, "Order one, two hundred and fifty?"),
+        ("Order {a} 5 inch {b}?", 20, "pies", "Order twenty, five inch pies?"),
+        ("Book {a}/{b}?", 1, 2, "Book one slash two?"),
+        ("{b} ${a}?", -20, "Refund", "Refund minus twenty dollars?"),
+        ("{b} ${a:.2f}?", -20.5, "Refund", "Refund minus twenty dollars and fifty cents?"),
+        ("{b} £{a}?", "-20", "Refund", "Refund minus twenty pounds?"),
+        ("{b} ${a}?", "all", "Refund", "Refund dollar sign all?"),
+        ("Book {a}:{b:02}?", 9, 5, "Book nine oh five?"),
+        ("Send {a} to account number {b}?", 5, "1950", "Send five to account number one nine five zero?"),
+    ],
+)
+def test_a_value_does_not_merge_with_the_words_around_it(template, a, b, words):
+    assert heard(question_for("use", template, {"a": a, "b": b}, ENGLISH)) == words
+
+
+def test_a_number_before_the_chinese_for_year_is_a_count_unless_a_month_follows():
+    assert said(2000, "保修{v}年？", "zh") == said("2000", "保修{v}年？", "zh") == "保修二千年？"
+    assert said(2027, "订{v}年3月？", "zh") == "订二零二七年三月？"
+
+
+@pytest.mark.parametrize("code", SHIPPED)
+@pytest.mark.parametrize("text", ["2027-03-04T15:00", "2027-03-04 15:00:30.5Z", "2027-03-04T15:00:00-05:00"])
+def test_an_iso_text_is_said_as_its_date_and_time(text, code):
+    assert said(text, code=code) == said(datetime.fromisoformat(text), code=code)
+    assert said(text[:10], code=code) == said(date(2027, 3, 4), code=code)
+    assert "31" in question_for("use", True, {"v": "2027-02-31T15:00"}, language_of(code))
+
+
+@pytest.mark.parametrize(
+    ("template", "value", "question"),
+    [
+        ("Book {v:%A %B %d}?", date(2027, 3, 4), "Book Thursday March 04, 2027?"),
+        ("Book {v:%d %B %Y}?", date(2027, 3, 4), "Book 04 March 2027?"),
+        ("Book {v:%B} {v:%d}?", date(2027, 3, 4), "Book March 04, 2027?"),
+        ("Book {v:%B %d} at {v:%H:%M}?", datetime(2027, 3, 4, 15), "Book March 04, 2027 at 15:00?"),
+        ("Book {v:%B %d}?", datetime(2027, 3, 4, 15), "Book March 04, 2027, with v 15:00?"),
+        ("Book {v:%H:%M}?", datetime(2027, 3, 4, 15), "Book 15:00, with v 2027-03-04?"),
+        ("Book {v:%I:%M %p}?", time(15), "Book 03:00 PM?"),
+        ("Book {v:%I:%M}?", time(15), "Book 03:00, with v 15:00?"),
+        ("Book {v:%H:%M}?", time(15, 0, 30), "Book 15:00, with v 15:00, 30 seconds?"),
+    ],
+)
+def test_a_formatted_date_is_said_once_and_in_full(template, value, question):
+    assert question_for("use", template, {"v": value}, ENGLISH) == question

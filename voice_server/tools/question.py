@@ -10,11 +10,13 @@ from string import Formatter
 from typing import Any
 
 from voice_server.languages import Language
+from voice_server.tools.date_formats import left_out, with_year
+from voice_server.tools.joining import Part, joined
 from voice_server.tools.spelling import spelled
 from voice_server.tools.wording import Unsayable, parts_of, worded, worded_as
 
 Place = tuple[str, ...]  # ("order", "id") for {order.id}
-_ENDS_IN_LINK = re.compile(r"(?://|www\.|\.[a-z]+[/?#:])\S*\Z")
+Said = dict[Place, date | time | None]  # with what a format has left out
 _QUESTION_MARK = re.compile(r"\s*[?？؟]\s*\Z")
 
 
@@ -74,31 +76,39 @@ def _is_unset(value: Any, schema: Any) -> bool:
     return is_empty and isinstance(schema, Mapping) and "default" in schema and schema["default"] == value
 
 
-def _filled(template: str, arguments: Mapping[str, Any], language: Language) -> tuple[str, set[Place]]:
-    """The template with its values, and the places of those that it says in full."""
-    formatter, text, said = Formatter(), "", set[Place]()
+def _filled(template: str, arguments: Mapping[str, Any], language: Language) -> tuple[str, Said]:
+    """The template with its values, and the places of those that it says."""
+    formatter, parts, said = Formatter(), list[Part](), Said()
+    dates: dict[Place, tuple[date | time, dict[int, str]]] = {}  # each format by its index in `parts`
     for literal, field, spec, _ in formatter.parse(template):
-        text += literal
+        parts.append(Part(literal))
         if field is None:
             continue
         value, _ = formatter.get_field(field, (), arguments)
-        spec = formatter.vformat(spec or "", (), arguments)
-        if _ENDS_IN_LINK.search(text):
-            text += " "  # of a link, only the host is said
+        spec, place = formatter.vformat(spec or "", (), arguments), tuple(re.findall(r"[^.\[\]]+", field))
         if spec and isinstance(value, date | time):
-            text += spelled(format(value, spec), language, prose=True)
-            continue  # "%A" leaves most of a date out
+            dates.setdefault(place, (value, {}))[1][len(parts)] = spec
+            parts.append(Part(""))
+            continue
         is_number = isinstance(value, int | float | Decimal) and not isinstance(value, bool | Enum)
-        text += worded_as(value, spec, language) if spec and is_number else worded(value, language)
-        said.add(tuple(re.findall(r"[^.\[\]]+", field)))
-    return text, said
+        words = worded_as(value, spec, language) if spec and is_number else worded(value, language)
+        parts.append(Part(words, "value"))
+        said[place] = None
+    for place, (value, given) in dates.items():
+        specs = with_year(list(given.values()))
+        for index, spec in zip(given, specs, strict=True):
+            parts[index] = Part(spelled(format(value, spec), language, prose=True), "date")
+        said.setdefault(place, left_out(value, specs))
+    return joined(parts, language), said
 
 
-def _without(parts: Mapping[Any, Any], said: set[Place]) -> dict[Any, Any]:
-    rest = {}
+def _without(parts: Mapping[Any, Any], said: Said) -> dict[Any, Any]:
+    rest: dict[Any, Any] = {}
     for key, value in parts.items():
-        within = {place[1:] for place in said if place[0] == str(key)}
-        if () in within or (isinstance(value, Enum) and within & {("name",), ("value",)}):
+        within = {place[1:]: left for place, left in said.items() if place[0] == str(key)}
+        if within.get(()) is not None:
+            rest[key] = within[()]
+        if () in within or (isinstance(value, Enum) and within.keys() & {("name",), ("value",)}):
             continue
         if not within or (inner := parts_of(value)) is None:
             rest[key] = value

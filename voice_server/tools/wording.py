@@ -16,6 +16,9 @@ from voice_server.tools.spelling import spelled
 MOST_DIGITS = 36  # on either side of the point
 MOST_CHARACTERS = 4000
 LEAST_CARD_NUMBER = 10**12
+_ISO_DATE = re.compile(
+    r"[12]\d{3}-\d\d-\d\d(?P<time>[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[+-]\d\d(?::?[0-5]\d)?)?)?"
+)
 
 
 class Unsayable(ValueError):
@@ -35,6 +38,8 @@ def worded(value: Any, language: Language) -> str:
             return _quantity(_exact(value), language)
         case str() if len(value) > MOST_CHARACTERS:
             raise Unsayable("a text is too long")
+        case str() if moment := _iso_date(value):
+            return worded(moment, language)
         case str():
             return spelled(value, language) or words["empty"]
         case bytes():
@@ -81,6 +86,13 @@ def parts_of(value: Any) -> Mapping[Any, Any] | None:
     if is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in fields(value)}
     return dict(value._asdict()) if hasattr(value, "_asdict") else None
+
+
+def _iso_date(text: str) -> date | None:
+    if found := _ISO_DATE.fullmatch(text):
+        with suppress(ValueError):  # no such day or hour
+            return (datetime if found["time"] else date).fromisoformat(text)
+    return None
 
 
 def _named(name: Any, language: Language) -> str:
