@@ -134,6 +134,37 @@ def test_a_running_shell_sees_what_the_author_and_the_file_tools_change(folder, 
 
 
 @needs_bubblewrap
+@pytest.mark.parametrize("copied", [False, True])
+@pytest.mark.parametrize("holding", ["tail -f rules/pets.txt >/dev/null &", "exec 3<rules/pets.txt;"])
+def test_no_write_is_lost_after_an_edit_of_a_file_that_is_held_open(start, files, holding, copied):
+    run = start()
+    if copied:
+        files("write_file", path="rules/pets.txt", text="none\n")
+    run(f"{holding} sleep .2")
+    files("edit_file", path="rules/pets.txt", old="none", new="cats")
+    note, text = run("cat rules/pets.txt; echo dogs >>rules/pets.txt").rsplit("\n", 1)
+    assert (text, "restarted" in note) == ("cats", True)
+    assert files("read_file", path="rules/pets.txt") == "cats\ndogs\n"
+
+
+@needs_bubblewrap
+def test_a_file_written_into_a_folder_where_a_job_runs_is_seen(start, files):
+    run = start()
+    run("(cd rules; sleep 20) & sleep .2")
+    files("write_file", path="rules/new", text="a\n")
+    assert run("echo b >>rules/new; cat rules/new").endswith("a\nb")
+
+
+@needs_bubblewrap
+def test_a_job_outlives_changes_to_files_that_it_does_not_hold(start, files):
+    run = start()
+    run("cd rules; exec 3<../menu.txt 4>gone; rm gone; while sleep .001; do echo a; done >log & X=1")
+    for text in "abc":
+        files("write_file", path="rules/new", text=text)
+        assert run("echo $X; cat new") == f"1\n{text}"
+
+
+@needs_bubblewrap
 def test_two_calls_of_one_caller_have_the_same_files(start):
     run = start()
     for call_id in "abab":

@@ -13,7 +13,7 @@ from pathlib import Path
 from voice_server.builtin.bubblewrap import PYTHON, unavailable
 from voice_server.builtin.folder import existing_folder
 from voice_server.builtin.layers import Layers, layers_for
-from voice_server.builtin.shell import START_SECONDS, Shell
+from voice_server.builtin.shell import START_SECONDS, Shell, StaleFiles
 from voice_server.builtin.watchdog import Limits
 from voice_server.tools.context import TaskContext
 from voice_server.tools.threads import in_thread
@@ -148,7 +148,10 @@ class _Sandbox:
         shell = seat.shell
         if self._seats.get(owner) is not seat:  # closed while it started
             shell.stop("the server's shutdown")
-        output, status = shell.run(command)
+        try:
+            output, status = shell.run(command)
+        except StaleFiles:  # a new shell holds nothing
+            return self._run_at(seat, owner, layers, command)
         lines.append(output)
         if shell.stopped_by:
             lines.append(f"[Stopped by {shell.stopped_by}.]")

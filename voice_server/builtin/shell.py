@@ -14,6 +14,7 @@ from contextlib import suppress
 from subprocess import Popen, SubprocessError
 
 from voice_server.builtin import bubblewrap
+from voice_server.builtin.held_files import held_paths, is_stale
 from voice_server.builtin.layers import Layers
 from voice_server.builtin.output import Output
 from voice_server.builtin.overlay import Overlay
@@ -33,6 +34,10 @@ while IFS= builtin read -r -d '' -u 100 __command; do for _ in 1; do eval "$__co
 {{ builtin printf '%s%03d' {marker} $? >&101; }} 2>/dev/null; done"""
 LEAVE_FOLDER = "__here=$PWD __before=${OLDPWD-}; builtin cd /"
 RETURN_TO_FOLDER = 'builtin cd -- "$__here" || :; OLDPWD=$__before'
+
+
+class StaleFiles(Exception):
+    """The shell has stopped without running the command, which would have seen a file that is replaced."""
 
 
 class Shell:
@@ -56,6 +61,7 @@ class Shell:
         if self._exchange("", output, lambda: time.monotonic() > deadline) is None or init is None:
             self.stop("a failed start")
             raise bubblewrap.unavailable(str(output) or "it did not start")
+        self._init = init
         self._watchdog = Watchdog(Meter(init, layers.written), limits, disk)
         for check in (self._watchdog.check_processes, self._watchdog.check_disk):  # a scan can be slow
             threading.Thread(target=self._watch, args=(check,), name="watchdog", daemon=True).start()
@@ -68,7 +74,7 @@ class Shell:
         return layers == self._layers and (not self._overlay or self._overlay.in_place)
 
     def run(self, command: str) -> tuple[str, int | None]:
-        """The output, and the exit status if the command got to one."""
+        """The output, and the exit status if the command got to one. Raises `StaleFiles`."""
         output = Output(self._limits.output_characters)
         with self._renewed:
             self._watchdog.renew()
@@ -101,11 +107,15 @@ class Shell:
             return True
         if self._exchange(LEAVE_FOLDER, output, self._overdue) is None:
             return False
+        held = held_paths(self._init)  # also before, as a job may end meanwhile
         try:
             self._overlay.refresh(self._process.pid)
         except (OSError, SubprocessError) as error:
             self.stop()
             raise bubblewrap.unavailable(f"{error} {getattr(error, 'stderr', '')}") from None
+        if any(is_stale(path, self._init, self._layers) for path in held | held_paths(self._init)):
+            self.stop("a change to a file or folder that it held open")
+            raise StaleFiles
         return self._exchange(RETURN_TO_FOLDER, output, self._overdue) is not None
 
     def _keep(self, started: Future[tuple[Popen[bytes], int | None]]) -> None:
