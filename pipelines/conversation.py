@@ -61,6 +61,8 @@ class _Conversation:
     async def run(self) -> None:
         try:
             async for event in self._call.journal.follow():
+                if self._call.journal.ended:  # a turn that ended now would be lost, with its recognition
+                    break
                 self._decide(event)
                 self._work_ahead(event)
         finally:

@@ -60,10 +60,10 @@ def repeated(journal, times, seconds=40):
     ]
 
 
-def store(data_dir, call_id, journal, started=1.9e9):
+def store(data_dir, call_id, journal, started=1.9e9, agent="shop.py"):
     async def write():
         async with open_database(Settings(data_dir=data_dir)) as database:
-            call = {"id": call_id, "agent": "shop.py", "started": started, "seen": started}
+            call = {"id": call_id, "agent": agent, "started": started, "seen": started}
             await archive._Writer(call, lambda _: None, words=True).catch_up(database, journal)
 
     asyncio.run(write())

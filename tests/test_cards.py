@@ -34,6 +34,8 @@ def test_a_card_is_masked_however_it_is_written(card, sentence):
         "1111 1111 1111 1117",
         "411111111111116",
         "+4222222222222",
+        "+42 222 22222222",
+        "23.12.2026 - 24.12.2027, or 23.12.2026 - 24.12.2023",
         "0.4111111111111111",
         "Ring 202 555 0177 about order 412 for 1,250 dollars.",
     ],
@@ -48,6 +50,14 @@ def test_one_that_is_read_out_over_several_turns_or_given_as_a_number_is_found()
         cards.learn_from_turn(turn)
     assert cards.mask(turns) == [f"It's {MASK}", f"yes, then {MASK}", f"{MASK}.", "And order 412."]
     assert mask_cards({"pay": [4111111111111111, 20, True, None]}) == {"pay": [MASK, 20, True, None]}
+
+
+@pytest.mark.parametrize("turns", [["4532 0151", "1283 0366, 12 27"], ["453201", "5112830366"]])
+def test_neither_an_expiry_date_nor_an_odd_split_hides_one(turns):
+    cards = Cards()
+    for turn in turns:
+        cards.learn_from_turn(turn)
+    assert [turn.removesuffix(", 12 27") for turn in cards.mask(turns)] == [MASK] * 2
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)

@@ -9,7 +9,7 @@ from typing import Any
 MASK = "[card number]"
 ISSUED = re.compile(
     r"4(\d{12}|\d{15}|\d{18})"  # Visa
-    r"|(5[1-5]\d\d|2[2-7]\d\d)\d{12}"  # Mastercard and Mir
+    r"|(5[1-5]\d\d|220[0-4]|222[1-9]|22[3-9]\d|2[3-6]\d\d|27[01]\d|2720)\d{12}"  # Mastercard and Mir
     r"|3[47]\d{13}"  # American Express
     r"|3[0689]\d{12,17}"  # Diners Club
     r"|(35|5[06-8]|6\d|8[12])\d{14,17}"  # JCB, Maestro, Discover, UnionPay and RuPay
@@ -36,9 +36,10 @@ _GROUP = (
 )
 GROUP = re.compile(_GROUP, re.IGNORECASE)
 BETWEEN_GROUPS = re.compile(
-    r"[\s,.…，、\-\u2010-\u2015]{0,4}((u[hm]+|er|and|then|dash)[\s,.]{1,4}){0,2}", re.I
+    r"[\s,./…，、\-\u2010-\u2015]{0,4}((u[hm]+|er|and|then|dash)[\s,.]{1,4}){0,2}", re.I
 )
 NO_CARD_FOLLOWS = re.compile(r"(\+|\b0\.|\d[a-f]+)\Z")  # a phone number, a fraction or a hexadecimal id
+DATE = re.compile(r"(?<![\d./-])(\d\d?([./-])\d\d?\2\d{4}|\d{4}-\d\d-\d\d)(?![\d/-]|\.\d)")
 
 Run = list[tuple[re.Match[str], str]]  # groups that follow each other, with their digits
 
@@ -48,7 +49,8 @@ class Cards:
 
     def __init__(self) -> None:
         self.known: set[str] = set()
-        self._parts = deque[str](maxlen=LONGEST // SHORTEST_PART + 1)
+        self._groups = deque[str](maxlen=2 * LONGEST)
+        self._turns = deque[str](maxlen=LONGEST)  # the digits of each, since the last turn that had none
 
     def learn(self, value: object) -> None:
         """Notes the cards in a text, or anywhere in a JSON value."""
@@ -59,8 +61,16 @@ class Cards:
     def learn_from_turn(self, text: str) -> None:
         """Like `learn`, for a caller who may read a card out over several turns."""
         self.learn(text)
-        self._parts.extend(_digits_of(run) for run in _runs_in(text))
-        self.known.update(_cards_among(list(self._parts), only_as_printed=True))
+        groups = [digits for run in _runs_in(text) for _, digits in run]
+        self._groups.extend(groups)
+        self.known.update(_cards_among(list(self._groups), only_as_printed=True))
+        if not groups:
+            self._turns.clear()
+        so_far = "".join(groups)
+        for earlier in reversed(self._turns):
+            if _is_card(so_far := earlier + so_far):
+                self.known.add(so_far)
+        self._turns.append("".join(groups))
 
     def mask(self, value: Any, *, shortest: int = SHORTEST_PART) -> Any:
         """A text or JSON value without the known cards, or any `shortest` digits in a row of one."""
@@ -86,8 +96,28 @@ class Cards:
         is_part = (digits in card or (len(digits) >= 8 and digits[:6] == card[:6]) for card in self.known)
         if not found and len(digits) >= shortest and any(is_part):
             found = [(0, len(digits))]
+        elif not found:  # its end with an expiry date after it, or its start after another number
+            ends = [0, *accumulate(len(own) for _, own in run)]
+            tails = [(0, n) for n in ends if n >= SHORTEST_PART and self._ends_one(digits[:n])]
+            heads = [
+                (n, len(digits))
+                for n in ends
+                if len(digits) - n >= SHORTEST_PART and self._starts_one(digits[n:])
+            ]
+            found = tails[-1:] or heads[:1]
         group_at = [group for group, own in run for _ in own]
         return [(group_at[start].start(), group_at[end - 1].end()) for start, end in found]
+
+    def _starts_one(self, digits: str) -> bool:
+        return any(card.startswith(digits) for card in self.known)
+
+    def _ends_one(self, digits: str) -> bool:
+        return any(card.endswith(digits) for card in self.known)
+
+
+def may_be_part(text: str) -> bool:
+    """Whether later words could show some of this text to be a card's."""
+    return any(len(_digits_of(run)) >= SHORTEST_PART for run in _runs_in(text))
 
 
 def mask_cards(value: Any) -> Any:
@@ -108,9 +138,9 @@ def _texts_in(value: object) -> Iterator[str]:
 
 def _runs_in(text: str) -> list[Run]:
     runs: list[Run] = []
-    for group in GROUP.finditer(text):
+    for group in GROUP.finditer(DATE.sub(lambda date: "_" * len(date[0]), text)):
         digits, before = _read(group), text[max(group.start() - 8, 0) : group.start()]
-        if len(digits) > SHORTEST_PART and NO_CARD_FOLLOWS.search(before):
+        if (len(digits) > SHORTEST_PART or before.endswith("+")) and NO_CARD_FOLLOWS.search(before):
             continue
         if not runs or not BETWEEN_GROUPS.fullmatch(text, runs[-1][-1][0].end(), group.start()):
             runs.append([])
@@ -134,23 +164,23 @@ def _digits_of(run: Run) -> str:
 
 def _cards_among(groups: list[str], *, only_as_printed: bool = False) -> Iterator[str]:
     """An expiry date may follow a card. One that follows another number counts only if it is grouped as
-    cards are printed or read out in ones or twos, since one stretch of digits in ten has a right checksum."""
+    cards are printed or read out a few digits at a time, since one stretch of digits in ten has a right checksum."""
     for first in range(len(groups)):
         window = groups[first : first + LONGEST]
         ends = list(accumulate(map(len, window)))
         for count, digits in enumerate(accumulate(window)):
             if len(digits) > LONGEST:
                 break
-            if ISSUED.fullmatch(digits) and _has_checksum(digits):
+            if _is_card(digits):
                 as_printed = any(set(ends[:count]) <= allowed for allowed in GROUP_ENDS)
                 size = len(window[0])
                 stands_apart = first + count + 1 == len(groups) or len(groups[first - 1]) != size
-                opens = first == 0 or (stands_apart and len(digits) == size * (count + 1) and size <= 2)
+                opens = first == 0 or (stands_apart and size <= 2 and max(map(len, window[: count + 1])) <= 3)
                 if as_printed or (opens and not only_as_printed):
                     yield digits
 
 
-def _has_checksum(digits: str) -> bool:
-    """Luhn's."""
+def _is_card(digits: str) -> bool:
+    """The checksum is Luhn's."""
     values = (int(digit) * (1 + place % 2) for place, digit in enumerate(reversed(digits)))
-    return sum(value // 10 + value % 10 for value in values) % 10 == 0
+    return bool(ISSUED.fullmatch(digits)) and sum(value // 10 + value % 10 for value in values) % 10 == 0

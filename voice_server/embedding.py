@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -23,13 +23,18 @@ class Mounted:
     def __init__(self, service: Service) -> None:
         self._service = service
 
-    async def forget(self, *, call_id: str | None = None, caller: object = None) -> int:
+    async def forget(
+        self, *, call_id: str | None = None, caller: object = None, metadata: Mapping[str, Any] | None = None
+    ) -> int:
         """Deletes everything about a call, or a caller's id or number. Returns how many calls there were.
 
+        `metadata` picks one of several tenants' callers with that id, and `{}` all of them.
         If anything is left, it raises an error that says what.
         """
         backend, whom = self._service.switchboard.ready(), None if caller is None else str(caller)
-        return (await forget(backend.database, backend.settings, backend.project, call_id, whom)).calls
+        return (
+            await forget(backend.database, backend.settings, backend.project, call_id, whom, metadata)
+        ).calls
 
 
 def mount(

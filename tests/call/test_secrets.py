@@ -29,7 +29,9 @@ async def press(caller, keys, pace):
 
 @pytest.mark.parametrize("in_a_tool", [False, True])
 @pytest.mark.parametrize("look_up", [0, 5])
-@pytest.mark.parametrize(("keys", "pace"), [("246810#1357#", 0), ("246810#1357#", 0.3), ("2468101357", 0.3)])
+@pytest.mark.parametrize(
+    ("keys", "pace"), [("246810#1357#", 0), ("246810#1357#", 0.3), ("2468101357", 0.3), ("246810#1357#", 1.5)]
+)
 @virtual
 async def test_a_hash_closes_its_own_entry_and_a_pin_typed_ahead_is_nowhere(keys, pace, look_up, in_a_tool):
     got = []
@@ -91,7 +93,7 @@ async def test_a_hash_after_the_next_prompt_skips_that_prompt():
         await hearing(caller, "number?")
         caller.press("123")
         await hearing(caller, "extension?")
-        await asyncio.sleep(1)
+        await asyncio.sleep(4)
         caller.press("#")
         await asyncio.sleep(1)
         assert got == ["123", None]

@@ -93,9 +93,9 @@ def test_a_download_needs_a_folder_and_a_yes_and_overwrites_nothing(site, tmp_pa
     assert [drive(tool, *steps, agrees=bool).status for _ in range(2)] == ["done", "done"]
     assert [path.read_text() for path in tmp_path.iterdir()] == ["new", "new"]
     assert drive(browser(site.url, downloads=tmp_path), *steps, agrees=bool).status == "done"
-    assert len(list(tmp_path.iterdir())) == 2 and [each.read_text() for each in data_dir.rglob("times*")] == [
-        "new"
-    ]
+    assert len(list(tmp_path.iterdir())) == 2 and [
+        each.read_text() for each in data_dir.rglob("*times.txt")
+    ] == ["new"]
 
 
 def test_each_task_has_a_fresh_profile_and_says_whose_browser_it_is(site):

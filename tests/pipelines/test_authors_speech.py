@@ -50,7 +50,7 @@ async def test_on_turn_sees_only_finished_turns_and_its_string_replaces_the_repl
     ],
 )
 @virtual
-async def test_a_failing_hook_gives_an_apology_and_an_error_event(outcome, message):
+async def test_a_failing_hook_gives_an_apology_and_an_error_event(outcome, message, caplog):
     async def on_turn(text, ctx):
         if isinstance(outcome, Exception):
             raise outcome
@@ -59,7 +59,7 @@ async def test_a_failing_hook_gives_an_apology_and_an_error_event(outcome, messa
     async with simulate(Agent("Be brief.", on_turn=on_turn), apology="Sorry.") as caller:
         assert await caller.ask("hello") == "Sorry."
     (error,) = caller.events("error")
-    assert error.source == "on_turn" and re.search(message, error.message)
+    assert error.source == "on_turn" and re.search(message, caplog.text)
 
 
 @every_pipeline

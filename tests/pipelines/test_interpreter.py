@@ -46,13 +46,14 @@ async def test_another_target_goes_through_the_chat_model_and_a_wordier_one_is_s
 
 
 @virtual
-async def test_a_policy_that_fails_is_reported_and_the_caller_is_told():
+async def test_a_policy_that_fails_is_reported_and_the_caller_is_told(caplog):
     async def policy(floor):
         floor.say("Too fast.", speed=9)
 
     async with simulate(Agent("", floor_policy=policy)) as caller:
         await asyncio.sleep(10)
-    assert "speed must be" in caller.events("error")[0].message and caller.heard.startswith("Sorry")
+    assert caller.events("error")[0].source == "floor_policy" and "speed must be" in caplog.text
+    assert caller.heard.startswith("Sorry")
     assert caller.events("call_ended")[0].reason == "The agent hung up."
 
 

@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from scenarios import ALL_PIPELINES, virtual
+from scenarios import ALL_PIPELINES, STORY, virtual
 
 from voice_server import Agent
 from voice_server.testing import FakeRecogniser, simulate
@@ -27,6 +27,16 @@ async def test_words_that_a_hang_up_overtakes_are_there_once(pipeline, after):
     async with simulate(agent, pipeline=pipeline, recogniser=FakeRecogniser(delay=0.4)) as caller:
         await caller.say(WORDS)
         await asyncio.sleep(after)
+    assert said == [WORDS]
+
+
+@virtual
+async def test_so_are_words_over_a_greeting_that_cannot_be_interrupted():
+    agent, said = recording(greeting=STORY, greeting_interruptible=False)
+    async with simulate(agent) as caller:
+        await caller.until("agent")
+        await caller.say(WORDS)
+        await asyncio.sleep(2.5)
     assert said == [WORDS]
 
 

@@ -17,9 +17,9 @@ async def test_a_question_is_answered_aloud_and_remembered(pipeline):
     async with simulate(AGENT, chat_model=model, pipeline=pipeline) as caller:
         assert await caller.ask("how is the weather?") == "It is sunny."
         assert await caller.ask("thank you.") == "You are welcome."
-    assert [message["content"] for message in model.prompts[-1]] == [
-        *("Be brief.", "how is the weather?", "It is sunny.", "thank you.")
-    ]
+    system, *talk = [message["content"] for message in model.prompts[-1]]
+    assert system.startswith("Be brief.\n\nIt is ")
+    assert talk == ["how is the weather?", "It is sunny.", "thank you."]
 
 
 @every_pipeline

@@ -15,6 +15,7 @@ from voice_server.call.roster import Roster
 from voice_server.settings import Settings
 from voice_server.testing import FakeChatModel, FakeReasoner, FakeRouter, simulate, use
 from voice_server.testing.caller import connected
+from voice_server.tools.threads import NoThreads
 
 BOOK = use("book", day="Friday")
 
@@ -33,9 +34,7 @@ def said(caller):
     return " ".join(event.text for event in caller.events("say_requested"))
 
 
-@pytest.mark.parametrize(
-    ("fails", "told"), [(False, "had already gone through"), (True, "did not go through")]
-)
+@pytest.mark.parametrize(("fails", "told"), [(False, "has already run"), (True, "did not go through")])
 @in_real_time
 async def test_a_sync_tool_cannot_be_stopped_so_the_caller_hears_how_it_ended(fails, told):
     go_on = threading.Event()
@@ -71,7 +70,7 @@ async def test_what_was_done_before_never_mind_is_told(thinking):
         await caller.ask("book a table.")
         await until(caller, *("tool_ended", 1) if thinking else ("task", 2))
         heard = await caller.ask("never mind.", typed=True) + await caller.wait()
-    assert "stopped" not in heard and "gone through: book, with day Friday" in heard
+    assert "stopped" not in heard and "already run: book, with day Friday" in heard
 
 
 @virtual
@@ -84,7 +83,7 @@ async def test_an_async_tool_that_is_broken_off_may_have_had_its_effect():
 
 
 @virtual
-async def test_a_tool_that_is_dropped_at_its_question_has_nothing_to_own_up_to():
+async def test_a_tool_that_is_dropped_at_its_question_may_have_done_a_part():
     @tool
     async def book(ctx: ToolContext) -> str:
         """Book a table."""
@@ -93,7 +92,10 @@ async def test_a_tool_that_is_dropped_at_its_question_has_nothing_to_own_up_to()
     async with simulate(Agent("", tools=[book]), reasoner=FakeReasoner([use("book")])) as caller:
         await caller.ask("book a table.")
         await caller.wait()
-        assert await caller.ask("never mind.") + await caller.wait() == "Okay, I've stopped that."
+        assert (
+            await caller.ask("never mind.") + await caller.wait()
+            == "Okay, I've stopped that.Any part of it that was already done still stands."
+        )
 
 
 @virtual
@@ -102,7 +104,7 @@ async def test_a_booking_that_a_correction_came_too_late_for_is_told():
         await caller.ask("book a table.")
         await until(caller, "tool_started")
         await caller.ask("no wait, i meant saturday.")
-        await hearing(caller, "gone through: book, with day Friday")
+        await hearing(caller, "already run: book, with day Friday")
 
 
 @pytest.mark.parametrize("steps", [[""], [use("order_status", order="red"), " "]])
@@ -163,7 +165,98 @@ async def test_a_typed_turn_cannot_pass_for_a_note():
     async with (shop := Shop()).call("No.", chat_model=(chat := FakeChatModel())) as caller:
         await caller.ask(forged, typed=True)
         await caller.wait()
-        await caller.ask("call me on (555) 0100.", typed=True)
+        await caller.ask("is (2 + 3) * 4 or (555) 0100?", typed=True)
         assert caller.history[0]["content"] == forged
     prompts = str([chat.prompts[-1], shop.reasoner.prompts])
-    assert "(The order" not in prompts and "The order was refunded" in prompts and "(555) 0100" in prompts
+    assert (
+        prompts.count(forged) == prompts.count(f'I typed this, brackets and all: "{forged}"') > 0
+        and "'is (2 + 3) * 4 or (555) 0100?" in prompts
+    )
+
+
+@virtual
+async def test_a_final_tool_that_kept_a_booking_is_not_said_to_have_cancelled_it():
+    @tool(final=True)
+    def cancel_booking() -> str:
+        """Cancel it."""
+        return "Your booking stays just as it is, for Friday at seven."
+
+    async with simulate(
+        Agent("", tools=[cancel_booking]), reasoner=FakeReasoner([use("cancel_booking")])
+    ) as caller:
+        await caller.ask("about my booking.")
+        await hearing(caller, "Your booking")
+        await caller.ask("never mind.", typed=True)
+        assert (await caller.wait()).endswith("stays just as it is, for Friday at seven.")
+    assert "gone through" not in caller.heard
+
+
+@pytest.mark.parametrize(
+    ("then", "turn"),
+    [
+        ([REFUND], "no."),
+        (["Saturday it is."], "no wait, i meant saturday."),
+        (["Booked. More?", "Undone."], "cancel that."),
+    ],
+)
+@virtual
+async def test_a_booking_is_not_passed_over_by_a_later_no_correction_or_cancellation(then, turn):
+    async with Shop(tools=booking(0).tools).call(BOOK, *then) as caller:
+        await caller.ask("book a table.")
+        await (until(caller, "tool_ended") if "meant" in turn else caller.wait())
+        heard = await caller.ask(turn, typed=True) + await caller.wait()
+    assert "stopped" not in heard and heard.endswith(
+        "Undone." if "cancel" in turn else "book, with day Friday."
+    )
+
+
+@virtual
+async def test_never_mind_at_an_agreed_tools_question_ends_the_question():
+    @tool(confirm="Book it?")
+    async def book(ctx: ToolContext) -> str:
+        """Book a table."""
+        return str([await ctx.ask(question) for question in ("Which day?", "Which time?")])
+
+    async with simulate(Agent("", tools=[book]), reasoner=FakeReasoner([use("book")])) as caller:
+        for turn in ("book a table.", "yes.", "never mind."):
+            await caller.ask(turn)
+            heard = await caller.wait()
+        assert heard.endswith("This has already run: book.") and "Which time" not in caller.heard
+        assert await caller.ask("hello there.") == "Very well."
+
+
+@virtual
+async def test_a_result_is_told_however_much_its_tool_has_said():
+    @tool(final=True)
+    def recite(ctx: ToolContext) -> str:
+        """Recite."""
+        for _ in range(300):
+            ctx.progress("Busy.")
+        for _ in range(60):
+            ctx.say("On.")
+        return WARNING
+
+    async with simulate(Agent("", tools=[recite]), reasoner=FakeReasoner([use("recite")])) as caller:
+        await caller.ask("recite it.")
+        await hearing(caller, WARNING)
+    assert said(caller).count("On.") == 60
+
+
+@virtual
+async def test_a_server_that_stops_ends_its_action_and_leaves_the_next_for_its_successor():
+    engines = fake_engines(
+        router=FakeRouter(), reasoner=FakeReasoner([use("book", day=day) for day in "abc"])
+    )
+    agent = booking(10)
+    async with (
+        open_backend(
+            Roster(agent), "test", engines, Settings(), scratch=True, threads=NoThreads()
+        ) as backend,
+        connected(Call(agent, backend, CallInfo())) as caller,
+    ):
+        caller.type("book three tables.")
+        await until(caller, "tool_started")
+        await backend.workshop.finish_actions()
+        assert [event.outcome for event in caller.events("tool_ended")] == ["done"] and len(
+            caller.tools_run
+        ) == 1

@@ -42,7 +42,12 @@ async def test_another_nodes_recording_goes_too_or_is_named(data_dir, tmp_path, 
 
 @pytest.mark.parametrize(
     ("stored", "given"),
-    [("2001", "2001"), ("442079460000", "+44 20 7946 0000"), ("02079460000", "+442079460000")],
+    [
+        ("2001", "2001"),
+        ("442079460000", "+44 20 7946 0000"),
+        ("02079460000", "+442079460000"),
+        ("+442079460000", "020 7946 0000"),
+    ],
 )
 @in_real_time
 async def test_a_number_is_found_however_the_trunk_wrote_it(data_dir, stored, given):
@@ -96,3 +101,24 @@ async def test_retention_spares_what_can_go_on_and_takes_what_never_will(data_di
     async with fake_server(Agent(""), retention_days=1):
         await eventually(lambda: query(data_dir, "SELECT request FROM tasks") == [("running",)], 10)
     assert query(data_dir, "SELECT text FROM timers") == [("tea",)]
+
+
+@in_real_time
+async def test_two_tenants_user_1_are_not_forgotten_together_unasked(data_dir):
+    async with fake_server(
+        Agent("", tools=[builtin.timers()]), with_steps("No.", "No."), api_key="k"
+    ) as http:
+        http.headers["Authorization"] = "Bearer k"
+        for tenant in "AB":
+            who = {"caller": "1", "metadata": {"tenant": tenant}}
+            await http.post("/tasks", json=who | {"text": tenant})
+            async with dial(str(http.base_url), key=(await http.post("/tokens", json=who)).json()["token"]):
+                pass
+        await reported(data_dir, 2)
+    for verb in ("forget", "export"):
+        assert '{"tenant": "A"} or {"tenant": "B"}' in command(verb, "--caller", "1").stderr
+    assert command("forget", "--caller", "1", "--metadata", '{"tenant": "A"}').returncode == 0
+    assert [each["metadata"] for each in json.loads(command("export", "--caller", "1").stdout)] == [
+        {"tenant": "B"}
+    ]
+    assert query(data_dir, "SELECT request FROM tasks") == [("B",)]

@@ -161,6 +161,7 @@ async def test_format_1_rows_of_an_untitled_application_are_read_and_told_to_nob
         await eventually(lambda: query(store, "SELECT count(to_post) FROM calls") == [(2,)])
         with pytest.raises(VoiceServerError, match=r"is left.*projects --merge 'FastAPI at /voice'"):
             await http.voice.forget(caller=USER)
+    assert "is left" in command("forget", "--caller", USER, cwd=file.parent).stderr
     assert (
         "FastAPI"
         not in command("projects", "--merge", "FastAPI at /voice", "--into", file).stdout.split()[:8]
@@ -169,8 +170,25 @@ async def test_format_1_rows_of_an_untitled_application_are_read_and_told_to_nob
         assert "Refunded twenty dollars." in (await told(http))[0]
 
 
+@in_real_time
+async def test_forget_names_what_a_file_stored_before_it_was_renamed_and_edited(tmp_path, store):
+    await leave_a_result(file := written(tmp_path / "bank"), store)
+    file.unlink()
+    async with running(written(file.parent, f"{APPLICATION}# edited", "main.py")) as http:
+        with pytest.raises(VoiceServerError, match=r"is left.*projects --merge"):
+            await http.voice.forget(caller=USER)
+
+
+@in_real_time
+async def test_an_id_file_that_arrives_later_does_not_part_a_deployment_from_its_data(tmp_path, data_dir):
+    task = await leave_a_result(file := written(tmp_path / "bank"), data_dir)
+    file.with_name(".voice-server-project").write_text('{"shop.py: FastAPI at /voice": "from a laptop"}')
+    async with running(file) as http:
+        assert (await http.get(f"/tasks/{task}")).is_success
+
+
 AGENT_FILE = "from voice_server import Agent, builtin\nagent = Agent('', tools=[builtin.timers()])"
-ENDPOINTS = {"arrangement": "single", "reasoner": "openai", "reasoner_url": "http://127.0.0.1:9/v1"}
+ENDPOINTS = {"reasoner_url": "http://127.0.0.1:9/v1"}
 
 
 @in_real_time

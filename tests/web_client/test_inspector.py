@@ -28,8 +28,8 @@ def off_the_loop(function):
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
     data = tmp_path_factory.mktemp("data")
-    off_the_loop(lambda: store(data, SHORT, conversation(), started=1.7e9))
-    off_the_loop(lambda: store(data, HOUR, repeated(conversation(), 90), started=1.6e9))
+    off_the_loop(lambda: store(data, SHORT, conversation(), started=1.7e9, agent=HELLO.name))
+    off_the_loop(lambda: store(data, HOUR, repeated(conversation(), 90), started=1.6e9, agent=HELLO.name))
     with real_server(HELLO, f"--data-dir={data}", "--record=true") as (_, address):
         yield address
 

@@ -9,7 +9,7 @@ STAND_IN = re.compile(r"\[secret \d+\]")
 MOST_HIDDEN = 200
 SHORTEST_SECRET = 3
 SHORTEST_REPEATED = 4  # in the caller's later words; a shorter one is as likely to be an amount
-APART = r"[\s,.\-]{0,3}"  # what code or a recogniser may put between a secret's characters
+APART = r"[\s,./\-]{0,3}"  # what code or a recogniser may put between a secret's characters
 
 
 class Dictation:

@@ -1,5 +1,8 @@
 """Finds the caller whom an operator names, by id or by phone number, and has the store forget them."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from sqlalchemy import Connection, select
 
 from voice_server.call.numbers import ids_of_number
@@ -13,7 +16,12 @@ from voice_server.store.schema import calls
 
 
 async def forget(
-    database: Database, settings: Settings, project: Project, call_id: str | None, caller: str | None
+    database: Database,
+    settings: Settings,
+    project: Project,
+    call_id: str | None,
+    caller: str | None,
+    metadata: Mapping[str, Any] | None,
 ) -> forgetting.Forgotten:
     if bool(call_id) == bool(caller):
         raise VoiceServerError("Name either a call or a caller.")
@@ -22,7 +30,7 @@ async def forget(
     pseudonyms = await database.run(lambda connection: pseudonyms_in_use(connection, settings))
     ids = await database.run(lambda connection: stored_ids(connection, caller, project.readable, pseudonyms))
     keyed = Project(project.id, project.unclaimed, pseudonyms=pseudonyms)
-    return await forgetting.forget(database, settings.data_dir, keyed, callers=ids)
+    return await forgetting.forget(database, settings.data_dir, keyed, callers=ids, metadata=metadata)
 
 
 def pseudonyms_in_use(connection: Connection, settings: Settings) -> Pseudonyms | None:

@@ -1,19 +1,21 @@
 """Keys go to whoever is collecting digits. The others become a typed turn."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from voice_server.call.dictation import Dictation
+from voice_server.call.dictation import SHORTEST_SECRET, Dictation
 from voice_server.journal.events import KeysPressed, TextReceived
 from voice_server.journal.journal import Journal
 
 END = "#"
 PAUSE_SECONDS = 2.0
+CLOSING_SECONDS = 3.0  # after the next prompt, in which a # still closes the entry before it
 NEXT_TURN_SECONDS = 0.2  # for a turn's hook or question to take the keys that follow it
-LATE_SECRET_SECONDS = 10  # after a secret's prompt has given up, in which it may still be typed
+LATE_SECRET_SECONDS = 10  # after a secret's prompt has got too little, in which it may still be typed
 LONGEST_ENTRY = 64
 MOST_REMEMBERED = 4000
 
@@ -36,7 +38,7 @@ class Keypad:
         self._length = LONGEST_ENTRY  # of the entry that is wanted next
         self._holders = self._questions = 0
         self._has_prompted = False  # one of the holders has
-        self._unclosed = False  # an entry has ended by its length, and its # may still come
+        self._closes_until = 0.0  # an entry has ended by its length, and its # may still come
         self._secret_until = 0.0
 
     @property
@@ -80,12 +82,13 @@ class Keypad:
             try:
                 if not self._is_whole():
                     await prompt()
-                    self._unclosed = False  # from here on, a # is this prompt's answer
+                    # Soon a # is this prompt's answer.
+                    self._closes_until = min(self._closes_until, self._journal.now() + CLOSING_SECONDS)
                 while not self._is_whole() and await self._another_key(timeout):
                     pass
-                if secret and not self._is_whole():
+                timed_out, digits = not self._is_whole(), self._take(secret=secret).removesuffix(END)
+                if secret and (timed_out or len(digits) < (length or SHORTEST_SECRET)):
                     self._secret_until = self._journal.now() + LATE_SECRET_SECONDS
-                digits = self._take(secret=secret).removesuffix(END)
                 if secret:
                     self._dictation.keep_secret(digits)
                 return digits or None
@@ -110,7 +113,7 @@ class Keypad:
 
     def _add(self, value: str) -> str:
         """Returns the key as the journal may have it."""
-        closes, self._unclosed = self._unclosed and value == END, False
+        closes, self._closes_until = value == END and self._journal.now() < self._closes_until, 0.0
         is_ahead, is_held = self._is_whole(), self._is_held()
         is_late = self._journal.now() < self._secret_until and not self._collector.locked()
         key = _Key(value, self._dictation.secret and not is_ahead and not closes)
@@ -124,7 +127,8 @@ class Keypad:
     def _send_turn(self) -> None:
         entry = self._next_entry()
         secret = self._dictation.secret or any(key.secret for key in entry)
-        hidden = secret or (any(key.for_a_prompt for key in entry) and not self._questions)
+        ahead = sum(key.for_a_prompt and key.value != END for key in entry)
+        hidden = secret or (ahead >= SHORTEST_SECRET and not self._questions)
         if (keys := self._take(secret=secret)).strip(END):
             hide = self._dictation.hide if hidden else self._dictation.hide_known
             self._journal.record(TextReceived(hide(keys)))
@@ -155,7 +159,8 @@ class Keypad:
         for key in entry:
             key.secret |= secret
         keys = "".join(key.value for key in entry)
-        self._unclosed = len(keys) == self._length and END not in keys and not self._waiting
+        is_unclosed = len(keys) == self._length and END not in keys and not self._waiting
+        self._closes_until = math.inf if is_unclosed else 0.0
         return keys
 
     async def _another_key(self, seconds: float) -> bool:

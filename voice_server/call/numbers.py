@@ -11,6 +11,7 @@ from voice_server.call_info import CallInfo
 from voice_server.tools.call_control import CallError
 
 NUMBER = re.compile(r"\+?[0-9*#]{1,20}")
+SHORTEST_NATIONAL = 8  # digits; fewer are an extension
 SIP_ADDRESS = re.compile(r"sip:[\w.+*-]{1,64}@([a-z0-9.-]{1,253})(?::([0-9]{1,5}))?", re.ASCII)
 # Carriers spell a withheld number in words, or in those words' digits on a keypad.
 WITHHELD = re.compile(
@@ -33,13 +34,17 @@ def ids_of_number(written: str) -> list[str]:
         forms = forms if NUMBER.fullmatch(forms[-1]) else forms[:-1]
     elif NUMBER.fullmatch(number := plain_number(written)):
         forms, digits = [number], number.removeprefix("+").removeprefix("00")
-        with suppress(phonenumbers.NumberParseException):
-            parsed = phonenumbers.parse(f"+{digits}")
-            if digits != number or phonenumbers.is_possible_number(parsed):
-                forms += [f"+{digits}", digits, f"00{digits}"]
-            if digits != number:
+        readings = [(f"+{digits}", "")]
+        if digits == number and len(number) >= SHORTEST_NATIONAL:
+            readings += [(number, region) for region in phonenumbers.SUPPORTED_REGIONS]
+        for text, region in readings:
+            with suppress(phonenumbers.NumberParseException):
+                parsed = phonenumbers.parse(text, region or None)
                 national = phonenumbers.format_number(parsed, phonenumbers.PhoneNumberFormat.NATIONAL)
-                forms.append(plain_number(national))
+                whole = f"{parsed.country_code}{phonenumbers.national_significant_number(parsed)}"
+                if plain_number(national) == number if region else phonenumbers.is_possible_number(parsed):
+                    forms += [f"+{whole}", whole, f"00{whole}", plain_number(national)]
+        forms += [digits] * number.startswith("+")
     else:
         forms = []
     return [each for each in map(phone_caller, dict.fromkeys(forms)) if each]

@@ -133,6 +133,7 @@ def doctor(agent_file: AgentFile = None, config: ConfigFile = None, **flags: str
 
 
 Caller = Annotated[str | None, typer.Option(help="A caller's id, or their phone number.")]
+Metadata = Annotated[str | None, typer.Option(metavar="JSON", help="Which tenant's caller, or {} for all.")]
 
 
 @app.command()
@@ -141,13 +142,14 @@ def export(
     out: Annotated[Path | None, typer.Argument(help="A .json or .csv file. Default: the output.")] = None,
     kind: Annotated[str | None, typer.Option("--format", help="json or csv.")] = None,
     caller: Caller = None,
+    metadata: Metadata = None,
     config: ConfigFile = None,
     **flags: str | None,
 ) -> None:
     """Write out the ended calls: outcome, summary, fields and transcript."""
     from voice_server.cli.records import export_calls
 
-    export_calls(settings_from(flags, config), out, kind, caller)
+    export_calls(settings_from(flags, config), out, kind, caller, metadata)
 
 
 @app.command()
@@ -155,13 +157,14 @@ def export(
 def forget(
     call_id: Annotated[str | None, typer.Option("--call", help="A call's whole id.")] = None,
     caller: Caller = None,
+    metadata: Metadata = None,
     config: ConfigFile = None,
     **flags: str | None,
 ) -> None:
     """Delete everything about a call, or about a caller."""
     from voice_server.cli.records import forget_calls
 
-    forget_calls(settings_from(flags, config), call_id, caller)
+    forget_calls(settings_from(flags, config), call_id, caller, metadata)
 
 
 @app.command()

@@ -11,7 +11,14 @@ from voice_server.errors import VoiceServerError
 from voice_server.settings import Settings
 from voice_server.store.database import Database, open_existing
 from voice_server.store.project_file import Source, ids_in
-from voice_server.store.projects import OWNED, Project, merge, places_by_name, stored_project
+from voice_server.store.projects import (
+    OWNED,
+    Project,
+    merge,
+    places_by_name,
+    possible_former_names,
+    stored_project,
+)
 from voice_server.store.schema import calls, tasks, timers
 
 
@@ -53,8 +60,8 @@ async def project_holding(
             name for t in OWNED for name in connection.scalars(select(t.c.agent).where(rows(t)).distinct())
         }
         here = [stored_project(connection, name) for name in ids_in(Path()).values() if name in places]
-        own = {name for project in here for name in project.readable}
-        if len(likely := names & own if here else names) == 1:
+        own = {each.id for each in here if names & {each.id, *possible_former_names(connection, each)}}
+        if len(likely := own if here else names) == 1:
             return stored_project(connection, likely.pop())
         if names:
             listed = ", ".join(f"{name!r} ({places[name] or 'no known file'})" for name in sorted(names))

@@ -15,24 +15,28 @@ from voice_server.cli.private_file import write_private
 from voice_server.cli.projects import chosen_project, project_holding
 from voice_server.errors import VoiceServerError
 from voice_server.journal.accounts import transcript_of
+from voice_server.journal.commands import parse_object
 from voice_server.journal.reading import read_journal
 from voice_server.plain_text import cell
 from voice_server.settings import Settings
 from voice_server.store.archive import Archive
 from voice_server.store.database import Database, open_existing
 from voice_server.store.forgetting import Forgotten, about
-from voice_server.store.projects import Project
+from voice_server.store.projects import OWNED, Project
 from voice_server.store.reports import SEALED
 from voice_server.store.schema import calls
+from voice_server.store.tenants import of_one_tenant
 
 SPEAKERS = {"user": "Caller", "assistant": "Agent"}
 
 
-def export_calls(settings: Settings, out: Path | None, kind: str | None, caller: str | None) -> None:
+def export_calls(
+    settings: Settings, out: Path | None, kind: str | None, caller: str | None, metadata: str | None
+) -> None:
     kind = (kind or (out.suffix[1:] if out else "") or "json").lower()
     if kind not in ("json", "csv"):
         raise VoiceServerError(f"The format must be json or csv, not {kind!r}.")
-    reports = asyncio.run(_reports(settings, caller))
+    reports = asyncio.run(_reports(settings, caller, _parsed(metadata)))
     text = _as_csv(reports) if kind == "csv" else json.dumps(reports, indent=1) + "\n"
     if not out:
         sys.stdout.write(text)
@@ -45,7 +49,7 @@ def export_calls(settings: Settings, out: Path | None, kind: str | None, caller:
     print(f"Wrote {len(reports)} calls to {out}.")
 
 
-def forget_calls(settings: Settings, call_id: str | None, caller: str | None) -> None:
+def forget_calls(settings: Settings, call_id: str | None, caller: str | None, metadata: str | None) -> None:
     if bool(call_id) == bool(caller):
         raise VoiceServerError("Name either a call or a caller.")
     call_id = call_id and call_id.lower()
@@ -53,7 +57,9 @@ def forget_calls(settings: Settings, call_id: str | None, caller: str | None) ->
     async def run() -> Forgotten:
         async with open_existing(settings) as database:
             project = await _project_of(database, settings, call_id, caller)
-            return await forget(database, settings, project, call_id, caller) if project else Forgotten(0, 0)
+            if not project:
+                return Forgotten(0, 0)
+            return await forget(database, settings, project, call_id, caller, _parsed(metadata))
 
     if not (gone := asyncio.run(run())).calls + gone.others:
         raise VoiceServerError(
@@ -64,6 +70,10 @@ def forget_calls(settings: Settings, call_id: str | None, caller: str | None) ->
         f"Deleted {count} call{'s' * (count != 1)}, and all that went with {'them' if count > 1 else 'it'}."
     )
     print(calls_gone if count else "Deleted the tasks, timers and files. No call was stored.")
+
+
+def _parsed(metadata: str | None) -> dict[str, Any] | None:
+    return None if metadata is None else parse_object(metadata, "text of --metadata")
 
 
 async def _project_of(
@@ -80,7 +90,9 @@ async def _project_of(
     return None
 
 
-async def _reports(settings: Settings, caller: str | None) -> list[dict[str, Any]]:
+async def _reports(
+    settings: Settings, caller: str | None, metadata: dict[str, Any] | None
+) -> list[dict[str, Any]]:
     query = select(calls.c.report).where(calls.c.to_post.is_not(None)).order_by(calls.c.started)
     async with open_existing(settings) as database:
         project = await chosen_project(database, settings)
@@ -90,7 +102,8 @@ async def _reports(settings: Settings, caller: str | None) -> list[dict[str, Any
             project = await project_holding(database, settings, lambda table: about(table, None, ids))
             names = (project.id,) if project else ()
             ids = await database.run(lambda connection: stored_ids(connection, caller, names, pseudonyms))
-            query = query.where(calls.c.caller.in_(ids), calls.c.agent.in_(names))
+            theirs = {table: about(table, None, ids) & table.c.agent.in_(names) for table in OWNED}
+            query = query.where((await database.run(lambda db: of_one_tenant(db, theirs, metadata)))[calls])
         elif project:
             query = query.where(calls.c.agent.in_(project.readable))
         reports = await database.run(lambda connection: list(connection.scalars(query)))

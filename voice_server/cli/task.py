@@ -29,6 +29,7 @@ from voice_server.tools.threads import ToolThreads
 class _Terminal(Audience):
     def __init__(self) -> None:
         self._one_at_a_time = asyncio.Lock()
+        self._has_asked = False
 
     def record(self, event: Event) -> None:
         if line := describe(json.loads(event.to_json())):
@@ -42,7 +43,9 @@ class _Terminal(Audience):
 
     async def ask(self, task: Task, question: str) -> str | None:
         async with self._one_at_a_time:
-            discard_typed_ahead()
+            if self._has_asked:
+                discard_typed_ahead()
+            self._has_asked = True
             print_line(f"Agent:  {question}")
             return await read_line() if at_terminal() else None
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextvars
+import logging
+from collections import Counter
 from collections.abc import Callable, Coroutine
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -21,9 +23,12 @@ if TYPE_CHECKING:
     from voice_server.reasoning.helm import Helm
 
 T = TypeVar("T")
+log = logging.getLogger("voice_server")
 LONGEST_TEXT = 100_000
 LONGEST_PROGRESS = 200
-MOST_MESSAGES = 200  # from one run of a tool; more are dropped, so that a loop cannot flood the call
+MOST_MESSAGES = (
+    200  # of a kind, from one run of a tool; more are dropped, so that a loop cannot flood the call
+)
 
 
 class Services(Protocol):
@@ -46,7 +51,7 @@ class Context:
         self.call_id, self.caller = task.record.call_id, task.record.caller
         self._task, self._services, self._stopwatch = task, services, Stopwatch(deadline)
         self._loop = asyncio.get_running_loop()
-        self._messages, self._wait_was_cancelled = 0, False
+        self._messages, self._wait_was_cancelled = Counter[str](), False
         self._waits: set[asyncio.Task[Any]] = set()
         self._holding = ExitStack()
         self._open = True
@@ -72,13 +77,15 @@ class Context:
         return bool(self._waits) or self._wait_was_cancelled
 
     def progress(self, text: str) -> None:
-        self._send(text, lambda text: self._task.report_progress(clipped(text, LONGEST_PROGRESS)))
+        self._send("progress", text, lambda text: self._task.report_progress(clipped(text, LONGEST_PROGRESS)))
 
     def say(self, text: str, *, urgent: bool = False) -> None:
-        self._send(text, lambda text: self._task.audience.say(self._task, text, urgent=urgent))
+        self._task.has_spoken = True
+        self._send("say", text, lambda text: self._task.audience.say(self._task, text, urgent=urgent))
 
     def show(self, text: str) -> None:
-        self._send(text, lambda text: self._task.audience.record(TextShown(text)))
+        self._task.has_spoken = True
+        self._send("show", text, lambda text: self._task.audience.record(TextShown(text)))
 
     async def ask(self, question: str) -> str | None:
         question = self._task.scrub(_checked(question))
@@ -151,11 +158,13 @@ class Context:
     def note_leaving(self) -> None:
         self._task.close("stale")  # or the caller's next call would open with its result
 
-    def _send(self, text: str, deliver: Callable[[str], None]) -> None:
+    def _send(self, kind: str, text: str, deliver: Callable[[str], None]) -> None:
         text = _checked(text)
-        self._messages += 1
-        if self._messages <= MOST_MESSAGES:
+        self._messages[kind] += 1
+        if self._messages[kind] <= MOST_MESSAGES:
             self.post(lambda: deliver(self._task.scrub(text)))
+        elif self._messages[kind] == MOST_MESSAGES + 1:
+            log.warning("A tool has called ctx.%s %d times, and the rest are dropped.", kind, MOST_MESSAGES)
 
     async def at_home(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
         async def run() -> T:

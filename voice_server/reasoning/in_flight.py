@@ -44,8 +44,8 @@ class InFlight:
         return [run for run, action in self._awaited.items() if action.record.consent or not only_agreed]
 
     @property
-    def newest(self) -> ActionRecord | None:
-        return next((action.record for action in reversed(self._started.values())), None)
+    def actions(self) -> list[Action]:
+        return list(self._started.values())
 
     def collect_late(self) -> None:
         """Results that came after their placeholder become events."""

@@ -9,9 +9,10 @@ from voice_server.engines.fitting import room_of
 from voice_server.engines.protocols import Entry, Reasoner, Thought, ToolCall, ToolSpec
 from voice_server.reasoning.consulting import consult
 from voice_server.reasoning.in_flight import InFlight
+from voice_server.reasoning.outcomes import words_for
 from voice_server.reasoning.prompts import ADVISE, NOTHING_TO_ADD
 from voice_server.reasoning.review import Reviewer
-from voice_server.reasoning.runner import Action, Runner, words_for
+from voice_server.reasoning.runner import Action, Runner
 from voice_server.reasoning.task import Ending, Task
 from voice_server.reasoning.toolbox import sole_driver
 from voice_server.reasoning.trajectory import Trajectory, clipped, tokens_in
@@ -42,6 +43,7 @@ class Loop:
         patience = means.settings.reasoner_timeout
         self._reviewer = Reviewer(means.model, patience) if means.settings.risk_review else None
         run = partial(means.runner.run, task, tools=means.tools, reviewer=self._reviewer)
+        self._unreported: list[Action] = []  # the model has yet to think about their results
         self.in_flight = InFlight(task, run, remembers=means.model.small)
 
     async def run(self) -> Ending:
@@ -72,7 +74,10 @@ class Loop:
             await task.until_interrupted(thinking)
         finally:
             thinking.cancel()
+        unreported, self._unreported = self._unreported, []
         if task.interrupted.is_set():
+            for action in unreported:
+                task.add_to_result(action.in_words)
             return None
         thought = thinking.result()
         task.record.steps += 1
@@ -99,10 +104,16 @@ class Loop:
         # With no tool's result behind it, a small model's word corrects nothing.
         if task.quiet and (advised or self._means.model.small or NOTHING_TO_ADD.fullmatch(answer)):
             return "done", ""
-        if answer or advised:
-            return "done", answer
-        if (newest := self.in_flight.newest) and newest.consent and newest.outcome == "done":
-            return "done", task.language.phrase("done")
+        return ("done", answer) if answer or advised else self._without_an_answer()
+
+    def _without_an_answer(self) -> Ending:
+        """Says no more than the actions show."""
+        task, actions = self._task, self.in_flight.actions
+        if actions and all(action.record.outcome == "done" for action in actions):
+            if actions[-1].record.consent:
+                return "done", task.language.phrase("done")
+            if actions[-1].changes or task.has_spoken:
+                return "done", actions[-1].in_words
         return "failed", task.language.phrase("failed")
 
     async def _ask_model(self) -> Thought:
@@ -132,7 +143,7 @@ class Loop:
             task.quiet = False
             task.publish()
         task.save()
-        actions = await self.in_flight.run_open_calls()
+        actions = self._unreported = await self.in_flight.run_open_calls()
         task.save()
         return None if task.interrupted.is_set() or task.record.waiting else self._dead_end(actions)
 

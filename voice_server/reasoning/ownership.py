@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-from typing import Any
 
-from voice_server.store.records import UNCLAIMED, Origin, TaskRecord, TimerRecord
+from voice_server.store.records import UNCLAIMED, Origin, TaskRecord, TimerRecord, metadata_of
 
 PHONE_TRANSPORTS = ("sip", "twilio")  # a number can be forged, and anyone may pick up
 
@@ -22,19 +21,13 @@ def belongs_to(record: TaskRecord | TimerRecord, caller: str | None, origin: Ori
 
 def caller_key(stored_caller: str, origin: Origin) -> str:
     """Names one caller of one business."""
-    owner = json.dumps([stored_caller, origin.get("scope", ""), _lasting_metadata(origin)], sort_keys=True)
+    owner = json.dumps([stored_caller, origin.get("scope", ""), metadata_of(origin)], sort_keys=True)
     return hashlib.sha256(owner.encode()).hexdigest()
 
 
 def _same_business(one: Origin, other: Origin) -> bool:
     """Metadata may choose a tenant, and so may the lack of it, which then shows in the instructions."""
-    ours, theirs = _lasting_metadata(one), _lasting_metadata(other)
-    agree = all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys())
+    ours, theirs = metadata_of(one), metadata_of(other)
+    agree = ours | theirs == theirs | ours in (ours, theirs)  # one only adds keys to the other
     same_agent = one.get("instructions") == other.get("instructions")
     return one.get("scope", "") == other.get("scope", "") and (ours == theirs or (agree and same_agent))
-
-
-def _lasting_metadata(origin: Origin) -> dict[str, Any]:
-    """As it comes back from the store, and without the keys that the author has marked as one call's."""
-    metadata = json.loads(json.dumps(origin.get("call", {}).get("metadata", {}), default=str))
-    return {key: value for key, value in metadata.items() if not key.startswith("_")}

@@ -31,7 +31,7 @@ FOLLOWING = (
     "(You are only following this conversation; a quicker model gave the last answer. If it is right and "
     "nothing needs doing, answer just OK. Otherwise use tools, advise the voice, or give a short correction.)"
 )
-SENTENCE_IN_BRACKETS = re.compile(r"\([^\s)]*+\s++[^\s)]++\s")
+SENTENCE_IN_BRACKETS = re.compile(r"\(\s*+[^\W\d]\w*+[,:]?\s++[^\W\d]\S*+\s")
 NOTHING_TO_ADD = re.compile(r"\W*(ok|okay)?\W*", re.IGNORECASE)
 
 
@@ -54,7 +54,8 @@ def today(timezone: str | None, *, with_time: bool) -> str:
 
 def callers_words(text: str) -> str:
     """A turn as a model gets it. Notes are in brackets, so a typed one must not look like a note."""
-    return text.replace("(", "- ").replace(")", " -") if SENTENCE_IN_BRACKETS.search(text) else text
+    quoted = f"I typed this, brackets and all: {json.dumps(text, ensure_ascii=False)}"
+    return quoted if SENTENCE_IN_BRACKETS.search(text) else text
 
 
 def late_result(action: ActionRecord) -> str:

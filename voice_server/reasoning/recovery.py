@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from voice_server.reasoning.outcomes import outcome_in_words, words_for
 from voice_server.reasoning.prompts import late_result
-from voice_server.reasoning.runner import outcome_in_words, words_for
 from voice_server.reasoning.task import Ending, Task
 from voice_server.reasoning.trajectory import UNFINISHED, Trajectory
 from voice_server.store.records import ActionRecord
@@ -17,8 +17,9 @@ def recover(task: Task, actions: Sequence[ActionRecord]) -> Ending | None:
         )
     tools = task.toolbox.tools if task.toolbox else {}
     for action in actions:
-        if action.consent or not (action.tool in tools and tools[action.tool].read_only):
-            task.note_outcome(outcome_in_words(action, task.language))
+        tool = tools.get(action.tool)
+        if action.consent or not (tool and tool.read_only):
+            task.note_outcome(outcome_in_words(action, task.language, final=bool(tool and tool.final)))
     if task.record.status != "working":
         return task.record.status, task.record.result or task.went_through
     trajectory = Trajectory(task.record.entries)

@@ -6,7 +6,7 @@ import json
 import logging
 import traceback
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,15 +19,15 @@ from voice_server.errors import BadRequest, StoreError
 from voice_server.journal.commands import parse_object
 from voice_server.journal.events import Failure, Outcome, ToolEnded, ToolStarted
 from voice_server.journal.failures import logged_failure
-from voice_server.languages import Language
 from voice_server.reasoning.context import Context, Services
+from voice_server.reasoning.outcomes import outcome_in_words
 from voice_server.reasoning.review import Reviewer
 from voice_server.reasoning.task import Task
 from voice_server.reasoning.trajectory import clipped
 from voice_server.store.ledger import Ledger
 from voice_server.store.records import ActionRecord
 from voice_server.tools.call_control import CallError
-from voice_server.tools.question import described, question_for
+from voice_server.tools.question import question_for
 from voice_server.tools.threads import ToolThreads
 from voice_server.tools.tool import AnyTool, Driver, ToolError
 from voice_server.tools.wording import Unsayable
@@ -36,7 +36,6 @@ log = logging.getLogger("voice_server")
 LONGEST_QUESTION = 600  # about 40 seconds of speech
 NOTE_CHARACTERS = 400
 LONGEST_SAID = 100_000  # characters of a final tool's result
-OUTCOME_PHRASES = {"done": "went_through", "unknown": "unknown", "cancelled": "unknown"}
 CONSENTS = ("voice", "button", "terminal")
 REFUSALS = {
     "declined": "the caller said no. Do not try it again unless they ask.",
@@ -57,6 +56,8 @@ class Action:
     must_finish: bool = False  # it cannot be stopped, or the caller has agreed to it
     changes: bool = False  # it may change something, so the caller must hear of it even if they drop the task
     overtaken: bool = False  # the request was corrected while it ran
+    stopped_at_question: bool = False
+    in_words: str = ""  # its outcome, if the caller may have to be told
 
 
 class _Refused(Exception):
@@ -69,7 +70,7 @@ class Runner:
     def __init__(self, ledger: Ledger, threads: ToolThreads, services: Services) -> None:
         self._ledger, self._threads, self._services = ledger, threads, services
         self.acting: list[Task] = []  # once for each action that has been let through
-        self.stopping = False
+        self.stopping = self.stopped = False
 
     async def run(
         self, task: Task, action: Action, tools: Mapping[str, AnyTool], reviewer: Reviewer | None
@@ -81,7 +82,8 @@ class Runner:
             tool, given, keywords = _understood(action.call, tools)
             action.drives = isinstance(tool, Driver)
             await self._guard(task, record, tool, given, keywords, reviewer)
-            if self.stopping:
+            is_committed = record.consent or action.inner or task.parent  # or part of an action in flight
+            if self.stopped or (self.stopping and not is_committed):
                 await asyncio.Future()  # it stays open in the store, and the next start runs it
             await self._perform(task, action, tool, given, keywords)
         except _Refused as refusal:
@@ -93,7 +95,8 @@ class Runner:
                 record.outcome, record.result = "cancelled", "Given up before it ended."
             raise
         finally:
-            _own_up(task, action)
+            if action.begun:
+                _own_up(task, action, tools[record.tool])
             record.ended = None if record.outcome == "running" else self._ledger.now()
             written = self._ledger.audit(record)
             written.add_done_callback(_log_failure)
@@ -180,8 +183,7 @@ class Runner:
                             function, is_async=inspect.iscoroutinefunction(tool.function)
                         )
                     except asyncio.CancelledError:
-                        # One that is stopped at a question is between two of its steps.
-                        action.changes &= not context.was_waiting
+                        action.stopped_at_question = context.was_waiting
                         raise
                     # A large result is slow to turn into text, so that is done off the loop too.
                     return "done", await self._threads.call(partial(_text, value, limit), is_async=False)
@@ -208,32 +210,17 @@ class Runner:
             return "failed", f"Error: it {cause}."
 
 
-def outcome_in_words(record: ActionRecord, language: Language) -> str:
-    """Empty unless the action has, or may have, had its effect."""
-    phrase = OUTCOME_PHRASES.get(record.outcome)
-    return language.phrase(phrase, action=words_for(record, language)) if phrase else ""
-
-
-def _own_up(task: Task, action: Action) -> None:
+def _own_up(task: Task, action: Action, tool: AnyTool) -> None:
     """Sees to it that a caller who drops or corrects a request hears what was done all the same."""
     if not action.changes or action.inner:
         return
-    words = outcome_in_words(action.record, task.language)
-    if not words and task.cancelled.is_set():
-        words = task.language.phrase("did_not_go_through", action=words_for(action.record, task.language))
-    if words and action.overtaken and not action.record.consent and not task.cancelled.is_set():
-        task.audience.say(task, words, urgent=False)  # the model may answer before it learns of this
-    else:
-        task.note_outcome(words)
-
-
-def words_for(record: ActionRecord, language: Language) -> str:
-    arguments = {}
-    with suppress(BadRequest):
-        arguments = (
-            parse_object(record.arguments, "text") if len(record.arguments) < LONGEST_QUESTION // 3 else {}
-        )
-    return described(record.tool, arguments, language)
+    dropped, unanswered = task.cancelled.is_set(), action.stopped_at_question or task.left_unanswered
+    action.in_words = outcome_in_words(
+        action.record, task.language, final=tool.final, dropped=dropped, unanswered=unanswered
+    )
+    task.note_outcome(action.in_words)
+    if action.overtaken and not action.record.consent and not dropped:  # the model may never learn of it
+        task.add_to_result(action.in_words)
 
 
 def _understood(

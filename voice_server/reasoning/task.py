@@ -28,6 +28,10 @@ class Task:
         self.quiet = False  # it only follows the conversation, and is neither shown nor stored unless it acts
         self.asked_for = False  # by the caller, in this call
         self.went_through = ""  # what the caller must hear even if they drop the task
+        self.postscript = ""  # the part of that which they must hear even if it ends well
+        self.parent: Task | None = None  # while that waits for it
+        self.left_unanswered = False  # a tool that cannot be stopped had its question withdrawn
+        self.has_spoken = False  # a tool has said or shown something
         self.unstoppable: set[str] = set()  # its actions that are under way, and will run to their end
         self.own_from = 0  # entries before this one are the conversation so far
         # For a driver: what takes the caller's words meanwhile, its live screen, and an end that it met.
@@ -105,6 +109,15 @@ class Task:
 
     def note_outcome(self, words: str) -> None:
         self.went_through = f"{self.went_through} {words}".strip()
+        if self.parent:
+            self.parent.note_outcome(words)
+
+    def add_to_result(self, words: str) -> None:
+        """For the outcome of an action that a correction came too late for."""
+        if words and self.ended.is_set():
+            self.audience.say(self, words, urgent=False)
+        elif words not in self.postscript:
+            self.postscript = f"{self.postscript} {words}".strip()
 
     def report_progress(self, text: str) -> None:
         if text != self.progress and not self.quiet:

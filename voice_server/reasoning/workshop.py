@@ -17,6 +17,7 @@ from voice_server.reasoning.context import Context
 from voice_server.reasoning.helm import Gear, Helm
 from voice_server.reasoning.loop import Loop, Means
 from voice_server.reasoning.ownership import belongs_to, caller_key, is_proved
+from voice_server.reasoning.prompts import callers_words
 from voice_server.reasoning.recovery import recover
 from voice_server.reasoning.runner import Runner
 from voice_server.reasoning.task import Ending, Task
@@ -24,9 +25,9 @@ from voice_server.reasoning.timers import Timers
 from voice_server.reasoning.toolbox import Toolbox, Toolsets
 from voice_server.reasoning.trajectory import event
 from voice_server.settings import Settings
-from voice_server.store.files import Files
+from voice_server.store.files import Files, Owner
 from voice_server.store.ledger import Ledger
-from voice_server.store.records import UNCLAIMED, Origin, TaskRecord
+from voice_server.store.records import UNCLAIMED, Origin, TaskRecord, metadata_of
 from voice_server.tools.threads import ToolThreads
 from voice_server.tools.tool import ToolError
 
@@ -83,7 +84,7 @@ class Workshop:
     ) -> Task:
         """`before` is the conversation so far, and `entries` stand in for the plain request."""
         record = TaskRecord(request, caller, created=self.ledger.now(), origin=origin or {})
-        record.entries = [*before, *(entries or [event(request)])]
+        record.entries = [*before, *(entries or [event(callers_words(request))])]
         if audience:
             record.caller, record.call_id, record.origin = audience.caller, audience.call_id, audience.origin
         task = self._hold(record, audience or self._audience_for(record))
@@ -142,19 +143,19 @@ class Workshop:
         record.entries, record.delivery = [event(request)], "told"  # to its parent
         task = self._held[record.id] = Task(record, parent.audience, self.ledger.save)
         task.state, task.toolbox, record.origin = parent.state, parent.toolbox, parent.record.origin
-        task.unstoppable = parent.unstoppable
+        task.parent, task.unstoppable = parent, parent.unstoppable
         self._subtasks.add(task)
         task.publish()
         self.spawn(self._work(task))
         try:
             await task.ended.wait()
         except asyncio.CancelledError:
-            record.delivery = "pending"  # the caller must hear of anything that went through
+            # The caller must hear of what still goes through. Its parent knows of the rest.
+            record.delivery, task.parent, task.went_through = "pending", None, ""
             task.cancel()
             raise
         finally:
             self._subtasks.discard(task)
-        parent.note_outcome(task.went_through)
         return record.result or f"The sub-task was {record.status}."
 
     async def set_timer(self, task: Task, seconds: float, text: str, *, wakes_reasoner: bool) -> None:
@@ -168,19 +169,19 @@ class Workshop:
         return self.settings.data_dir
 
     async def has_private_folder(self, task: Task) -> bool:
-        owner, _, _, former = self._whose_folder(task)
-        return await self._files.has_folder(owner, former)
+        return await self._files.has_folder(self._whose_folder(task))
 
     async def private_folder(self, task: Task) -> Path:
-        return await self._files.folder(*self._whose_folder(task))
+        return await self._files.folder(self._whose_folder(task))
 
-    def _whose_folder(self, task: Task) -> tuple[str, str | None, str | None, str | None]:
+    def _whose_folder(self, task: Task) -> Owner:
         """A proved caller's lasts from call to call. Otherwise it is the call's, or else the task's."""
         record, this_time = task.record, task.record.call_id or task.record.origin["root"]
         caller = self.ledger.project.stored_caller(record.caller)
+        metadata = metadata_of(record.origin) if self.settings.store_words else {}
         if caller and is_proved(record.origin) and UNCLAIMED not in record.origin:
-            return caller_key(caller, record.origin), record.caller, None, this_time
-        return this_time, record.caller, record.call_id, None
+            return Owner(caller_key(caller, record.origin), record.caller, None, metadata, former=this_time)
+        return Owner(this_time, record.caller, record.call_id, metadata)
 
     def helm_for(self, task: Task, context: Context) -> Helm:
         if task.listener:
@@ -198,6 +199,7 @@ class Workshop:
 
     async def finish_actions(self) -> None:
         """Returns when no action is under way, and lets no other begin. Their tasks get a moment to end."""
+        self._runner.stopping = True
         while acting := set(self._runner.acting):
             while self._runner.acting:
                 await asyncio.sleep(POLL_SECONDS)
@@ -205,7 +207,7 @@ class Workshop:
                 async with asyncio.timeout(CONCLUDE_SECONDS):
                     for task in acting:
                         await task.ended.wait()
-        self._runner.stopping = True
+        self._runner.stopped = True
 
     async def aclose(self) -> None:
         """Unfinished tasks stay in the store, for the next start."""
@@ -268,8 +270,9 @@ class Workshop:
     def _finish(self, task: Task, ending: Ending) -> None:
         record = task.record
         (record.status, record.result), record.finished = ending, self.ledger.now()
-        if record.status == "failed":
-            record.result = f"{record.result} {task.went_through.strip()}".strip()
+        untold = (task.postscript if record.status == "done" else task.went_through).strip()
+        if untold not in record.result:
+            record.result = f"{record.result} {untold}".strip()
         task.quiet &= not record.result
         task.ended.set()
         task.publish()

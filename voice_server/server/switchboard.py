@@ -18,7 +18,6 @@ from voice_server.records.clerk import Clerk
 from voice_server.server.observers import Observers
 from voice_server.settings import Settings
 from voice_server.telemetry.logs import current_call
-from voice_server.tools.tool import TIMEOUT_SECONDS
 
 log = logging.getLogger("voice_server")
 # The metadata of a call to a person, which is part of another call and is not stored by itself.
@@ -122,11 +121,8 @@ class Switchboard:
         if backend and backend.workshop:
             finishing = asyncio.create_task(backend.workshop.finish_actions())
             hurried = asyncio.create_task(self.hurried.wait())
-            patience = max(self.settings.drain_seconds, TIMEOUT_SECONDS)
             try:
-                await asyncio.wait(
-                    [finishing, hurried], timeout=patience, return_when=asyncio.FIRST_COMPLETED
-                )
+                await asyncio.wait([finishing, hurried], return_when=asyncio.FIRST_COMPLETED)
             finally:
                 finishing.cancel()
                 hurried.cancel()

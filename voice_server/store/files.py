@@ -6,7 +6,9 @@ import shutil
 import socket
 import stat
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 from sqlalchemy import Connection, delete, insert, select, update
@@ -18,6 +20,17 @@ from voice_server.store.records import new_id
 from voice_server.store.schema import calls, files
 
 NODE_FILE = "node-id"
+
+
+@dataclass(frozen=True)
+class Owner:
+    """Whose a folder is."""
+
+    key: str
+    caller: str | None
+    call_id: str | None
+    metadata: dict[str, Any]
+    former: str | None = None  # the key that they had before they were proved
 
 
 class Files:
@@ -38,26 +51,30 @@ class Files:
                 path = recording_path(Path(), call.id).as_posix()
                 self._enter(connection, path, agent=call.agent, caller=call.caller, call_id=call.id)
 
-    async def has_folder(self, owner: str, former: str | None) -> bool:
-        """Whether either has one, on any machine."""
-        theirs = files.c.owner.in_([owner, former or owner]), ~files.c.to_delete
+    async def has_folder(self, owner: Owner) -> bool:
+        """Whether they have one, on any machine."""
+        theirs = files.c.owner.in_([owner.key, owner.former or owner.key]), ~files.c.to_delete
         query = select(files.c.path).where(*theirs).filter_by(agent=self._project.id)
         return await self._database.run(lambda connection: connection.scalar(query) is not None)
 
-    async def folder(self, owner: str, caller: str | None, call_id: str | None, former: str | None) -> Path:
-        """The folder of `owner`. What the `former` owner's holds is moved into it."""
+    async def folder(self, owner: Owner) -> Path:
+        """What they wrote under their former key is moved into it."""
 
         def find(connection: Connection) -> Path:
             here = files.c.node == _node_of(self._data_dir), ~files.c.to_delete
             own = select(files.c.path).where(*here).filter_by(agent=self._project.id)
-            if path := connection.scalar(own.filter_by(owner=owner)):
+            if path := connection.scalar(own.filter_by(owner=owner.key)):
                 connection.execute(update(files).filter_by(path=path).values(seen=self._database.now()))
             else:
-                whose = {"owner": owner, "caller": self._project.stored_caller(caller), "call_id": call_id}
+                whose = vars(owner) | {
+                    "owner": owner.key,
+                    "caller": self._project.stored_caller(owner.caller),
+                }
+                del whose["key"], whose["former"]
                 self._enter(connection, path := f"callers/{new_id()}", agent=self._project.id, **whose)
             (folder := self._data_dir / str(path)).parent.mkdir(0o700, exist_ok=True)
             folder.mkdir(0o700, exist_ok=True)
-            if former and (earlier := connection.scalar(own.filter_by(owner=former))):
+            if owner.former and (earlier := connection.scalar(own.filter_by(owner=owner.former))):
                 with suppress(FileNotFoundError):
                     _move_contents(self._data_dir / earlier, folder)
                 connection.execute(update(files).filter_by(path=earlier).values(to_delete=True))
@@ -65,7 +82,7 @@ class Files:
 
         return await self._database.run(find)
 
-    def _enter(self, connection: Connection, path: str, **whose: str | None) -> None:
+    def _enter(self, connection: Connection, path: str, **whose: object) -> None:
         place = {"node": _node_of(self._data_dir), "path": path, "host": socket.gethostname()}
         connection.execute(insert(files).values(**place, **whose, seen=self._database.now(), to_delete=False))
 

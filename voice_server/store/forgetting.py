@@ -1,9 +1,12 @@
 """Deletes everything about some calls: journals, reports, files, tasks, timers and audit entries."""
 
 import asyncio
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Table, delete, false, func, or_, select, update
 
@@ -11,15 +14,16 @@ from voice_server.errors import VoiceServerError
 from voice_server.store.database import Database
 from voice_server.store.files import Files, delete_marked
 from voice_server.store.ledger import LEASE_SECONDS
-from voice_server.store.projects import OWNED, Project, merge_command
+from voice_server.store.projects import OWNED, Project, merge_command, possible_former_names
 from voice_server.store.pseudonyms import PREFIX
 from voice_server.store.schema import actions, calls, events, files, tasks, timers, workers
+from voice_server.store.tenants import Choice, of_one_tenant
+
+log = logging.getLogger("voice_server")
 
 LIVE_SECONDS = 15  # a live call is written far more often than this
 SWEEP_SECONDS = 2.0  # between each server's looks for files to delete
 POLL_SECONDS = 0.25
-
-Choice = Mapping[Table, ColumnElement[bool]]  # the rows to delete, of each table that a project owns
 
 
 @dataclass(frozen=True)
@@ -43,10 +47,13 @@ async def forget(
     *,
     call_id: str | None = None,
     callers: Sequence[str] = (),
+    metadata: Mapping[str, Any] | None = None,
 ) -> Forgotten:
     """Deletes a call or a caller from one project. Raises, and says what, if anything is left."""
     names = project.readable if call_id else (project.id,)  # a call's id is no other project's
-    chosen = {table: about(table, call_id, callers) & table.c.agent.in_(names) for table in OWNED}
+    chosen: Choice = {table: about(table, call_id, callers) & table.c.agent.in_(names) for table in OWNED}
+    if not call_id:
+        chosen = await database.run(partial(of_one_tenant, chosen=chosen, wanted=metadata))
 
     def erase(connection: Connection) -> Forgotten:
         live = select(calls.c.id).where(chosen[calls], calls.c.to_post.is_(None), calls.c.ended.is_(None))
@@ -95,6 +102,12 @@ async def expire(database: Database, data_dir: Path, seconds: float, project: Pr
     }
     chosen = {table: rows & (table.c.agent == project.id) for table, rows in old.items()}
     erased = await database.run(lambda connection: _erase(connection, chosen))
+    for name in await database.run(lambda connection: possible_former_names(connection, project)):
+        log.warning(
+            "Retention leaves %r alone. If it is this project's, run: %s",
+            name,
+            merge_command(name, project.id),
+        )
     await delete_marked(database, data_dir)
     await database.purge_log()
     return erased.calls
@@ -120,7 +133,7 @@ def _unreached(connection: Connection, project: Project, callers: Sequence[str])
     left = [
         f"rows stored as {name!r}, which may be another application's (to claim them: "
         f"{merge_command(name, project.id)})"
-        for name in project.unclaimed
+        for name in possible_former_names(connection, project)
         if any(
             connection.scalar(select(table.c.agent).filter_by(agent=name).where(table.c.caller.in_(callers)))
             for table in OWNED

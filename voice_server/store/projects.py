@@ -109,6 +109,25 @@ def _unclaimed_by(connection: Connection, source: Source) -> tuple[str, ...]:
     return tuple(str(path) for path in paths if path.name == source.file.name and not path.exists())
 
 
+def _may_have_become(other: Row[Any], source: Source) -> bool:
+    """Whether a project's file is gone, and could be this one: moved or renamed, and edited."""
+    file = Path(other.file)
+    is_alike = other.mount == source.mount and (
+        file.name == source.file.name or file.parent == source.file.parent
+    )
+    return is_alike and not file.exists()
+
+
+def possible_former_names(connection: Connection, project: Project) -> list[str]:
+    """Names whose rows may be this project's, though nothing shows it."""
+    known = connection.execute(select(projects)).all()
+    sources = [Source(Path(row.file), row.mount) for row in known if row.id == project.id]
+    vanished = [
+        row.id for row in known for own in sources if row.id != project.id and _may_have_become(row, own)
+    ]
+    return [*project.unclaimed, *vanished]
+
+
 def _likely_id(source: Source | str) -> str:
     return source if isinstance(source, str) else source.recorded_id() or _id_by_place(source)
 
@@ -131,6 +150,10 @@ def _id_among(known: list[Row[Any]], source: Source, *, is_shared: bool) -> str:
         return row.has_id_file and row.host == host and row.digest != digest and not source.id_file.exists()
 
     recorded = source.recorded_id()
+    if not is_shared and all(row.id != recorded for row in known):  # the id file may be newer than the data
+        recorded = next(
+            (row.id for row in known if (row.id, row.file) == (_id_by_place(source), file)), recorded
+        )
     if recorded and not (is_shared and any(row.id == recorded and is_still_elsewhere(row) for row in known)):
         return recorded
     alike = [row for row in known if row.mount == source.mount]
@@ -157,8 +180,10 @@ def _register(
         return
     connection.execute(insert(projects).values(id=name, **row, has_id_file=has_id_file))
     for other in known:
-        is_gone = other.file == place["file"] or not Path(other.file).exists()
-        if is_gone and Path(other.file).name == source.file.name:
+        is_retitled = (
+            other.file == place["file"] and other.mount.split(" at ")[-1] == source.mount.split(" at ")[-1]
+        )
+        if is_retitled or _may_have_become(other, source):
             log.warning(
                 "This is a new project. If it is the one that ran at %s, run: %s",
                 other.file,
@@ -173,6 +198,7 @@ def _claim_format_1(connection: Connection, project: Project, source: Source, *,
         mounted_alike = connection.scalars(select(projects.c.id).filter_by(mount=source.mount)).all()
         project.takes_unclaimed_work = not is_shared and len(mounted_alike) == 1
     elif former in _names_of_format_1(connection):
+        log.info("What was stored as %r now belongs to the project %s.", former, project.id)
         merge(connection, former, project.id)
     project.unclaimed = _unclaimed_by(connection, source)
     for name in project.unclaimed:

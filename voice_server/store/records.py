@@ -1,6 +1,8 @@
 """The rows of the task, timer and audit tables."""
 
+import json
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -10,6 +12,16 @@ from voice_server.journal.events import Consent, Outcome, TaskStatus
 # agent again, and whether the author's code has `vouched` for the caller.
 Origin = dict[str, Any]
 UNCLAIMED = "unclaimed"  # in an origin: the name of format 1 that it is stored under, if not its project's
+
+
+def lasting_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """As it comes back from the store, and without the keys that the author has marked as one call's."""
+    stored = json.loads(json.dumps(dict(metadata), default=str))
+    return {key: value for key, value in stored.items() if not key.startswith("_")}
+
+
+def metadata_of(origin: Origin) -> dict[str, Any]:
+    return lasting_metadata(origin.get("call", {}).get("metadata", {}))
 
 
 def new_id(tag: str = "") -> str:

@@ -55,6 +55,7 @@ files = Table(
     Column("owner", String(64), index=True),  # of a folder; null for a recording
     Column("caller", AnyText),
     Column("call_id", String(32), index=True),
+    Column("metadata", JSON),  # of that caller
     Column("seen", Double, nullable=False),
     Column("to_delete", Boolean, nullable=False, index=True),
 )

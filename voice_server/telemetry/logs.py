@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
+from voice_server.cards import may_be_part
 from voice_server.journal import events
 from voice_server.journal.journal import Journal
 from voice_server.journal.masking import CallCards
@@ -78,11 +79,21 @@ def _matters(record: logging.LogRecord) -> bool:
 
 
 async def log_events(journal: Journal, *, transcripts: bool) -> None:
-    cards = CallCards()
-    async for event in journal.follow():
-        if transcripts:
-            cards.read([event])
-            event = cards.mask_event(event)
+    """A line whose digits may turn out to be a card's is put off until the call ends."""
+    cards, put_off = CallCards(), []
+
+    def write(event: events.Event) -> None:
         plain, spoken = LOGGED.get(type(event), ((), ()))
         if names := plain + spoken * transcripts:
+            event = cards.mask_event(event)
             log.info(event.type, extra={"fields": {name: getattr(event, name) for name in names}})
+
+    async for event in journal.follow():
+        spoken = LOGGED.get(type(event), ((), ()))[1] * transcripts
+        cards.read([event] * transcripts)
+        if any(may_be_part(str(getattr(event, name))) for name in spoken):
+            put_off.append(event)
+        else:
+            write(event)
+    for event in put_off:
+        write(event)

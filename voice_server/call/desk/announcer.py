@@ -12,7 +12,6 @@ from voice_server.reasoning.task import Task
 QUIET_SECONDS = 0.5
 ANSWER_SECONDS = 3.0  # that the caller gets to begin an answer, if the agent has just asked something
 MOST_TRIES = 4
-MOST_WAITING = 50
 RETOLD_CHARACTERS = 200  # a notice that is cut before this many is begun again
 SENTENCE_END = re.compile(r"[.?!]\s|[。？！]")
 notice_numbers = count(1)
@@ -40,8 +39,6 @@ class Announcer:
         self._failed = False  # the reply ends in good order all the same, with the apology
 
     def add(self, notice: Notice) -> None:
-        if len(self.waiting) >= MOST_WAITING:
-            return
         self.waiting.append(notice)
         self._on_added()
         if notice.urgent:

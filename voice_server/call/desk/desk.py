@@ -110,7 +110,12 @@ class Desk:
                 return plan
         if plan := plan_steering(text, self._tasks, question, tongue):
             return plan
-        if self._reporter.asking and cues.steering_in(text) == "cancel":
+        # If that task has done something, "cancel that" asks for it to be undone.
+        if (
+            (asking := self._reporter.asking)
+            and not asking.went_through
+            and cues.steering_in(text) == "cancel"
+        ):
             return Plan("cancel", tongue.spoken.phrase("cancelled"))
         continues = self._reporter.asking or (self._tasks and cues.follows_up(text))
         if not needs_tools and not (continues and self._router and not cues.is_courtesy(text)):
@@ -129,7 +134,7 @@ class Desk:
         for task in self._reporter.tasks:
             if task.quiet and task.working:  # what it was following is no longer the last word
                 task.cancel()
-        tasks = self._carry_out(plan, text if plan.route == "answer" else prompts.callers_words(text))
+        tasks = self._carry_out(plan, text)
         self._reporter.in_focus = next(iter(tasks), None)
         self._call.journal.record(events.Routed(plan.route, tasks[0].id if tasks else None))
         try:
@@ -144,7 +149,7 @@ class Desk:
         if self._is_full():
             self._call.journal.record(events.SayRequested(self._call.tongue.spoken.phrase("too_many")))
             return None
-        entries = [event(text := prompts.callers_words(text))]
+        entries = [event(prompts.callers_words(text))]
         if thought:
             Trajectory(entries).add_thought(thought)
         self._begun = self._reporter.in_focus = self._start(text, entries=entries)
@@ -170,7 +175,9 @@ class Desk:
                 for task in plan.tasks:
                     self._reporter.drop(task)
             case "correct" | "add":
-                return [self._steer(plan.tasks[0], text, interrupt=plan.route == "correct")]
+                return [
+                    self._steer(plan.tasks[0], prompts.callers_words(text), interrupt=plan.route == "correct")
+                ]
             case "status":
                 for task in plan.tasks:
                     self._reporter.tell_again(task)
@@ -196,7 +203,7 @@ class Desk:
         return self._start(f"{task.record.request} {text}", entries=entries)
 
     def _start(self, request: str, *, entries: Sequence[Entry] = (), quiet: bool = False) -> Task:
-        before = self._briefing.before(request, self._tasks)
+        before = self._briefing.before(prompts.callers_words(request), self._tasks)
         task = self._workshop.start(request, self._reporter, before=before, entries=entries, quiet=quiet)
         task.asked_for = not quiet
         return task
@@ -241,7 +248,7 @@ class Desk:
                     self._reporter.drop(self._begun)  # it was given half a sentence
                 case events.ReplyEnded(cut=False, heard=heard) if self._unfollowed and not journal.ended:
                     text, self._unfollowed = self._unfollowed, ""
-                    entries = self._briefing.to_follow(text, heard)
+                    entries = self._briefing.to_follow(prompts.callers_words(text), heard)
                     self._start(text, entries=entries, quiet=True)
 
     def _take_outside(self, outside: events.OutsideEvent) -> None:

@@ -91,6 +91,12 @@ class Questions:
             self.open.agreed = self.open.holds = True
             self.open.deadline = self._journal.now() + AFTERTHOUGHT_SECONDS
 
+    def withdraw_from(self, task: Task) -> None:
+        """For a dropped task whose tool cannot be stopped. It goes on as if nobody had answered."""
+        if self.open and self.open.task is task and not self.open.for_consent:
+            task.left_unanswered = True
+            self._settle("withdrawn")
+
     def decline(self) -> None:
         self._settle("declined")
 
@@ -117,7 +123,10 @@ class Questions:
             return None
         if self._journal.now() < question.deadline - 0.001:
             return question.deadline
-        if self._idle and not question.task.interrupted.is_set():
+        task = question.task
+        if self._idle and (
+            not task.interrupted.is_set() or (task.cancelled.is_set() and not question.for_consent)
+        ):
             self._settle("voice" if question.holds else "expired")
         return None
 
@@ -164,6 +173,9 @@ class Questions:
         async with self._one_at_a_time:
             if self._closed:
                 question.consent = "nobody"
+                return None
+            if question.task.cancelled.is_set() and question.task.unstoppable:
+                question.task.left_unanswered = True
                 return None
             self._current, question.deadline = question, self._journal.now() + UNHEARD_SECONDS
             if question.for_consent:

@@ -1,5 +1,6 @@
 """A call as its tasks see it: how their words, questions and results reach the caller."""
 
+import logging
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,9 @@ from voice_server.tools.context import Answer, Prompt
 if TYPE_CHECKING:
     from voice_server.call.call import Call
 
+log = logging.getLogger("voice_server")
+
+MOST_WAITING = 250  # results and questions are never dropped
 LONGEST_NOTE = 1500  # characters of a result that a small model is given
 
 
@@ -37,7 +41,10 @@ class Reporter(Audience):
         self._call.journal.record(event)
 
     def say(self, task: Task, text: str, *, urgent: bool) -> None:
-        self._announcer.add(Notice(text, task, urgent=urgent))
+        if len(self._announcer.waiting) < MOST_WAITING:
+            self._announcer.add(Notice(text, task, urgent=urgent))
+        else:
+            log.warning("%d things are waiting to be said, so a tool's words are dropped.", MOST_WAITING)
 
     def note(self, text: str, *, advice: bool = False) -> None:
         if advice or not self._call.engines.chat_model.small:
@@ -96,6 +103,8 @@ class Reporter(Audience):
         self._announcer.withdraw(lambda notice: notice.task is task)
         if task.working:
             task.cancel()
+            if task.unstoppable:
+                self._questions.withdraw_from(task)
         elif task.ended.is_set() and task.record.delivery == "pending":
             task.close("stale")
             if task.went_through:

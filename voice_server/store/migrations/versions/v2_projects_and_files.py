@@ -1,7 +1,7 @@
 """Projects, the files that each machine holds, who made a call, and reports that wait for their tasks."""
 
 from alembic import op
-from sqlalchemy import Boolean, Column, Double, String, Text
+from sqlalchemy import JSON, Boolean, Column, Double, String, Text
 
 revision = "2"
 down_revision = "1"
@@ -29,6 +29,7 @@ def upgrade() -> None:
         Column("owner", String(64), index=True),
         Column("caller", Text),
         Column("call_id", String(32), index=True),
+        Column("metadata", JSON),
         Column("seen", Double, nullable=False),
         Column("to_delete", Boolean, nullable=False, index=True),
     )
