@@ -31,6 +31,7 @@ _TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ni
 _UNITS = "|".join(_COUNTING[0].split()[1:10])
 _HAN = "零一二三四五六七八九"
 _GROUP = (
+    rf"(?=\b\w|[\d{_HAN}])"  # so that the words below are not tried at every letter
     rf"(?:(double|triple)\s)?"
     rf"(?:(\d+|[{_HAN}]+)|\b({'|'.join(_WORDS)})\b|\b({'|'.join(_TENS)})\b(?:[\s-]({_UNITS})\b)?)"
 )
@@ -163,8 +164,8 @@ def _digits_of(run: Run) -> str:
 
 
 def _cards_among(groups: list[str], *, only_as_printed: bool = False) -> Iterator[str]:
-    """An expiry date may follow a card. One that follows another number counts only if it is grouped as
-    cards are printed or read out a few digits at a time, since one stretch of digits in ten has a right checksum."""
+    """One stretch of digits in ten has a right checksum. So a card that follows another number counts only
+    if it is grouped as cards are printed, or read out a few digits at a time. An expiry may follow any."""
     for first in range(len(groups)):
         window = groups[first : first + LONGEST]
         ends = list(accumulate(map(len, window)))
