@@ -29,7 +29,9 @@ class Converter:
         if self._resampler is None or source != self._source:
             tail = self.flush()
             # Channels are averaged here: FFmpeg's own downmix can exceed full scale.
-            self._resampler, self._source = av.AudioResampler("flt", frame.layout, self._rate), source
+            # A graph's own threads would stay until the cycle collector runs.
+            self._resampler = av.AudioResampler("flt", frame.layout, self._rate, threads=1)
+            self._source = source
         frame.pts = None
         return np.concatenate([tail, _mono(self._resampler.resample(frame))])
 

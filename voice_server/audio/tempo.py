@@ -13,6 +13,7 @@ def at_speed(samples: Samples, rate: int, speed: float) -> Samples:
     if speed == 1 or not len(samples):
         return samples
     graph = av.filter.Graph()
+    graph.threads = 1  # its own would stay until the cycle collector runs
     source = graph.add_abuffer(format="flt", sample_rate=rate, layout="mono", time_base=Fraction(1, rate))
     graph.link_nodes(source, graph.add("atempo", f"{speed:.3f}"), graph.add("abuffersink")).configure()
     frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples, np.float32)[None], "flt", "mono")
