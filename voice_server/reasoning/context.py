@@ -26,9 +26,7 @@ T = TypeVar("T")
 log = logging.getLogger("voice_server")
 LONGEST_TEXT = 100_000
 LONGEST_PROGRESS = 200
-MOST_MESSAGES = (
-    200  # of a kind, from one run of a tool; more are dropped, so that a loop cannot flood the call
-)
+MOST_MESSAGES = 200  # of a kind from one run of a tool, so that a loop cannot flood the call
 
 
 class Services(Protocol):

@@ -155,7 +155,7 @@ class Helm:
             task.queue(text)
         for action, step in self._steps:
             if action.begun and action.record.consent:
-                task.went_through += f" {self._about(step, 'unknown')}"
+                task.note_outcome(self._about(step, "unknown"))
         if self._reviewer:
             self._reviewer.close()
 
@@ -187,11 +187,11 @@ class Helm:
         finally:
             self._steps.remove((action, step))
         if record.outcome == "done" and record.consent in CONSENTS:
-            task.went_through += f" {self._about(step, 'went_through')}"
+            task.note_outcome(self._about(step, "went_through"))
         if record.outcome == "declined":
             phrase = "nobody_to_ask" if record.consent == "nobody" else "no_consent"
             words = "" if record.consent == "declined" else self._about(step, phrase)
-            task.ending = "declined", f"{words}{task.went_through}".strip()
+            task.ending = "declined", f"{words} {task.went_through}".strip()
         return record
 
     async def _unless_corrected(self, job: Coroutine[Any, Any, T], must_finish: Callable[[], bool]) -> T:

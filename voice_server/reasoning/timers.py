@@ -26,7 +26,7 @@ class Timers:
 
     async def set(self, task: Task, seconds: float, text: str, *, wakes_reasoner: bool) -> None:
         record = task.record
-        if sum(_owner(timer) == _owner(record) for timer in self._waiting.values()) >= MOST_TIMERS:
+        if sum(_same_owner(timer, record) for timer in self._waiting.values()) >= MOST_TIMERS:
             raise ToolError(f"There are already {MOST_TIMERS} timers.")
         timer = TimerRecord(
             self._ledger.now() + seconds,
@@ -64,7 +64,9 @@ class Timers:
             waiting: timer
             for waiting, timer in self._waiting.items()
             if belongs_to(timer, own.caller, own.origin)
-            or (timer.call_id == own.call_id and (own.call_id or _both_nobodys(timer, own)))
+            or (
+                timer.call_id == own.call_id and (own.call_id or (not own.caller and _same_owner(timer, own)))
+            )
         }
 
     async def _ring(self, timer: TimerRecord) -> None:
@@ -89,9 +91,9 @@ class Timers:
                 await asyncio.sleep(RETRY_SECONDS)
 
 
-def _owner(record: TaskRecord | TimerRecord) -> str:
-    return caller_key(record.caller or record.call_id or "", record.origin)
-
-
-def _both_nobodys(timer: TimerRecord, task: TaskRecord) -> bool:
-    return not (timer.caller or task.caller) and _owner(timer) == _owner(task)
+def _same_owner(timer: TimerRecord, task: TaskRecord) -> bool:
+    """Proved or not. The ids are compared first, since this is asked of every caller's timers."""
+    owner = task.caller or task.call_id or ""
+    if owner != (timer.caller or timer.call_id or ""):
+        return False
+    return caller_key(owner, timer.origin) == caller_key(owner, task.origin)

@@ -15,6 +15,7 @@ from fastapi.requests import HTTPConnection
 
 from voice_server.call_info import CallInfo
 from voice_server.server.requests import CALLER_HEADER, RESUME_HEADER, caller_of, key_in
+from voice_server.store.records import lasting_metadata
 
 log = logging.getLogger("voice_server")
 
@@ -36,8 +37,7 @@ class Identity:
         Those with no id are told apart only by a secret that their client has chosen.
         """
         if self.caller:
-            lasting = {name: value for name, value in self.metadata.items() if not name.startswith("_")}
-            return [mark("caller", self.caller, lasting)]
+            return [mark("caller", self.caller, lasting_metadata(self.metadata))]
         keys = {header: key_in(connection, header) for header in (RESUME_HEADER, CALLER_HEADER)}
         return [mark(header, key) for header, key in keys.items() if key]
 
