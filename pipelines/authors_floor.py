@@ -17,10 +17,10 @@ from voice_server.engines.scheduler import Priority, working
 from voice_server.errors import EngineError
 from voice_server.journal import events
 from voice_server.languages import language_of
+from voice_server.speaking.speech_text import Segmenter, pronounced
 
 from .listening.cleaning import Cleaner
 from .listening.phrasing import Phrasing
-from .speech_text import Segmenter, pronounced
 from .voicing import Voicing
 
 SECONDS_PER_LETTER = 0.065  # for words that have no audio yet

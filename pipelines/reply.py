@@ -14,10 +14,10 @@ from voice_server.engines.protocols import Chat, Entry, Piece, Speech, Thought, 
 from voice_server.engines.scheduler import Priority, working
 from voice_server.errors import TimedOut
 from voice_server.journal.events import Generated, Span
+from voice_server.speaking.speech_text import Clause, Segmenter, Verbatim, pronounced
 
 from .audio_models.upstream import Part
 from .relaying import relay
-from .speech_text import Clause, Segmenter, Verbatim, pronounced
 from .voicing import Voicing, clause_of
 
 FIRST_WORDS, FIRST_WORDS_SMALL = 3, 2  # each token of the embedded model costs 25 ms or more

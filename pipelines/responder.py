@@ -43,7 +43,7 @@ class Responder:
         self._prefilling.cancel()
         self._reply = Reply(self._call, number, streamed=self._streamed, guess=bool(open_turn))
         self._guesses, self._prepared_at = [] if self._call.desk else [None], self._turns_ended
-        if open_turn and self._call.engines.scheduler.strain.sheds_speculation:
+        if open_turn and self._call.engines.scheduler.load.sheds_speculation:
             self._call.journal.record(Shed("speculation"))
             self._put_off = self._reply
         elif open_turn and self._upstream and not self._upstream.takes_guesses():
@@ -101,7 +101,7 @@ class Responder:
             self._verdict, self._turn = None, ""
 
     def prefill(self, open_turn: str = "") -> None:
-        can_spare = not self._call.engines.scheduler.strain.sheds_partials
+        can_spare = not self._call.engines.scheduler.load.sheds_partials
         can_spare &= not (self._upstream and self._upstream.is_up)
         if self._streamed and can_spare and not self._making.busy and not self._prefilling.busy:
             self._prefilling.start(self._prefill(self._call.history.prompt(open_turn or "So")))

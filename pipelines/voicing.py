@@ -6,8 +6,7 @@ from voice_server.audio.convert import Converter
 from voice_server.audio.frames import AGENT_RATE, Samples, silence
 from voice_server.audio.utterance import Utterance
 from voice_server.engines.protocols import Speech
-
-from .speech_text import Clause, Word
+from voice_server.speaking.speech_text import Clause, Word
 
 SENTENCE_GAP = round(0.12 * AGENT_RATE)
 

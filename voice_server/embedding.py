@@ -31,7 +31,7 @@ class Mounted:
         `metadata` picks one of several tenants' callers with that id, and `{}` all of them.
         If anything is left, it raises an error that says what.
         """
-        backend, whom = self._service.switchboard.ready(), None if caller is None else str(caller)
+        backend, whom = self._service.call_manager.ready(), None if caller is None else str(caller)
         return (
             await forget(backend.database, backend.settings, backend.project, call_id, whom, metadata)
         ).calls
@@ -70,7 +70,7 @@ def mount(
             async with service.running():
                 yield state
                 if "drain_seconds" in chosen.model_fields_set:  # or Ctrl-C would wait for a call too
-                    await service.switchboard.drain(chosen.drain_seconds)
+                    await service.call_manager.drain(chosen.drain_seconds)
 
     app.router.lifespan_context = lifespan
     app.mount(prefix, service.app)

@@ -8,14 +8,14 @@ from voice_server import Agent
 from voice_server.engines.engines import Engines
 from voice_server.engines.senses import Senses
 from voice_server.journal.events import Consent, Event
-from voice_server.reasoning.audience import Audience
-from voice_server.reasoning.task import Task
-from voice_server.reasoning.upkeep import open_workshop
 from voice_server.settings import Settings
 from voice_server.store.database import open_database
 from voice_server.store.files import Files
 from voice_server.store.ledger import Ledger
 from voice_server.store.projects import Project
+from voice_server.tasks.audience import Audience
+from voice_server.tasks.task import Task
+from voice_server.tasks.upkeep import open_task_manager
 from voice_server.tools.threads import ToolThreads
 from voice_server.tools.tool import AnyTool
 
@@ -48,7 +48,7 @@ async def started(
     async with open_database(None) as database:
         ledger, senses = Ledger(database, project := Project("benchmark")), Senses(engines, settings)
         files = Files(database, settings.data_dir, project)
-        async with open_workshop(
+        async with open_task_manager(
             find_agent, engines.reasoner, settings, ledger, files, ToolThreads(), senses
         ) as shop:
             yield shop.start(request, audience)

@@ -10,8 +10,8 @@ from voice_server.cli.agent_file import load_agent, one_agent
 from voice_server.engines.plugins import load_plugin
 from voice_server.engines.protocols import ToolSpec
 from voice_server.engines.scheduler import Scheduler
-from voice_server.reasoning.toolbox import Toolbox, Toolsets
 from voice_server.settings import Settings
+from voice_server.tasks.toolbox import Toolbox, Toolsets
 
 from .bench import AGENTS
 from .routing_turns import BANK, FOR_ANY, HOME, TURNS

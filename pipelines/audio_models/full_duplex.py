@@ -66,7 +66,9 @@ class FullDuplexModel(Upstream):
             while True:
                 await asyncio.sleep(WATCH_SECONDS)
                 now = self.call.journal.now()
-                if not (self.is_up and self.call.inlet.is_flowing):  # its clock is the audio that it is sent
+                if not (
+                    self.is_up and self.call.audio_input.is_flowing
+                ):  # its clock is the audio that it is sent
                     self._sound_at = now
                 elif now - self._sound_at > STALLED_SECONDS:
                     self.give_up(f"It sent no audio for {STALLED_SECONDS:g} s.")

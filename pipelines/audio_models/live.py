@@ -12,7 +12,7 @@ from voice_server.call.client_tools import as_notes
 from voice_server.engines.protocols import GO_ON, OPENING
 from voice_server.errors import EngineError
 from voice_server.journal import events
-from voice_server.reasoning.task import Task
+from voice_server.tasks.task import Task
 
 from .full_duplex import FullDuplexModel
 from .upstream import Json, Part

@@ -15,7 +15,7 @@ from voice_server.call.client_tools import as_notes
 from voice_server.engines.protocols import GO_ON, OPENING, Speech, ToolCall
 from voice_server.errors import EngineError
 from voice_server.journal import events, steering
-from voice_server.reasoning.task import Task
+from voice_server.tasks.task import Task
 
 from .upstream import Json, Part, Upstream
 

@@ -17,7 +17,7 @@ from voice_server.call.call import Call
 from voice_server.engines.protocols import Speech, ToolCall
 from voice_server.errors import EngineError
 from voice_server.journal import events
-from voice_server.reasoning.task import Task
+from voice_server.tasks.task import Task
 
 Part = Speech | str | ToolCall  # of a reply; a string is the words that are being said
 Json = dict[str, Any]

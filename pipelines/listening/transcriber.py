@@ -57,7 +57,7 @@ class Transcriber:
         if self._partials and affordable and self._since_pass >= every and not self._pass.busy:
             self._since_pass = 0
             # Over the agent, a partial is what lets the caller in.
-            if self._call.engines.scheduler.strain.sheds_partials and not self._call.playout.speaking:
+            if self._call.engines.scheduler.load.sheds_partials and not self._call.playout.speaking:
                 self._call.journal.record(Shed("partial"))
             else:
                 self._pass.start(self._partial(self._revision))

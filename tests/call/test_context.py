@@ -11,7 +11,7 @@ from voice_server import Agent, tool
 from voice_server.engines.fallback import ChatModelPair, ReasonerPair
 from voice_server.engines.protocols import Thought, ToolCall
 from voice_server.errors import VoiceServerError
-from voice_server.reasoning.trajectory import Trajectory, event, tokens_in
+from voice_server.tasks.trajectory import Trajectory, event, tokens_in
 from voice_server.testing import FakeChatModel, FakeReasoner, simulate
 from voice_server.testing.reasoning import check_pairing
 

@@ -6,12 +6,12 @@ import pytest
 from scenarios import STORY, replies, virtual
 from speech import VOICE, engine, spoken, unstarted
 from tooled import REFUND, Shop, hearing, until
-from voice_server.pipelines.speech_text import Segmenter
 
 from voice_server import Agent
 from voice_server.errors import NoVoice
 from voice_server.languages import SHIPPED, _data_of, language_of
 from voice_server.settings import Settings
+from voice_server.speaking.speech_text import Segmenter
 from voice_server.testing import FakeChatModel, FakeRecogniser, FakeSynthesiser, live, simulate
 
 ANSWERS = {

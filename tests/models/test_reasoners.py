@@ -12,8 +12,8 @@ from voice_server.engines.plugins import load_plugin
 from voice_server.engines.protocols import Thought, ToolCall, ToolSpec
 from voice_server.engines.scheduler import Scheduler
 from voice_server.errors import EngineError
-from voice_server.reasoning.review import Review
 from voice_server.settings import Settings
+from voice_server.tasks.review import Review
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 WEATHER = ToolSpec("weather", "Get the weather forecast for a city.", CITY)

@@ -93,7 +93,7 @@ def test_the_size_of_incoming_frames_changes_no_event():
             while start < len(audio):
                 for size in sizes:
                     await asyncio.sleep(size / 16000)
-                    caller._call.inlet.feed(audio[start : start + size])
+                    caller._call.audio_input.feed(audio[start : start + size])
                     start += size
 
         events = converse(scenario).events("speech_started", "speech_paused")

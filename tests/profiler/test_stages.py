@@ -57,9 +57,11 @@ def slow(stage, delay):
 
     async def meddle(caller):
         """As the caller's last word is under way."""
-        call, feed = caller._call, caller._call.inlet.feed
+        call, feed = caller._call, caller._call.audio_input.feed
         if stage == "transport_in":
-            call.inlet.feed = lambda samples: asyncio.get_running_loop().call_later(delay, feed, samples)
+            call.audio_input.feed = lambda samples: asyncio.get_running_loop().call_later(
+                delay, feed, samples
+            )
         elif stage == "network":
             call.journal.record(LineQuality(1, 0, 0.0, 1000.0 * delay))
         elif stage == "pause_detection":

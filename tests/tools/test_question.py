@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field, SecretStr
 from scenarios import virtual
-from voice_server.pipelines.speech_text import Segmenter
 
 from voice_server import Agent, tool
 from voice_server.languages import SHIPPED, language_of
+from voice_server.speaking.speech_text import Segmenter
 from voice_server.testing import FakeReasoner, simulate, use
 from voice_server.tools.question import described, question_for
 

@@ -9,7 +9,7 @@ import pytest
 from openai_clients import validate
 from playwright.sync_api import expect
 from servers import journal_in, of_type, real_server
-from speaking import microphone
+from spoken_text import microphone
 
 SDK_BUNDLE = Path(sys.prefix, "test-data/openai-realtime-agents.js")
 AGENT = """

@@ -5,8 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 from servers import real_server
-from speaking import microphone, off_the_loop
 from speech import transcribed, words
+from spoken_text import microphone, off_the_loop
 
 from voice_server.audio.files import read_audio
 

@@ -18,9 +18,6 @@ from voice_server.engines.engines import Engines
 from voice_server.engines.senses import Senses
 from voice_server.errors import StoreError
 from voice_server.languages import language_of
-from voice_server.reasoning.upkeep import open_workshop
-from voice_server.reasoning.warming import Warming
-from voice_server.reasoning.workshop import Workshop
 from voice_server.settings import Settings
 from voice_server.store.archive import Archive
 from voice_server.store.database import Database, open_database
@@ -29,6 +26,9 @@ from voice_server.store.ledger import Ledger
 from voice_server.store.project_file import Source
 from voice_server.store.projects import Project, open_project
 from voice_server.store.records import Origin
+from voice_server.tasks.manager import TaskManager
+from voice_server.tasks.upkeep import open_task_manager
+from voice_server.tasks.warming import Warming
 from voice_server.tools.threads import ToolThreads
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Backend:
         self.roster, self.engines, self.settings, self.database = roster, engines, settings, database
         self.project, self.archive = project, Archive(database, project, words=settings.store_words)
         self.files = Files(database, data_dir, project)
-        self.workshop: Workshop | None = None  # once an agent has needed one
+        self.task_manager: TaskManager | None = None  # once an agent has needed one
         self.libraries: dict[Path, Library] = {}
         self.ring: Callable[[str, Agent], Awaitable[Call]] | None = (
             None  # given by a server with a phone line
@@ -72,7 +72,7 @@ class Backend:
         voice = voice_of(agent, self.engines, self.settings)
         await self.engines.try_out(apology, voice, quietly=not at_start)
         if agent.tools:
-            (await self._open_workshop()).start(agent)
+            (await self._open_task_manager()).start(agent)
         if folder := agent.documents and Path(agent.documents):
             if folder not in self.libraries:
                 await self._open_library(folder)
@@ -93,15 +93,15 @@ class Backend:
     async def get_ready(self) -> None:
         with suppress(StoreError):  # that has been reported
             if not isinstance(self.roster.source, Agent) and await self.ledger.has_work():
-                await self._open_workshop()
+                await self._open_task_manager()
         for agent in reversed(
             self.roster.likely or [Agent("", voice=self.settings.voice)]
         ):  # so that the first is left in the reasoner's cache
             await self.equip(agent, at_start=True)
             if agent.tools:
-                await (await self._open_workshop()).finish(agent)
-                assert self.workshop
-                check_tools_fit(self.workshop.toolbox_of(agent), self.workshop.reasoner)
+                await (await self._open_task_manager()).finish(agent)
+                assert self.task_manager
+                check_tools_fit(self.task_manager.toolbox_of(agent), self.task_manager.reasoner)
 
     def degraded(self) -> list[str]:
         return ["store"] * self.database.failing + self.engines.fallen_back()
@@ -109,11 +109,11 @@ class Backend:
     async def aclose(self) -> None:
         await self._stack.aclose()
 
-    async def _open_workshop(self) -> Warming:
+    async def _open_task_manager(self) -> Warming:
         async with self._opening:
             if not self._warming:
                 reasoner = await self.engines.add_tool_engines(self.settings)
-                opening = open_workshop(
+                opening = open_task_manager(
                     self._agent_of_task,
                     reasoner,
                     self.settings,
@@ -123,8 +123,8 @@ class Backend:
                     Senses(self.engines, self.settings),
                     adopts=self.adopts,
                 )
-                self.workshop = await self._stack.enter_async_context(opening)
-                self._warming = Warming(self.workshop, self.engines.router)
+                self.task_manager = await self._stack.enter_async_context(opening)
+                self._warming = Warming(self.task_manager, self.engines.router)
             return self._warming
 
     async def _open_library(self, folder: Path) -> None:

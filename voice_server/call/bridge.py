@@ -65,7 +65,9 @@ async def join(call: "Call", person: "Call") -> None:
 def _patch(speaker: "Call", listener: "Call") -> None:
     converter = Converter(AGENT_RATE)
     speaker.send(SetAway("joined", True))
-    speaker.inlet.also_to = lambda samples: listener.playout.relay(converter.convert(samples, CALLER_RATE))
+    speaker.audio_input.also_to = lambda samples: listener.playout.relay(
+        converter.convert(samples, CALLER_RATE)
+    )
 
 
 async def _decision(person: "Call", taken: asyncio.Future[bool]) -> None:

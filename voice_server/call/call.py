@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from voice_server.agent import Agent
 from voice_server.audio.bus import Bus
-from voice_server.audio.inlet import Inlet
+from voice_server.audio.input import AudioInput
 from voice_server.audio.playout import Playout
 from voice_server.call.backend import Backend
 from voice_server.call.client_tools import ClientTools
@@ -30,9 +30,9 @@ from voice_server.journal.failures import logged_failure
 from voice_server.journal.journal import Journal
 from voice_server.journal.steering import HistoryAdded
 from voice_server.profiler.critical_path import TurnTimer
-from voice_server.reasoning.prompts import NO_TOOLS_OF_ITS_OWN, speak_in, today
 from voice_server.settings import Settings
 from voice_server.store.records import new_id
+from voice_server.tasks.prompts import NO_TOOLS_OF_ITS_OWN, speak_in, today
 
 log = logging.getLogger("voice_server")
 
@@ -62,9 +62,9 @@ class Call:
         self.fields: dict[str, Any] = {}  # for its report, once it has ended
         self.journal = Journal()
         self.bus = Bus()
-        self.inlet = Inlet(self.journal, self.bus.caller)
+        self.audio_input = AudioInput(self.journal, self.bus.caller)
         self.playout = Playout(self.journal, self.bus.agent)
-        self.dictation = Dictation(self.inlet)
+        self.dictation = Dictation(self.audio_input)
         self.tongue = Tongue(self)
         self.control = Control(self)
         self.client_tools = ClientTools()
@@ -88,14 +88,14 @@ class Call:
         self.take_agent(agent)
 
     def take_agent(self, agent: Agent) -> None:
-        self.agent, workshop = agent, self.backend.workshop
+        self.agent, task_manager = agent, self.backend.task_manager
         self.tongue.take_agent(agent)
         library = agent.documents and self.backend.libraries[Path(agent.documents)]
         self.shelf = Shelf(library, agent.instructions, lambda: self.tongue.heard) if library else None
         if self.desk:
             self.desk.take_agent()
-        elif agent.tools and workshop:
-            self.desk = Desk(self, workshop)
+        elif agent.tools and task_manager:
+            self.desk = Desk(self, task_manager)
             self.spawn(self.desk.run)
         self.refresh_instructions()
 
@@ -149,7 +149,7 @@ class Call:
                 self.journal.record(events.ClientPlayed(reply, round_trip_ms, buffer_ms))
             case commands.SetAway(reason, away) if away != (reason in self._away):
                 self._away ^= {reason}
-                self.inlet.deaf = bool(self._away)
+                self.audio_input.deaf = bool(self._away)
                 self.playout.set_away(bool(self._away))
                 self.journal.record(events.LineChanged(tuple(sorted(self._away))))
             case commands.HangUp(reason):
@@ -177,14 +177,14 @@ class Call:
             async with asyncio.TaskGroup() as group:
                 jobs = [
                     self._pipeline(self),
-                    self.inlet.run(),
+                    self.audio_input.run(),
                     self._play(),
                     self._gauges.run(),
                     self.control.run(),
                     self._run_jobs(),
                 ]
                 tasks = [group.create_task(job) for job in jobs]
-                with self.engines.scheduler.strain.of_a_call():
+                with self.engines.scheduler.load.of_a_call():
                     await self._time_turns()
                 for task in tasks:
                     task.cancel()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from voice_server.audio.inlet import Inlet
+from voice_server.audio.input import AudioInput
 
 STAND_IN = re.compile(r"\[secret \d+\]")
 MOST_HIDDEN = 200
@@ -15,22 +15,22 @@ APART = r"[\s,./\-]{0,3}"  # what code or a recogniser may put between a secret'
 class Dictation:
     """A secret's words stay in here. Everything else, the journal first of all, gets a stand-in."""
 
-    def __init__(self, inlet: Inlet) -> None:
+    def __init__(self, audio_input: AudioInput) -> None:
         self.hint = ""  # text that the answer may resemble, for the recogniser
         self.is_whole: Callable[[str], bool] | None = None  # until it is, pauses are waited out
-        self._inlet = inlet
+        self._audio_input = audio_input
         self._hidden: dict[str, str] = {}
         self._count = 0
         self._secrets: dict[str, str] = {}  # each one's pattern
 
     @property
     def secret(self) -> bool:
-        return self._inlet.off_the_record
+        return self._audio_input.off_the_record
 
     def listen(
         self, hint: str = "", is_whole: Callable[[str], bool] | None = None, *, secret: bool = False
     ) -> None:
-        self.hint, self.is_whole, self._inlet.off_the_record = hint, is_whole, secret
+        self.hint, self.is_whole, self._audio_input.off_the_record = hint, is_whole, secret
 
     def hide(self, text: str) -> str:
         if not text or STAND_IN.fullmatch(text):

@@ -9,7 +9,7 @@ from voice_server.engines.protocols import GO_ON, OPENING, Entry, Message
 from voice_server.engines.tokens import BYTES_PER_TOKEN, cut_to, tokens_of_message
 from voice_server.journal import events, steering
 from voice_server.journal.journal import Journal
-from voice_server.reasoning.prompts import callers_words
+from voice_server.tasks.prompts import callers_words
 
 DIGEST_SHARE = 0.15
 KEPT_SHARE = 0.5  # old turns go in large steps, so that the model's prompt cache rarely misses

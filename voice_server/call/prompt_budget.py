@@ -12,9 +12,9 @@ from voice_server.engines.protocols import ChatModel, Entry, Reasoner, ToolSpec
 from voice_server.engines.tokens import tokens_of_message, tokens_of_text, tokens_of_tools
 from voice_server.errors import VoiceServerError
 from voice_server.languages import language_of
-from voice_server.reasoning import prompts
-from voice_server.reasoning.toolbox import Toolbox, Toolsets
 from voice_server.settings import Settings
+from voice_server.tasks import prompts
+from voice_server.tasks.toolbox import Toolbox, Toolsets
 
 M = TypeVar("M", ChatModel, Reasoner)
 TURN_TOKENS = 150  # about half a minute of speech

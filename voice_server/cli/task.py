@@ -14,15 +14,15 @@ from voice_server.engines.senses import Senses
 from voice_server.errors import VoiceServerError
 from voice_server.journal.commands import text_in
 from voice_server.journal.events import Consent, Event
-from voice_server.reasoning.audience import Audience
-from voice_server.reasoning.task import Task
-from voice_server.reasoning.upkeep import open_workshop
 from voice_server.settings import Settings
 from voice_server.store.database import open_database
 from voice_server.store.files import Files
 from voice_server.store.ledger import Ledger
 from voice_server.store.project_file import Source
 from voice_server.store.projects import open_project
+from voice_server.tasks.audience import Audience
+from voice_server.tasks.task import Task
+from voice_server.tasks.upkeep import open_task_manager
 from voice_server.tools.threads import ToolThreads
 
 
@@ -85,7 +85,7 @@ async def _work(
         files = Files(database, settings.data_dir, project)
         await stack.enter_async_context(engines.running())
         reasoner, senses = await engines.late_reasoner(settings), Senses(engines, settings)
-        opening = open_workshop(
+        opening = open_task_manager(
             find_agent, reasoner, settings, ledger, files, ToolThreads(), senses, adopts=False
         )
         task = (await stack.enter_async_context(opening)).start(request, _Terminal())

@@ -16,9 +16,9 @@ from voice_server.cluster.directory import Directory, new_tag
 from voice_server.cluster.relay import Relay
 from voice_server.engines.engines import Engines
 from voice_server.errors import VoiceServerError
+from voice_server.server.call_manager import calls_begun
 from voice_server.server.service import Service
 from voice_server.server.serving import listen, routing
-from voice_server.server.switchboard import calls_begun
 from voice_server.settings import Settings
 from voice_server.telemetry.logs import set_up_logging
 
@@ -40,7 +40,7 @@ class Replica:
         listener = stack.enter_context(listen(settings))
         await stack.enter_async_context(routing(service.app, listener, settings))
         await stack.enter_async_context(service.running())
-        self._directory = Directory(service.switchboard.ready(), *listener.getsockname()[:2])
+        self._directory = Directory(service.call_manager.ready(), *listener.getsockname()[:2])
         await stack.enter_async_context(self._directory.listed())
         self._relay = await stack.enter_async_context(aclosing(Relay()))
         gc.freeze()
@@ -54,7 +54,7 @@ class Replica:
     async def __del__(self) -> None:
         """Ray has waited for the calls that it knows of. One may have come through another replica."""
         if service := getattr(self, "_service", None):
-            await service.switchboard.drain(service.switchboard.settings.drain_seconds)
+            await service.call_manager.drain(service.call_manager.settings.drain_seconds)
         await self._stack.aclose()
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:

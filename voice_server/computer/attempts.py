@@ -19,7 +19,7 @@ from voice_server.computer.screen import Item, Point, Refused, Screen, Surface
 from voice_server.computer.vault import Vault
 from voice_server.computer.warden import Mode, Warden
 from voice_server.computer.watching import Watcher, Watching
-from voice_server.reasoning.helm import Corrected, Helm
+from voice_server.tasks.driver_context import Corrected, DriverContext
 from voice_server.tools.threads import in_thread
 
 OpenSurface = Callable[[Warden, Watcher], AbstractAsyncContextManager[Surface]]
@@ -42,9 +42,9 @@ class Options:
 
 
 class Attempts:
-    def __init__(self, helm: Helm, open_surface: OpenSurface, options: Options) -> None:
-        self._helm, self._open_surface, self._options = helm, open_surface, options
-        self._said = list(helm.said)
+    def __init__(self, driver: DriverContext, open_surface: OpenSurface, options: Options) -> None:
+        self._driver, self._open_surface, self._options = driver, open_surface, options
+        self._said = list(driver.said)
 
     async def best(self) -> Result:
         if self._options.attempts == 1:
@@ -67,26 +67,26 @@ class Attempts:
     async def _run(
         self, mode: Mode, *, avoided: Sequence[str] = (), again: Sequence[Aimed] = ()
     ) -> tuple[Result, Logbook]:
-        helm, options, book = self._helm, self._options, Logbook(self._said)
+        driver, options, book = self._driver, self._options, Logbook(self._said)
         if avoided:
             book.lines.append(
                 f"Other attempts began with {avoided}. Take another way, if there is a good one."
             )
-        async with self._hands(Warden(helm, mode), book) as hands, AsyncExitStack() as stack:
-            names, codes = options.vault.names, options.code and not helm.small
+        async with self._hands(Warden(driver, mode), book) as hands, AsyncExitStack() as stack:
+            names, codes = options.vault.names, options.code and not driver.small
             interpreter = await stack.enter_async_context(aclosing(Interpreter(hands))) if codes else None
-            mind: Mind = CapableMind(helm, hands.sees, bool(options.grounding), codes, names)
+            mind: Mind = CapableMind(driver, hands.sees, bool(options.grounding), codes, names)
             with suppress(Refused, Corrected):  # from there on, the model finds its own way
                 for aimed in again:
                     on, to = (_found_again(place, book.screen) for place in (aimed.on, aimed.to))
                     await hands.take(aimed.action.model_copy(update={"on": on, "to": to}), book.screen)
-            mind = SmallMind(helm, names, avoided) if helm.small else mind
+            mind = SmallMind(driver, names, avoided) if driver.small else mind
             return await Pilot(hands, mind, interpreter).run(options.steps), book
 
     @asynccontextmanager
     async def _hands(self, warden: Warden, book: Logbook) -> AsyncIterator[Hands]:
-        options, sees = self._options, self._options.vision and not self._helm.small
-        watcher = Watcher(self._helm, options.watching, options.vault, sees=sees)
+        options, sees = self._options, self._options.vision and not self._driver.small
+        watcher = Watcher(self._driver, options.watching, options.vault, sees=sees)
         async with self._open_surface(warden, watcher) as surface:
             watching = asyncio.create_task(watcher.run(surface))
             try:
@@ -105,7 +105,7 @@ class Attempts:
     async def _judge(self, trials: list[tuple[Result, Logbook]]) -> tuple[Result, Logbook]:
         if len(trials) == 1:
             return trials[0]
-        room = (400 if self._helm.small else self._helm.context_tokens) // len(trials) * 2
+        room = (400 if self._driver.small else self._driver.context_tokens) // len(trials) * 2
         accounts = [
             f"Attempt {number}: {' '.join([*book.lines, result.words])[-room:]!r}"
             for number, (result, book) in enumerate(trials, 1)
@@ -119,7 +119,9 @@ class Attempts:
             "additionalProperties": False,
         }
         with suppress(Corrected):  # the task takes it up next
-            verdict = await self._helm.judge(JUDGE, "\n".join([*accounts, f"Request: {self._said}"]), schema)
+            verdict = await self._driver.judge(
+                JUDGE, "\n".join([*accounts, f"Request: {self._said}"]), schema
+            )
             if isinstance(verdict, dict) and verdict.get("best") in numbers:
                 return trials[int(verdict["best"]) - 1]
         return trials[0]

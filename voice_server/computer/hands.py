@@ -41,7 +41,7 @@ class Hands:
             await self._do(aimed, before if isinstance(action.on, str) else seen)
         except Refused as refusal:
             book.lines.append(f"{step}: refused. {refusal}")
-            warden.helm.report(step, "refused")
+            warden.driver.report(step, "refused")
             await self.look()
             raise
         finally:
@@ -54,7 +54,7 @@ class Hands:
         matches = action.expect.lower() in there.lower()
         surprise = "" if matches else f" Expected {action.expect!r}, which is not there."
         book.lines.insert(line, f"{step}: {_change(before, book.screen)}{surprise}")
-        warden.helm.report(step, "done" if matches else "unexpected")
+        warden.driver.report(step, "done" if matches else "unexpected")
         return matches
 
     async def _do(self, aimed: Aimed, seen: Screen) -> None:

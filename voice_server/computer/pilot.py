@@ -7,7 +7,7 @@ from voice_server.computer.code_mode import Interpreter
 from voice_server.computer.hands import Hands
 from voice_server.computer.minds.moves import Ask, Done, GiveUp, Mind, Move, Plan, Remark, RunCode
 from voice_server.computer.screen import Broken, Refused
-from voice_server.reasoning.helm import Corrected
+from voice_server.tasks.driver_context import Corrected
 
 REFLECTION = (
     "(reflection) You have made this very move here before, and it got you nowhere. Think about why, and "
@@ -25,13 +25,13 @@ class Result:
 class Pilot:
     def __init__(self, hands: Hands, mind: Mind, interpreter: Interpreter | None) -> None:
         self._hands, self._mind, self._interpreter = hands, mind, interpreter
-        self._book, self._helm = hands.book, hands.warden.helm
+        self._book, self._driver = hands.book, hands.warden.driver
 
     async def run(self, steps: int) -> Result:
         book = self._book
         try:
             for _ in range(steps):
-                book.said += await self._helm.take_corrections()
+                book.said += await self._driver.take_corrections()
                 with suppress(Corrected, Refused):  # the logbook has it, for the next thought
                     move = await self._mind.decide(book)
                     if not book.goes_round(move):
@@ -43,7 +43,7 @@ class Pilot:
                         book.lines.append(REFLECTION)
         except Broken as error:
             return self._not_done(str(error))
-        return Result(False, self._helm.language.phrase("out_of_steps"))
+        return Result(False, self._driver.language.phrase("out_of_steps"))
 
     async def _make(self, move: Move) -> Result | None:
         book = self._book
@@ -56,7 +56,7 @@ class Pilot:
             case RunCode(code) if self._interpreter:
                 book.lines.append(f"The code printed: {await self._interpreter.run(code)}")
             case Ask(question):
-                if (answer := await self._helm.ask(question)) is None:
+                if (answer := await self._driver.ask(question)) is None:
                     return self._not_done(question)
                 book.said.append(f"{question} {answer}")
             case Remark(text):
@@ -65,7 +65,7 @@ class Pilot:
             case GiveUp(reason):
                 return self._not_done(reason)
             case Done(answer, evidence):
-                if corrections := await self._helm.take_corrections():
+                if corrections := await self._driver.take_corrections():
                     book.said += corrections
                 elif book.bears_out(evidence) or await self._mind.sees_it(evidence, book.screen):
                     book.lines.append(f"Evidence: {evidence}")
@@ -79,4 +79,4 @@ class Pilot:
 
     def _not_done(self, reason: str = "") -> Result:
         phrase = "cannot_read_out" if self._hands.warden.left_unasked else "could_not"
-        return Result(False, f"{self._helm.language.phrase(phrase)} {reason}".strip())
+        return Result(False, f"{self._driver.language.phrase(phrase)} {reason}".strip())

@@ -19,8 +19,8 @@ from voice_server.computer.grounding import Grounding
 from voice_server.computer.screen import Broken
 from voice_server.computer.vault import Vault
 from voice_server.computer.watching import Watching
-from voice_server.reasoning.context import Context
-from voice_server.reasoning.helm import Helm, NoConsent
+from voice_server.tasks.context import Context
+from voice_server.tasks.driver_context import DriverContext, NoConsent
 from voice_server.tools.context import ToolContext
 from voice_server.tools.signature import Signature
 from voice_server.tools.tool import AnyTool, Driver, ToolError
@@ -71,7 +71,7 @@ def browser(
     program = find_chromium(chromium)
     description = f"Find, read, book, buy, fill in or send something on the website. {about}"
 
-    def start(helm: Helm, files: Layers | None) -> AbstractAsyncContextManager[OpenSurface]:
+    def start(driver: DriverContext, files: Layers | None) -> AbstractAsyncContextManager[OpenSurface]:
         return launched(program, replace(site, downloads=files.written if files else None))
 
     return _driver("use_browser", description, options, start, folder, shared=shared)
@@ -101,8 +101,8 @@ def desktop(
     home: Path | None = None if folder is None else existing_folder(folder)
     program = x_display.Program.checked(command, confirm and bool(home), options.vault)
 
-    def start(helm: Helm, files: Layers | None) -> AbstractAsyncContextManager[OpenSurface]:
-        if helm.small:
+    def start(driver: DriverContext, files: Layers | None) -> AbstractAsyncContextManager[OpenSurface]:
+        if driver.small:
             raise Broken("A desktop needs a reasoner that can see.")
         return x_display.opener(program, files)
 
@@ -114,7 +114,7 @@ def _driver(
     name: str,
     description: str,
     options: Options,
-    start: Callable[[Helm, Layers | None], AbstractAsyncContextManager[OpenSurface]],
+    start: Callable[[DriverContext, Layers | None], AbstractAsyncContextManager[OpenSurface]],
     folder: Path | None,
     *,
     shared: bool,
@@ -124,17 +124,17 @@ def _driver(
             raise ValueError(f"{name}: {limit} must be a whole number above 0, not {value!r}")
 
     async def drive(ctx: ToolContext) -> str:
-        helm = await (context := cast(Context, ctx)).take_helm()
+        driver = await (context := cast(Context, ctx)).driver_context()
         files = await layers_for(context, folder, shared=shared, writes=True) if folder else None
         if not _seats.acquire(blocking=False):
-            raise ToolError(helm.language.phrase("too_many"))
+            raise ToolError(driver.language.phrase("too_many"))
         try:
-            async with start(helm, files) as open_surface:
-                result = await Attempts(helm, open_surface, options).best()
+            async with start(driver, files) as open_surface:
+                result = await Attempts(driver, open_surface, options).best()
         except NoConsent as error:
             raise ToolError(f"There was no consent to {error}, so the work was stopped.") from None
         except Broken as error:
-            raise ToolError(f"{helm.language.phrase('could_not')} {error}") from None
+            raise ToolError(f"{driver.language.phrase('could_not')} {error}") from None
         finally:
             _seats.release()
         if not result.done:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from voice_server.computer.screen import Refused
-from voice_server.reasoning.helm import Helm
-from voice_server.reasoning.runner import LONGEST_QUESTION
+from voice_server.tasks.driver_context import DriverContext
+from voice_server.tasks.runner import LONGEST_QUESTION
 from voice_server.tools.tool import ToolError
 from voice_server.tools.wording import Unsayable
 
@@ -16,7 +16,7 @@ Mode = Literal["real", "read only", "undone"]
 
 @dataclass
 class Warden:
-    helm: Helm
+    driver: DriverContext
     mode: Mode = "real"
     effects: int = 0  # actions that needed consent, and began
     left_unasked: bool = False  # an action was refused because it could not be read out
@@ -36,6 +36,6 @@ class Warden:
             await job()
 
         try:
-            await self.helm.perform(name, step, counted, question if self.mode == "real" else "")
+            await self.driver.perform(name, step, counted, question if self.mode == "real" else "")
         except ToolError as error:
             raise Refused(str(error)) from None

@@ -13,7 +13,7 @@ from voice_server.audio.frames import CALLER_RATE, Samples
 from voice_server.computer.pictures import changed_share, with_pictures
 from voice_server.computer.screen import Surface
 from voice_server.computer.vault import Vault
-from voice_server.reasoning.helm import Corrected, Helm
+from voice_server.tasks.driver_context import Corrected, DriverContext
 from voice_server.tools.threads import in_thread
 
 SAMPLE_SECONDS = 1 / 3
@@ -56,8 +56,8 @@ class Note:
 
 
 class Watcher:
-    def __init__(self, helm: Helm, watching: Watching, vault: Vault, *, sees: bool) -> None:
-        self.watching, self._helm, self._vault, self._sees = watching, helm, vault, sees
+    def __init__(self, driver: DriverContext, watching: Watching, vault: Vault, *, sees: bool) -> None:
+        self.watching, self._driver, self._vault, self._sees = watching, driver, vault, sees
         self._notes: deque[Note] = deque(maxlen=MOST_NOTES)
         self._keyframes: list[bytes] = []
         self._sound: list[Samples] = []
@@ -89,7 +89,7 @@ class Watcher:
         if self._sees and len(keyframes) > 1:  # a single one is what the next screenshot shows anyway
             with suppress(Corrected):
                 entries = [{"role": "user", "content": with_pictures(DESCRIBE, keyframes)}]
-                self.note("seen", (await self._helm.think(entries, [])).text)
+                self.note("seen", (await self._driver.think(entries, [])).text)
         notes, there = list(self._notes), _words(" ".join(on_screen))
         self._notes.clear()
         return [note for note in notes if note.source != "shown" or _words(note.text) - there]
@@ -100,7 +100,7 @@ class Watcher:
             await asyncio.sleep(SAMPLE_SECONDS)
             if not (frame := surface.frame):
                 continue
-            self._helm.show(frame)
+            self._driver.show(frame)
             wanted = self.watching.keyframes and len(self._keyframes) < MOST_KEYFRAMES
             if not wanted or frame is last or (last and not await self._is_key(last, frame)):
                 continue
@@ -123,7 +123,7 @@ class Watcher:
             if self._sound and (paused or self._seconds_heard() > LONGEST_PIECE):
                 audio, self._sound, self._transcribing = np.concatenate(self._sound), [], True
                 try:
-                    self.note("heard", await self._helm.transcribe(audio))
+                    self.note("heard", await self._driver.transcribe(audio))
                 except Exception:
                     self.note("browser", "The page played a sound that could not be transcribed.")
                 finally:

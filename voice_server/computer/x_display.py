@@ -79,7 +79,7 @@ class Display:
         return []
 
     async def question_for(self, action: Aimed) -> str:
-        reader = Reader(self._warden.helm.language, self._program.vault)
+        reader = Reader(self._warden.driver.language, self._program.vault)
         phrase = reader.language.phrase
         if name := action.action.secret:  # nothing here can tell whether it will be shown
             label = reader.label(action.label) if action.on else "the window"

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import phonenumbers
 
-from voice_server.reasoning.context import Context
+from voice_server.tasks.context import Context
 from voice_server.tools.call_control import CallError
 from voice_server.tools.context import ToolContext
 

@@ -160,5 +160,5 @@ class Engines:
                     raise outcome
                 if isinstance(outcome, BaseException):
                     raise EngineError(f"The {role} did not start: {outcome}") from outcome
-            self._late.run_ahead(self.scheduler.strain.watch_the_loop())
+            self._late.run_ahead(self.scheduler.load.watch_the_loop())
             yield

@@ -12,7 +12,7 @@ from enum import IntEnum
 from typing import TypeVar
 
 from voice_server.cores import usable_cores
-from voice_server.engines.strain import Strain
+from voice_server.engines.load import LoadMonitor
 
 T = TypeVar("T")
 MOST_THREADS = 8
@@ -46,8 +46,8 @@ def working(priority: Priority) -> Iterator[Work]:
 class Lane:
     """One job at a time. A job that is cancelled while it queues never starts."""
 
-    def __init__(self, name: str, strain: Strain | None = None) -> None:
-        self._thread, self._strain = ThreadPoolExecutor(1, name), strain
+    def __init__(self, name: str, load: LoadMonitor | None = None) -> None:
+        self._thread, self._load = ThreadPoolExecutor(1, name), load
         self._waiting: list[tuple[Priority, int, asyncio.Future[None]]] = []
         self._order = itertools.count()
         self._busy = False
@@ -88,8 +88,8 @@ class Lane:
                 self._release()
             raise
         work.queued += (waited := loop.time() - since)
-        if self._strain and work.priority is not Priority.AHEAD:
-            self._strain.note_wait(waited, for_audio=work.priority is Priority.DUE)
+        if self._load and work.priority is not Priority.AHEAD:
+            self._load.note_wait(waited, for_audio=work.priority is Priority.DUE)
 
     def _release(self) -> None:
         while self._waiting:
@@ -105,11 +105,11 @@ class Scheduler:
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = threads or min(usable_cores(), MOST_THREADS)
-        self.strain = Strain()
+        self.load = LoadMonitor()
         self.detection = Lane("detection")
-        self.synthesis = Lane("synthesis", self.strain)
+        self.synthesis = Lane("synthesis", self.load)
         self.routing = Lane("routing")
-        self.inference = Lane("inference", self.strain)
+        self.inference = Lane("inference", self.load)
 
     def close(self) -> None:
         for lane in (self.detection, self.synthesis, self.routing, self.inference):

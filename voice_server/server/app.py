@@ -11,31 +11,31 @@ from starlette.exceptions import HTTPException
 
 from voice_server.errors import VoiceServerError
 from voice_server.server.access_routes import access_routes
+from voice_server.server.auth import Auth
+from voice_server.server.call_manager import CallManager
 from voice_server.server.call_routes import call_routes
-from voice_server.server.doorstep import Doorstep
-from voice_server.server.gate import Gate
 from voice_server.server.inspector_routes import inspector_routes
 from voice_server.server.openai_routes import openai_routes
+from voice_server.server.origin import OriginMiddleware
 from voice_server.server.phone_routes import phone_routes
 from voice_server.server.phones import Phones
 from voice_server.server.refusals import explain
-from voice_server.server.switchboard import Switchboard
 from voice_server.server.task_routes import task_routes
 
 PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'", "Cache-Control": "no-cache"}
 
 
-def create_app(switchboard: Switchboard, phones: Phones, gate: Gate, *, mounted: bool) -> FastAPI:
+def create_app(call_manager: CallManager, phones: Phones, auth: Auth, *, mounted: bool) -> FastAPI:
     app = FastAPI(openapi_url=None)  # its pages would load scripts from a CDN
-    app.include_router(call_routes(switchboard, gate))
-    app.include_router(openai_routes(switchboard, gate))
-    app.include_router(phone_routes(phones, switchboard.settings, gate))
-    app.include_router(task_routes(switchboard, gate))
-    app.include_router(inspector_routes(switchboard, gate))
-    app.include_router(access_routes(switchboard.settings, gate))
+    app.include_router(call_routes(call_manager, auth))
+    app.include_router(openai_routes(call_manager, auth))
+    app.include_router(phone_routes(phones, call_manager.settings, auth))
+    app.include_router(task_routes(call_manager, auth))
+    app.include_router(inspector_routes(call_manager, auth))
+    app.include_router(access_routes(call_manager.settings, auth))
     for kind in (VoiceServerError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, explain)
-    if origins := switchboard.settings.allowed_origins:
+    if origins := call_manager.settings.allowed_origins:
         methods = ["GET", "POST", "PUT", "DELETE"]
         app.add_middleware(
             CORSMiddleware,
@@ -45,7 +45,7 @@ def create_app(switchboard: Switchboard, phones: Phones, gate: Gate, *, mounted:
             expose_headers=["Location", "Retry-After"],
         )
     app.add_middleware(
-        Doorstep, settings=switchboard.settings, mounted=mounted, only_twilio=gate.serves_only_twilio
+        OriginMiddleware, settings=call_manager.settings, mounted=mounted, only_twilio=auth.serves_only_twilio
     )
     client = files("voice_server.web_client")
     app.mount("/client", StaticFiles(directory=str(client)))
@@ -62,11 +62,11 @@ def create_app(switchboard: Switchboard, phones: Phones, gate: Gate, *, mounted:
     async def inspector() -> Response:
         return FileResponse(str(client / "inspector.html"), headers=PAGE_HEADERS)
 
-    @app.get("/metrics", dependencies=[Depends(gate.operators)])
+    @app.get("/metrics", dependencies=[Depends(auth.operators)])
     async def metrics() -> Response:
-        degraded = switchboard.backend.degraded() if switchboard.backend else []
+        degraded = call_manager.backend.degraded() if call_manager.backend else []
         return Response(
-            switchboard.observers.metrics.exposition(degraded), media_type="text/plain; version=0.0.4"
+            call_manager.observers.metrics.exposition(degraded), media_type="text/plain; version=0.0.4"
         )
 
     @app.get("/healthz")
@@ -75,7 +75,7 @@ def create_app(switchboard: Switchboard, phones: Phones, gate: Gate, *, mounted:
 
     @app.get("/readyz")
     async def ready() -> Response:
-        degraded = switchboard.accepting().degraded()
+        degraded = call_manager.accepting().degraded()
         return JSONResponse({"status": "ready"} | ({"degraded": degraded} if degraded else {}))
 
     return app

@@ -10,20 +10,20 @@ from voice_server.call.numbers import NUMBER, plain_number
 from voice_server.errors import BadRequest
 from voice_server.journal.commands import MAX_MESSAGE_BYTES, HangUp, Notify, parse_command
 from voice_server.journal.events import CALLER_HUNG_UP
-from voice_server.server.gate import Gate
+from voice_server.server.auth import Auth
+from voice_server.server.call_manager import CallManager
 from voice_server.server.requests import RESUME_HEADER, body_of, key_in, location, offer_in
-from voice_server.server.switchboard import Switchboard
 from voice_server.transports.sockets import EventAllowance
 from voice_server.transports.webrtc.calls import WebCalls
 
 
-def call_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
-    routes, web_calls = APIRouter(prefix="/calls"), WebCalls(switchboard)
-    for_callers, for_makers = [Depends(gate.callers)], [Depends(gate.makers)]
+def call_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
+    routes, web_calls = APIRouter(prefix="/calls"), WebCalls(call_manager)
+    for_callers, for_makers = [Depends(auth.callers)], [Depends(auth.makers)]
     allowances = WeakKeyDictionary[Call, EventAllowance]()
 
     async def journal_of(call_id: str) -> list[str]:
-        if not (journal := await switchboard.journal(call_id)):
+        if not (journal := await call_manager.journal(call_id)):
             raise HTTPException(404, f"There is no call {call_id[:64]!r}.")
         return journal
 
@@ -33,19 +33,19 @@ def call_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
 
     @routes.post("", dependencies=for_callers)
     async def start(request: Request, pipeline: str | None = None, to: str = "") -> Response:
-        gate.count_offer(request)
+        auth.count_offer(request)
         if (to := plain_number(to)) and not NUMBER.fullmatch(to):
             raise BadRequest('"to" must be a phone number.')
         offer, key = await offer_in(request), key_in(request, RESUME_HEADER)
-        async with gate.admitted(request, "webrtc", pipeline, to or None) as call:
+        async with auth.admitted(request, "webrtc", pipeline, to or None) as call:
             answer = await web_calls.answer(call, offer, key)
         return Response(answer, 201, location(request, f"/calls/{call.id}"), "application/sdp")
 
     @routes.put("/{call_id}", dependencies=for_makers)
     async def resume(call_id: str, request: Request, seen: Annotated[int, Query(ge=0)] = 0) -> Response:
-        gate.count_offer(request)
+        auth.count_offer(request)
         offer, key = await offer_in(request), key_in(request, RESUME_HEADER)
-        if not switchboard.live(call_id):
+        if not call_manager.live(call_id):
             raise await ended(call_id)
         if not key or not (answer := await web_calls.resume(call_id, offer, key, seen)):
             raise HTTPException(403, f"That needs the {RESUME_HEADER} that the call was placed with.")
@@ -53,7 +53,7 @@ def call_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
 
     @routes.delete("/{call_id}", dependencies=for_makers)
     async def hang_up(call_id: str) -> Response:
-        if call := switchboard.live(call_id):
+        if call := call_manager.live(call_id):
             call.send(HangUp(CALLER_HUNG_UP))
         else:
             await journal_of(call_id)
@@ -66,17 +66,17 @@ def call_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
 
     @routes.get("/{call_id}/tasks/{task_id}/screen", dependencies=for_makers)
     async def screen(call_id: str, task_id: str) -> Response:
-        workshop = switchboard.live(call_id) and switchboard.ready().workshop
-        if not (jpeg := workshop and workshop.screen_of(task_id, call_id)):
+        task_manager = call_manager.live(call_id) and call_manager.ready().task_manager
+        if not (jpeg := task_manager and task_manager.screen_of(task_id, call_id)):
             raise HTTPException(404, "That task shows no screen.")
         return Response(jpeg, headers={"Cache-Control": "no-store"}, media_type="image/jpeg")
 
     @routes.post("/{call_id}/events", dependencies=for_makers)
     async def send_event(call_id: str, request: Request) -> Response:
         message = await body_of(request, MAX_MESSAGE_BYTES)
-        if not (call := switchboard.live(call_id)):
+        if not (call := call_manager.live(call_id)):
             raise await ended(call_id)
-        if isinstance(command := parse_command(message), Notify) and not await gate.is_back_end(request):
+        if isinstance(command := parse_command(message), Notify) and not await auth.is_back_end(request):
             raise HTTPException(403, command.refusal)
         if not allowances.setdefault(call, EventAllowance()).take(message):
             raise HTTPException(429, "This call has been sent too many events.", {"Retry-After": "1"})

@@ -9,25 +9,25 @@ from fastapi.responses import FileResponse, JSONResponse
 
 from voice_server.journal.reading import read_journal
 from voice_server.profiler.timeline import timeline_of
-from voice_server.server.gate import Gate
-from voice_server.server.switchboard import Switchboard
+from voice_server.server.auth import Auth
+from voice_server.server.call_manager import CallManager
 from voice_server.store.recordings import recording_path
 
 
-def inspector_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
-    routes = APIRouter(prefix="/calls", dependencies=[Depends(gate.operators)])
-    data_dir = switchboard.settings.data_dir
+def inspector_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
+    routes = APIRouter(prefix="/calls", dependencies=[Depends(auth.operators)])
+    data_dir = call_manager.settings.data_dir
 
     @routes.get("")
     async def list_calls(limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> Response:
-        calls = await switchboard.ready().archive.calls(limit)
-        return JSONResponse([vars(call) | {"live": bool(switchboard.live(call.id))} for call in calls])
+        calls = await call_manager.ready().archive.calls(limit)
+        return JSONResponse([vars(call) | {"live": bool(call_manager.live(call.id))} for call in calls])
 
     @routes.get("/{call_id}/timeline")
     async def timeline(call_id: str) -> Response:
-        call = switchboard.live(call_id)
+        call = call_manager.live(call_id)
         in_memory, stored = (
-            (list(call.journal.events), None) if call else (None, await switchboard.journal(call_id))
+            (list(call.journal.events), None) if call else (None, await call_manager.journal(call_id))
         )
         if not in_memory and not stored:
             raise HTTPException(404, f"There is no call {call_id[:64]!r}.")
@@ -41,7 +41,9 @@ def inspector_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
     @routes.get("/{call_id}/recording")
     async def recording(call_id: str) -> Response:
         # Other applications may keep their recordings in the same folder.
-        if not (await switchboard.journal(call_id) and (path := recording_path(data_dir, call_id)).is_file()):
+        if not (
+            await call_manager.journal(call_id) and (path := recording_path(data_dir, call_id)).is_file()
+        ):
             raise HTTPException(404, "That call has no recording. They are made with --record true.")
         return FileResponse(path, media_type="audio/wav", headers={"Cache-Control": "no-store"})
 

@@ -14,10 +14,10 @@ from voice_server.audio.frames import Samples
 from voice_server.call.call import Call
 from voice_server.journal.commands import HangUp, parse_object
 from voice_server.journal.events import CALLER_HUNG_UP
-from voice_server.server.gate import Gate, credential_of
+from voice_server.server.auth import Auth, credential_of
+from voice_server.server.call_manager import CallManager
 from voice_server.server.identity import Identity
 from voice_server.server.requests import body_of, location, offer_in, type_of
-from voice_server.server.switchboard import Switchboard
 from voice_server.server.tokens import Token
 from voice_server.server.web_socket import accepted
 from voice_server.transports.openai.client_secrets import SECRET_PREFIX, ClientSecrets
@@ -32,8 +32,8 @@ from voice_server.transports.webrtc.offer import Offer, read_offer
 
 
 class _Sessions:
-    def __init__(self, switchboard: Switchboard, gate: Gate) -> None:
-        self._switchboard, self._gate = switchboard, gate
+    def __init__(self, call_manager: CallManager, auth: Auth) -> None:
+        self._call_manager, self._auth = call_manager, auth
         self._live: dict[str, Session] = {}
 
     def find(self, call_id: str, kind: type[Session]) -> Session:
@@ -43,7 +43,7 @@ class _Sessions:
 
     def start(self, session: Session) -> None:
         self._live[call_id := session.call.id] = session
-        running = self._switchboard.attach(session.call, session.run())
+        running = self._call_manager.attach(session.call, session.run())
         running.add_done_callback(lambda _: self._live.pop(call_id))
 
     async def serve(self, session: Session, web_socket: WebSocket) -> None:
@@ -52,17 +52,17 @@ class _Sessions:
                 await session.serve(socket)
 
         self.start(session)
-        await self._switchboard.attach(session.call, serve())
+        await self._call_manager.attach(session.call, serve())
 
     async def serve_sideband(self, call_id: str, kind: type[Session], web_socket: WebSocket) -> None:
-        session, from_back_end = self.find(call_id, kind), await self._gate.is_back_end(web_socket)
+        session, from_back_end = self.find(call_id, kind), await self._auth.is_back_end(web_socket)
         async with accepted(web_socket, "realtime") as socket:
             await session.serve_sideband(socket, from_back_end=from_back_end)
 
     async def answer(self, session: Session, offer: Offer, hear: Callable[[Samples], None]) -> str:
         answer = await (connection := Connection(session.call, offer, None, session.serve, hear)).answer()
         self.start(session)
-        self._switchboard.attach(session.call, connection.run())
+        self._call_manager.attach(session.call, connection.run())
         return answer
 
     def control(self, call_id: str, kind: type[Session], action: str) -> Response:
@@ -73,13 +73,13 @@ class _Sessions:
         return Response()
 
 
-def openai_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
-    sessions, secrets = _Sessions(switchboard, gate), ClientSecrets()
+def openai_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
+    sessions, secrets = _Sessions(call_manager, auth), ClientSecrets()
 
     async def read_client_secret(connection: HTTPConnection) -> None:
         connection.state.client_secret = None
         if (key := credential_of(connection)).startswith(SECRET_PREFIX):
-            if not (grant := await secrets.grant_of(key, switchboard.ready())):
+            if not (grant := await secrets.grant_of(key, call_manager.ready())):
                 raise HTTPException(401, "The client secret is unknown, or has expired.")
             connection.state.client_secret = grant.config
             connection.state.voice_minter = Identity(**grant.minter)
@@ -89,25 +89,25 @@ def openai_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
         return updated(config, {"model": connection.query_params.get("model") or config.model})
 
     def admitted(connection: HTTPConnection, protocol: str) -> AbstractAsyncContextManager[Call]:
-        gate.count_offer(connection)
-        return gate.admitted(connection, protocol, "duplex" if protocol == "live" else None)
+        auth.count_offer(connection)
+        return auth.admitted(connection, protocol, "duplex" if protocol == "live" else None)
 
     routes = APIRouter(prefix="/v1", dependencies=[Depends(read_client_secret)])
-    for_callers, for_makers = [Depends(gate.callers)], [Depends(gate.makers)]
+    for_callers, for_makers = [Depends(auth.callers)], [Depends(auth.makers)]
 
     @routes.post("/realtime/client_secrets", dependencies=for_callers)
     async def mint(request: Request) -> Response:
         if request.state.client_secret or isinstance(minter := request.state.voice_identity, Token):
             raise HTTPException(401, "A client secret or a token cannot make another.")
-        return JSONResponse(await secrets.mint(await _json_in(request), asdict(minter), switchboard.ready()))
+        return JSONResponse(await secrets.mint(await _json_in(request), asdict(minter), call_manager.ready()))
 
     @routes.websocket("/realtime")
     async def realtime_socket(web_socket: WebSocket, call_id: str = "") -> None:
         if call_id:
-            await gate.makers(web_socket, call_id)
+            await auth.makers(web_socket, call_id)
             return await sessions.serve_sideband(call_id, RealtimeSession, web_socket)
-        await gate.callers(web_socket)
-        from_back_end = await gate.is_back_end(web_socket)
+        await auth.callers(web_socket)
+        from_back_end = await auth.is_back_end(web_socket)
         async with admitted(web_socket, "realtime") as call:
             session = RealtimeSession(
                 call, config_of(web_socket), on_socket=True, from_back_end=from_back_end
@@ -134,7 +134,7 @@ def openai_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
 
     @routes.websocket("/live/sessions", dependencies=for_callers)
     async def live_socket(web_socket: WebSocket) -> None:
-        from_back_end = await gate.is_back_end(web_socket)
+        from_back_end = await auth.is_back_end(web_socket)
         async with admitted(web_socket, "live") as call:
             session = LiveSession(call, from_back_end=from_back_end)
         await sessions.serve(session, web_socket)
@@ -150,7 +150,7 @@ def openai_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
                 offer, config = read_offer(sdp.encode(errors="replace")), read_config(fields.get("session"))
             case _:
                 raise Refusal("invalid_value", "transport must be webrtc, with an sdp offer.", "transport")
-        from_back_end = await gate.is_back_end(request)
+        from_back_end = await auth.is_back_end(request)
         async with admitted(request, "live") as call:
             session = LiveSession(call, config, from_back_end=from_back_end)
             answer = await sessions.answer(session, offer, session.hear)

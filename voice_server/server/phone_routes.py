@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 
 from voice_server.call.numbers import allowed_destination
 from voice_server.journal.commands import MAX_MESSAGE_BYTES, parse_object
-from voice_server.server.gate import Gate
+from voice_server.server.auth import Auth
 from voice_server.server.phones import Phones
 from voice_server.server.requests import body_of, location, metadata_in, own_path, require_type
 from voice_server.server.web_socket import accepted
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 UNSIGNED = "Twilio's signature is missing or wrong. Check twilio_auth_token and public_url."
 
 
-def phone_routes(phones: Phones, settings: Settings, gate: Gate) -> APIRouter:
+def phone_routes(phones: Phones, settings: Settings, auth: Auth) -> APIRouter:
     routes = APIRouter()
 
     def twilio() -> "TwilioPhone":
@@ -56,7 +56,7 @@ def phone_routes(phones: Phones, settings: Settings, gate: Gate) -> APIRouter:
         async with accepted(web_socket) as socket:
             await twilio().hold(socket)
 
-    @routes.post("/dial", dependencies=[Depends(gate.operators)])
+    @routes.post("/dial", dependencies=[Depends(auth.operators)])
     async def dial(request: Request) -> Response:
         require_type(request, "application/json", "the destination")
         fields = parse_object(await body_of(request, MAX_MESSAGE_BYTES), "request")

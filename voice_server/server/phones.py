@@ -9,7 +9,7 @@ from voice_server.call.call import Call
 from voice_server.call.numbers import phone_info
 from voice_server.call_info import CallInfo
 from voice_server.errors import BadRequest, Unavailable, VoiceServerError, from_extra
-from voice_server.server.switchboard import SIDE_CALL
+from voice_server.server.call_manager import SIDE_CALL
 from voice_server.tools.call_control import CallError, NotAnswered
 from voice_server.transports.exchange import Exchange
 

@@ -7,12 +7,12 @@ from voice_server.call.backend import open_backend
 from voice_server.call.roster import Roster
 from voice_server.engines.engines import Engines
 from voice_server.errors import VoiceServerError
-from voice_server.records.clerk import Clerk
 from voice_server.server.app import create_app
-from voice_server.server.gate import Dependency, Gate
+from voice_server.server.auth import Auth, Dependency
+from voice_server.server.call_manager import CallManager
 from voice_server.server.observers import Observers
 from voice_server.server.phones import Phones
-from voice_server.server.switchboard import Switchboard
+from voice_server.server.reports import ReportWriter
 from voice_server.settings import Settings
 from voice_server.store.database import open_database
 from voice_server.store.project_file import Source
@@ -37,17 +37,17 @@ class Service:
         check_pairs(settings)
         self._roster, self._source, self._engines, self._settings = roster, source, engines, settings
         name = source if isinstance(source, str) else str(source.file)
-        self.switchboard = Switchboard(settings, Observers(settings, name), tag)
-        self._phones = Phones(self.switchboard)
-        gate = Gate(self.switchboard, *mounted_with or (), mounted=bool(mounted_with))
-        self.app = create_app(self.switchboard, self._phones, gate, mounted=bool(mounted_with))
+        self.call_manager = CallManager(settings, Observers(settings, name), tag)
+        self._phones = Phones(self.call_manager)
+        auth = Auth(self.call_manager, *mounted_with or (), mounted=bool(mounted_with))
+        self.app = create_app(self.call_manager, self._phones, auth, mounted=bool(mounted_with))
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Calls are taken within the block, and hung up at its end."""
-        switchboard, phones = self.switchboard, self._phones
+        call_manager, phones = self.call_manager, self._phones
         async with AsyncExitStack() as stack:
-            stack.push_async_callback(switchboard.observers.aclose)
+            stack.push_async_callback(call_manager.observers.aclose)
             await stack.enter_async_context(phones.opened())
             database = await stack.enter_async_context(open_database(self._settings, may_be_absent=True))
             opening = open_backend(
@@ -56,12 +56,12 @@ class Service:
                 self._engines,
                 self._settings,
                 database=database,
-                tag=switchboard.tag,
+                tag=call_manager.tag,
             )
             backend = await stack.enter_async_context(opening)
             backend.ring = phones.ring if phones.sip or phones.twilio else None
-            switchboard.open(backend, await stack.enter_async_context(aclosing(Clerk(backend))))
-            stack.push_async_callback(switchboard.close)
+            call_manager.open(backend, await stack.enter_async_context(aclosing(ReportWriter(backend))))
+            stack.push_async_callback(call_manager.close)
             if phones.sip:
                 phones.sip.go_on_duty()
             yield

@@ -78,7 +78,7 @@ def _family(host: str) -> socket.AddressFamily:
 @asynccontextmanager
 async def serving(service: Service, listener: socket.socket) -> AsyncIterator[str]:
     """Yields the server's address once it is ready."""
-    settings = service.switchboard.settings
+    settings = service.call_manager.settings
     host = "localhost" if settings.host in ("0.0.0.0", "::") else settings.host
     scheme = "https" if settings.tls_certificate else "http"
     async with routing(service.app, listener, settings), service.running():
@@ -113,12 +113,12 @@ async def serve(
     service: Service, listener: socket.socket, once_ready: Callable[[str], Coroutine[Any, Any, None]]
 ) -> None:
     """SIGTERM drains it. Being cancelled hangs up at once. A second SIGTERM also abandons any actions."""
-    signals, switchboard, times = asyncio.Queue[None](), service.switchboard, count()
+    signals, call_manager, times = asyncio.Queue[None](), service.call_manager, count()
 
     def on_signal() -> None:
         signals.put_nowait(None)
         if next(times):
-            switchboard.hurried.set()
+            call_manager.hurried.set()
 
     with suppress(NotImplementedError):
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, on_signal)
@@ -127,7 +127,7 @@ async def serve(
         async with asyncio.TaskGroup() as group:
             beside = group.create_task(once_ready(url))
             await signals.get()
-            draining = group.create_task(switchboard.drain(switchboard.settings.drain_seconds))
+            draining = group.create_task(call_manager.drain(call_manager.settings.drain_seconds))
             draining.add_done_callback(lambda _: signals.put_nowait(None))
             await signals.get()
             beside.cancel()

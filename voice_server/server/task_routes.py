@@ -6,18 +6,18 @@ from fastapi.responses import JSONResponse
 from voice_server.call_info import CallInfo
 from voice_server.errors import StoreError, Unavailable
 from voice_server.journal.commands import MAX_MESSAGE_BYTES, parse_object, text_in
-from voice_server.reasoning.delivery import summary
-from voice_server.reasoning.workshop import Workshop
-from voice_server.server.gate import Gate
+from voice_server.server.auth import Auth
+from voice_server.server.call_manager import CallManager
 from voice_server.server.requests import body_of, caller_in, location, metadata_in, require_type
-from voice_server.server.switchboard import Switchboard
+from voice_server.tasks.delivery import summary
+from voice_server.tasks.manager import TaskManager
 
 
-def task_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
-    routes = APIRouter(prefix="/tasks", dependencies=[Depends(gate.operators)])
+def task_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
+    routes = APIRouter(prefix="/tasks", dependencies=[Depends(auth.operators)])
 
-    def workshop() -> Workshop:
-        if not (found := switchboard.ready().workshop):
+    def task_manager() -> TaskManager:
+        if not (found := call_manager.ready().task_manager):
             raise HTTPException(404, "This agent has no tools, so it takes no tasks.")
         return found
 
@@ -26,11 +26,14 @@ def task_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
         require_type(request, "application/json", "a task")
         fields = parse_object(await body_of(request, MAX_MESSAGE_BYTES), "task")
         text, caller = text_in(fields), caller_in(fields)
-        backend, info = switchboard.accepting(), CallInfo("task", caller=caller, metadata=metadata_in(fields))
+        backend, info = (
+            call_manager.accepting(),
+            CallInfo("task", caller=caller, metadata=metadata_in(fields)),
+        )
         agent = await backend.agent_for(info)
-        if workshop().unattended >= (most := switchboard.settings.max_tasks):
+        if task_manager().unattended >= (most := call_manager.settings.max_tasks):
             raise Unavailable(f"The server is at its limit of {most} tasks with no call (max_tasks).")
-        task = workshop().start(text, caller=caller, origin=backend.origin_of(agent, info))
+        task = task_manager().start(text, caller=caller, origin=backend.origin_of(agent, info))
         try:
             await task.save()
         except StoreError:
@@ -40,14 +43,14 @@ def task_routes(switchboard: Switchboard, gate: Gate) -> APIRouter:
 
     @routes.get("/{task_id}")
     async def read(task_id: str) -> Response:
-        if not (record := await workshop().ledger.task(task_id)):
+        if not (record := await task_manager().ledger.task(task_id)):
             raise HTTPException(404, f"There is no task {task_id[:64]!r}.")
         return JSONResponse(summary(record))
 
     @routes.delete("/{task_id}")
     async def cancel(task_id: str) -> Response:
         await read(task_id)
-        workshop().cancel(task_id)
+        task_manager().cancel(task_id)
         return Response(status_code=204)
 
     return routes

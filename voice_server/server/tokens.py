@@ -15,7 +15,7 @@ from cryptography.fernet import Fernet, InvalidToken
 from fastapi import HTTPException
 
 from voice_server.errors import BadRequest, StoreError
-from voice_server.server.switchboard import Switchboard
+from voice_server.server.call_manager import CallManager
 from voice_server.store import claims
 
 PREFIX = "vt_"
@@ -34,9 +34,9 @@ class Token:
 
 
 class Tokens:
-    def __init__(self, key: str, switchboard: Switchboard) -> None:
+    def __init__(self, key: str, call_manager: CallManager) -> None:
         self._seal = Fernet(base64.urlsafe_b64encode(hmac.digest(key.encode(), b"tokens", "sha256")))
-        self._switchboard = switchboard
+        self._call_manager = call_manager
         self._spent: dict[str, tuple[float, str | None]] = {}  # its expiry, and its call
 
     def mint(self, caller: str | None, metadata: dict[str, Any], seconds: object) -> dict[str, Any]:
@@ -46,7 +46,7 @@ class Tokens:
             raise BadRequest(f'"seconds" must be a number above 0, and at most {LONGEST_SECONDS}.')
         token = Token(
             secrets.token_hex(16),
-            self._switchboard.ready().project.id,
+            self._call_manager.ready().project.id,
             time.time() + seconds,
             caller,
             metadata,
@@ -64,14 +64,14 @@ class Tokens:
         except (InvalidToken, ValueError, TypeError):
             return None
         is_ours, (_, call_id) = (
-            token.project == self._switchboard.ready().project.id,
+            token.project == self._call_manager.ready().project.id,
             self._spent.get(token.id, (0, None)),
         )
         return token if is_ours and self._is_current(token.expires, call_id) else None
 
     async def spend(self, token: Token) -> None:
         """Other servers learn of it through the store. If that is down, calls matter more."""
-        database, is_first = self._switchboard.ready().database, token.id not in self._spent
+        database, is_first = self._call_manager.ready().database, token.id not in self._spent
         if is_first:
             self._spent = {name: each for name, each in self._spent.items() if self._is_current(*each)}
             self._spent[token.id] = token.expires, None
@@ -91,9 +91,9 @@ class Tokens:
             yield
         except BaseException:
             self._spent.pop(token.id, None)
-            if backend := self._switchboard.backend:
+            if backend := self._call_manager.backend:
                 claims.renew(backend.database, f"token {token.id}", 0).cancel()  # it is queued all the same
             raise
 
     def _is_current(self, expires: float, call_id: str | None) -> bool:
-        return time.time() < expires or bool(call_id and self._switchboard.live(call_id))
+        return time.time() < expires or bool(call_id and self._call_manager.live(call_id))

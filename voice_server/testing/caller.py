@@ -128,7 +128,7 @@ class Caller:
             samples, self._to_say = self._to_say[:FRAME], self._to_say[FRAME:]
             await asyncio.sleep((due := due + FRAME_SECONDS) - self.now)
             if not self.muted:
-                self._call.inlet.feed(np.concatenate([samples, silence(FRAME - len(samples))]))
+                self._call.audio_input.feed(np.concatenate([samples, silence(FRAME - len(samples))]))
 
     async def _listen(self) -> None:
         converter, returning = Converter(CALLER_RATE), silence(FRAME // 2)

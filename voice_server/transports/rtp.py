@@ -7,7 +7,7 @@ from aiortc.rtp import RtpPacket
 
 from voice_server.audio.codecs import OPUS, Codec, Decoder
 from voice_server.audio.frames import Samples, silence
-from voice_server.audio.inlet import STARVED_SECONDS
+from voice_server.audio.input import STARVED_SECONDS
 
 CONCEALED_SECONDS = 0.12  # a longer guess sounds worse than silence
 RESTART_DISTANCE = 100  # a packet this far behind is a new stream, not a late packet

@@ -7,7 +7,7 @@ from itertools import count
 
 from voice_server.journal import events
 from voice_server.journal.journal import Journal
-from voice_server.reasoning.task import Task
+from voice_server.tasks.task import Task
 
 QUIET_SECONDS = 0.5
 ANSWER_SECONDS = 3.0  # that the caller gets to begin an answer, if the agent has just asked something

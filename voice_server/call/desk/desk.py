@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from voice_server.call.briefing import Briefing
 from voice_server.call.desk.announcer import Announcer
-from voice_server.call.desk.briefing import Briefing
 from voice_server.call.desk.plans import Plan, plan_answer, plan_steering
 from voice_server.call.desk.questions import Questions
 from voice_server.call.desk.reporter import Reporter
@@ -14,10 +14,10 @@ from voice_server.engines.protocols import Entry, Router, Thought, ToolSpec
 from voice_server.errors import StoreError, Unavailable
 from voice_server.journal import events
 from voice_server.journal.commands import Approve, CancelTask
-from voice_server.reasoning import prompts
-from voice_server.reasoning.task import Task
-from voice_server.reasoning.trajectory import Trajectory, event
-from voice_server.reasoning.workshop import Workshop
+from voice_server.tasks import prompts
+from voice_server.tasks.manager import TaskManager
+from voice_server.tasks.task import Task
+from voice_server.tasks.trajectory import Trajectory, event
 
 if TYPE_CHECKING:
     from voice_server.call.call import Call
@@ -26,15 +26,15 @@ STORE_SECONDS = 2.0  # that an acknowledgement waits for its task to be on disk
 
 
 class Desk:
-    def __init__(self, call: "Call", workshop: Workshop) -> None:
-        self._call, self._workshop = call, workshop
+    def __init__(self, call: "Call", task_manager: TaskManager) -> None:
+        self._call, self._task_manager = call, task_manager
         self._wake = asyncio.Event()
         self._announcer = Announcer(call.journal, self._wake.set)
         self._questions = Questions(
             call.journal, self._announcer, call.dictation, call.control.keypad, call.settings.consent_timeout
         )
         self._reporter = Reporter(call, self._announcer, self._questions)
-        self._briefing = Briefing(call.history, small=workshop.reasoner.small)
+        self._briefing = Briefing(call.history, small=task_manager.reasoner.small)
         self._begun: Task | None = None  # by the newest turn
         self._unfollowed = ""  # a turn that only the fast model has answered
         self._events_read = len(call.journal.events)
@@ -70,13 +70,13 @@ class Desk:
 
     def take_agent(self) -> None:
         """Tasks that are at work keep the tools that they began with."""
-        self._toolbox = self._reporter.toolbox = self._workshop.toolbox_of(self._call.agent)
+        self._toolbox = self._reporter.toolbox = self._task_manager.toolbox_of(self._call.agent)
 
     def note_vouched(self) -> None:
         """The caller is now proved, for this call's tasks too, and may hear of their earlier ones."""
         for task in self._reporter.tasks:
             task.record.origin["vouched"] = True
-        self._call.spawn(lambda: self._workshop.carry_over(self._reporter))
+        self._call.spawn(lambda: self._task_manager.carry_over(self._reporter))
 
     async def until_tasks_end(self) -> None:
         for task in self._tasks:
@@ -85,7 +85,7 @@ class Desk:
     async def run(self) -> None:
         following = asyncio.create_task(self._follow_journal())
         try:
-            await self._workshop.attach(self._reporter)
+            await self._task_manager.attach(self._reporter)
             while True:
                 self._wake.clear()
                 self._catch_up()
@@ -97,7 +97,7 @@ class Desk:
             following.cancel()
             self._catch_up()
             self._questions.close()
-            self._workshop.detach(self._reporter)
+            self._task_manager.detach(self._reporter)
 
     async def plan(self, text: str, *, turn_has_ended: bool = False) -> Plan:
         text, tongue = self._call.dictation.reveal(text), self._call.tongue
@@ -204,7 +204,7 @@ class Desk:
 
     def _start(self, request: str, *, entries: Sequence[Entry] = (), quiet: bool = False) -> Task:
         before = self._briefing.before(prompts.callers_words(request), self._tasks)
-        task = self._workshop.start(request, self._reporter, before=before, entries=entries, quiet=quiet)
+        task = self._task_manager.start(request, self._reporter, before=before, entries=entries, quiet=quiet)
         task.asked_for = not quiet
         return task
 

@@ -8,7 +8,7 @@ from voice_server.call.desk.questions import Question
 from voice_server.call.tongue import Tongue
 from voice_server.languages import Language
 from voice_server.languages.cues import shared_words
-from voice_server.reasoning.task import Task
+from voice_server.tasks.task import Task
 
 Route = Literal[
     "chat",

@@ -9,8 +9,8 @@ from voice_server.call.dictation import Dictation
 from voice_server.call.keypad import Keypad
 from voice_server.journal import events
 from voice_server.journal.journal import Journal
-from voice_server.reasoning.task import Task
 from voice_server.store.records import new_id
+from voice_server.tasks.task import Task
 from voice_server.tools.context import Answer, Prompt
 
 ONSET_ERROR_SECONDS = 0.06  # speech is dated to the detector's window

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from voice_server.call.desk.announcer import Announcer, Notice
 from voice_server.call.desk.questions import Questions
 from voice_server.journal.events import Consent, Event
-from voice_server.reasoning.audience import Audience
-from voice_server.reasoning.task import Task
-from voice_server.reasoning.trajectory import clipped
 from voice_server.store.records import Origin
+from voice_server.tasks.audience import Audience
+from voice_server.tasks.task import Task
+from voice_server.tasks.trajectory import clipped
 from voice_server.tools.context import Answer, Prompt
 
 if TYPE_CHECKING:

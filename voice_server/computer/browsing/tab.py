@@ -51,7 +51,7 @@ class Site:
 class Tab:
     def __init__(self, context: BrowserContext, site: Site, warden: Warden, watcher: Watcher) -> None:
         self._context, self._site, self._watcher = context, site, watcher
-        self._sending = Sending(Reader(warden.helm.language, site.vault))
+        self._sending = Sending(Reader(warden.driver.language, site.vault))
         self._traffic = Traffic(site, warden, watcher, self._sending)
         self._linked = {site.start_url}  # addresses that the site gave, and no model made up
         self._breakdowns = 0

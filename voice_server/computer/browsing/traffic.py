@@ -40,7 +40,7 @@ class Traffic:
     def __init__(self, site: "Site", warden: Warden, watcher: Watcher, sending: Sending) -> None:
         self._site, self._warden, self._watcher = site, warden, watcher
         self._sending, self._reader = sending, sending.reader
-        self._phrase = warden.helm.language.phrase
+        self._phrase = warden.driver.language.phrase
         self._acting: _Acting | None = None
         self._touched = False
         self._asking = asyncio.Lock()

@@ -12,7 +12,7 @@ from voice_server.computer.minds.moves import Ask, Done, GiveUp, Mind, Move, Pla
 from voice_server.computer.pictures import numbered, with_pictures
 from voice_server.computer.screen import SIZE, Refused, Screen
 from voice_server.engines.protocols import ToolCall, ToolSpec
-from voice_server.reasoning.helm import Helm
+from voice_server.tasks.driver_context import DriverContext
 from voice_server.tools.threads import in_thread
 
 PAGE_CHARACTERS, LOG_CHARACTERS = 8000, 5000
@@ -60,7 +60,7 @@ TOOLS = [
 
 @dataclass
 class CapableMind(Mind):
-    helm: Helm
+    driver: DriverContext
     sees: bool
     grounded: bool
     codes: bool
@@ -68,13 +68,15 @@ class CapableMind(Mind):
     _sought: str = ""
 
     async def decide(self, book: Logbook) -> Move:
-        rules = [self.helm.instructions, RULES, SEEING * self.sees, GROUNDED * self.grounded]
+        rules = [self.driver.instructions, RULES, SEEING * self.sees, GROUNDED * self.grounded]
         rules.append(f"Secrets that you may type by name: {', '.join(self.secrets)}." * bool(self.secrets))
         entries: list[dict[str, Any]] = [
             {"role": "system", "content": "\n".join(filter(None, rules))},
             {"role": "user", "content": await in_thread(lambda: self._situation(book))},
         ]
-        thought = await self.helm.think(entries, [*TOOLS, *[_spec("run_code", CODE, code=str)] * self.codes])
+        thought = await self.driver.think(
+            entries, [*TOOLS, *[_spec("run_code", CODE, code=str)] * self.codes]
+        )
         self._sought = ""
         try:
             return self._move_for(thought.calls[0])
@@ -88,14 +90,14 @@ class CapableMind(Mind):
             return False
         question = f"Does this screenshot show the following? Answer yes or no.\n{evidence!r}"
         entries = [{"role": "user", "content": with_pictures(question, [screen.picture])}]
-        return (await self.helm.think(entries, [])).text.strip().lower().startswith("yes")
+        return (await self.driver.think(entries, [])).text.strip().lower().startswith("yes")
 
     def _situation(self, book: Logbook) -> str | list[dict[str, Any]]:
-        room = self.helm.context_tokens  # as characters, which is about a quarter of it for each part
+        room = self.driver.context_tokens  # as characters, which is about a quarter of it for each part
         items = shown(book.screen, self._sought or " ".join(book.said), min(PAGE_CHARACTERS, room))
         log = "\n".join(json.dumps(line, ensure_ascii=False) for line in book.lines)
         parts = {
-            "The conversation before": self.helm.background,
+            "The conversation before": self.driver.background,
             "The caller's request, then any corrections": "\n".join(book.said),
             "Log": log[-min(LOG_CHARACTERS, room // 2) :],
             "Now": listing(book.screen, items),

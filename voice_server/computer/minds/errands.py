@@ -13,7 +13,7 @@ from voice_server.computer.minds.moves import Ask, Done, GiveUp, Move, Plan
 from voice_server.computer.minds.relevance import keywords
 from voice_server.computer.minds.request import Request
 from voice_server.computer.screen import Item, Screen
-from voice_server.reasoning.helm import Helm
+from voice_server.tasks.driver_context import DriverContext
 
 CANDIDATES, CLEAR_LEAD, FORM_BONUS, LEAST_FOR_EFFECT, MOST_CLICKS = 4, 0.08, 0.15, 0.3, 8
 CHOOSE = "Pick what to click on a web page for this request."
@@ -34,8 +34,8 @@ CONFIRMING = re.compile(r"\W*(yes|confirm|pay|place|finish|complete|continue|nex
 
 
 class Errand:
-    def __init__(self, helm: Helm, request: Request, start: str, avoided: Sequence[str]) -> None:
-        self._helm, self._request, self.start = helm, request, start
+    def __init__(self, driver: DriverContext, request: Request, start: str, avoided: Sequence[str]) -> None:
+        self._driver, self._request, self.start = driver, request, start
         self._tried: set[object] = set(avoided)
         self._clicks = self._notes_read = 0
         self._effect_seen: Screen | None = None
@@ -68,7 +68,7 @@ class Errand:
         news = book.screen.news_since(before)
         lines = [item.name for item in news if item.is_text]
         lines += [note.text for note in book.notes[self._notes_read :] if note.is_evidence]
-        says = self._helm.language.phrase
+        says = self._driver.language.phrase
         if failure := next(filter(FAILED.search, lines), None):
             return GiveUp(says("page_says", text=failure))
         if onward := [item for item in news if item.role == "button" and CONFIRMING.match(item.name)]:
@@ -142,10 +142,10 @@ class Errand:
             return ranked[0][1]
         text = "\n".join([*(f"- {words}" for words in near), f"Request: {self._request.text}"])
         schema = {"type": "object", "properties": {"click": {"enum": [*near]}}, "required": ["click"]}
-        return near.get((await self._helm.judge(CHOOSE, text, schema))["click"], ranked[0][1])
+        return near.get((await self._driver.judge(CHOOSE, text, schema))["click"], ranked[0][1])
 
     async def _submit(self, form: Form, screen: Screen) -> Move | None:
-        move = await filling(form, screen, self._request, self._helm)
+        move = await filling(form, screen, self._request, self._driver)
         if isinstance(move, Ask):
             return move
         self._tried.add(form.key)

@@ -10,7 +10,7 @@ from voice_server.computer.minds.moves import Ask, Plan
 from voice_server.computer.minds.relevance import COMMON, keywords
 from voice_server.computer.minds.request import Request
 from voice_server.computer.screen import TICKED, Item, Screen
-from voice_server.reasoning.helm import Helm
+from voice_server.tasks.driver_context import DriverContext
 
 MOST_FIELDS, MOST_OPTIONS = 12, 40
 FILL = 'Fill in the form from the request. Copy the request\'s own words. Use "" where it says nothing.'
@@ -81,7 +81,7 @@ def searching(screen: Screen, request: Request) -> Plan | None:
     return Plan([typing, Action(do="keys", on=box, text="Enter")])
 
 
-async def filling(form: Form, screen: Screen, request: Request, helm: Helm) -> Plan | Ask:
+async def filling(form: Form, screen: Screen, request: Request, driver: DriverContext) -> Plan | Ask:
     """Choices that the request names outright need no thought. Nothing is typed that it does not hold."""
     fields = form.fields[:MOST_FIELDS]
     values = {field: _named_in(request.text, field.options) for field in fields if field.options}
@@ -102,7 +102,7 @@ async def filling(form: Form, screen: Screen, request: Request, helm: Helm) -> P
             "additionalProperties": False,
         }
         text = f"Form fields: {', '.join(asked)}\nRequest: {request.text}"
-        filled = await helm.judge(FILL, text, schema)
+        filled = await driver.judge(FILL, text, schema)
         for label, field in asked.items():
             value = str(filled.get(label, "")).strip()
             again = value in values.values() and not re.search("confirm|again|repeat", label.lower())

@@ -12,7 +12,7 @@ from voice_server.computer.minds.moves import Done, GiveUp, Move, Plan
 from voice_server.computer.minds.relevance import keywords
 from voice_server.computer.minds.request import Request
 from voice_server.computer.screen import Item
-from voice_server.reasoning.helm import Helm
+from voice_server.tasks.driver_context import DriverContext
 
 SURE, PLAUSIBLE = 0.62, 0.36  # scores of the best line: enough to stop reading, and to answer at all
 LEAST_OPENED, MOST_OPENED, MOST_WAITS, WAIT_SECONDS = 3, 10, 5, "3"
@@ -24,8 +24,8 @@ SCHEMA = {"type": "object", "properties": {"answer": {"type": "string"}}, "requi
 
 
 class Reading:
-    def __init__(self, helm: Helm, request: Request, start: str, avoided: Sequence[str]) -> None:
-        self._helm, self._request, self.start, self._avoided = helm, request, start, avoided
+    def __init__(self, driver: DriverContext, request: Request, start: str, avoided: Sequence[str]) -> None:
+        self._driver, self._request, self.start, self._avoided = driver, request, start, avoided
         self._lines: dict[str, str] = {}  # each with its page and heading, and as it stands
         self._leads: dict[str, tuple[float, str, Item]] = {}  # by address or name: promise, page, control
         self._tried = {start}
@@ -119,7 +119,7 @@ class Reading:
     async def _answer(self, lines: list[str]) -> Move:
         notes = "\n".join(f"- {line}" for line in lines)
         text = f"Notes:\n{notes}\n\nQuestion: {self._request.text}"
-        answer = str((await self._helm.judge(ANSWER, text, SCHEMA))["answer"]).strip()
+        answer = str((await self._driver.judge(ANSWER, text, SCHEMA))["answer"]).strip()
         own = keywords(answer) - keywords(self._request.text)
         source = max(lines, key=lambda line: len(own & keywords(line)))
         made_up = own - keywords(source)
@@ -127,7 +127,7 @@ class Reading:
         wrong = any(exact not in known for exact in EXACT.findall(answer.lower()))
         if not own or wrong or len(made_up) > len(own) / 3:
             source = lines[0]
-            answer = self._helm.language.phrase("page_says", text=source)
+            answer = self._driver.language.phrase("page_says", text=source)
         return Done(answer, self._lines[source])
 
 

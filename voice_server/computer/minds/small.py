@@ -12,7 +12,7 @@ from voice_server.computer.minds.forms import logging_in
 from voice_server.computer.minds.moves import GiveUp, Mind, Move
 from voice_server.computer.minds.reading import Reading
 from voice_server.computer.minds.request import Request
-from voice_server.reasoning.helm import Helm
+from voice_server.tasks.driver_context import DriverContext
 
 QUESTION = re.compile(r"^\W*(what|which|who|whose|when|where|why|how|is|are|does|do|did|was|tell me)\b")
 DOING = re.compile(
@@ -24,9 +24,9 @@ DOING = re.compile(
 
 
 class SmallMind(Mind):
-    def __init__(self, helm: Helm, secrets: Sequence[str], avoided: Sequence[str]) -> None:
+    def __init__(self, driver: DriverContext, secrets: Sequence[str], avoided: Sequence[str]) -> None:
         """`avoided` are the elements with which earlier attempts began."""
-        self._helm, self._secrets, self._avoided = helm, secrets, avoided
+        self._driver, self._secrets, self._avoided = driver, secrets, avoided
         self._way: Reading | Errand | None = None
         self._heard = 0
         self._logged_in = False
@@ -38,12 +38,12 @@ class SmallMind(Mind):
             self._logged_in = True
             return plan
         if not self._way or self._heard != len(book.said):
-            request = Request(book.said, await self._helm.embedder())
+            request = Request(book.said, await self._driver.embedder())
             first = book.said[0].lower()
             start = self._way.start if self._way else book.screen.url
             if DOING.search(first) and not QUESTION.match(first):
-                self._way = Errand(self._helm, request, start, self._avoided)
+                self._way = Errand(self._driver, request, start, self._avoided)
             else:
-                self._way = Reading(self._helm, request, start, self._avoided)
+                self._way = Reading(self._driver, request, start, self._avoided)
             self._heard = len(book.said)
         return await self._way.next_move(book)

@@ -78,7 +78,7 @@ class LiveSession(Session):
         return {"type": "error", "error": error | cause, **cause}
 
     def hear(self, samples: Samples) -> None:
-        self.call.inlet.feed(silence(len(samples)) if self._muted else samples)
+        self.call.audio_input.feed(silence(len(samples)) if self._muted else samples)
 
     async def attend(self) -> None:
         if self.on_socket:

@@ -54,7 +54,7 @@ class Input:
         self._forget()
         self.feeder.clear()
         if self.detecting and len(audio):
-            self._call.inlet.feed(silence(round(PAUSE_SECONDS * CALLER_RATE)))
+            self._call.audio_input.feed(silence(round(PAUSE_SECONDS * CALLER_RATE)))
             await asyncio.sleep(2 * FRAME_SECONDS)  # for the listener to reach it
             self._call.send(DiscardRequested())
         return audio
@@ -121,7 +121,7 @@ class Input:
     def _feed(self, samples: Samples) -> None:
         self._fed_seconds += len(samples) / CALLER_RATE
         self._fed_at = self._call.journal.now()
-        self._call.inlet.feed(samples)
+        self._call.audio_input.feed(samples)
 
     def _keep(self, samples: Samples) -> None:
         self._uncommitted.append(samples)

@@ -33,7 +33,7 @@ class Leg:
         self._audio = RtpStream(
             host,
             remote[0],
-            call.inlet.feed,
+            call.audio_input.feed,
             lambda key: call.send(PressKeys(key)),
             ports=call.settings.media_ports,
         )

@@ -22,7 +22,7 @@ class Stream:
         self, call: Call, socket: Socket, stream_sid: str, redirect: Callable[[str], Awaitable[None]]
     ) -> None:
         self._call, self._socket, self._sid, self._redirect = call, socket, stream_sid, redirect
-        self._outbox, self._feeder = Outbox(), Feeder(call.inlet.feed)
+        self._outbox, self._feeder = Outbox(), Feeder(call.audio_input.feed)
         self._decoder = Decoder(PCMU, CALLER_RATE)
         self._frames: asyncio.Queue[Frame] = asyncio.Queue()
         self._marks: dict[str, tuple[int, int]] = {}  # by name: a reply, and a position in it

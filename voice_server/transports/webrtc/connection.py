@@ -44,7 +44,7 @@ class Connection:
         self._peer = new_peer(ice_servers(call.settings))
         self._audio = self._peer.addTransceiver(EncodedTrack(offer.codec, self._next_frame))
         use_only(offer.codec, self._audio)
-        self._receiver = RtpReceiver(offer.codec, CALLER_RATE, hear or call.inlet.feed)
+        self._receiver = RtpReceiver(offer.codec, CALLER_RATE, hear or call.audio_input.feed)
         self._frames: asyncio.Queue[Frame] | None = None
         self._sending, self._dropped = asyncio.Event(), asyncio.Event()
         self._socket: asyncio.Future[ChannelSocket] = asyncio.get_running_loop().create_future()

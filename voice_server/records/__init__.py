@@ -1,1 +1,0 @@
-"""What is kept of a call once it is over: its report, its delivery, and its deletion."""

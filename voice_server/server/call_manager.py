@@ -1,0 +1,145 @@
+"""The live calls of one server."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
+
+from voice_server.agent import Agent
+from voice_server.call.backend import Backend
+from voice_server.call.call import Call, pipeline_named
+from voice_server.call_info import CallInfo
+from voice_server.errors import BadRequest, Unavailable, VoiceServerError
+from voice_server.journal.commands import HangUp
+from voice_server.journal.events import SERVER_STOPPED
+from voice_server.server.observers import Observers
+from voice_server.server.reports import ReportWriter
+from voice_server.settings import Settings
+from voice_server.telemetry.logs import current_call
+
+log = logging.getLogger("voice_server")
+# The metadata of a call to a person, which is part of another call and is not stored by itself.
+SIDE_CALL: dict[str, Any] = {}
+# Where set, it collects the calls that a request starts, each as a task that ends with it.
+calls_begun: ContextVar[list[asyncio.Task[None]] | None] = ContextVar("calls_begun", default=None)
+DRAIN_POLL_SECONDS = 0.1
+
+
+class CallManager:
+    def __init__(self, settings: Settings, observers: Observers, tag: str = "") -> None:
+        self.settings, self.observers, self.tag = settings, observers, tag
+        self.draining, self.hurried = False, asyncio.Event()
+        self.backend: Backend | None = None  # once all is warm
+        self._calls: dict[str, Call] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def open(self, backend: Backend, reports: ReportWriter) -> None:
+        self.backend, self._reports = backend, reports
+
+    def live(self, call_id: str) -> Call | None:
+        call = self._calls.get(call_id)
+        return call if call and not call.journal.ended else None
+
+    def ready(self) -> Backend:
+        if not self.backend:
+            raise Unavailable("The models are still loading.")
+        return self.backend
+
+    async def journal(self, call_id: str) -> list[str] | None:
+        """Each event as JSON."""
+        if call := self._calls.get(call_id):
+            return [event.to_json() for event in call.journal.events]
+        return await self.ready().archive.journal(call_id)
+
+    def accepting(self) -> Backend:
+        if self.draining:
+            raise Unavailable("The server is shutting down.")
+        return self.ready()
+
+    def check_room(self, info: CallInfo | None = None) -> None:
+        """While it drains, a live call can still be put through to a person."""
+        self.ready() if info and info.metadata is SIDE_CALL else self.accepting()
+        if len(self._live_calls()) >= self.settings.max_calls:
+            raise Unavailable(f"The server is at its limit of {self.settings.max_calls} calls (max_calls).")
+
+    async def agent_for(self, info: CallInfo) -> Agent:
+        self.check_room()
+        return await self.ready().agent_for(info)
+
+    @contextmanager
+    def admit(self, agent: Agent, info: CallInfo, *, pipeline: str | None = None) -> Iterator[Call]:
+        backend = self.ready()
+        try:
+            pipeline_named(pipeline or self.settings.pipeline, self.settings)
+        except VoiceServerError as error:
+            if error.__cause__:  # its text is a plug-in's, and not for the client
+                raise
+            raise BadRequest(str(error)) from None
+        call = Call(agent, backend, info, pipeline)
+        self.check_room(info)
+        self._calls[call.id] = call
+        try:
+            yield call
+        except BaseException:
+            del self._calls[call.id]
+            raise
+        holding = self.attach(call, self._hold(call, backend))
+        if (begun := calls_begun.get()) is not None:
+            begun.append(holding)
+
+    def attach(self, call: Call, connection: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        async def run() -> None:
+            current_call.set(call.id)
+            try:
+                await connection
+            except Exception:
+                log.exception("The call lost its connection.")
+                call.send(HangUp("The connection failed."))
+
+        self._tasks.add(task := asyncio.create_task(run()))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def drain(self, seconds: float) -> None:
+        """Takes no more calls, and returns when none is left. Any that outlast `seconds` are told why."""
+        self.draining = True
+        log.info("Draining: %d live calls may go on for %g s.", len(self._live_calls()), seconds)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._until_empty(), seconds)
+        for call in self._live_calls():
+            call.spawn(call.control.leave_for_shutdown)
+        await self._until_empty()
+
+    async def close(self) -> None:
+        """Hangs up. Unless `hurried`, it then waits for the actions in flight, which may not be half done."""
+        backend, self.backend = self.backend, None
+        for call in self._calls.values():
+            call.send(HangUp(SERVER_STOPPED))
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        if backend and backend.task_manager:
+            finishing = asyncio.create_task(backend.task_manager.finish_actions())
+            hurried = asyncio.create_task(self.hurried.wait())
+            try:
+                await asyncio.wait([finishing, hurried], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                finishing.cancel()
+                hurried.cancel()
+
+    def _live_calls(self) -> list[Call]:
+        return [call for call in self._calls.values() if not call.journal.ended]
+
+    async def _until_empty(self) -> None:
+        while self._live_calls():
+            await asyncio.sleep(DRAIN_POLL_SECONDS)
+
+    async def _hold(self, call: Call, backend: Backend) -> None:
+        try:
+            if call.info.metadata is SIDE_CALL:
+                await call.run()
+            else:
+                await asyncio.gather(self.observers.follow(call, backend.archive, backend.files), call.run())
+                await self._reports.report_on(call)
+        finally:
+            del self._calls[call.id]

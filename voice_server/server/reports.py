@@ -1,0 +1,135 @@
+"""Writes each call's report, posts it until it is taken, and deletes what has been kept long enough."""
+
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+from voice_server.call.backend import Backend
+from voice_server.call.call import Call
+from voice_server.errors import StoreError
+from voice_server.journal import events
+from voice_server.journal.accounts import outcome_of, transcript_of
+from voice_server.journal.masking import CallCards
+from voice_server.journal.reading import read_journal
+from voice_server.server.summary import quoted_summary, tasks_in, with_ended_tasks, written_summary
+from voice_server.store.files import delete_marked
+from voice_server.store.forgetting import SWEEP_SECONDS, expire
+from voice_server.store.reports import Report, Reports
+from voice_server.tasks.delivery import post
+from voice_server.tools.threads import in_thread
+
+log = logging.getLogger("voice_server")
+POST_SECONDS = (1.0, 300.0)  # between tries: at first, and after many failures
+TIDY_SECONDS = 300
+WITH_WORDS = ("summary", "tasks", "metadata", "fields")
+
+
+class ReportWriter:
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._settings = backend, backend.settings
+        self._reports = Reports(backend.database, backend.project, backend.settings)
+        self._written = asyncio.Event()
+        self._jobs = [
+            asyncio.create_task(job) for job in (self._post_reports(), self._follow_up(), self._tidy())
+        ]
+
+    async def report_on(self, call: Call) -> None:
+        journal, model = call.journal.events, call.engines.chat_model
+        started = self._backend.database.now() - call.journal.now()
+        report = _report(call.id, call.info.caller, started, journal)
+        report |= {
+            "agent": call.first_agent.name,
+            "metadata": dict(call.info.metadata),
+            "fields": call.fields,
+        }
+        if self._settings.call_webhook and not model.small and _caller_spoke(journal):
+            try:
+                report["summary"] = await written_summary(journal, model) or report["summary"]
+            except Exception as error:
+                log.warning("The summary quotes the call, since the model failed: %s", error)
+        cards = await asyncio.to_thread(CallCards, journal)
+        cards.learn([report[name] for name in WITH_WORDS])
+        await self._save(report | {name: cards.mask(report[name]) for name in WITH_WORDS})
+
+    async def aclose(self) -> None:
+        for job in self._jobs:
+            job.cancel()
+        await asyncio.gather(*self._jobs, return_exceptions=True)
+        with suppress(StoreError):
+            await self._reports.note_ended_tasks(with_ended_tasks)
+
+    async def _save(self, report: Report) -> None:
+        try:
+            await self._reports.save(report, to_post=bool(self._settings.call_webhook))
+            await self._reports.note_ended_tasks(with_ended_tasks)
+            self._written.set()
+        except StoreError as error:
+            log.warning("The call's report was not stored. %s", error)
+
+    async def _post_reports(self) -> None:
+        pause = POST_SECONDS[0]
+        while url := self._settings.call_webhook:
+            self._written.clear()
+            tried, failed = True, True
+            with suppress(StoreError):
+                outcomes = [await self._post(url, report) for report in await self._reports.unposted()]
+                tried, failed = bool(outcomes), not all(outcomes)
+            if failed:
+                await asyncio.sleep(pause)
+            elif not tried:
+                await self._written.wait()
+            pause = min(2 * pause, POST_SECONDS[1]) if failed else POST_SECONDS[0]
+
+    async def _post(self, url: str, report: Report) -> bool:
+        if posted := await in_thread(
+            partial(post, "call_webhook", url, report, self._settings.webhook_secret)
+        ):
+            await self._reports.save(report, to_post=False)
+        return posted
+
+    async def _follow_up(self) -> None:
+        """Another process may have ended a call's last task, or asked for this machine's files to go."""
+        while True:
+            with suppress(StoreError, OSError):  # calls report a store that fails
+                if await self._reports.note_ended_tasks(with_ended_tasks):
+                    self._written.set()
+                await delete_marked(self._backend.database, self._settings.data_dir)
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    async def _tidy(self) -> None:
+        backend, days = self._backend, self._settings.retention_days
+        while True:
+            with suppress(StoreError, OSError):
+                await backend.database.run(backend.files.list_recordings)
+                for call_id, caller, started in await self._reports.abandoned():
+                    lines = await backend.archive.journal(call_id) or []
+                    journal, _ = await asyncio.to_thread(read_journal, lines)
+                    await self._save(_report(call_id, caller, started, journal))
+                if days:
+                    await expire(backend.database, self._settings.data_dir, days * 86400, backend.project)
+            await asyncio.sleep(TIDY_SECONDS)
+
+
+def _caller_spoke(journal: Sequence[events.Event]) -> bool:
+    return any(line["role"] == "user" for line in transcript_of(journal))
+
+
+def _report(call_id: str, caller: str | None, started: float, journal: Sequence[events.Event]) -> Report:
+    opening: Mapping[str, Any] = vars(journal[0]) if journal else {}
+    return {
+        "id": call_id,
+        "agent": "",
+        "caller": caller,
+        **{name: opening.get(name) for name in ("transport", "from_number", "to_number", "outbound")},
+        "started": datetime.fromtimestamp(started, UTC).isoformat(timespec="seconds"),
+        "seconds": round(journal[-1].at, 1) if journal else 0.0,
+        "outcome": outcome_of(journal),
+        "summary": quoted_summary(journal),
+        "tasks": tasks_in(journal),
+        "metadata": {},
+        "fields": {},
+    }

@@ -1,0 +1,99 @@
+"""Timers: on disk from when they are set until they have become a task."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from voice_server.errors import StoreError
+from voice_server.languages import language_of
+from voice_server.store.ledger import Ledger
+from voice_server.store.records import TaskRecord, TimerRecord
+from voice_server.tasks.ownership import belongs_to, caller_key
+from voice_server.tasks.task import Task
+from voice_server.tasks.trajectory import event
+from voice_server.tools.tool import ToolError
+
+log = logging.getLogger("voice_server")
+MOST_TIMERS = 20  # for one caller
+LOOK_EVERY_SECONDS = 30  # the wall clock may jump, as when a laptop wakes
+RETRY_SECONDS = 5
+
+
+class Timers:
+    def __init__(self, ledger: Ledger, on_fired: Callable[[TaskRecord], None]) -> None:
+        self._ledger, self._on_fired = ledger, on_fired
+        self._waiting: dict[asyncio.Task[None], TimerRecord] = {}
+
+    async def set(self, task: Task, seconds: float, text: str, *, wakes_reasoner: bool) -> None:
+        record = task.record
+        if sum(_same_owner(timer, record) for timer in self._waiting.values()) >= MOST_TIMERS:
+            raise ToolError(f"There are already {MOST_TIMERS} timers.")
+        timer = TimerRecord(
+            self._ledger.now() + seconds,
+            text,
+            wakes_reasoner,
+            record.caller,
+            record.call_id,
+            origin=record.origin,
+        )
+        stored = self._ledger.add_timer(timer)
+        self.watch(timer)  # first, so that it cannot be on disk and unwatched; unstored, it never fires
+        await stored
+
+    async def cancel(self, task: Task) -> list[str]:
+        texts = []
+        for waiting, timer in self._of(task).items():
+            if await self._ledger.end_timer(timer):
+                waiting.cancel()
+                texts.append(timer.text)
+        return texts
+
+    def watch(self, timer: TimerRecord) -> None:
+        self._waiting[waiting := asyncio.create_task(self._ring(timer))] = timer
+        waiting.add_done_callback(self._waiting.pop)
+
+    async def aclose(self) -> None:
+        for waiting in self._waiting:
+            waiting.cancel()
+        await asyncio.gather(*self._waiting, return_exceptions=True)
+
+    def _of(self, task: Task) -> dict[asyncio.Task[None], TimerRecord]:
+        """Those of its own call, and of its caller's other calls if the caller is proved."""
+        own = task.record
+        return {
+            waiting: timer
+            for waiting, timer in self._waiting.items()
+            if belongs_to(timer, own.caller, own.origin)
+            or (
+                timer.call_id == own.call_id and (own.call_id or (not own.caller and _same_owner(timer, own)))
+            )
+        }
+
+    async def _ring(self, timer: TimerRecord) -> None:
+        while (left := timer.due - self._ledger.now()) > 0.001:
+            await asyncio.sleep(min(left, LOOK_EVERY_SECONDS))
+        task = TaskRecord(
+            timer.text, timer.caller, timer.call_id, created=self._ledger.now(), origin=timer.origin
+        )
+        if timer.wakes_reasoner:
+            task.entries.append(event(timer.text))
+        else:
+            task.status, task.finished = "done", task.created
+            task.result = language_of(timer.origin.get("language")).phrase("reminder", text=timer.text)
+        while True:
+            try:
+                if await self._ledger.end_timer(timer, task):
+                    task.stored = True
+                    self._on_fired(task)
+                return
+            except StoreError as error:
+                log.warning("A timer is late. %s", error)
+                await asyncio.sleep(RETRY_SECONDS)
+
+
+def _same_owner(timer: TimerRecord, task: TaskRecord) -> bool:
+    """Proved or not. The ids are compared first, since this is asked of every caller's timers."""
+    owner = task.caller or task.call_id or ""
+    if owner != (timer.caller or timer.call_id or ""):
+        return False
+    return caller_key(owner, timer.origin) == caller_key(owner, task.origin)

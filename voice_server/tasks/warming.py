@@ -1,0 +1,45 @@
+"""Has the router and the reasoner read an agent's tools before its first task."""
+
+import asyncio
+import logging
+
+from voice_server.agent import Agent
+from voice_server.engines.protocols import Router
+from voice_server.tasks.manager import TaskManager
+from voice_server.tasks.toolbox import Toolbox, sole_driver
+
+log = logging.getLogger("voice_server")
+TOOLSET_SECONDS = 3.0  # that start-up waits for one; a slower one joins later
+
+
+class Warming:
+    def __init__(self, task_manager: TaskManager, router: Router | None) -> None:
+        self._task_manager, self._router = task_manager, router
+        self._newest: tuple[object, asyncio.Task[None]] | None = None
+
+    def start(self, agent: Agent) -> asyncio.Task[None]:
+        """Unless the last agent was one with the same prompt."""
+        toolbox = self._task_manager.toolbox_of(agent)
+        prompt = toolbox.system, [getattr(item, "name", item) for item in agent.tools]
+        if not self._newest or self._newest[0] != prompt:
+            self._newest = prompt, self._task_manager.spawn(self._warm(toolbox))
+        return self._newest[1]
+
+    async def finish(self, agent: Agent) -> None:
+        """It does not wait for a download."""
+        task_manager, warming = self._task_manager, self.start(agent)
+        toolbox = task_manager.toolbox_of(agent)
+        await asyncio.wait([task_manager.spawn(toolbox.open())], timeout=TOOLSET_SECONDS)
+        if toolbox.complete and all(files.is_ready() for files in task_manager.reasoner.files()):
+            await warming
+
+    async def _warm(self, toolbox: Toolbox) -> None:
+        await toolbox.open()
+        try:
+            if self._router:
+                await self._router.needs_tools("Hello.", toolbox.agent.instructions, toolbox.specs)
+            await self._task_manager.reasoner.ready()
+            if not sole_driver(toolbox.tools):
+                await self._task_manager.reasoner.prefill(toolbox.system, toolbox.reasoners_specs)
+        except Exception as error:
+            log.warning("The reasoner is not ready, and will be tried again for the next task. %s", error)
