@@ -1,4 +1,4 @@
-"""The hosts that an author allows a tool to reach."""
+"""Rules about hosts: which a tool may reach, which are public, and which are this machine."""
 
 import asyncio
 import re
@@ -6,6 +6,7 @@ import socket
 from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, ip_address, ip_network
+from urllib.parse import urlsplit
 
 HOST = re.compile(r"(\*\.)?([\w-]+(?:\.[\w-]+)*|\[[0-9a-f:]+\])(?::(\d{1,5}))?")
 # Ends the browser tool's User-Agent, so that this server knows it behind any name, port or proxy.
@@ -64,3 +65,20 @@ def is_public(text: str) -> bool:
     if address in NAT64:  # how a network with only IPv6 reaches the IPv4 address in the last four bytes
         return is_public(str(IPv4Address(address.packed[-4:])))
     return address in IPV6_UNICAST and address.is_global and not address.sixtofour
+
+
+def is_loopback(host: str) -> bool:
+    """Return whether a host name or address is this machine's loopback. Names are not looked up."""
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def may_use_proxy(url: str) -> bool:
+    """Return whether a request to `url` may go through the environment's proxy.
+
+    One to loopback may not, since a proxy would take the address for its own. Pass the result as httpx's
+    `trust_env`, or `may_use_proxy(url) or None` as the `proxy` of websockets.
+    """
+    return not is_loopback(urlsplit(url).hostname or "")
