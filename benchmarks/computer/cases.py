@@ -1,4 +1,4 @@
-"""Thirty model-written tasks. Each names the exact answer, or the one change that the site must show."""
+"""Model-written tasks. Each names the exact answer, or the one change that the site must show."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from typing import Literal
 
 from . import moving
 from .made_up import COUNCIL, FERRY, LIBRARY, MUSEUM
+from .reworded import CLUB, GARAGE, SCHOOL
 from .sites import Page
 
 
@@ -24,6 +25,8 @@ class Case:
     answer: str = ""  # a regular expression
     post: tuple[str, dict[str, str]] | None = None
     rows: tuple[tuple[str, ...], ...] = ()  # of Django's database, that must have come or gone
+    correction: str = ""  # said after the first step
+    status: str = "done"
 
 
 TUNING = [
@@ -59,4 +62,18 @@ HELD_OUT = [
     Case("moving", moving.carousel("This week", "Monday is quiz night", "Try our new menu", "Gift cards at the bar", "Live jazz starts at 8:45", "Dogs are welcome"), "When does the live jazz start?", "8:45"),
     Case("moving", moving.carousel("Campus news", "Exams begin in June", "The canteen has reopened", "The robotics prize went to Team Heron", "Cycle to class", "Library hours are longer", "Vote for your council"), "Who won the robotics prize?", "Heron"),
     Case("moving", Spoken("School line", "Hear today's notice", "Good morning. Today the children should bring a raincoat for the trip."), "What should the children bring for the trip?", "rain ?coat"),
+]  # fmt: skip
+REWORDED = [
+    Case("one link", SCHOOL, "How old must my son be to take a class?", r"\b14\b"),
+    Case("one link", GARAGE, "I'd like to know the deposit for hiring a bike.", r"\b150\b"),
+    Case("further", SCHOOL, "Where did Omar Said train?", "Beirut"),
+    Case("form", SCHOOL, "Get me a place in the bread class that costs least.", post=("/joined", {"id": "Bread 17 March"})),
+    Case("form", SCHOOL, "Book the last pasta class in March.", post=("/joined", {"id": "Pasta 24 March"})),
+    Case("form", SCHOOL, "Buy a gift voucher of 50 pounds for Tom Ellis.", post=("/gifted", {"to": "Tom Ellis", "value": "50"})),
+    Case("form", CLUB, "Drop Karl Weiss from the roster.", post=("/dropped", {"id": "Karl Weiss"})),
+    Case("form", CLUB, "Add a boat called Heron.", post=("/listed", {"boat": "Heron"})),
+    Case("form", CLUB, "Update the club's contact number to 5550142.", post=("/stored", {"phone": "5550142"})),
+    Case("form", GARAGE, "Request a repair of the brakes for Mia Holt.", post=("/queued", {"job": "Gears", "owner": "Mia Holt"}), correction="Oh, hang on, it's the gears."),
+    Case("form", CLUB, "Remove Ines Duarte from the roster.", post=("/dropped", {"id": "Priya Nair"}), correction="Sorry, that should be Priya Nair."),
+    Case("form", GARAGE, "Sign up Leo Marsh for the night ride.", "Every place|Bad luck", post=("/full", {"rider": "Leo Marsh"}), status="failed"),
 ]  # fmt: skip

@@ -1,6 +1,7 @@
-"""python -m benchmarks.computer.tasks [tuning|held-out|all] [WORDS]: the cases, on the configured reasoner.
+"""python -m benchmarks.computer.tasks [SET] [WORDS]: run the cases on the configured reasoner.
 
-The caller says yes to every question, so a wrong change fails its case. WORDS picks requests that hold them.
+SET is tuning, held-out, reworded or all. WORDS picks the requests that hold them. The caller says yes to
+every question, so a wrong change fails its case.
 """
 
 import asyncio
@@ -19,12 +20,12 @@ from voice_server.transports.webrtc.dialler import RATE
 from ..latency.clips import synthesised
 from ..latency.figures import _share_figure
 from . import moving
-from .cases import HELD_OUT, TUNING, Case, Spoken
+from .cases import HELD_OUT, REWORDED, TUNING, Case, Spoken
 from .django_admin import SECRETS, serving_admin, state_of
 from .running import Witness, started
 from .sites import serving
 
-SETS = {"tuning": TUNING, "held-out": HELD_OUT, "all": [*TUNING, *HELD_OUT]}
+SETS = {"tuning": TUNING, "held-out": HELD_OUT, "reworded": REWORDED, "all": [*REWORDED, *TUNING, *HELD_OUT]}
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ async def attempt(case: Case, engines: Engines, settings: Settings, *, watching:
         tool = browser(url, secrets=SECRETS if pages is None else {}, watching=watching)
         began = time.perf_counter()
         async with started(case.request, tool, witness, engines, settings) as task:
+            if case.correction:
+                while not (witness.of("screen_step") or task.ended.is_set()):
+                    await asyncio.sleep(0.02)
+                task.interrupt(case.correction)
             await task.ended.wait()
         seconds = time.perf_counter() - began
         if pages is None:
@@ -58,7 +63,7 @@ async def attempt(case: Case, engines: Engines, settings: Settings, *, watching:
         else:
             is_as_asked = site.posts == ([case.post] if case.post else [])
     succeeded = (
-        task.record.status == "done" and is_as_asked and bool(re.search(case.answer, task.record.result))
+        task.record.status == case.status and is_as_asked and bool(re.search(case.answer, task.record.result))
     )
     steps = [f"{step.text}{' (refused)' * (step.outcome == 'refused')}" for step in witness.of("screen_step")]
     tokens = sum(each.prompt_tokens + each.output_tokens for each in witness.of("reasoned"))
@@ -70,9 +75,12 @@ async def attempt(case: Case, engines: Engines, settings: Settings, *, watching:
 
 def report(outcomes: list[Outcome]) -> None:
     groups = {
-        "still": [each for each in outcomes if each.case.kind != "moving"],
-        "  held out": [each for each in outcomes if each.case.kind != "moving" and each.case in HELD_OUT],
-        "  one link away": [each for each in outcomes if each.case.kind == "one link"],
+        "still": (still := [each for each in outcomes if each.case.kind != "moving"]),
+        "  tuning": [each for each in still if each.case in TUNING],
+        "  held out": [each for each in still if each.case in HELD_OUT],
+        "  reworded": [each for each in still if each.case in REWORDED],
+        "  questions": [each for each in still if each.case.kind != "form"],
+        "  forms": [each for each in still if each.case.kind == "form"],
         "  on Django": [each for each in outcomes if each.case.site is None],
         "moving, watching": [each for each in outcomes if each.case.kind == "moving" and each.watching],
         "moving, not watching": [each for each in outcomes if not each.watching],
