@@ -1,3 +1,5 @@
+"""The manual agrees with the code, and its links lead somewhere."""
+
 import re
 from pathlib import Path
 
@@ -21,3 +23,14 @@ def test_every_event_is_named():
 
 def test_every_state_is_in_the_diagram():
     assert set(re.findall(r"--> (\w+)", (DOCS / "turn-taking.md").read_text())) == set(State)
+
+
+def test_links_between_the_pages_lead_somewhere():
+    broken = []
+    for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor and target.exists() else []
+            anchors = {re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings}
+            broken += [(page.name, path, anchor)] * (not target.exists() or anchor not in {"", *anchors})
+    assert broken == []

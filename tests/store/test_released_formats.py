@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from servers import COMMAND
 
+from voice_server.floor.floor import replay
 from voice_server.journal.reading import read_journal
 from voice_server.settings import Settings
 from voice_server.store.archive import Archive
@@ -52,10 +53,24 @@ def test_its_call_task_timer_and_actions_are_all_there(stored_events):
     assert [timer.text for timer in timers] == ["Ring the shop."]
 
 
+def test_its_journals_replay_to_the_stored_decisions_of_the_floor(stored_events):
+    async def read():
+        async with open_database(Settings()) as database:
+            archive = Archive(database, None)
+            return [read_journal(await archive.journal(call.id))[0] for call in await archive.calls(10)]
+
+    journals = asyncio.run(read())
+    assert sum(map(len, journals)) == stored_events
+    for journal in journals:
+        stored = [(event.state, event.reason) for event in journal if event.type == "floor"]
+        assert stored and [(each.state, each.reason) for each in replay(journal)] == stored
+
+
 def test_the_commands_read_it(stored_events, tmp_path):
     def output(*words):
         return subprocess.run([*COMMAND, *words], capture_output=True, text=True, check=True).stdout
 
     assert "I want a refund." in output("profile") and "Refund 20 dollars?" in output("audit")
     output("export", tmp_path / "calls.json")
+    assert "all the same" in output("replay", json.loads((tmp_path / "calls.json").read_text())[0]["id"])
     assert json.loads((tmp_path / "calls.json").read_text())[0]["fields"] == {"mood": "café ☕"}
