@@ -1,4 +1,4 @@
-"""A real Chromium under a scripted model."""
+"""Runs browser tasks in a real Chromium under a scripted model."""
 
 import asyncio
 import json
@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from programs import needs
 
-from benchmarks.computer.running import Witness, started
+from benchmarks.computer.running import RecordingAudience, started
 from voice_server import computer
 from voice_server.computer.browsing import chromium
 from voice_server.engines.engines import Engines
@@ -54,15 +54,21 @@ def paths(site):
 def drive(
     tool, *steps, agrees=lambda _: False, meanwhile=None, verdicts=(), delay=0, request="Do it.", small=False
 ):
-    """`tool` may be a site. `meanwhile` is awaited with the task and the witness."""
-    model, witness = FakeReasoner([*steps, GIVE_UP], delay, small, verdicts=list(verdicts)), Witness(agrees)
+    """Run a task on a tool or a site, and return all that happened.
+
+    `meanwhile` is awaited with the task and its audience.
+    """
+    model, audience = (
+        FakeReasoner([*steps, GIVE_UP], delay, small, verdicts=list(verdicts)),
+        RecordingAudience(agrees),
+    )
     engines = Engines(FakeDetector(), FakeRecogniser(), FakeChatModel(), FakeSynthesiser(), reasoner=model)
     tool = browser(tool.url) if hasattr(tool, "url") else tool
 
     async def run():
-        async with engines.running(), started(request, tool, witness, engines, Settings()) as task:
+        async with engines.running(), started(request, tool, audience, engines, Settings()) as task:
             if meanwhile:
-                await meanwhile(task, witness)
+                await meanwhile(task, audience)
             await task.ended.wait()
             return task
 
@@ -71,15 +77,15 @@ def drive(
     return SimpleNamespace(
         status=task.record.status,
         result=task.record.result,
-        questions=witness.questions,
-        steps=[(step.text, step.outcome) for step in witness.of("screen_step")],
+        questions=audience.questions,
+        steps=[(step.text, step.outcome) for step in audience.of("screen_step")],
         prompts=[each if isinstance(each, str) else each[0]["text"] for each in contents],
         pictures=[
             [] if isinstance(each, str) else [part["image_url"]["url"] for part in each[1:]]
             for each in contents
         ],
         everything=json.dumps(
-            [model.prompts, witness.questions, [each.to_json() for each in witness.events]]
+            [model.prompts, audience.questions, [each.to_json() for each in audience.events]]
         ),
     )
 

@@ -12,6 +12,8 @@ from .sites import Page
 
 @dataclass(frozen=True)
 class Spoken:
+    """A page whose button plays a spoken message."""
+
     title: str
     button: str
     message: str
@@ -19,6 +21,8 @@ class Spoken:
 
 @dataclass(frozen=True)
 class Case:
+    """A request on a site, and the answer or change that counts as success."""
+
     kind: Literal["one link", "further", "form", "moving"]
     site: Mapping[str, Page] | Spoken | None  # None is Django's admin
     request: str

@@ -1,4 +1,4 @@
-"""Pages whose news does not stand still. None of it is in the page before or after its moment."""
+"""Pages that show or say a fact only for a moment."""
 
 import json
 from io import BytesIO
@@ -12,7 +12,7 @@ BOX = 'style="padding:50px;font-size:40px;background:#036;color:white"'
 
 
 def notice(title: str, text: str, *, button: str = "", live: bool = True) -> dict[str, Page]:
-    """For 0.8 s, after a click or else once, a second after loading."""
+    """Make a page that shows the text for 0.8 s: after a click, or else a second after loading."""
     html = json.dumps(f"<p {BOX}>{text}</p>")
     show = f"() => {{ n.innerHTML = {html}; setTimeout(() => n.innerHTML = '', 800) }}"
     start = f"b.onclick = {show}" if button else f"setTimeout({show}, 1000)"
@@ -22,7 +22,7 @@ def notice(title: str, text: str, *, button: str = "", live: bool = True) -> dic
 
 
 def carousel(title: str, *slides: str) -> dict[str, Page]:
-    """Each slide is shown for 1.3 s, by style alone."""
+    """Make a page that shows each slide for 1.3 s, by changing styles only."""
     html = "".join(f"<p {BOX} hidden>{slide}</p>" for slide in slides)
     script = (
         "let at = 0; const turn = () => { [...c.children].forEach((slide, index) => {"

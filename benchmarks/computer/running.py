@@ -1,4 +1,4 @@
-"""Gives a reasoner one task with one tool, and keeps all that a caller would have met."""
+"""Runs one task with one tool, and records what a caller would have been told and asked."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -20,7 +20,9 @@ from voice_server.tools.threads import ToolThreads
 from voice_server.tools.tool import AnyTool
 
 
-class Witness(Audience):
+class RecordingAudience(Audience):
+    """A stand-in for the caller that keeps events and questions, and answers by `agrees`."""
+
     def __init__(self, agrees: Callable[[str], bool]) -> None:
         self._agrees = agrees
         self.events: list[Any] = []
@@ -41,6 +43,8 @@ class Witness(Audience):
 async def started(
     request: str, tool: AnyTool, audience: Audience, engines: Engines, settings: Settings
 ) -> AsyncIterator[Task]:
+    """Start a task with a database in memory, and yield it."""
+
     async def find_agent(*_: object) -> Agent:
         return Agent("You help a caller with a website.", tools=[tool])
 
@@ -50,5 +54,5 @@ async def started(
         files = Files(database, settings.data_dir, project)
         async with open_task_manager(
             find_agent, engines.reasoner, settings, ledger, files, ToolThreads(), senses
-        ) as shop:
-            yield shop.start(request, audience)
+        ) as manager:
+            yield manager.start(request, audience)

@@ -12,6 +12,8 @@ Page = str | bytes | Callable[[dict[str, str]], str]  # HTML, a WAV file, or HTM
 
 @dataclass
 class Served:
+    """A running site's address, and the forms posted to it."""
+
     url: str = ""
     posts: list[tuple[str, dict[str, str]]] = field(default_factory=list)
 
@@ -48,7 +50,7 @@ def serving(pages: Mapping[str, Page]) -> Iterator[Served]:
 
 
 def with_menu(name: str, menu: Mapping[str, tuple[str, str]], others: Mapping[str, Page]) -> dict[str, Page]:
-    """`menu` gives each page's title and body. All link to each other."""
+    """Make a site whose `menu` pages, each a title and a body, all link to each other."""
     links = "".join(f'<li><a href="{path}">{title}</a>' for path, (title, _) in menu.items())
     frame = f"<title>{{0}} | {name}</title><nav><ul>{links}</ul></nav><main><h1>{{0}}</h1>{{1}}</main>"
     footer = f"<footer><p>{name}. All rights reserved.</p></footer>"
@@ -56,13 +58,13 @@ def with_menu(name: str, menu: Mapping[str, tuple[str, str]], others: Mapping[st
 
 
 def table(header: str, *rows: str) -> str:
-    """Cells are parted by a bar."""
+    """Make a table from rows whose cells are separated by `|`."""
     lines = [f"<th>{header.replace('|', '<th>')}", *(f"<td>{row.replace('|', '<td>')}" for row in rows)]
     return f"<table><tr>{'<tr>'.join(lines)}</table>"
 
 
 def form(action: str, button: str, **fields: str) -> str:
-    """Each field is `Label`, `Label:type` or `Label:one|two`."""
+    """Make a form. Each field is `Label`, `Label:type` or `Label:one|two`."""
     html = ""
     for name, spec in fields.items():
         label, _, kind = spec.partition(":")

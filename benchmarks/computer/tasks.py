@@ -22,7 +22,7 @@ from ..latency.figures import _share_figure
 from . import moving
 from .cases import HELD_OUT, REWORDED, TUNING, Case, Spoken
 from .django_admin import SECRETS, serving_admin, state_of
-from .running import Witness, started
+from .running import RecordingAudience, started
 from .sites import serving
 
 SETS = {"tuning": TUNING, "held-out": HELD_OUT, "reworded": REWORDED, "all": [*REWORDED, *TUNING, *HELD_OUT]}
@@ -30,6 +30,8 @@ SETS = {"tuning": TUNING, "held-out": HELD_OUT, "reworded": REWORDED, "all": [*R
 
 @dataclass(frozen=True)
 class Outcome:
+    """The result and cost of one case."""
+
     case: Case
     watching: bool
     succeeded: bool
@@ -39,7 +41,7 @@ class Outcome:
 
 
 async def attempt(case: Case, engines: Engines, settings: Settings, *, watching: bool) -> Outcome:
-    pages, witness = case.site, Witness(lambda _: True)
+    pages, audience = case.site, RecordingAudience(lambda _: True)
     if isinstance(pages, Spoken):
         clips = await synthesised([pages.message], settings)
         pages = moving.spoken(pages.title, pages.button, clips[pages.message].audio, RATE)
@@ -51,9 +53,9 @@ async def attempt(case: Case, engines: Engines, settings: Settings, *, watching:
             url = (site := stack.enter_context(serving(pages))).url
         tool = browser(url, secrets=SECRETS if pages is None else {}, watching=watching)
         began = time.perf_counter()
-        async with started(case.request, tool, witness, engines, settings) as task:
+        async with started(case.request, tool, audience, engines, settings) as task:
             if case.correction:
-                while not (witness.of("screen_step") or task.ended.is_set()):
+                while not (audience.of("screen_step") or task.ended.is_set()):
                     await asyncio.sleep(0.02)
                 task.interrupt(case.correction)
             await task.ended.wait()
@@ -65,8 +67,10 @@ async def attempt(case: Case, engines: Engines, settings: Settings, *, watching:
     succeeded = (
         task.record.status == case.status and is_as_asked and bool(re.search(case.answer, task.record.result))
     )
-    steps = [f"{step.text}{' (refused)' * (step.outcome == 'refused')}" for step in witness.of("screen_step")]
-    tokens = sum(each.prompt_tokens + each.output_tokens for each in witness.of("reasoned"))
+    steps = [
+        f"{step.text}{' (refused)' * (step.outcome == 'refused')}" for step in audience.of("screen_step")
+    ]
+    tokens = sum(each.prompt_tokens + each.output_tokens for each in audience.of("reasoned"))
     verdict = "ok  " if succeeded else "FAIL"
     print(f"{verdict} {seconds:3.0f} s  {case.request}{' (not watching)' * (not watching)}")
     print(f"     {'; '.join(steps)}\n     {task.record.status}: {task.record.result}", flush=True)

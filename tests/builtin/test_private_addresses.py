@@ -12,7 +12,7 @@ import pytest
 
 from voice_server import hosts
 from voice_server.builtin import web
-from voice_server.computer.browsing.fence import Fence
+from voice_server.computer.browsing.site import HostAllowlist
 from voice_server.tools.tool import ToolError
 
 PAGE = 200, {"content-type": "text/plain"}, b"Hello"
@@ -53,7 +53,7 @@ def by_web(use, allow, name, port):
 
 def by_browser(use, allow, name, port):
     async def get():
-        async with Fence(f"http://start.test:{port}", ["start.test", *allow]).proxy() as proxy:
+        async with HostAllowlist(f"http://start.test:{port}", ["start.test", *allow]).proxy() as proxy:
             reader, writer = await asyncio.open_connection(SITE, proxy)
             writer.write(b"\5\1\0\5\1\0\3" + bytes([len(name)]) + name.encode() + port.to_bytes(2))
             try:

@@ -104,10 +104,10 @@ def test_a_correction_and_a_stop_come_before_the_next_action(site):
     publish(site, index="<button onclick=\"fetch('/hit')\">Go</button>")
     plan = act(do("wait", text="1"), do("click", "Go"))
 
-    async def steer(task, witness):
-        await until(lambda: len(witness.of("tool_started")) == 2)
+    async def steer(task, audience):
+        await until(lambda: len(audience.of("tool_started")) == 2)
         task.interrupt("No, the other one.")
-        await until(lambda: len(witness.of("tool_started")) == 3)
+        await until(lambda: len(audience.of("tool_started")) == 3)
         task.cancel()
 
     run = drive(site, plan, plan, meanwhile=steer)

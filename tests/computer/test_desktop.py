@@ -59,3 +59,8 @@ def test_a_claim_that_the_screenshot_does_not_bear_out_is_not_done():
 def test_all_that_would_be_typed_is_said(tmp_path):
     run = drive(desktop(EDITOR, tmp_path), act(do("type", text=f"echo {'very ' * 20}long; rm *")))
     assert run.questions[0].endswith("very long semicolon space rm space star?")
+
+
+def test_a_small_reasoner_is_given_no_desktop():
+    run = drive(desktop(EDITOR), WRITING, small=True)
+    assert (run.status, run.steps) == ("failed", []) and "needs a reasoner that can see" in run.result

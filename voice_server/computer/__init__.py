@@ -1,4 +1,4 @@
-"""Lets the reasoner work in a browser, or on a desktop of its own."""
+"""Tools that let the reasoner work in a browser, or on a desktop of its own."""
 
 from voice_server.errors import from_extra
 

@@ -1,13 +1,13 @@
-"""The actions as a model writes them, and as a surface gets them."""
+"""Actions as a model writes them and as a surface gets them, and the `Surface` protocol."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from voice_server.computer.screen import TICKED, TYPED_INTO, Item, Point, Refused
+from voice_server.computer.screen import TICKED, TYPED_INTO, Item, Point, Refused, Screen
 
 Verb = Literal["click", "type", "select", "keys", "scroll", "drag", "navigate", "wait"]
 Where = (
@@ -22,6 +22,8 @@ DIRECTIONS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
 
 
 class Action(BaseModel):
+    """One thing to do on the screen."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
     do: Verb
@@ -39,7 +41,8 @@ class Action(BaseModel):
     expect: str = Field(default="", max_length=300, description="Words that will be on the page afterwards.")
 
 
-def action_in(fields: Any) -> Action:
+def parse_action(fields: Any) -> Action:
+    """Validate an action that a model wrote. Raise `Refused` with its first problems."""
     try:
         return Action.model_validate(fields)
     except ValidationError as error:
@@ -48,8 +51,8 @@ def action_in(fields: Any) -> Action:
 
 
 @dataclass(frozen=True)
-class Aimed:
-    """An action whose places have been found on the screen."""
+class ResolvedAction:
+    """An action whose elements or points have been found on the screen."""
 
     action: Action
     on: Item | Point | None = None
@@ -61,10 +64,11 @@ class Aimed:
 
     @property
     def step(self) -> str:
-        """In few words, with no secret in them."""
+        """A short description for the log and the client, with no secret in it."""
         return self.in_words(_shortened, _shortened)
 
     def in_words(self, as_label: Callable[[str], str], as_value: Callable[[str], str]) -> str:
+        """Describe the action, wording its labels and values with the given functions."""
         action, label = self.action, as_label(self.label)
         text = f"the secret {action.secret}" if action.secret else action.text and as_value(action.text)
         return {
@@ -83,6 +87,7 @@ class Aimed:
         return min(float(self.action.text or 2), LONGEST_WAIT)
 
     def check(self) -> None:
+        """Raise `Refused` if the action is incomplete or does not suit its element."""
         action, item = self.action, self.on if isinstance(self.on, Item) else None
         if action.do in ("click", "select", "drag") and not self.on:
             raise Refused(f"To {action.do}, say where in `on`.")
@@ -107,6 +112,28 @@ class Aimed:
                 raise Refused("To drag, say in `to` on which element or place it ends.")
             case "wait" if not re.fullmatch(r"([0-9]+(\.[0-9]+)?)?", action.text):
                 raise Refused("To wait, give a number of seconds.")
+
+
+class Surface(Protocol):
+    """Something to look at and act on: a browser tab or a desktop.
+
+    Each method ends in bounded time, and raises only `Refused`, `Broken`, `Unsayable` or what
+    `DriverContext` raises.
+    """
+
+    @property
+    def frame(self) -> bytes:
+        """The newest JPEG of the screen, which is cheap to read."""
+
+    async def look(self, *, picture: bool = False) -> Screen: ...
+
+    async def visible_text(self) -> list[str]: ...
+
+    async def question_for(self, action: ResolvedAction) -> str:
+        """Return the question that the caller must agree to before the action, or ""."""
+
+    async def do(self, action: ResolvedAction, agreed: str) -> None:
+        """Perform the action and wait for the screen to settle. `agreed` is the question that got a yes."""
 
 
 def _shortened(text: str) -> str:

@@ -11,8 +11,8 @@ from voice_server.builtin.bubblewrap import PYTHON
 from voice_server.builtin.layers import Layers
 from voice_server.builtin.shell import Shell
 from voice_server.builtin.watchdog import Limits
-from voice_server.computer.actions import action_in
-from voice_server.computer.hands import Hands
+from voice_server.computer.actions import parse_action
+from voice_server.computer.executor import ActionExecutor
 from voice_server.computer.screen import Refused
 from voice_server.tools.threads import in_thread
 from voice_server.tools.tool import ToolError
@@ -25,12 +25,15 @@ SHOWN_FIELDS = ("role", "name", "context", "value", "url")
 
 
 class Interpreter:
-    def __init__(self, hands: Hands) -> None:
-        self._hands, self._folder = hands, TemporaryDirectory()
+    """A sandboxed Python process whose variables last from one piece of code to the next."""
+
+    def __init__(self, executor: ActionExecutor) -> None:
+        self._executor, self._folder = executor, TemporaryDirectory()
         self._shell: Shell | None = None
 
     async def run(self, code: str) -> str:
-        seen = self._hands.book.screen
+        """Run the code, taking the actions that it asks for. Return what it printed, or why it stopped."""
+        seen = self._executor.log.screen
         try:
             message = await self._exchange({"code": code})
             for _ in range(MOST_REQUESTS):
@@ -39,10 +42,10 @@ class Interpreter:
                 answer: dict[str, Any] = {}
                 try:
                     if "action" in message:
-                        await self._hands.take(action_in(message["action"]), seen)
+                        await self._executor.take(parse_action(message["action"]), seen)
                     else:
-                        await self._hands.look()
-                        seen = self._hands.book.screen
+                        await self._executor.look()
+                        seen = self._executor.log.screen
                         answer["items"] = [
                             {"number": number} | {key: asdict(item)[key] for key in SHOWN_FIELDS}
                             for number, item in enumerate(seen.items, 1)
@@ -67,6 +70,8 @@ class Interpreter:
             await in_thread(shell.stop)
 
     async def _exchange(self, message: dict[str, Any]) -> dict[str, Any]:
+        """Send one message to the process, which is started if need be, and return its reply."""
+
         def exchange() -> str:
             if not self._shell:
                 self._shell = Shell(Layers(Path(self._folder.name)), LIMITS)

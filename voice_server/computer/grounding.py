@@ -1,4 +1,4 @@
-"""A model of its own that turns a description into a point on the screen."""
+"""Turns a description into a point on the screen, with a model that is made for it."""
 
 import re
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ PAIR = re.compile(r"(-?\d+(?:\.\d+)?)[\"']?\s*[,\s]\s*(?:[\"']?y[\"']?\s*[:=]\s*
 
 @dataclass(frozen=True)
 class Grounding:
-    """An OpenAI-compatible endpoint.
+    """An OpenAI-compatible endpoint that finds a described element in a screenshot.
 
     Args:
         size: The width and height that screenshots are scaled to for it.
@@ -36,6 +36,7 @@ class Grounding:
 
 
 async def locate(grounding: Grounding, description: str, jpeg: bytes) -> Point:
+    """Return the point of the screenshot that fits the description, or raise `Refused`."""
     picture = await in_thread(lambda: resized(jpeg, grounding.size))
     message = {"role": "user", "content": with_pictures(QUESTION.format(description), [picture])}
     body = {"model": grounding.model, "messages": [message], "max_tokens": 100, "temperature": 0}

@@ -1,4 +1,7 @@
-"""Runs inside the sandbox, with nothing of this package. Code comes in and requests go out as JSON."""
+"""The program that runs a model's code in the sandbox.
+
+It imports nothing of this package. Code comes in and requests go out as lines of JSON.
+"""
 
 import json
 import sys
@@ -11,10 +14,11 @@ PIPE = sys.stdout
 
 
 class Refused(Exception):
-    pass
+    """An action was not taken."""
 
 
 def ask(message: dict[str, Any]) -> dict[str, Any]:
+    """Send a request to the server and return its answer."""
     print(json.dumps(message), file=PIPE, flush=True)
     answer: dict[str, Any] = json.loads(sys.stdin.readline())
     if "refused" in answer:
@@ -23,6 +27,8 @@ def ask(message: dict[str, Any]) -> dict[str, Any]:
 
 
 class Page:
+    """The `page` that the model's code uses. Each method is a request to the server."""
+
     def look(self) -> Any:
         return ask({})["items"]
 

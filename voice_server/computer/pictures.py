@@ -1,4 +1,4 @@
-"""Screenshots: comparing them, numbering their elements, and handing them to a model. All of it blocks."""
+"""Compares screenshots, numbers their elements and packs them for a model. All of it blocks."""
 
 import base64
 from collections.abc import Iterable
@@ -21,6 +21,7 @@ def jpeg_of(image: Image.Image) -> bytes:
 
 
 def changed_share(before: bytes, after: bytes, *, near: Point | None = None) -> float:
+    """Return the share of pixels that differ, in the whole picture or `near` a point."""
     if before == after:
         return 0.0
     changed = np.abs(_small(before) - _small(after)).max(axis=2) > NOTICEABLE
@@ -31,6 +32,7 @@ def changed_share(before: bytes, after: bytes, *, near: Point | None = None) -> 
 
 
 def numbered(jpeg: bytes, items: Iterable[tuple[int, Item]]) -> bytes:
+    """Draw each control's box and number on the screenshot."""
     pen = ImageDraw.Draw(image := Image.open(BytesIO(jpeg)))
     for number, item in items:
         if item.box and not item.is_text:
@@ -47,7 +49,7 @@ def resized(jpeg: bytes, size: tuple[int, int]) -> bytes:
 
 
 def with_pictures(text: str, jpegs: Iterable[bytes]) -> str | list[dict[str, Any]]:
-    """A message's content."""
+    """Return the content of a chat message with this text and these pictures."""
     urls = [f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}" for jpeg in jpegs if jpeg]
     pictures = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
     return [{"type": "text", "text": text}, *pictures] if pictures else text

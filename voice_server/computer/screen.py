@@ -1,11 +1,7 @@
-"""What is seen at one moment, and the things that can show it."""
+"""What a surface shows at one moment, and the errors that it raises."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
-
-if TYPE_CHECKING:
-    from voice_server.computer.actions import Aimed
 
 Point = tuple[float, float]
 SIZE = 1280, 800
@@ -60,11 +56,14 @@ class Item:
 
     @property
     def words(self) -> str:
+        """The name, after its context unless it already holds that."""
         return f"{self.context}: {self.name}" if self.context not in self.name else self.name
 
 
 @dataclass(frozen=True)
 class Screen:
+    """A page or desktop at one moment."""
+
     url: str = ""
     title: str = ""
     items: Sequence[Item] = ()  # an item's number is its place here, from 1
@@ -78,24 +77,7 @@ class Screen:
     def number_of(self, item: Item) -> int:
         return self.items.index(item) + 1
 
-    def news_since(self, earlier: "Screen") -> list[Item]:
+    def new_items_since(self, earlier: "Screen") -> list[Item]:
+        """Return the items that have appeared or changed since an earlier screen."""
         known = {(item.name, item.value, item.states) for item in earlier.items}
         return [item for item in self.items if (item.name, item.value, item.states) not in known]
-
-
-class Surface(Protocol):
-    """Each method ends in time, and raises only `Refused`, `Broken`, `Unsayable` or what the helm does."""
-
-    @property
-    def frame(self) -> bytes:
-        """The newest JPEG of the screen. It costs little."""
-
-    async def look(self, *, picture: bool = False) -> Screen: ...
-
-    async def visible_text(self) -> list[str]: ...
-
-    async def question_for(self, action: "Aimed") -> str:
-        """What the caller must say yes to first, if anything."""
-
-    async def do(self, action: "Aimed", agreed: str) -> None:
-        """Returns once the screen has settled. `agreed` is the question that got a yes."""

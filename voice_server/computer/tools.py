@@ -1,4 +1,4 @@
-"""`browser` and `desktop`, as an author writes them."""
+"""The `browser` and `desktop` tools."""
 
 import os
 import threading
@@ -11,23 +11,24 @@ from typing import cast
 from voice_server.builtin.folder import existing_folder
 from voice_server.builtin.layers import Layers, layers_for
 from voice_server.computer import x_display
-from voice_server.computer.attempts import Attempts, OpenSurface, Options
+from voice_server.computer.attempts import Attempts
 from voice_server.computer.browsing.chromium import find_chromium, launched
-from voice_server.computer.browsing.fence import Fence
-from voice_server.computer.browsing.tab import Site
+from voice_server.computer.browsing.site import HostAllowlist, Site
+from voice_server.computer.executor import OpenSurface
 from voice_server.computer.grounding import Grounding
+from voice_server.computer.planner import RunOptions
 from voice_server.computer.screen import Broken
-from voice_server.computer.vault import Vault
+from voice_server.computer.secret_store import SecretStore
 from voice_server.computer.watching import Watching
 from voice_server.tasks.context import Context
-from voice_server.tasks.driver_context import DriverContext, NoConsent
+from voice_server.tasks.driver_context import NoConsent
 from voice_server.tools.context import ToolContext
 from voice_server.tools.signature import Signature
 from voice_server.tools.tool import AnyTool, Driver, ToolError
 
 SECONDS = 900.0
 MOST_AT_ONCE = 4  # in one process: each takes some hundreds of MB
-_seats = threading.BoundedSemaphore(MOST_AT_ONCE)
+_task_slots = threading.BoundedSemaphore(MOST_AT_ONCE)
 
 
 def browser(
@@ -48,7 +49,7 @@ def browser(
     steps: int = 30,
     chromium: str | os.PathLike[str] | None = None,
 ) -> AnyTool:
-    """`use_browser`, which works on a site in a fresh Chromium.
+    """Make the tool `use_browser`, which works on a site in a fresh Chromium.
 
     Args:
         allow: Hosts such as `example.com`, `example.com:8080` or `*.example.com`. By default, the start's.
@@ -63,15 +64,17 @@ def browser(
         reset: Undoes all that an attempt may have done.
         steps: Decisions that a run may take.
     """
-    options = Options(
-        Vault(secrets or {}), vision, grounding, code, _watching(watching), steps, attempts, reset
+    options = RunOptions(
+        SecretStore(secrets or {}), vision, grounding, code, _watching(watching), steps, attempts, reset
     )
     folder = None if downloads is None else existing_folder(downloads)
-    site = Site(start_url, Fence(start_url, _listed(allow)), _listed(harmless), folder, options.vault)
+    site = Site(
+        start_url, HostAllowlist(start_url, _listed(allow)), _listed(harmless), folder, options.secret_store
+    )
     program = find_chromium(chromium)
     description = f"Find, read, book, buy, fill in or send something on the website. {about}"
 
-    def start(driver: DriverContext, files: Layers | None) -> AbstractAsyncContextManager[OpenSurface]:
+    def start(files: Layers | None) -> AbstractAsyncContextManager[OpenSurface]:
         return launched(program, replace(site, downloads=files.written if files else None))
 
     return _driver("use_browser", description, options, start, folder, shared=shared)
@@ -90,20 +93,20 @@ def desktop(
     watching: Watching | bool = True,
     steps: int = 30,
 ) -> AnyTool:
-    """`use_desktop`, which runs an X program in the sandbox, for a reasoner that can see.
+    """Make the tool `use_desktop`, which runs an X program in the sandbox, for a reasoner that can see.
 
     Args:
         folder: The only files that the program can change. Without one, nothing outlasts the task.
         confirm: With a folder, ask before each click and key, since there is no telling what they do.
         shared: Changes go into the folder itself, and not to each caller's own copy.
     """
-    options = Options(Vault(secrets or {}), True, grounding, code, _watching(watching), steps)
+    options = RunOptions(
+        SecretStore(secrets or {}), True, grounding, code, _watching(watching), steps, needs_vision=True
+    )
     home: Path | None = None if folder is None else existing_folder(folder)
-    program = x_display.Program.checked(command, confirm and bool(home), options.vault)
+    program = x_display.Program.checked(command, confirm and bool(home), options.secret_store)
 
-    def start(driver: DriverContext, files: Layers | None) -> AbstractAsyncContextManager[OpenSurface]:
-        if driver.small:
-            raise Broken("A desktop needs a reasoner that can see.")
+    def start(files: Layers | None) -> AbstractAsyncContextManager[OpenSurface]:
         return x_display.opener(program, files)
 
     description = f"Do something in a program on the computer's desktop. {about}"
@@ -113,12 +116,13 @@ def desktop(
 def _driver(
     name: str,
     description: str,
-    options: Options,
-    start: Callable[[DriverContext, Layers | None], AbstractAsyncContextManager[OpenSurface]],
+    options: RunOptions,
+    start: Callable[[Layers | None], AbstractAsyncContextManager[OpenSurface]],
     folder: Path | None,
     *,
     shared: bool,
 ) -> Driver:
+    """Make the tool that runs a task on the surfaces that `start` opens."""
     for limit in ("steps", "attempts"):
         if not isinstance(value := getattr(options, limit), int) or value < 1:
             raise ValueError(f"{name}: {limit} must be a whole number above 0, not {value!r}")
@@ -126,17 +130,17 @@ def _driver(
     async def drive(ctx: ToolContext) -> str:
         driver = await (context := cast(Context, ctx)).driver_context()
         files = await layers_for(context, folder, shared=shared, writes=True) if folder else None
-        if not _seats.acquire(blocking=False):
+        if not _task_slots.acquire(blocking=False):
             raise ToolError(driver.language.phrase("too_many"))
         try:
-            async with start(driver, files) as open_surface:
+            async with start(files) as open_surface:
                 result = await Attempts(driver, open_surface, options).best()
         except NoConsent as error:
             raise ToolError(f"There was no consent to {error}, so the work was stopped.") from None
         except Broken as error:
             raise ToolError(f"{driver.language.phrase('could_not')} {error}") from None
         finally:
-            _seats.release()
+            _task_slots.release()
         if not result.done:
             raise ToolError(result.words)
         return result.words

@@ -1,4 +1,4 @@
-"""What happens between the steps, turned into notes that last."""
+"""Watches the screen and its sound between steps, and turns what happens into notes."""
 
 import asyncio
 import re
@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from voice_server.audio.frames import CALLER_RATE, Samples
+from voice_server.computer.actions import Surface
 from voice_server.computer.pictures import changed_share, with_pictures
-from voice_server.computer.screen import Surface
-from voice_server.computer.vault import Vault
+from voice_server.computer.secret_store import SecretStore
 from voice_server.tasks.driver_context import Corrected, DriverContext
 from voice_server.tools.threads import in_thread
 
@@ -47,6 +47,8 @@ class Watching:
 
 @dataclass(frozen=True)
 class Note:
+    """Something that happened between steps, as text."""
+
     source: str  # shown, heard, seen, dialog or browser
     text: str
 
@@ -56,8 +58,12 @@ class Note:
 
 
 class Watcher:
-    def __init__(self, driver: DriverContext, watching: Watching, vault: Vault, *, sees: bool) -> None:
-        self.watching, self._driver, self._vault, self._sees = watching, driver, vault, sees
+    """The collector of notes from one surface: passing text, keyframes and speech."""
+
+    def __init__(
+        self, driver: DriverContext, watching: Watching, secret_store: SecretStore, *, vision: bool
+    ) -> None:
+        self.watching, self._driver, self._secret_store, self._vision = watching, driver, secret_store, vision
         self._notes: deque[Note] = deque(maxlen=MOST_NOTES)
         self._keyframes: list[bytes] = []
         self._sound: list[Samples] = []
@@ -65,11 +71,13 @@ class Watcher:
         self._transcribing = False
 
     def note(self, source: str, text: str) -> None:
-        note = Note(source, " ".join(self._vault.hide(text).split())[:NOTE_CHARACTERS])
+        """Add a note, with its secrets hidden, unless it is empty or a repeat."""
+        note = Note(source, " ".join(self._secret_store.hide(text).split())[:NOTE_CHARACTERS])
         if note.text and note not in self._notes:
             self._notes.append(note)
 
     def hear(self, samples: Samples) -> None:
+        """Buffer the page's audio for transcription, from its first loud block on."""
         loud = len(samples) and float(np.sqrt(np.mean(samples**2))) >= QUIETEST
         if loud:
             self._loud_at = asyncio.get_running_loop().time()
@@ -77,16 +85,20 @@ class Watcher:
             self._sound.append(samples)
 
     async def run(self, surface: Surface) -> None:
+        """Sample the screen and transcribe its sound until cancelled."""
         await asyncio.gather(self._sample(surface), self._listen())
 
     async def take_notes(self, *, on_screen: list[str]) -> list[Note]:
-        """All since the last time, but what a look has shown anyway. It lets a voice finish first."""
+        """Return the notes since the last call, once any speech has ended.
+
+        Passing text whose words are all in `on_screen` is left out.
+        """
         with suppress(TimeoutError):
             async with asyncio.timeout(LONGEST_LISTENING):
                 while self._sound or self._transcribing:
                     await asyncio.sleep(0.1)
         keyframes, self._keyframes = self._keyframes, []
-        if self._sees and len(keyframes) > 1:  # a single one is what the next screenshot shows anyway
+        if self._vision and len(keyframes) > 1:  # a single one is what the next screenshot shows anyway
             with suppress(Corrected):
                 entries = [{"role": "user", "content": with_pictures(DESCRIBE, keyframes)}]
                 self.note("seen", (await self._driver.think(entries, [])).text)
@@ -106,10 +118,10 @@ class Watcher:
                 continue
             lines = await surface.visible_text()
             if last:
-                if not self._vault.shows_in(" ".join(lines)):
+                if not self._secret_store.shows_in(" ".join(lines)):
                     self._keyframes.append(frame)
-                if len(news := [line for line in lines if line not in known]) <= MOST_NEW_LINES:
-                    self.note("shown", " ".join(news))
+                if len(new := [line for line in lines if line not in known]) <= MOST_NEW_LINES:
+                    self.note("shown", " ".join(new))
             last, known = frame, set(lines)
 
     async def _is_key(self, last: bytes, frame: bytes) -> bool:

@@ -19,13 +19,12 @@ from PIL import Image
 from voice_server.builtin.layers import Layers
 from voice_server.builtin.shell import Shell
 from voice_server.builtin.watchdog import Limits
-from voice_server.computer.actions import Aimed
-from voice_server.computer.attempts import OpenSurface
+from voice_server.computer.actions import ResolvedAction
+from voice_server.computer.executor import OpenSurface
+from voice_server.computer.guardrail import ActionGuardrail, QuestionWording
 from voice_server.computer.pictures import jpeg_of
-from voice_server.computer.reading_out import Reader
 from voice_server.computer.screen import SIZE, Broken, Item, Refused, Screen
-from voice_server.computer.vault import Vault
-from voice_server.computer.warden import Warden
+from voice_server.computer.secret_store import SecretStore
 from voice_server.computer.watching import SAMPLE_SECONDS, Watcher
 from voice_server.errors import VoiceServerError
 from voice_server.tools.threads import in_thread
@@ -48,46 +47,58 @@ TITLES = (
 
 @dataclass(frozen=True)
 class Program:
+    """The X program of a desktop, and how it may be used."""
+
     command: Sequence[str]
     confirms: bool
-    vault: Vault
+    secret_store: SecretStore
 
     @classmethod
-    def checked(cls, command: str | Sequence[str], confirms: bool, vault: Vault) -> "Program":
+    def checked(cls, command: str | Sequence[str], confirms: bool, secret_store: SecretStore) -> "Program":
+        """Make a `Program`, or raise if it or a program that the desktop needs is missing."""
         if not (words := shlex.split(command) if isinstance(command, str) else list(command)):
             raise ValueError("desktop: command must name a program")
         if missing := [name for name in ("Xvfb", "xdotool", "bwrap", words[0]) if not shutil.which(name)]:
             raise VoiceServerError(
                 f"desktop needs {' and '.join(missing)} (apt install xvfb xdotool bubblewrap)."
             )
-        return cls(words, confirms, vault)
+        return cls(words, confirms, secret_store)
 
 
 class Display:
-    def __init__(self, program: Program, shell: Shell, screen_folder: int, warden: Warden) -> None:
-        self._program, self._shell, self._screen_folder, self._warden = program, shell, screen_folder, warden
+    """The `Surface` of a sandboxed Xvfb, driven by xdotool."""
+
+    def __init__(
+        self, program: Program, shell: Shell, screen_folder: int, guardrail: ActionGuardrail
+    ) -> None:
+        self._program, self._shell, self._screen_folder, self._guardrail = (
+            program,
+            shell,
+            screen_folder,
+            guardrail,
+        )
         self.frame = self._pixels = b""
 
     async def look(self, *, picture: bool = False) -> Screen:
         titles = (await self._run(TITLES)).splitlines()[:20]
         await in_thread(self.capture)
         return Screen(
-            "desktop", "", [Item("window", self._program.vault.hide(t)) for t in titles], self.frame
+            "desktop", "", [Item("window", self._program.secret_store.hide(t)) for t in titles], self.frame
         )
 
     async def visible_text(self) -> list[str]:
         return []
 
-    async def question_for(self, action: Aimed) -> str:
-        reader = Reader(self._warden.driver.language, self._program.vault)
-        phrase = reader.language.phrase
+    async def question_for(self, action: ResolvedAction) -> str:
+        wording = QuestionWording(self._guardrail.driver.language, self._program.secret_store)
+        phrase = wording.language.phrase
         if name := action.action.secret:  # nothing here can tell whether it will be shown
-            label = reader.label(action.label) if action.on else "the window"
-            return phrase("shall_type_secret", name=reader.label(name), label=label)
+            label = wording.label(action.label) if action.on else "the window"
+            return phrase("shall_type_secret", name=wording.label(name), label=label)
         asks = self._program.confirms and action.action.do not in ("scroll", "wait")
-        return phrase("go_ahead", action=action.in_words(reader.label, reader.value)) if asks else ""
+        return phrase("go_ahead", action=action.in_words(wording.label, wording.value)) if asks else ""
 
-    async def do(self, action: Aimed, agreed: str) -> None:
+    async def do(self, action: ResolvedAction, agreed: str) -> None:
         given = action.action
         on, to = (
             "mousemove {:.0f} {:.0f}".format(*at) if isinstance(at, tuple) else ""
@@ -97,7 +108,7 @@ class Display:
             case "click":
                 command = f"{on} click 1"
             case "type":
-                text = self._program.vault.value_of(given.secret) if given.secret else given.text
+                text = self._program.secret_store.value_of(given.secret) if given.secret else given.text
                 command = f"{on and f'{on} click 1'} type -- {shlex.quote(text)}"
             case "keys":
                 keys = re.sub(
@@ -116,7 +127,11 @@ class Display:
         await asyncio.sleep(SETTLE_SECONDS)
 
     def capture(self) -> None:
-        """Xvfb keeps the screen in an XWD file. The program could put anything in its place."""
+        """Update `frame` from the XWD file in which Xvfb keeps the screen.
+
+        The sandboxed program could put anything in that file's place, so links are not followed and errors
+        are ignored.
+        """
         flags, length = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, 4 * SIZE[0] * SIZE[1]
         with suppress(OSError, ValueError, struct.error):
             with os.fdopen(os.open("Xvfb_screen0", flags, dir_fd=self._screen_folder), "rb") as file:
@@ -137,12 +152,13 @@ class Display:
 
 
 def opener(program: Program, files: Layers | None) -> AbstractAsyncContextManager[OpenSurface]:
+    """Return a context that gives the function to open a desktop with this program."""
     return nullcontext(partial(_opened, program, files))
 
 
 @asynccontextmanager
 async def _opened(
-    program: Program, files: Layers | None, warden: Warden, watcher: Watcher
+    program: Program, files: Layers | None, guardrail: ActionGuardrail, watcher: Watcher
 ) -> AsyncIterator[Display]:
     async def keep_capturing() -> None:
         while True:
@@ -162,6 +178,6 @@ async def _opened(
         if status != 0:
             raise Broken(f"{program.command[0]} opened no window. {output}")
         await asyncio.sleep(SETTLE_SECONDS)
-        display = Display(program, shell, descriptor, warden)
+        display = Display(program, shell, descriptor, guardrail)
         stack.callback(asyncio.create_task(keep_capturing()).cancel)
         yield display

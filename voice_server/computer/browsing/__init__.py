@@ -1,1 +1,1 @@
-"""A real Chromium as a surface, fenced in."""
+"""Chromium as a surface, kept to the allowed hosts."""

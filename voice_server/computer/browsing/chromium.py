@@ -1,4 +1,4 @@
-"""Starts the system's Chromium for one task: a fresh profile, behind the fence, at the lowest priority."""
+"""Starts the system's Chromium for one task: a fresh profile, behind the proxy, at low priority."""
 
 import logging
 import os
@@ -15,8 +15,9 @@ from tempfile import TemporaryDirectory
 
 from playwright.async_api import Error, async_playwright
 
-from voice_server.computer.attempts import OpenSurface
-from voice_server.computer.browsing.tab import Site, opened
+from voice_server.computer.browsing.site import Site
+from voice_server.computer.browsing.tab import opened
+from voice_server.computer.executor import OpenSurface
 from voice_server.computer.screen import Broken
 from voice_server.errors import VoiceServerError
 from voice_server.hosts import OWN_BROWSER
@@ -43,6 +44,7 @@ LOW_PRIORITY = '#!/bin/sh\n{{ echo 19 >/proc/self/autogroup; }} 2>/dev/null\nexe
 
 
 def find_chromium(given: str | os.PathLike[str] | None) -> str:
+    """Return the path of the given program, or of a Chromium on `PATH`."""
     if not (found := next(filter(None, map(shutil.which, [os.fspath(given)] if given else NAMES)), None)):
         raise VoiceServerError(
             f"browser: {given or 'Chromium'} is not found. Run `apt install chromium`, or give chromium=PATH."
@@ -52,8 +54,9 @@ def find_chromium(given: str | os.PathLike[str] | None) -> str:
 
 @asynccontextmanager
 async def launched(program: str, site: Site) -> AsyncIterator[OpenSurface]:
+    """Start Chromium and its proxy, and yield a function that opens a tab on the site."""
     async with AsyncExitStack() as stack:
-        port = await stack.enter_async_context(site.fence.proxy())
+        port = await stack.enter_async_context(site.allowlist.proxy())
         agent = AGENT.format(await in_thread(lambda: _version_of(program)), OWN_BROWSER)
         flags = [*FLAGS, f"--proxy-server=socks5://127.0.0.1:{port}", f"--user-agent={agent}"]
         if sys.platform == "linux":

@@ -1,4 +1,4 @@
-"""Playwright's accessibility tree as a flat list of lines and controls."""
+"""Flattens Playwright's accessibility tree into a list of lines and controls."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -28,7 +28,10 @@ LONGEST_LINE, LONGEST_CONTEXT, LONGEST_TEXT, MOST_ITEMS = 300, 160, 20_000, 3000
 
 
 class Outline:
-    """It blocks. `hide` is applied to all text before any is cut. `submitting` names the forms' buttons."""
+    """A page's `items`, read from its accessibility tree. Making one blocks.
+
+    `hide` is applied to all text before any is cut. `submitting` names the forms' submit buttons.
+    """
 
     def __init__(self, tree: list[Node], url: str, hide: Callable[[str], str], submitting: list[str]) -> None:
         self.items: list[Item] = []
@@ -60,7 +63,7 @@ class Outline:
         self._read_run(run, base, around)
 
     def _read_run(self, run: list[Node], base: str, around: str) -> None:
-        """Text and links that flow as one line."""
+        """Add text and links that flow as one line."""
         line = " ".join(map(self._text_of, run)).replace(" :", ":")
         only_links = all(isinstance(node, dict) and node["role"] == "link" for node in run)
         if not only_links:
@@ -112,7 +115,7 @@ class Outline:
         self._add_controls(row, base, line)
 
     def _is_one_thing(self, node: dict[str, Any]) -> bool:
-        """A card or a row, and not a menu or a list of them."""
+        """Return whether the node is one card or row, rather than a menu or a list of them."""
         controls = list(_controls_in(node))
         return len(controls) <= 2 and " ".join(map(self._text_of, controls)) != self._text_of(node)
 

@@ -1,23 +1,24 @@
-"""The question that an action needs before it is taken, made from what it will really send."""
+"""Builds the question that an action needs before it is taken, from what it will send."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from voice_server.computer.actions import Aimed
-from voice_server.computer.browsing.sending import Field, Sending, fields_of_query
-from voice_server.computer.browsing.stakes import Submission, address_is_risky, control_is_risky
+from voice_server.computer.actions import ResolvedAction
+from voice_server.computer.browsing.fields import Field, FieldTracker, fields_of_query
+from voice_server.computer.browsing.risk import Submission, address_is_risky, control_is_risky
+from voice_server.computer.browsing.site import Site
 from voice_server.computer.screen import Item, Refused
 from voice_server.tools.wording import Unsayable
 
-if TYPE_CHECKING:
-    from voice_server.computer.browsing.tab import Site
 
+def question_for(action: ResolvedAction, facts: dict[str, Any], tracker: FieldTracker, site: Site) -> str:
+    """Return the question to ask before the action, or "" if it needs no consent.
 
-def question_for(action: Aimed, facts: dict[str, Any], sending: Sending, site: "Site") -> str:
-    """`facts` come from the page, which may lie. Then `traffic` still sees what is sent."""
+    `facts` come from the page, which may lie. `RequestGuard` still sees what is really sent.
+    """
     try:
-        question, fields = _question(action, facts, sending, site)
-        sending.note_told(fields)
-        return f"{question} {sending.sentence(fields)}".strip()
+        question, fields = _question(action, facts, tracker, site)
+        tracker.note_told(fields)
+        return f"{question} {tracker.sentence(fields)}".strip()
     except Unsayable:
         raise
     except (KeyError, TypeError, ValueError, AttributeError):
@@ -25,33 +26,33 @@ def question_for(action: Aimed, facts: dict[str, Any], sending: Sending, site: "
 
 
 def _question(
-    action: Aimed, facts: dict[str, Any], sending: Sending, site: "Site"
+    action: ResolvedAction, facts: dict[str, Any], tracker: FieldTracker, site: Site
 ) -> tuple[str, list[Field]]:
-    given, reader, phrase = action.action, sending.reader, sending.reader.language.phrase
+    given, wording, phrase = action.action, tracker.wording, tracker.wording.language.phrase
     if address := facts.get("address"):  # a made-up query is how a model would carry the caller's words off
         fields = fields_of_query(address, "text" if facts["madeUp"] else "hidden")
         asks = address_is_risky(address) or (facts["madeUp"] and fields)
-        return (phrase("shall_open", address=sending.address(address)), fields) if asks else ("", [])
+        return (phrase("shall_open", address=tracker.address(address)), fields) if asks else ("", [])
     if given.do == "type":
-        sending.note_typed(
+        tracker.note_typed(
             given.text, facts.get("name", ""), is_secret=bool(given.secret or facts.get("isPassword"))
         )
-        if not given.secret or not site.vault.value_of(given.secret) or facts.get("isLogin"):
+        if not given.secret or not site.secret_store.value_of(given.secret) or facts.get("isLogin"):
             return "", []
         return phrase(
-            "shall_type_secret", name=reader.label(given.secret), label=reader.label(action.label)
+            "shall_type_secret", name=wording.label(given.secret), label=wording.label(action.label)
         ), []
     if given.do != "click" and not (given.do == "keys" and {"Enter", "Space"} & {*given.text.split()}):
         return "", []
     if name := facts.get("download"):
-        return phrase("shall_download", name=reader.value(name)), []
-    return _about_pressing(action, facts, sending, site)
+        return phrase("shall_download", name=wording.value(name)), []
+    return _about_pressing(action, facts, tracker, site)
 
 
 def _about_pressing(
-    action: Aimed, facts: dict[str, Any], sending: Sending, site: "Site"
+    action: ResolvedAction, facts: dict[str, Any], tracker: FieldTracker, site: Site
 ) -> tuple[str, list[Field]]:
-    given, reader, form = action.action, sending.reader, None
+    given, wording, form = action.action, tracker.wording, None
     item = action.on if isinstance(action.on, Item) else Item("button", facts.get("label", ""))
     if (found := facts.get("form")) and (facts["isSubmit"] or (given.do == "keys" and "Enter" in given.text)):
         form = Submission(found["method"], found["address"], [Field(*each) for each in found["fields"]])
@@ -67,4 +68,4 @@ def _about_pressing(
         )
     query = fields_of_query(item.url) if not form else fields_of_query(form.address) * (form.method != "get")
     query = [each for each in query if each not in fields]
-    return reader.language.phrase("shall_press", label=reader.label(label)), [*fields, *query]
+    return wording.language.phrase("shall_press", label=wording.label(label)), [*fields, *query]

@@ -1,11 +1,9 @@
-"""A browser context as a surface: its newest page, looked at and acted on within deadlines."""
+"""A browser context as a surface."""
 
 import asyncio
 import base64
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 from urllib.parse import urldefrag, urljoin, urlsplit
@@ -13,17 +11,15 @@ from urllib.parse import urldefrag, urljoin, urlsplit
 import numpy as np
 from playwright.async_api import Browser, BrowserContext, Error, Page
 
-from voice_server.computer.actions import Aimed
-from voice_server.computer.browsing import gestures
-from voice_server.computer.browsing.fence import Fence
+from voice_server.computer.actions import ResolvedAction
+from voice_server.computer.browsing import page_actions
+from voice_server.computer.browsing.fields import FieldTracker
 from voice_server.computer.browsing.outline import Outline
 from voice_server.computer.browsing.questions import question_for
-from voice_server.computer.browsing.sending import Sending
-from voice_server.computer.browsing.traffic import LOAD_SECONDS, Traffic
-from voice_server.computer.reading_out import Reader
+from voice_server.computer.browsing.request_guard import LOAD_SECONDS, RequestGuard
+from voice_server.computer.browsing.site import Site
+from voice_server.computer.guardrail import ActionGuardrail, QuestionWording
 from voice_server.computer.screen import SIZE, Broken, Refused, Screen
-from voice_server.computer.vault import Vault
-from voice_server.computer.warden import Warden
 from voice_server.computer.watching import SAMPLE_SECONDS, Watcher
 from voice_server.tools.threads import in_thread
 
@@ -36,23 +32,15 @@ SUBMITTING = """[...document.querySelectorAll("form :is(button, input)")]
 CUT = f"Only the first {MOST_ELEMENTS} elements of this page can be used."
 
 
-@dataclass(frozen=True)
-class Site:
-    start_url: str
-    fence: Fence
-    harmless: Sequence[str]
-    downloads: Path | None
-    vault: Vault
-
-    def is_harmless(self, url: str) -> bool:
-        return any(fnmatchcase(urlsplit(url).path, pattern) for pattern in self.harmless)
-
-
 class Tab:
-    def __init__(self, context: BrowserContext, site: Site, warden: Warden, watcher: Watcher) -> None:
+    """The `Surface` of a browser context's newest page. Each look and action has a deadline."""
+
+    def __init__(
+        self, context: BrowserContext, site: Site, guardrail: ActionGuardrail, watcher: Watcher
+    ) -> None:
         self._context, self._site, self._watcher = context, site, watcher
-        self._sending = Sending(Reader(warden.driver.language, site.vault))
-        self._traffic = Traffic(site, warden, watcher, self._sending)
+        self._tracker = FieldTracker(QuestionWording(guardrail.driver.language, site.secret_store))
+        self._request_guard = RequestGuard(site, guardrail, watcher, self._tracker)
         self._linked = {site.start_url}  # addresses that the site gave, and no model made up
         self._breakdowns = 0
         self._trouble = ""
@@ -65,10 +53,11 @@ class Tab:
         return self._context.pages[-1]
 
     async def start(self) -> None:
+        """Install the request guard and the page script, and open the site's start."""
         context, watching = self._context, self._watcher.watching
         context.set_default_timeout(1000 * ACTION_SECONDS)
         context.set_default_navigation_timeout(1000 * LOAD_SECONDS)
-        await self._traffic.attach(context)
+        await self._request_guard.attach(context)
         await context.expose_function("voiceServerReport", self._reported)
         await context.add_init_script(
             f"({SCRIPT.read_text().partition('export default')[2]})({watching.notices:d}, {watching.sound:d})"
@@ -79,7 +68,7 @@ class Tab:
             await self._page.goto(self._site.start_url, wait_until="commit")
         except Error:
             self._trouble = "The site did not load."
-        await self._traffic.settle()
+        await self._request_guard.settle()
 
     async def look(self, *, picture: bool = False) -> Screen:
         if trouble := self._trouble:
@@ -100,38 +89,39 @@ class Tab:
                 return str(await self._page.evaluate("document.body.innerText.slice(0, 20000)")).splitlines()
         return []
 
-    async def question_for(self, action: Aimed) -> str:
+    async def question_for(self, action: ResolvedAction) -> str:
         if action.action.do == "navigate" and action.action.text != "back":
             address = self._address(action.action.text)
             made_up = urldefrag(address).url not in self._linked
-            return question_for(action, {"address": address, "madeUp": made_up}, self._sending, self._site)
+            return question_for(action, {"address": address, "madeUp": made_up}, self._tracker, self._site)
         try:
             async with asyncio.timeout(ACTION_SECONDS):
                 return question_for(
-                    action, await gestures.inspect(self._page, action), self._sending, self._site
+                    action, await page_actions.inspect(self._page, action), self._tracker, self._site
                 )
         except (Error, TimeoutError):
             raise Refused("The page does not answer.") from None
 
-    async def do(self, action: Aimed, agreed: str) -> None:
+    async def do(self, action: ResolvedAction, agreed: str) -> None:
         given, page = action.action, self._page
-        text = self._site.vault.value_of(given.secret) if given.secret else given.text
+        text = self._site.secret_store.value_of(given.secret) if given.secret else given.text
         if given.do == "navigate" and text != "back":
             text = self._address(text)
         follows = given.do in ("navigate", "wait", "scroll") and not agreed
-        with self._traffic.during(action.step, agreed, touches=not follows):
+        with self._request_guard.during(action.step, agreed, touches=not follows):
             try:
-                await self._traffic.within(LOAD_SECONDS + 1, gestures.make(page, action, text))
+                await self._request_guard.within(LOAD_SECONDS + 1, page_actions.perform(page, action, text))
             except (Error, TimeoutError) as error:
                 cause = (
-                    self._site.vault.hide(str(error)).partition("\n")[0][:200] or "The page does not answer."
+                    self._site.secret_store.hide(str(error)).partition("\n")[0][:200]
+                    or "The page does not answer."
                 )
                 raise Refused(f"It did not work. {cause}") from None
             finally:
-                await self._traffic.settle()
+                await self._request_guard.settle()
 
     async def _look(self, picture: bool) -> Screen:
-        page, vault = self._page, self._site.vault
+        page, secret_store = self._page, self._site.secret_store
         if page.url.startswith(("chrome-error:", "about:")) and len(self._context.pages) > 1:
             await page.close()
             page = self._page
@@ -143,22 +133,28 @@ class Tab:
         ]
         tree = await page.aria_snapshot_json(mode="ai", boxes=picture, timeout=1000 * LOOK_SECONDS)
         submitting = await page.evaluate(SUBMITTING)
-        items = await in_thread(lambda: Outline(tree, page.url, vault.hide, submitting).items)
+        items = await in_thread(lambda: Outline(tree, page.url, secret_store.hide, submitting).items)
         self._linked |= {urldefrag(url).url for url in (page.url, *(item.url for item in items))}
         jpeg = b""
         if picture:
             shown = [
                 frame.get_by_text(value)
                 for frame in page.frames
-                for value in map(vault.value_of, vault.names)
+                for value in map(secret_store.value_of, secret_store.names)
             ]
             jpeg = await page.screenshot(type="jpeg", quality=80, mask=shown)
-        return Screen(vault.hide(page.url), vault.hide(await page.title()), items, jpeg, CUT * any(cut))
+        return Screen(
+            secret_store.hide(page.url), secret_store.hide(await page.title()), items, jpeg, CUT * any(cut)
+        )
 
     def _address(self, given: str) -> str:
+        """Resolve an address against the page, or raise `Refused` if it is not allowed."""
         with suppress(ValueError):
             here = self._page.url if self._page.url.startswith("http") else self._site.start_url
-            if self._site.fence.admits(url := urljoin(here, given.strip())) and not urlsplit(url).username:
+            if (
+                self._site.allowlist.admits(url := urljoin(here, given.strip()))
+                and not urlsplit(url).username
+            ):
                 return url
         raise Refused("That address is not on an allowed host.")
 
@@ -174,6 +170,8 @@ class Tab:
             raise Broken("The browser crashed.") from None
 
     async def _adopt(self, page: Page) -> None:
+        """Follow the frames and downloads of a new page, or close it if there are too many."""
+
         async def keep(shot: dict[str, Any]) -> None:
             if page in self._context.pages[-1:]:
                 self.frame = base64.b64decode(shot["data"])
@@ -181,7 +179,7 @@ class Tab:
             with suppress(Error):
                 await session.send("Page.screencastFrameAck", {"sessionId": shot["sessionId"]})
 
-        page.on("download", self._traffic.download)
+        page.on("download", self._request_guard.download)
         with suppress(Error):
             if len(self._context.pages) > MOST_PAGES:
                 return await page.close()
@@ -190,7 +188,7 @@ class Tab:
         return None
 
     def _reported(self, kind: object, data: object) -> None:
-        """Any script on the page may call this."""
+        """Pass a report from the page to the watcher. Any script may call this, so trust nothing in it."""
         watching = self._watcher.watching
         if kind == "shown" and watching.notices:
             self._watcher.note("shown", str(data)[:2000])
@@ -202,14 +200,17 @@ class Tab:
 
 
 @asynccontextmanager
-async def opened(browser: Browser, site: Site, warden: Warden, watcher: Watcher) -> AsyncIterator[Tab]:
+async def opened(
+    browser: Browser, site: Site, guardrail: ActionGuardrail, watcher: Watcher
+) -> AsyncIterator[Tab]:
+    """Yield a tab on the site's start, in a browser context of its own."""
     context = await browser.new_context(
         viewport={"width": SIZE[0], "height": SIZE[1]},
         service_workers="block",
         accept_downloads=bool(site.downloads),
     )
     try:
-        await (tab := Tab(context, site, warden, watcher)).start()
+        await (tab := Tab(context, site, guardrail, watcher)).start()
         yield tab
     finally:
         with suppress(Error, TimeoutError):

@@ -1,4 +1,4 @@
-"""Judges an action by what it does: what would change something is held until the caller agrees."""
+"""Holds back whatever a page sends that would change something, until the caller agrees."""
 
 import asyncio
 import re
@@ -8,19 +8,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from playwright.async_api import BrowserContext, Dialog, Download, Error, Request, Route, WebSocketRoute
 
-from voice_server.computer.browsing.sending import Sending, fields_of_body, fields_of_query
-from voice_server.computer.browsing.stakes import address_is_risky, goes_beyond
-from voice_server.computer.warden import Warden
+from voice_server.computer.browsing.fields import FieldTracker, fields_of_body, fields_of_query
+from voice_server.computer.browsing.risk import address_is_risky, exceeds_consent
+from voice_server.computer.browsing.site import Site
+from voice_server.computer.guardrail import ActionGuardrail
 from voice_server.computer.watching import Watcher
 from voice_server.tools.wording import Unsayable
-
-if TYPE_CHECKING:
-    from voice_server.computer.browsing.tab import Site
 
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 QUIET_SECONDS, SETTLE_SECONDS, LOAD_SECONDS, DOWNLOAD_SECONDS = 0.25, 3, 15, 120
@@ -29,19 +26,23 @@ NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 
 
 @dataclass
-class _Acting:
+class _CurrentAction:
     step: str
     agreed: str  # all that the caller has said yes to for this action
     asked: int = 0
     stopped_by: Exception | None = None
 
 
-class Traffic:
-    def __init__(self, site: "Site", warden: Warden, watcher: Watcher, sending: Sending) -> None:
-        self._site, self._warden, self._watcher = site, warden, watcher
-        self._sending, self._reader = sending, sending.reader
-        self._phrase = warden.driver.language.phrase
-        self._acting: _Acting | None = None
+class RequestGuard:
+    """The check on a browser context's requests, socket messages, dialogs and downloads."""
+
+    def __init__(
+        self, site: Site, guardrail: ActionGuardrail, watcher: Watcher, tracker: FieldTracker
+    ) -> None:
+        self._site, self._guardrail, self._watcher = site, guardrail, watcher
+        self._tracker, self._wording = tracker, tracker.wording
+        self._phrase = guardrail.driver.language.phrase
+        self._acting: _CurrentAction | None = None
         self._touched = False
         self._asking = asyncio.Lock()
         self._open: set[Request] = set()
@@ -56,8 +57,11 @@ class Traffic:
 
     @contextmanager
     def during(self, step: str, agreed: str, *, touches: bool = True) -> Iterator[None]:
-        """Without `touches`, whatever the page sends is its own idea, and is dropped unasked."""
-        acting = _Acting(step, agreed)
+        """Attribute what the page sends meanwhile to one action, and raise what stopped that action.
+
+        If the action does not touch the page, what the page sends is dropped without a question.
+        """
+        acting = _CurrentAction(step, agreed)
         self._acting, self._touched = acting if touches else None, touches or self._touched
         try:
             yield
@@ -67,7 +71,7 @@ class Traffic:
                 raise acting.stopped_by
 
     async def settle(self) -> None:
-        """A page that never does is taken as it is. Time spent on asking the caller does not count."""
+        """Wait until the network is quiet or time runs out. Time spent asking the caller does not count."""
         self._active_at, waited = time.monotonic(), 0.0
         while self._asking.locked() or self._open or time.monotonic() - self._active_at < QUIET_SECONDS:
             loading = any(request.is_navigation_request() for request in self._open)
@@ -78,7 +82,10 @@ class Traffic:
             waited = 0.0 if self._asking.locked() else waited + 0.05
 
     async def within(self, seconds: float, job: Awaitable[None]) -> None:
-        """A dialog holds up the click that opened it, for as long as the caller is asked."""
+        """Await `job`, or raise `TimeoutError` after `seconds`.
+
+        Time spent asking the caller does not count, since a dialog holds up the click that opened it.
+        """
         running = asyncio.ensure_future(job)
         try:
             while seconds > 0 and not running.done():
@@ -91,6 +98,7 @@ class Traffic:
             running.cancel()
 
     async def download(self, download: Download) -> None:
+        """Save a download if the site has a folder and the caller agrees, or else cancel it."""
         name, folder = Path(download.suggested_filename).name.lstrip(".") or "download", self._site.downloads
 
         async def save() -> None:
@@ -101,7 +109,7 @@ class Traffic:
             self._watcher.note("dialog", f"Downloaded {path.name}.")
 
         def question() -> str:
-            return self._phrase("shall_download", name=self._reader.value(name))
+            return self._phrase("shall_download", name=self._wording.value(name))
 
         if not folder or not await self._permitted("download", question, save):
             self._watcher.note("browser", f"{name} was not downloaded.")
@@ -113,22 +121,22 @@ class Traffic:
         changes = (
             request.method not in SAFE_METHODS
             or address_is_risky(url)
-            or self._site.vault.shows_in(urlsplit(url).query)
+            or self._site.secret_store.shows_in(urlsplit(url).query)
         )
         harmless = self._site.is_harmless(url)
 
-        async def let_go() -> None:
+        async def release() -> None:
             self._open.add(request)
             await route.continue_()
 
         with suppress(Error):  # the page has gone
-            if not self._site.fence.admits(url):
+            if not self._site.allowlist.admits(url):
                 self._watcher.note("browser", f"{urlsplit(url).netloc} is not an allowed host.")
             elif harmless or not changes:
-                return await let_go()
+                return await release()
             else:
                 body, kind = request.post_data_buffer or b"", request.headers.get("content-type", "")
-                if await self._permitted("send", partial(self._about_sending, url, body, kind), let_go):
+                if await self._permitted("send", partial(self._about_sending, url, body, kind), release):
                     return None
                 address = unquote(url.partition("?")[0])
                 self._watcher.note("browser", f"What the page tried to send to {address} was dropped.")
@@ -136,23 +144,23 @@ class Traffic:
         return None
 
     async def _socket(self, socket: WebSocketRoute) -> None:
-        if not self._site.fence.admits(socket.url):
+        if not self._site.allowlist.admits(socket.url):
             await socket.close()
             return
-        server, greetings = socket.connect_to_server(), set[str | bytes]()
+        server, unprompted = socket.connect_to_server(), set[str | bytes]()
         harmless = self._site.is_harmless(socket.url)
 
         async def forward(message: str | bytes) -> None:
-            async def let_go() -> None:
+            async def release() -> None:
                 server.send(message)
 
-            if not self._touched and len(greetings) < 100:
-                greetings.add(message)  # such as a heartbeat, which no action has caused
-            if harmless or message in greetings:
-                return await let_go()
+            if not self._touched and len(unprompted) < 100:
+                unprompted.add(message)  # such as a heartbeat, which no action has caused
+            if harmless or message in unprompted:
+                return await release()
             body = message.encode(errors="replace") if isinstance(message, str) else message
             await self._permitted(
-                "send", partial(self._about_sending, socket.url.partition("?")[0], body), let_go
+                "send", partial(self._about_sending, socket.url.partition("?")[0], body), release
             )
             return None
 
@@ -162,7 +170,7 @@ class Traffic:
         self._watcher.note("dialog", dialog.message)
 
         def question() -> str:
-            says = self._phrase("page_says", text=self._reader.label(dialog.message))
+            says = self._phrase("page_says", text=self._wording.label(dialog.message))
             if self._agreed and {*NUMBER.findall(says)} <= {*NUMBER.findall(self._agreed)}:
                 return ""  # it only asks again, and names no fee or count that is new
             return f"{says}{'.' * says[-1].isalnum()} {self._phrase('shall_go_on')}"
@@ -178,7 +186,10 @@ class Traffic:
         return self._acting.agreed if self._acting else ""
 
     async def _permitted(self, name: str, ask: Callable[[], str], job: Callable[[], Awaitable[None]]) -> bool:
-        """`ask` makes the question, which is empty if the yes that the action has is enough."""
+        """Run `job` if the caller agrees, and return whether it ran.
+
+        `ask` makes the question, which is empty if the consent that the action has is enough.
+        """
         if not (acting := self._acting):
             return False
         async with self._asking:
@@ -187,7 +198,7 @@ class Traffic:
             try:
                 question = ask()
             except Unsayable as cause:
-                acting.stopped_by = self._warden.refusal_of(cause)
+                acting.stopped_by = self._guardrail.refuse_unsayable(cause)
                 return False
             if question in acting.agreed:
                 await job()
@@ -196,7 +207,7 @@ class Traffic:
                 return False
             acting.asked += 1
             try:
-                await self._warden.perform(name, acting.step, job, question)
+                await self._guardrail.perform(name, acting.step, job, question)
             except Exception as error:
                 acting.stopped_by = error
                 return False
@@ -210,11 +221,11 @@ class Traffic:
         self._active_at = time.monotonic()
 
     def _about_sending(self, url: str, body: bytes, content_type: str = "") -> str:
-        """A yes to the action covers only the values that its question said."""
-        hide = self._reader.hidden
+        """Return the question for a request, or "" if the agreed one said all of its values."""
+        hide = self._wording.hidden
         fields = [*fields_of_query(hide(url)), *fields_of_body(body, content_type, hide)]
-        if self._agreed and not goes_beyond(self._agreed, url) and not self._sending.untold(fields):
+        if self._agreed and not exceeds_consent(self._agreed, url) and not self._tracker.untold(fields):
             return ""
-        page_sends = self._phrase("page_sends", address=self._sending.address(url))
-        data = self._sending.sentence(self._sending.untold(fields) if self._agreed else fields)
+        page_sends = self._phrase("page_sends", address=self._tracker.address(url))
+        data = self._tracker.sentence(self._tracker.untold(fields) if self._agreed else fields)
         return " ".join(filter(None, [page_sends, data, self._phrase("shall_go_on")]))

@@ -1,4 +1,4 @@
-"""What a form or a request sends, field by field, and those fields in words."""
+"""Extracts the fields that a form or a request sends, and words them for a question."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from email.policy import HTTP
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from voice_server.computer.reading_out import Reader
+from voice_server.computer.guardrail import QuestionWording
 from voice_server.tools.wording import Unsayable
 
 # Such as a token against forgery: too long to read out, and of no meaning to the caller.
@@ -21,6 +21,8 @@ _WHOLE_NUMBER, _NUMBER = re.compile("[1-9][0-9]{0,6}"), re.compile(r"-?(?:0|[1-9
 
 
 class Field(NamedTuple):
+    """One value that would be sent."""
+
     label: str
     shown: str  # the value as a person sees it
     kind: str  # an input's type
@@ -35,7 +37,10 @@ def fields_of_query(url: str, kind: str = "hidden") -> list[Field]:
 
 
 def fields_of_body(body: bytes, content_type: str, hide: Callable[[str], str]) -> list[Field]:
-    """Raises `Unsayable` for one that is not text. `hide` takes out a secret that splitting could tear."""
+    """Return the fields of a request's body, or raise `Unsayable` if it is not text.
+
+    `hide` removes secrets before the body is split, which could cut one in two.
+    """
     try:
         pairs = _pairs_in(body, content_type, hide)
     except (UnicodeDecodeError, RecursionError):
@@ -77,10 +82,10 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, str]]:
 
 
 @dataclass
-class Sending:
-    """Knows what was typed in one tab, and what the newest question there has said."""
+class FieldTracker:
+    """A record of what was typed in one tab, and of the values that its newest question said."""
 
-    reader: Reader
+    wording: QuestionWording
     _typed: set[str] = field(default_factory=set)
     _passwords: set[str] = field(default_factory=set)
     _secret_fields: set[str] = field(default_factory=set)  # by name, since a script may encode their values
@@ -93,35 +98,38 @@ class Sending:
             self._secret_fields |= {field_name} - {""}
 
     def note_told(self, fields: Iterable[Field]) -> None:
+        """Record the fields that the newest question says."""
         self._told = set(map(self._plain, fields))
 
     def untold(self, fields: Iterable[Field]) -> list[Field]:
+        """Return the fields that the newest question did not say, apart from tokens that the page made."""
         return [
             each for each in fields if self._plain(each) not in self._told and not self._is_page_code(each)
         ]
 
     def address(self, url: str) -> str:
+        """Word an address's host and path."""
         parts = urlsplit(url)
-        return self.reader.value(f"{parts.hostname}{unquote(parts.path).removesuffix('/')}")
+        return self.wording.value(f"{parts.hostname}{unquote(parts.path).removesuffix('/')}")
 
     def sentence(self, fields: list[Field]) -> str:
-        """The sentence that says the fields, or nothing if there are none."""
-        phrase = self.reader.language.phrase
+        """Return the sentence that says the fields, or "" if there are none."""
+        phrase = self.wording.language.phrase
         words = [self._worded(each) for each in fields if not self._is_page_code(each)]
         words += [phrase("page_code")] * (len(words) < len(fields))
         return phrase("that_sends", data=", ".join(words)) if words else ""
 
     def _worded(self, each: Field) -> str:
-        reader, value = self.reader, each.shown
-        label = reader.label(re.sub(r"[_\[\]-]+", " ", reader.hidden(each.label)))
+        wording, value = self.wording, each.shown
+        label = wording.label(re.sub(r"[_\[\]-]+", " ", wording.hidden(each.label)))
         is_encoded_secret = each.kind == "hidden" and each.label.rpartition(" ")[2] in self._secret_fields
         if not value or each.kind == "password" or value in self._passwords or is_encoded_secret:
-            return label or reader.language.values["secret"]
+            return label or wording.language.values["secret"]
         number = _NUMBER if each.kind in ("number", "range") else _WHOLE_NUMBER
-        if each.kind != "tel" and number.fullmatch(reader.hidden(value)):
-            return f"{label} {reader.number(Decimal(value))}".strip()
+        if each.kind != "tel" and number.fullmatch(wording.hidden(value)):
+            return f"{label} {wording.number(Decimal(value))}".strip()
         is_chosen = each.kind.startswith("select") or each.kind in ("radio", "checkbox")
-        return f"{label} {reader.label(value) if is_chosen else reader.value(value)}".strip()
+        return f"{label} {wording.label(value) if is_chosen else wording.value(value)}".strip()
 
     def _is_page_code(self, each: Field) -> bool:
         if each.kind != "hidden" or not _PAGE_CODE.fullmatch(each.sent):
@@ -129,4 +137,4 @@ class Sending:
         return not any(len(text) >= _SHORTEST_PART_OF_CODE and text in each.sent for text in self._typed)
 
     def _plain(self, each: Field) -> str:
-        return self.reader.hidden(each.sent).replace("\r\n", "\n")
+        return self.wording.hidden(each.sent).replace("\r\n", "\n")

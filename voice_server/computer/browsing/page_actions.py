@@ -1,4 +1,4 @@
-"""Each action in Playwright's terms."""
+"""Inspects elements and performs actions through Playwright."""
 
 import asyncio
 from contextlib import suppress
@@ -6,7 +6,7 @@ from typing import Any
 
 from playwright.async_api import Error, Locator, Page
 
-from voice_server.computer.actions import DIRECTIONS, Aimed
+from voice_server.computer.actions import DIRECTIONS, ResolvedAction
 from voice_server.computer.screen import Item, Point, Refused
 
 SCROLL_PIXELS = 600
@@ -14,8 +14,8 @@ MASK = "field => field.style.setProperty('-webkit-text-security', 'disc', 'impor
 DATE_FORMS = {"date": "%Y-%m-%d", "time": "%H:%M", "datetime-local": "%Y-%m-%dT%H:%M"}
 
 
-async def inspect(page: Page, action: Aimed) -> dict[str, Any]:
-    """What the page's own script says of the element that the action would reach."""
+async def inspect(page: Page, action: ResolvedAction) -> dict[str, Any]:
+    """Return what `in_page.js` reports of the element that the action would reach."""
     if action.action.do not in ("click", "keys", "type"):
         return {}
     if isinstance(action.on, Item):
@@ -27,7 +27,8 @@ async def inspect(page: Page, action: Aimed) -> dict[str, Any]:
     return facts if isinstance(facts, dict) else {}
 
 
-async def make(page: Page, action: Aimed, text: str) -> None:
+async def perform(page: Page, action: ResolvedAction, text: str) -> None:
+    """Perform the action. `text` is its text with any secret or relative address resolved."""
     on, mouse = action.on, page.mouse
     element = _locator(page, on) if isinstance(on, Item) else None
     match action.action.do:
@@ -87,7 +88,7 @@ async def _middle(page: Page, place: Item | Point | None) -> Point:
 
 
 async def _fitted(field: Locator, text: str) -> str:
-    """A date field takes one form only, and the list does not show that it is one."""
+    """Convert the text to a date or time field's one format, since the model cannot see the field's type."""
     if not (form := DATE_FORMS.get(await field.get_attribute("type") or "")):
         return text
     import dateparser

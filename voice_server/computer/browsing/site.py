@@ -1,4 +1,4 @@
-"""The allowed hosts, and the proxy that holds Chromium to them.
+"""A site's settings, its allowed hosts, and the proxy that holds Chromium to them.
 
 Playwright's routing does not see redirects, sockets or workers. A SOCKS proxy sees every connection.
 """
@@ -8,8 +8,12 @@ import ipaddress
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing, suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
 from urllib.parse import urlsplit
 
+from voice_server.computer.secret_store import SecretStore
 from voice_server.hosts import USUAL_PORTS, Host, NotPublic, destinations
 
 log = logging.getLogger("voice_server")
@@ -17,9 +21,11 @@ CONNECT_SECONDS, ADDRESS_SECONDS = 10, 3
 GRANTED, DENIED = (bytes([5, code, 0, 1, 0, 0, 0, 0, 0, 0]) for code in (0, 2))
 
 
-class Fence:
+class HostAllowlist:
+    """The hosts that the browser may reach: the start's, and those that the author lists."""
+
     def __init__(self, start_url: str, allow: Sequence[str]) -> None:
-        if not (start := _place_of(start_url)) or not start_url.lower().startswith("http"):
+        if not (start := _host_and_port(start_url)) or not start_url.lower().startswith("http"):
             raise ValueError(f"browser: start_url must be an http or https address, not {start_url!r}")
         listed = [Host.parse(entry, "browser") for entry in allow]
         if listed and not any(host.names(start[0]) and host.port in (None, start[1]) for host in listed):
@@ -27,11 +33,11 @@ class Fence:
         self._hosts = [Host(start[0], False, start[1]), *listed]
 
     def admits(self, url: str) -> bool:
-        return (place := _place_of(url)) is not None and bool(self._admitting(*place))
+        return (place := _host_and_port(url)) is not None and bool(self._admitting(*place))
 
     @asynccontextmanager
     async def proxy(self) -> AsyncIterator[int]:
-        """Yields its port on loopback."""
+        """Serve a SOCKS5 proxy to the allowed hosts on loopback, and yield its port."""
         serving: set[asyncio.Task[None]] = set()
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -51,7 +57,7 @@ class Fence:
     async def _connect(
         self, name: str, port: int
     ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter] | None:
-        """None if it is not allowed."""
+        """Connect to a host, or return None if it is not allowed."""
         if not (admitting := self._admitting(name, port)):
             return None
         try:
@@ -82,17 +88,32 @@ class Fence:
             far_reader, far_writer = far
             with closing(far_writer):
                 writer.write(GRANTED)
-                await asyncio.gather(_pump(reader, far_writer), _pump(far_reader, writer))
+                await asyncio.gather(_relay(reader, far_writer), _relay(far_reader, writer))
 
 
-async def _pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+@dataclass(frozen=True)
+class Site:
+    """The site that a `browser` tool works on, and what it may do there."""
+
+    start_url: str
+    allowlist: HostAllowlist
+    harmless: Sequence[str]
+    downloads: Path | None
+    secret_store: SecretStore
+
+    def is_harmless(self, url: str) -> bool:
+        """Return whether the author lets a page post to this address without consent."""
+        return any(fnmatchcase(urlsplit(url).path, pattern) for pattern in self.harmless)
+
+
+async def _relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with closing(writer), suppress(OSError):
         while data := await reader.read(65536):
             writer.write(data)
             await writer.drain()
 
 
-def _place_of(url: str) -> tuple[str, int] | None:
+def _host_and_port(url: str) -> tuple[str, int] | None:
     with suppress(ValueError):
         parts = urlsplit(url)
         if parts.scheme in USUAL_PORTS and parts.hostname and "\\" not in parts.netloc:

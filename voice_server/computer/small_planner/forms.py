@@ -1,4 +1,4 @@
-"""A page's forms, and filling one in from the caller's words."""
+"""Finds a page's forms, and fills one in from the caller's words."""
 
 import re
 from collections.abc import Sequence
@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from voice_server.computer.actions import Action
-from voice_server.computer.minds.moves import Ask, Plan
-from voice_server.computer.minds.relevance import COMMON, keywords
-from voice_server.computer.minds.request import Request
+from voice_server.computer.planner import STOP_WORDS, Ask, Plan, keywords
 from voice_server.computer.screen import TICKED, Item, Screen
+from voice_server.computer.small_planner.request import Request
 from voice_server.tasks.driver_context import DriverContext
 
 MOST_FIELDS, MOST_OPTIONS = 12, 40
@@ -20,6 +19,8 @@ SEARCH = re.compile(r"search|find|filter", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Form:
+    """A run of fields, and a button that sends them."""
+
     fields: tuple[Item, ...]
     button: Item | None
 
@@ -40,7 +41,10 @@ class Form:
 
 
 def forms_on(screen: Screen) -> list[Form]:
-    """The accessibility tree leaves most forms out, so one is a run of fields up to a button."""
+    """Return the forms of a screen, one for each button that sends it.
+
+    The accessibility tree leaves most forms out, so a form is taken to be a run of fields up to a button.
+    """
     forms, fields = [], list[Item]()
     last_submit = max((at for at, item in enumerate(screen.items) if "submits" in item.states), default=0)
     for at, item in enumerate(screen.items):
@@ -50,14 +54,16 @@ def forms_on(screen: Screen) -> list[Form]:
             fields = []
         if item.is_field and "disabled" not in item.states:
             fields.append(item)
+        elif not fields and "submits" in item.states and forms and forms[-1].button == screen.items[at - 1]:
+            forms.append(Form(forms[-1].fields, item))
         elif fields and (ends or fields[0].role == "searchbox"):
             forms.append(Form(tuple(fields), item if ends else None))
             fields = []
     return [*forms, *([Form(tuple(fields), None)] if fields else [])]
 
 
-def logging_in(screen: Screen, secrets: Sequence[str]) -> Plan | None:
-    """If each field of a form is named like one of the secrets."""
+def plan_login(screen: Screen, secrets: Sequence[str]) -> Plan | None:
+    """Return a plan to log in, if each field of a form is named like one of the secrets."""
     for form in forms_on(screen):
         typed = [field for field in form.fields if field.role not in TICKED]
         names = [_secret_for(field, secrets) for field in typed]
@@ -70,19 +76,24 @@ def logging_in(screen: Screen, secrets: Sequence[str]) -> Plan | None:
     return None
 
 
-def searching(screen: Screen, request: Request) -> Plan | None:
-    boxes = (form for form in forms_on(screen) if form.is_search and "filter" not in form.key[0].lower())
+def plan_search(screen: Screen, request: Request) -> Plan | None:
+    """Return a plan to search for the request's names or last words, if the page has a search box."""
+    boxes = (form for form in forms_on(screen) if form.is_search)
     if not (form := next(boxes, None)):
         return None
-    words = [word for word in re.findall(r"[\w@.-]*\w", request.text) if word.lower() not in COMMON]
+    words = [word for word in re.findall(r"[\w@.-]*\w", request.text) if word.lower() not in STOP_WORDS]
     names = [word for word in words[1:] if not word.islower()]
     box = screen.number_of(form.fields[0])
     typing = Action(do="type", on=box, text=" ".join(names or words[-2:]))
     return Plan([typing, Action(do="keys", on=box, text="Enter")])
 
 
-async def filling(form: Form, screen: Screen, request: Request, driver: DriverContext) -> Plan | Ask:
-    """Choices that the request names outright need no thought. Nothing is typed that it does not hold."""
+async def plan_filling(form: Form, screen: Screen, request: Request, driver: DriverContext) -> Plan | Ask:
+    """Return a plan to fill in the form, or a question if a required value is missing.
+
+    Options that the request names outright are chosen without the model. Only values that the request holds
+    are typed.
+    """
     fields = form.fields[:MOST_FIELDS]
     values = {field: _named_in(request.text, field.options) for field in fields if field.options}
     counts, numbers = [f for f in fields if f.role == "spinbutton"], re.findall(r"\b\d+\b", request.text)
@@ -106,7 +117,7 @@ async def filling(form: Form, screen: Screen, request: Request, driver: DriverCo
         for label, field in asked.items():
             value = str(filled.get(label, "")).strip()
             again = value in values.values() and not re.search("confirm|again|repeat", label.lower())
-            values[field] = value if not again and _is_founded(value, field, request.text) else ""
+            values[field] = value if not again and _is_grounded(value, field, request.text) else ""
     actions = []
     for field in fields:
         on, value = screen.number_of(field), values.get(field, "")
@@ -137,12 +148,13 @@ def _schema_of(field: Item) -> dict[str, Any]:
 
 
 def _named_in(text: str, options: Sequence[str]) -> str:
-    """Unless several are: then it takes a reader to tell "from" and "to" apart."""
+    """Return the one option that the text names. Several, as with "from" and "to", are left to the model."""
     named = [option for option in options if (words := keywords(option)) and words <= keywords(text)]
     return named[0] if len(named) == 1 else ""
 
 
-def _is_founded(value: str, field: Item, text: str) -> bool:
+def _is_grounded(value: str, field: Item, text: str) -> bool:
+    """Return whether a value that the model gave comes from the caller's words."""
     words, said = keywords(value), keywords(text)
     if field.options:
         return value in field.options and len(words & said) >= max(len(words) / 2, 1)
@@ -150,10 +162,11 @@ def _is_founded(value: str, field: Item, text: str) -> bool:
 
 
 def _must_toggle(box: Item, fields: Sequence[Item], text: str) -> bool:
+    """Return whether a checkbox, switch or radio button needs a click to match the request."""
     others = {word for field in fields if field is not box for word in keywords(field.name)}
-    telling = (keywords(box.name) - others) & keywords(text)
-    if not telling:
+    distinctive = (keywords(box.name) - others) & keywords(text)
+    if not distinctive:
         return "required" in box.states and box.role != "radio" and "checked" not in box.states
     clauses = re.split(r"[,.;]|\b(?:and|but)\b", text.lower())
-    unwanted = any(AGAINST.search(clause) for clause in clauses if telling & keywords(clause))
+    unwanted = any(AGAINST.search(clause) for clause in clauses if distinctive & keywords(clause))
     return unwanted == ("checked" in box.states) and not (unwanted and box.role == "radio")

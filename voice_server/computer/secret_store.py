@@ -1,4 +1,4 @@
-"""The author's secrets: typed by name, and taken out of all that a model or a log could see."""
+"""Keeps the author's secrets, and hides them from models and logs."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,9 @@ from voice_server.computer.screen import Refused
 SHORTEST = 4  # a shorter one would be found in innocent words
 
 
-class Vault:
+class SecretStore:
+    """The values that a model may have typed by name, and never sees."""
+
     def __init__(self, secrets: Mapping[str, str]) -> None:
         for name, value in secrets.items():
             if not isinstance(value, str) or len(value.strip()) < SHORTEST or not value.isprintable():
@@ -26,14 +28,17 @@ class Vault:
         ]
 
     def value_of(self, name: str) -> str:
+        """Return the named secret, or raise `Refused` with the names that exist."""
         if name not in self._values:
             raise Refused(f"The secrets are: {', '.join(self.names) or 'none'}.")
         return self._values[name]
 
     def hide(self, text: str, form: str = "(secret {})") -> str:
+        """Replace each secret in the text, plain or URL-encoded, by its name in `form`."""
         for pattern, name in self._patterns:
             text = form.format(name).join(pattern.split(text))
         return text
 
     def shows_in(self, text: str) -> bool:
+        """Return whether the text holds a secret."""
         return any(pattern.search(text) for pattern, _ in self._patterns)

@@ -1,1 +1,0 @@
-"""What decides the next step: one way for capable models, and one for the small embedded one."""
