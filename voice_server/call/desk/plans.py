@@ -1,4 +1,4 @@
-"""What a turn means for the call's tasks. Planning changes nothing, so it may be done on a guess."""
+"""Decides what a turn means for the call's tasks. Planning changes nothing, so it may be done on a guess."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Literal
 from voice_server.call.desk.questions import Question
 from voice_server.call.tongue import Tongue
 from voice_server.languages import Language
-from voice_server.languages.cues import shared_words
+from voice_server.languages.cues import Cues, Steering, shared_words
 from voice_server.tasks.task import Task
 
 Route = Literal[
@@ -27,21 +27,21 @@ Route = Literal[
 
 @dataclass(frozen=True)
 class Plan:
+    """The route that a turn takes, what to say about it, and the tasks that it concerns."""
+
     route: Route
     words: str | None = None  # unless the fast model is to reply
     tasks: Sequence[Task] = ()
 
 
 def plan_answer(text: str, question: Question, tongue: Tongue, *, heard_out: bool) -> Plan | None:
-    """None if the turn is about something else."""
+    """Plan a turn as the answer to the open question. Return None if it is about something else."""
     task, cues, spoken = [question.task], tongue.heard.cues, tongue.spoken
     if not question.for_consent:
-        steers = (
-            cues.steering_in(text) in ("cancel", "status") and cues.verdict_on(question.text, text) != "yes"
-        )
-        words = (
-            "" if question.prompt else spoken.phrase("noted")
-        )  # a detail's read-back is its acknowledgement
+        steering = cues.steering_in(text, question.task.record.request)
+        steers = steering in ("cancel", "status") and not cues.repeats(question.text, text)
+        # A detail's read-back is its acknowledgement.
+        words = "" if question.prompt else spoken.phrase("noted")
         return None if steers or not question.asked else Plan("answer", words, task)
     verdict = cues.verdict_on(question.text, text)
     if question.agreed and verdict != "no":  # whatever follows a yes belongs to it
@@ -61,25 +61,35 @@ def plan_answer(text: str, question: Question, tongue: Tongue, *, heard_out: boo
 
 
 def plan_steering(text: str, tasks: Sequence[Task], question: Question | None, tongue: Tongue) -> Plan | None:
-    """`tasks` are the call's, oldest first. None if the turn does not steer any."""
+    """Plan a turn that steers one of the call's `tasks`, given oldest first. Return None if it does not."""
+    if not tasks:
+        return None
     cues, spoken = tongue.heard.cues, tongue.spoken
-    steering = cues.steering_in(text)
     live = [
         task for task in tasks if task.working or (task.ended.is_set() and task.record.delivery == "pending")
     ]
-    if steering == "status" and tasks:
+    steering, meant = _steering_of(text, live or tasks[-1:], cues)
+    if steering == "status":
         return Plan("status", _status(live or tasks[-1:], question, spoken), live)
-    if not live or not steering or steering == "status":
+    if not live or not steering:
         return None
-    meant = [max(reversed(live), key=lambda task: shared_words(text, task.record.request))]
+    if steering == "unsure":
+        return Plan("ask again", spoken.phrase("unsure_of_cancel"), [meant])
     if steering == "cancel":
-        dropped = live if cues.means_all(text) else meant
+        dropped = live if cues.means_all(text) else [meant]
         return Plan("cancel", spoken.phrase(_on_cancelling(dropped)), dropped)
-    return Plan(steering, spoken.phrase("noted"), meant)
+    return Plan(steering, spoken.phrase("noted"), [meant])
+
+
+def _steering_of(text: str, tasks: Sequence[Task], cues: Cues) -> tuple[Steering | None, Task]:
+    """Return what a turn asks, and of which task: the one named, else the most alike, else the newest."""
+    ranked = sorted(tasks, key=lambda task: shared_words(text, task.record.request))[::-1]
+    readings = [(cues.steering_in(text, task.record.request), task) for task in ranked]
+    return next((each for each in readings if each[0] in ("cancel", "status")), readings[0])
 
 
 def _on_cancelling(tasks: Sequence[Task]) -> str:
-    """The name of a phrase that is true. What has been done, or comes to be, is told after it."""
+    """Return the name of the phrase that is true of these tasks. What they have done is told after it."""
     if any(task.unstoppable for task in tasks):
         return "cannot_stop"
     return "noted" if any(task.went_through for task in tasks) else "cancelled"
