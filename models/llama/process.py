@@ -51,7 +51,7 @@ class LlamaProcess:
                 complaint.decode(errors="replace").strip() or f"Could not fetch {self.files.name}."
             )
 
-    async def until_it_dies(self) -> None:
+    async def wait(self) -> None:
         if self._process:
             await self._process.wait()
 

@@ -1,11 +1,18 @@
 import asyncio
-from contextlib import aclosing
+import json
+import threading
+from contextlib import aclosing, suppress
+from http.server import BaseHTTPRequestHandler
 
 import pytest
-from endpoints import endpoint
+from endpoints import api_of, endpoint
 from speech import unstarted
+from voice_server.models.llama.engine import Llama
+from voice_server.models.llama.process import LlamaProcess
 
+from voice_server.engines.scheduler import Scheduler
 from voice_server.errors import EngineError
+from voice_server.settings import Settings
 
 QUESTION = [{"role": "user", "content": "What is the capital of France? Answer in a few words."}]
 
@@ -95,3 +102,73 @@ def test_llama_cpp_reports_its_context_and_refuses_a_prompt_that_it_would_have_t
             await model.aclose()
 
     asyncio.run(ask(unstarted("chat model", "llama")))
+
+
+@pytest.fixture
+def one_slot(monkeypatch):
+    """The embedded model with one slot, and a stand-in for llama.cpp that ends a reply when told to."""
+    slot, may_finish = threading.Lock(), threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            with slot, suppress(OSError):
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(f"data: {json.dumps(delta(content='Par'))}\n\n".encode())
+                if body["max_tokens"] > 1:
+                    may_finish.wait()
+                    self.wfile.write(f"data: {json.dumps(delta(content='is.'))}\n\n".encode())
+
+    async def spawn(process, options):
+        return url.removesuffix("/v1")
+
+    monkeypatch.setattr(LlamaProcess, "_spawn", spawn)
+    monkeypatch.setattr(LlamaProcess, "wait", lambda process: asyncio.Event().wait())
+    with api_of(Handler) as url:
+        scheduler = Scheduler()
+        yield Llama(Settings(engine_options={"llama": {"slots": 1}}), scheduler), scheduler, may_finish
+        may_finish.set()
+
+
+async def text_of(pieces):
+    return "".join([piece async for piece in pieces])
+
+
+@pytest.mark.parametrize("prefills", [False, True], ids=["reply", "prefill"])
+def test_a_call_that_waits_for_a_slot_does_not_hold_up_recognition(one_slot, prefills):
+    model, scheduler, may_finish = one_slot
+
+    async def scenario():
+        async with aclosing(model), asyncio.timeout(20):
+            await model.start()
+            assert await anext(first := model.open().reply(QUESTION)) == "Par"
+            chat = model.open()
+            second = asyncio.create_task(
+                chat.prefill(QUESTION) if prefills else text_of(chat.reply(QUESTION))
+            )
+            await asyncio.sleep(0.05)
+            assert await scheduler.inference.run(lambda: "recognised") == "recognised"
+            assert not second.done()
+            may_finish.set()
+            assert await second == (None if prefills else "Paris.")  # although the first is still unread
+            assert await text_of(first) == "is."
+
+    asyncio.run(scenario())
+
+
+def test_a_closed_reply_and_a_cancelled_wait_both_free_the_slot(one_slot):
+    model, _, may_finish = one_slot
+
+    async def scenario():
+        async with aclosing(model), asyncio.timeout(20):
+            await model.start()
+            await anext(first := model.open().reply(QUESTION))
+            waiting = asyncio.create_task(text_of(model.open().reply(QUESTION)))
+            await asyncio.sleep(0.05)
+            waiting.cancel()
+            await first.aclose()
+            may_finish.set()
+            return await text_of(model.open().reply(QUESTION))
+
+    assert asyncio.run(scenario()) == "Paris."
