@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 from websockets.asyncio.client import ClientConnection, connect
 
@@ -13,6 +13,7 @@ from voice_server.audio.frames import CALLER_RATE, Samples, to_pcm16
 from voice_server.engines.protocols import Recogniser, Recognition, Words
 from voice_server.engines.scheduler import Scheduler
 from voice_server.errors import EngineError
+from voice_server.hosts import may_use_proxy
 from voice_server.settings import Settings
 
 DEFAULT_URL = "https://api.deepgram.com/v1"
@@ -84,9 +85,8 @@ class _Stream(Recognition):
         self._talking.add_done_callback(lambda _: self._changed.set())
 
     async def _talk(self) -> None:
-        local = urlsplit(self._url).hostname in ("127.0.0.1", "localhost", "::1")
         options: dict[str, Any] = {
-            "proxy": None if local else True,
+            "proxy": may_use_proxy(self._url) or None,
             "open_timeout": CONNECT_SECONDS,
             "close_timeout": 1,
         }

@@ -10,6 +10,7 @@ from pydantic import SecretStr
 from voice_server.engines.protocols import Chat, ChatModel, Engine, Entry, Message, Piece, ToolSpec
 from voice_server.engines.scheduler import Scheduler
 from voice_server.errors import EngineError
+from voice_server.hosts import may_use_proxy
 from voice_server.settings import Settings
 
 from .endpoint_context import EndpointContext
@@ -80,8 +81,7 @@ def connect(url: str, key: str | None, keep_alive: float = KEEP_ALIVE_SECONDS) -
     from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
     limits = httpx2.Limits(keepalive_expiry=keep_alive)
-    local = httpx2.URL(url).host in ("127.0.0.1", "localhost", "::1")  # never through a proxy
-    http = DefaultAsyncHttpxClient(limits=limits, trust_env=not local)
+    http = DefaultAsyncHttpxClient(limits=limits, trust_env=may_use_proxy(url))
     # A key is always given, or the SDK would send OPENAI_API_KEY to whichever endpoint this is.
     return AsyncOpenAI(base_url=url, api_key=key or "none", max_retries=0, http_client=http)
 

@@ -1,32 +1,33 @@
-"""The text in a file's bytes, however it was saved."""
+"""Decodes a text file, and reports how it was saved so that an edit can save it the same way."""
 
-import codecs
+import math
 import re
-from contextlib import suppress
+from typing import NamedTuple
 
-BINARY = re.compile(r"[\x00-\x06\x0e-\x19]")
-MARKS = {  # UTF-32 first, as its mark begins with that of UTF-16
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
+from charset_normalizer import from_bytes
+
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # in order of preference; 16 and 32 need their mark
+# With the byte order that charset-normalizer omits. UTF-32 is first, as its mark begins with that of UTF-16.
+MARKS = {
+    "\ufeff".encode(name): name for name in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 }
+BINARY = re.compile(r"[\x00-\x06\x0e-\x19]")
 
 
-def decode(data: bytes) -> tuple[str, str, bytes] | None:
-    """The text, its encoding and its byte-order mark. None if it is not text."""
-    mark = next((mark for mark in MARKS if data.startswith(mark)), b"")
-    for encoding in [MARKS[mark]] if mark else _likely_encodings(data):
-        with suppress(UnicodeDecodeError):
-            if not BINARY.search(text := data[len(mark) :].decode(encoding)):
-                return text, encoding, mark
-    return None
+class Decoded(NamedTuple):
+    """A file's text. `mark + text.encode(encoding)` gives its bytes back."""
+
+    text: str
+    encoding: str
+    mark: bytes
 
 
-def _likely_encodings(data: bytes) -> list[str]:
-    """UTF-16 without a mark shows as a zero in every other byte."""
-    even, odd = data[0::2].count(0), data[1::2].count(0)
-    if max(even, odd) > len(data) / 4 and min(even, odd) <= len(data) / 50:
-        return ["utf-16-le" if odd > even else "utf-16-be"]
-    return ["utf-8", "cp1252"]
+def decode(data: bytes) -> Decoded | None:
+    """Return the text in a file's bytes, or None if they are not text in one of `ENCODINGS`."""
+    # Its ranking is not used: it takes UTF-8 that is dense with symbols for Windows-1252, or for binary.
+    matches = from_bytes(data, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    match = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
+    mark = next(filter(data.startswith, MARKS), b"")
+    if match is None or match.bom != bool(mark) or BINARY.search(str(match)):
+        return None
+    return Decoded(str(match), MARKS.get(mark, match.encoding), mark)

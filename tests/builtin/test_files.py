@@ -51,7 +51,11 @@ def test_a_written_file_is_listed_and_read_back_in_parts(tools, use):
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 @pytest.mark.parametrize(
     ("mark", "encoding"),
-    [("", "utf-8"), ("\ufeff", "utf-8"), ("\ufeff", "utf-16-be"), ("", "utf-16-le"), ("", "cp1252")],
+    [
+        ("", "utf-8"),
+        ("", "cp1252"),
+        *(("\ufeff", f"utf-{form}") for form in ("8", "16-be", "16-le", "32-be", "32-le")),
+    ],
 )
 def test_any_encoding_reads_and_edits_the_same_and_is_kept(folder, shared, use, mark, encoding, newline):
     file = folder / "menu.txt"
@@ -61,6 +65,24 @@ def test_any_encoding_reads_and_edits_the_same_and_is_kept(folder, shared, use, 
     use(shared, "edit_file", path="menu.txt", old="é\n3 €\n", new="é\nau lait\n4 €\n")
     assert file.read_bytes() == f"{mark}café\nau lait\n4 €\nend\n".replace("\n", newline).encode(encoding)
     assert (file.stat().st_mode & 0o777, list(folder.iterdir())) == (0o750, [file])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "text", ["über", "£5", "Größe;Maß\nÄÖÜ;äöüß", "oui|déjà|ça|où|là", "# charset=cp1252 é"]
+)
+def test_short_or_odd_text_is_neither_misread_nor_refused(folder, shared, use, text, encoding):
+    (folder / "a").write_bytes(text.encode(encoding))
+    assert use(shared, "read_file", path="a") == text
+
+
+@pytest.mark.parametrize(
+    "content", ["café".encode("utf-16-le"), b"\xef\xbb\xbfcaf\xe9"], ids=["unmarked", "damaged"]
+)
+def test_text_that_would_be_misread_is_refused_with_the_remedy(folder, shared, use, content):
+    (folder / "a").write_bytes(content)
+    with pytest.raises(ToolError, match="saved as UTF-8"):
+        use(shared, "read_file", path="a")
 
 
 def test_mixed_line_endings_survive_an_edit(folder, shared, use):

@@ -12,6 +12,7 @@ from servers import eventually, fake_engines, fake_server, in_real_time, of_type
 from voice_server import Agent
 from voice_server.documents.formats import pages_of
 from voice_server.documents.passages import passages_of
+from voice_server.documents.search import share_in
 from voice_server.testing import FakeChatModel, simulate
 from voice_server.transports.webrtc.dialler import dial
 
@@ -38,7 +39,7 @@ def write_word(path):
     [
         *(
             (f"a.{kind}", MARKDOWN.replace("\n", "\r\n").encode(code))
-            for kind, code in [("MD", "utf-8-sig"), ("txt", "utf-16"), ("md", "utf-16-le"), ("TXT", "cp1252")]
+            for kind, code in [("MD", "utf-8-sig"), ("txt", "utf-16"), ("md", "utf-32"), ("TXT", "cp1252")]
         ),
         *(("Menü.HTM", HTML.encode(code)) for code in ("utf-8", "utf-16", "cp1252")),
         ("a.txt", unicodedata.normalize("NFD", f"{HEADING}\n{TEXT}").encode()),
@@ -60,6 +61,19 @@ def test_no_line_is_lost_from_lists_tables_or_long_paragraphs():
     text = " ".join(f"{heading} {text}" for heading, text in passages_of(page, "file"))
     assert all(part in text for part in ("Prices", "Adult 5", "Child 3", "tea. cake.", "Monday, nine"))
     assert text.count("word") == 300 and max(len(text.split()) for _, text in passages_of(page, "")) <= 100
+
+
+@pytest.mark.parametrize(
+    ("term", "text", "share"),
+    [
+        ("parking", "Park here.", 1),
+        ("fees", "The fee", 1),
+        ("prescription", "Preschool", 0),
+        ("internet", "Interest", 0),
+    ],
+)
+def test_a_term_matches_the_forms_of_its_word_and_no_other(term, text, share):
+    assert share_in([term], text) == share
 
 
 @virtual

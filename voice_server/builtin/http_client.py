@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from voice_server.hosts import may_use_proxy
+
 if TYPE_CHECKING:
     import httpx2
 
@@ -20,5 +22,6 @@ def http_client(url: str, headers: Mapping[str, str] | None = None) -> "httpx2.A
     """It follows no redirects and has no timeout: each user sets one deadline for the whole exchange."""
     import httpx2
 
-    local = urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1")  # never through a proxy
-    return httpx2.AsyncClient(headers=headers, timeout=None, follow_redirects=False, trust_env=not local)
+    return httpx2.AsyncClient(
+        headers=headers, timeout=None, follow_redirects=False, trust_env=may_use_proxy(url)
+    )

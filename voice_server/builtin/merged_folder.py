@@ -14,6 +14,7 @@ from pathlib import PurePosixPath
 
 from voice_server.builtin.folder import MOUNT, open_folder
 from voice_server.builtin.layers import Layers
+from voice_server.plain_text import without_surrogates
 from voice_server.store.project_file import ID_FILE
 from voice_server.tools.tool import ToolError
 
@@ -132,7 +133,7 @@ def _error(code: int) -> OSError:
 
 
 def _names(path: str) -> list[str]:
-    if any(letter == "\0" or "\ud800" <= letter <= "\udfff" for letter in path):
+    if "\0" in path or without_surrogates(path) != path:
         raise ToolError("The path holds a character that no file name can.")
     given = PurePosixPath(path)
     if given.is_relative_to(MOUNT):

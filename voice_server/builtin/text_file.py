@@ -44,7 +44,7 @@ class TextFile:
             raise ToolError(TOO_LARGE)
         if found := decode(data):
             return cls(*found, status)
-        raise ToolError("That is a binary file, not text.")
+        raise ToolError("That is a binary file, or text that must be saved as UTF-8.")
 
     def with_own_newlines(self, text: str) -> str:
         first = NEWLINE.search(self.raw)

@@ -6,9 +6,11 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
+from w3lib.encoding import html_to_unicode
+
 from voice_server.builtin.excerpt import excerpt
 from voice_server.builtin.http_client import http_client, is_http
-from voice_server.documents.readable import decoded, readable
+from voice_server.documents.readable import readable
 from voice_server.hosts import USUAL_PORTS, Host, NotPublic, destinations
 from voice_server.tools.threads import in_thread
 from voice_server.tools.tool import AnyTool, ToolError, tool
@@ -106,7 +108,7 @@ async def _text(response: "httpx2.Response") -> str:
             break
 
     def convert() -> str:
-        text = decoded(bytes(body[:MAX_BYTES]), response.charset_encoding)
+        _, text = html_to_unicode(response.headers.get("content-type"), bytes(body[:MAX_BYTES]))
         return readable(text) if "html" in kind else text
 
     note = "[The page is too large, so only its start was read.]\n" if len(body) > MAX_BYTES else ""

@@ -6,7 +6,9 @@ import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from voice_server.documents.readable import decoded, readable
+from w3lib.encoding import html_to_unicode
+
+from voice_server.documents.readable import readable
 from voice_server.errors import VoiceServerError
 from voice_server.text_encodings import decode
 
@@ -29,13 +31,13 @@ def pages_of(path: Path) -> list[str]:
 
 def _text(data: bytes) -> Iterator[str]:
     if not (found := decode(data)):
-        raise VoiceServerError("it is a binary file")
-    yield found[0]
+        raise VoiceServerError("it is a binary file, or text that must be saved as UTF-8")
+    yield found.text
 
 
 def _html(data: bytes) -> Iterator[str]:
-    found = decode(data)
-    yield readable(decoded(data, found[1] if found and "16" in found[1] else None)).replace("\n", "\n\n")
+    _, html = html_to_unicode(None, data)
+    yield readable(html).replace("\n", "\n\n")
 
 
 def _pdf(data: bytes) -> Iterator[str]:

@@ -22,7 +22,7 @@ from voice_server.engines.plugins import load_plugin
 from voice_server.engines.protocols import Embedder
 from voice_server.engines.scheduler import Scheduler
 from voice_server.errors import VoiceServerError
-from voice_server.plain_text import one_line
+from voice_server.plain_text import one_line, without_surrogates
 from voice_server.settings import Settings
 
 FILE_SECONDS = 120
@@ -63,7 +63,7 @@ def _files_in(folder: Path) -> Iterator[tuple[str, Path]]:
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         for path in (Path(place, name) for name in sorted(names)):
             if not path.name.lower().startswith((".", "~$", "thumbs.db", "desktop.ini")):
-                name = path.relative_to(folder).as_posix().encode(errors="replace").decode()
+                name = without_surrogates(path.relative_to(folder).as_posix())
                 yield unicodedata.normalize("NFC", name), path
 
 
@@ -82,7 +82,7 @@ def _read_in_time(path: Path) -> list[str]:
 def _add(db: sqlite3.Connection, name: str, stamp: str, pages: list[str], embedder: Embedder | None) -> None:
     heading, rows = Path(name).stem.replace("_", " ").replace("-", " "), []
     for number, page in enumerate(pages, 1):
-        for heading, whole in passages_of(page.encode(errors="replace").decode(), heading):  # noqa: B020
+        for heading, whole in passages_of(without_surrogates(page), heading):  # noqa: B020
             for text in (whole[at : at + LONGEST_PASSAGE] for at in range(0, len(whole), LONGEST_PASSAGE)):
                 vector = embedder and embedder.vector(f"{heading}: {text}").tobytes()
                 rows.append((number if len(pages) > 1 else None, vector, heading[:200], text))

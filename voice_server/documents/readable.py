@@ -1,6 +1,5 @@
-"""The bytes of a web page as the text that a person would read."""
+"""Extracts the text that a person would read from a web page's HTML."""
 
-import codecs
 import re
 from contextlib import suppress
 from html.parser import HTMLParser
@@ -10,27 +9,8 @@ BLOCK = re.compile(
     "h[1-6rt]|[oud]l|[bt]r|d[dt]|p|li|div|pre|title|table|form|main|aside|header|footer|option"
     "|section|article|blockquote|figcaption|caption|summary"
 )
-META_CHARSET = re.compile(rb"""<meta[^>]{0,200}charset=["']?([\w-]+)""", re.IGNORECASE)
 LONGEST_TAG = 500_000
 PIECE = 32_000
-
-
-def decoded(data: bytes, charset: str | None) -> str:
-    """In a browser's order: byte-order mark, HTTP header, meta tag."""
-    if data.startswith(codecs.BOM_UTF8):
-        return data.decode("utf-8-sig", "replace")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    meta = META_CHARSET.search(data[:4096])
-    for label in filter(None, (charset, meta[1].decode() if meta else None)):
-        with suppress(LookupError, ValueError):
-            name = codecs.lookup(label).name
-            if name not in ("punycode", "idna", "unicode-escape", "raw-unicode-escape"):  # not charsets
-                return data.decode("cp1252" if name in ("iso8859-1", "ascii") else name, "replace")
-    try:
-        return codecs.getincrementaldecoder("utf-8")().decode(data)  # the end may be cut mid-letter
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
 
 
 def readable(html: str) -> str:

@@ -6,16 +6,17 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+import snowballstemmer
 
 from voice_server.engines.protocols import Embedder
 
 CANDIDATES, MOST_PASSAGES, MOST_TERMS = 20, 3, 16
 WORDS_WEIGHT = 0.15  # of the best match by words, beside a cosine
 NEAR_ENOUGH, NEAR_WITH_WORDS, COVERED = 0.35, 0.25, 0.6
-STEM = 5
 PASSAGE = "SELECT file, page, vector, heading, text FROM passages JOIN words ON words.rowid = id WHERE id = ?"
 COMMON = re.compile(
     "a|an|the|and|or|but|if|so|of|to|in|on|at|by|for|with|from|about|as|is|are|was|were|be|been|am|do|does|did|"
@@ -79,8 +80,8 @@ def terms_of(text: str) -> list[str]:
 
 
 def share_in(terms: Sequence[str], text: str) -> float:
-    stems = {word.removesuffix("s")[:STEM] for word in _words(text)}
-    return sum(term.removesuffix("s")[:STEM] in stems for term in terms) / max(len(terms), 1)
+    stems = {_stem(word) for word in _words(text)}
+    return sum(_stem(term) in stems for term in terms) / max(len(terms), 1)
 
 
 def _fits(near: float | None, covered: float) -> bool:
@@ -92,3 +93,9 @@ def _fits(near: float | None, covered: float) -> bool:
 def _words(text: str) -> list[str]:
     bare = "".join(c for c in unicodedata.normalize("NFKD", text.lower()) if not unicodedata.combining(c))
     return re.findall(r"[^\W_]+", bare)
+
+
+@lru_cache(20_000)
+def _stem(word: str) -> str:
+    # A stemmer has state, so threads cannot share one. No such stem is stored: FTS5 makes its own.
+    return str(snowballstemmer.stemmer("english").stemWord(word))
