@@ -1,4 +1,4 @@
-"""What an author writes."""
+"""`Agent`, which describes a voice agent, and the context that its hooks are given."""
 
 import inspect
 import math
@@ -43,7 +43,7 @@ class TurnContext(Protocol[State]):
         """In the agent's `timezone`."""
 
     def say(self, text: str, *, interruptible: bool = True, urgent: bool = False) -> None:
-        """Has the agent say this once the floor is free, or at once if an answer is still being made.
+        """Have the agent say this once the floor is free, or at once if an answer is still being made.
 
         Urgent words take the floor from whoever has it, and cannot be interrupted.
         """
@@ -148,7 +148,7 @@ def _zone_name(given: str) -> str:
 
 
 def _folder(given: str | Path) -> Path:
-    """The agent file's own folder is first on the path."""
+    """Find a folder beside the agent file, which is first on `sys.path`, or in the working directory."""
     for folder in (Path(base, Path(given).expanduser()) for base in (sys.path[0], ".")):
         if folder.is_dir():
             return folder.resolve()
@@ -164,7 +164,7 @@ def _is_hook(hook: Callable[..., object], parameters: Sequence[str]) -> bool:
 
 
 def now_in(timezone: str | None) -> datetime:
-    """Without a zone, in this machine's."""
+    """Return the time in a zone, or in this machine's if none is given."""
     if timezone:
         return datetime.now(ZoneInfo(timezone))
     from tzlocal import get_localzone

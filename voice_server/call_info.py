@@ -13,7 +13,7 @@ CallOutcome = Literal["caller_hung_up", "agent_hung_up", "transferred", "time_li
 
 @dataclass(frozen=True)
 class CallInfo:
-    """What an `agent` function is given."""
+    """Who is calling and how. An `agent` function is given this."""
 
     transport: str = "webrtc"  # or twilio, sip, realtime, live; or task, for work with no call
     from_number: str | None = None
@@ -27,7 +27,7 @@ class CallInfo:
 
 @dataclass(frozen=True)
 class EndedCall(Generic[State]):
-    """What `on_end` is given."""
+    """A call's outcome, transcript and state. `on_end` is given this."""
 
     call_id: str
     info: CallInfo

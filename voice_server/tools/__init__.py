@@ -1,1 +1,1 @@
-"""What a tool is, and where its code runs."""
+"""Tools as an author writes them, the threads that they run in, and their questions for consent."""

@@ -2,12 +2,9 @@
 
 from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from voice_server.errors import VoiceServerError
-
-if TYPE_CHECKING:
-    from voice_server.agent import Agent
 
 T = TypeVar("T")
 
@@ -20,8 +17,18 @@ class NotAnswered(CallError):
     """A call was placed, and nobody took it."""
 
 
+class AgentLike(Protocol):
+    """An `Agent`, as far as this package needs to know one."""
+
+    @property
+    def instructions(self) -> str: ...
+
+    @property
+    def greeting(self) -> str | None: ...
+
+
 class CallControl(Protocol):
-    """`ctx.call`, in tools and hooks. Their deadlines stand still while one of these is awaited."""
+    """`ctx.call`, in tools and hooks. Their deadlines are paused while a method is awaited."""
 
     @property
     def transport(self) -> str:
@@ -50,41 +57,47 @@ class CallControl(Protocol):
         timeout: float = 10,
         secret: bool = False,
     ) -> str | None:
-        """Keys up to `#`, `length` of them, or `timeout` seconds without one. None if there were none."""
+        """Return the keys up to `#`, `length` of them, or `timeout` seconds without one; None if no keys."""
 
     async def send_keys(self, keys: str) -> None:
-        """Presses keys at the other end. A comma waits half a second."""
+        """Press keys at the other end. A comma waits half a second."""
 
     async def transfer(self, to: str, announcement: str | None = None) -> None:
-        """Hands the call to a number or a sip: address, which ends it for the agent."""
+        """Hand the call to a number or a sip: address, which ends it for the agent."""
 
-    async def hand_over(self, agent: "Agent") -> None:
-        """The other agent goes on, with the history and the state so far. It opens with its greeting."""
+    async def hand_over(self, agent: AgentLike) -> None:
+        """Give the call to another agent, with its history and state. That one opens with its greeting."""
 
     async def put_through(
         self, to: str, summary: str | None = None, *, announcement: str | None = None, timeout: float = 25
     ) -> bool:
-        """Rings a person, tells them the summary, and joins the two. False if they do not take the call."""
+        """Ring a person, tell them the summary, and join the two. Return whether they took the call."""
 
     def vouch_for_caller(self) -> None:
-        """Says that a phone caller has shown that the number is theirs, so they may hear earlier results."""
+        """Note that a phone caller has proved that the number is theirs, so they may hear earlier results."""
 
     def hang_up(self, goodbye: str | None = None) -> None:
-        """Returns at once. The call ends when the goodbye, or else all that is still to be said, is heard."""
+        """End the call once the goodbye, or else all that is still to be said, is heard. Return at once."""
 
 
 class Relay(Protocol):
-    def post(self, job: Callable[[], None]) -> None: ...
-    async def wait(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T: ...
+    """The way from a running tool or hook to the server's event loop."""
+
+    def post(self, job: Callable[[], None]) -> None:
+        """Run a function there, without waiting for it."""
+
+    async def wait(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Run a coroutine there, with the deadline of the tool or hook paused."""
+
     def hold_keys(self) -> None:
-        """Until the hook or tool ends, keys that are typed ahead wait for its next prompt."""
+        """Keep keys that are typed ahead for the next prompt, until the hook or tool ends."""
 
     def note_leaving(self) -> None:
-        """The task's result would come too late to be of use."""
+        """Drop the task's result, since the caller is leaving this agent and it would come too late."""
 
 
 class RelayedControl:
-    """A call's control, for code that has a deadline, and perhaps a thread, of its own."""
+    """The `CallControl` of a tool or hook, which checks its arguments and passes them through a relay."""
 
     def __init__(self, control: CallControl, relay: Relay) -> None:
         self._control, self._relay = control, relay
@@ -119,7 +132,7 @@ class RelayedControl:
         await self._relay.wait(lambda: self._control.transfer(to, announcement))
         self._relay.post(self._relay.note_leaving)
 
-    async def hand_over(self, agent: "Agent") -> None:
+    async def hand_over(self, agent: AgentLike) -> None:
         await self._relay.wait(lambda: self._control.hand_over(agent))
         if agent.greeting:
             self._relay.post(self._relay.note_leaving)

@@ -1,4 +1,4 @@
-"""What a running tool may do besides return."""
+"""The interface of a tool's `ctx`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from voice_server.tools.call_control import CallControl
 
 
 class ToolContext(Protocol[State]):
-    """Given to a parameter with this type. Its methods may be called from any thread."""
+    """A tool's access to its task and call, given to the parameter of this type. Any thread may use it."""
 
     @property
     def task_id(self) -> str: ...
@@ -41,16 +41,16 @@ class ToolContext(Protocol[State]):
         """Shared by all tools and hooks of one call. It is not stored."""
 
     def progress(self, text: str) -> None:
-        """Shown on the page, and said if the caller asks how it is going."""
+        """Set the progress, which is shown on the page, and said if the caller asks how it is going."""
 
     def say(self, text: str, *, urgent: bool = False) -> None:
-        """Said when nobody has the floor. Urgent words take it, and are heard whole."""
+        """Say this when nobody has the floor. Urgent words take it, and are heard whole."""
 
     def show(self, text: str) -> None:
-        """Puts text on the caller's page without saying it."""
+        """Put text on the caller's page without saying it."""
 
     async def ask(self, question: str) -> str | None:
-        """The caller's answer, or None if none comes. The tool's deadline waits meanwhile."""
+        """Ask the caller, and return their answer or None. The tool's deadline is paused meanwhile."""
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,15 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Answer:
+    """The caller's answer to a `Prompt`."""
+
     text: str
     heard_out: bool  # it began after the question's last word
     typed: bool = False
 
 
 class TaskContext(ToolContext[Any], Protocol):
-    """The same, with what only the built-in tools need."""
+    """A `ToolContext` with the further methods that the built-in tools need."""
 
     async def hear(self, prompt: Prompt) -> Answer | None: ...
 
@@ -89,7 +91,10 @@ class TaskContext(ToolContext[Any], Protocol):
     def data_dir(self) -> Path: ...
 
     async def has_private_folder(self) -> bool:
-        """Unlike `private_folder`, it makes none."""
+        """Return whether the caller has a private folder, without making one."""
 
     async def private_folder(self) -> Path:
-        """For what this caller writes. Ask at each use: it may be deleted, or change when they are proved."""
+        """Return the folder for what this caller writes, making it if need be.
+
+        Ask at each use: it may be deleted, or change when the caller is proved.
+        """

@@ -37,7 +37,10 @@ class _Piece(NamedTuple):
 
 
 def spelled(text: str, language: Language, *, prose: bool = False) -> str:
-    """`rm *` is "rm space star". In `prose`, and in what looks like it, spaces and stops are only pauses."""
+    """Return the text with its signs as words: `rm *` is "rm space star".
+
+    In `prose`, and in what looks like it, spaces and stops are only pauses.
+    """
     text = unicodedata.normalize("NFC", text)
     prose = prose or bool(_OPENS_LIKE_A_SENTENCE.match(text) and not _SIGN_OF_CODE.search(text))
     if prose:
@@ -88,7 +91,10 @@ def _pieces(text: str, language: Language, prose: bool) -> Iterator[_Piece]:
 
 
 def _end_of_word(text: str, start: int, language: Language) -> int:
-    """A letter that is invisible, is a look-alike, or is of a script that the voice lacks, is in no word."""
+    """Return where the word at `start` ends.
+
+    A letter that is invisible, is a look-alike, or is of a script that the voice lacks, is in no word.
+    """
     scripts, end = language.values["scripts"].split(), start
     while end < len(text):
         name = unicodedata.name(char := text[end], "")
@@ -112,7 +118,7 @@ def _name_of(char: str, language: Language) -> str:
 
 
 def _emojis_in(text: str, language: Language) -> dict[int, tuple[int, str]]:
-    """The end and the name of each, by its start."""
+    """Return the end and the name of each emoji, by its start."""
     if text.isascii():
         return {}
     import emoji  # slow to import

@@ -20,7 +20,7 @@ class LoopThread:
         threading.Thread(target=self._serve, name=name, daemon=True).start()
 
     async def run(self, job: Coroutine[Any, Any, T]) -> T:
-        """Awaited from any other loop. Cancelling this cancels the job."""
+        """Run a coroutine on this loop, from any other. Cancelling the wait cancels the job."""
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(_contained(job), self._loop))
 
     def close(self) -> None:
@@ -33,12 +33,13 @@ class LoopThread:
 
 
 class ToolThreads:
-    """Async tools share one loop, so they can share clients and pools. Each sync one gets a thread."""
+    """Runs each sync tool in a thread, and all async tools on one loop, where they can share clients."""
 
     def __init__(self) -> None:
         self._loops: list[LoopThread] = []
 
     async def call(self, function: Callable[[], Any], *, is_async: bool) -> Any:
+        """Call a tool's function, and await its result if that is a coroutine."""
         result = function() if is_async else await in_thread(function)
         if not inspect.iscoroutine(result):
             return result
@@ -54,7 +55,7 @@ class ToolThreads:
             loop.close()
 
     async def _responsive_loop(self) -> LoopThread:
-        """A tool that blocks the shared loop keeps it, and later tools get another until it lets go."""
+        """Return the first loop that no tool is blocking, or a new one if all are blocked."""
         probes = [asyncio.ensure_future(loop.run(asyncio.sleep(0))) for loop in self._loops]
         try:
             if probes:
@@ -71,14 +72,14 @@ class ToolThreads:
 
 
 class NoThreads(ToolThreads):
-    """For a virtual clock, which a thread would not follow."""
+    """Runs tools on the calling loop, for a virtual clock, which a thread would not follow."""
 
     async def call(self, function: Callable[[], Any], *, is_async: bool) -> Any:
         return await _contained(result) if inspect.iscoroutine(result := function()) else result
 
 
 async def in_thread(function: Callable[[], T]) -> T:
-    """Like `asyncio.to_thread`, but a function that hangs holds up neither a pool nor the exit."""
+    """Run a function in a new daemon thread, so that one which hangs holds up neither a pool nor the exit."""
     outcome: Future[T] = Future()
 
     def work() -> None:
@@ -100,7 +101,10 @@ async def _contained(job: Coroutine[Any, Any, T]) -> T:
 
 
 def _ordinary(error: BaseException) -> Exception:
-    """`sys.exit` in a tool must not end the server, and a future cannot hold a `StopIteration`."""
+    """Return an error that is safe to pass on.
+
+    `sys.exit` in a tool must not end the server, and a future cannot hold a `StopIteration`.
+    """
     if isinstance(error, Exception) and not isinstance(error, StopIteration):
         return error
     return RuntimeError(f"it raised {error!r}")

@@ -1,12 +1,26 @@
-"""`@tool`, and sets of tools that need a start and an end."""
+"""`@tool`, the check of a model's arguments, and toolsets."""
 
 import inspect
+import json
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload, runtime_checkable
+from typing import (
+    Annotated,
+    Any,
+    Generic,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    get_args,
+    get_origin,
+    get_type_hints,
+    overload,
+    runtime_checkable,
+)
 
+from voice_server.tools.context import TaskContext, ToolContext
 from voice_server.tools.question import check_template
 
 P = ParamSpec("P")
@@ -16,10 +30,12 @@ MAX_RESULT_CHARACTERS = 4000
 
 
 class ToolError(Exception):
-    """Raise it in a tool for a failure that the model should read and can act on."""
+    """A tool's failure, whose message the model should read and can act on."""
 
 
 class Arguments(Protocol):
+    """A tool's parameters: their JSON schema, and the check of what a model gives for them."""
+
     @property
     def schema(self) -> dict[str, Any]: ...
 
@@ -28,12 +44,73 @@ class Arguments(Protocol):
         """The keyword under which the function takes its context."""
 
     def check(self, given: dict[str, Any]) -> dict[str, Any]:
-        """The keywords to call the function with. Raises `ToolError` for a mistake."""
+        """Return the keywords to call the function with. Raise `ToolError` for a mistake."""
+
+
+class Signature:
+    """The `Arguments` of a Python function, read from its type hints and its docstring.
+
+    Its libraries are slow to import, so `import voice_server` leaves them until a tool is made.
+    """
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        import docstring_parser
+        from pydantic import ConfigDict, Field, PydanticUserError, create_model
+        from pydantic.json_schema import GenerateJsonSchema
+
+        class Untitled(GenerateJsonSchema):
+            def field_title_should_be_set(self, schema: Any) -> bool:
+                return False  # titles only repeat the names, and each costs tokens
+
+        doc = docstring_parser.parse(inspect.getdoc(function) or "")
+        self.description = " ".join((doc.description or name.replace("_", " ")).split())
+        self.context_name: str | None = None
+        notes = {parameter.arg_name: parameter.description for parameter in doc.params}
+        try:
+            hints = get_type_hints(inspect.unwrap(getattr(function, "func", function)), include_extras=True)
+        except NameError as error:
+            raise TypeError(f"{name}: an annotation cannot be read: {error}") from None
+        fields: dict[str, Any] = {}
+        for parameter in inspect.signature(function).parameters.values():
+            hint = hints.get(parameter.name)
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise TypeError(f"{name}: a model gives arguments by name, so `{parameter}` cannot be used")
+            if _is_context(hint) or (hint is None and parameter.name == "ctx"):
+                self.context_name = parameter.name
+            elif hint is None:
+                raise TypeError(f"{name}: `{parameter.name}` needs a type, such as `{parameter.name}: str`")
+            else:
+                note = notes.get(parameter.name)
+                # By alias, so that a parameter may have any name, even one that pydantic keeps for itself.
+                field = Field(alias=parameter.name, **({"description": note} if note else {}))  # type: ignore[call-overload]
+                default = ... if parameter.default is parameter.empty else parameter.default
+                fields[f"field_{len(fields)}"] = Annotated[hint, field], default
+        checks = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+        try:
+            self._model = create_model("Arguments", __config__=checks, **fields)
+            self.schema: dict[str, Any] = self._model.model_json_schema(schema_generator=Untitled)
+        except PydanticUserError as error:
+            raise TypeError(f"{name}: a parameter's type has no JSON form: {error.message[:120]}") from None
+        del self.schema["title"]
+
+    def check(self, given: dict[str, Any]) -> dict[str, Any]:
+        from pydantic import ValidationError
+
+        try:
+            checked = self._model.model_validate_json(json.dumps(given))
+        except ValidationError as error:
+            problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
+            raise ToolError(f"Invalid arguments. {'; '.join(problems)}.") from None
+        return {str(field.alias): getattr(checked, key) for key, field in self._model.model_fields.items()}
+
+
+def _is_context(hint: Any) -> bool:
+    return any((get_origin(each) or each) in (ToolContext, TaskContext) for each in (hint, *get_args(hint)))
 
 
 @dataclass(frozen=True, eq=False)
 class Tool(Generic[P, R]):
-    """Calling it calls the plain function, with no checks and no consent."""
+    """A function that a model may use. Calling it from Python skips the checks and the consent."""
 
     function: Callable[P, R]
     name: str
@@ -70,9 +147,10 @@ class Toolset(Protocol):
     """Tools that share something, such as a connection. Both methods run on the server's event loop."""
 
     async def open(self) -> Sequence[AnyTool]:
-        """Called at start-up, and before each later task until it has succeeded."""
+        """Connect and return the tools. After a failure, this is called again before each task."""
 
-    async def aclose(self) -> None: ...
+    async def aclose(self) -> None:
+        """Disconnect, when no call or task needs the tools any more. `open` may be called again later."""
 
 
 @overload
@@ -98,7 +176,7 @@ def tool(
     final: bool = False,
     read_only: bool = False,
 ) -> Any:
-    """Makes a typed function, sync or async, a tool. The model sees its signature and docstring.
+    """Make a typed function, sync or async, a tool. The model sees its signature and docstring.
 
     Args:
         name: Instead of the function's.
@@ -111,8 +189,6 @@ def tool(
     """
 
     def decorate(function: Callable[..., Any]) -> AnyTool:
-        from voice_server.tools.signature import Signature  # pydantic is slow to import
-
         if not callable(function):
             raise TypeError(f'@tool goes on a function; write @tool(confirm="...") for {function!r}')
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -126,7 +202,7 @@ def tool(
 
 
 def flattened(items: Iterable[object]) -> tuple[AnyTool | Toolset, ...]:
-    """An agent's `tools`, with nested lists opened and plain functions made tools."""
+    """Return an agent's `tools`, with nested lists opened and plain functions made tools."""
     found: list[AnyTool | Toolset] = []
     for item in items:
         if isinstance(item, Tool | Toolset):

@@ -26,6 +26,7 @@ class Unsayable(ValueError):
 
 
 def worded(value: Any, language: Language) -> str:
+    """Return a value as text to say. Raise `Unsayable` if it has no such form, or is too long."""
     words = language.values
     match value:
         case None | bool():
@@ -67,7 +68,7 @@ def worded(value: Any, language: Language) -> str:
 
 
 def worded_as(value: float | Decimal, spec: str, language: Language) -> str:
-    """A number in a format such as `.2f`, unless that would show another number."""
+    """Word a number in a format such as `.2f`, unless that would show another number."""
     with suppress(ValueError, InvalidOperation):
         shown = re.sub("[ ,_]", "", format(value, spec))
         number, is_share = Decimal(shown.removesuffix("%")), shown.endswith("%")
@@ -78,7 +79,7 @@ def worded_as(value: float | Decimal, spec: str, language: Language) -> str:
 
 
 def parts_of(value: Any) -> Mapping[Any, Any] | None:
-    """The named parts of a mapping, a model, a dataclass or a named tuple."""
+    """Return the named parts of a mapping, a model, a dataclass or a named tuple, or else None."""
     if isinstance(value, Mapping):
         return value
     if hasattr(value, "model_dump"):  # which would leave out or change some fields
