@@ -6,6 +6,7 @@ from scenarios import virtual
 from tooled import LOOK_UP, Shop, statuses, until
 
 from voice_server.engines.protocols import Thought, ToolCall
+from voice_server.tasks.small import strategy_for
 from voice_server.tasks.trajectory import UNFINISHED, Trajectory, event, tokens_in
 from voice_server.testing import FakeReasoner, use
 from voice_server.testing.reasoning import check_pairing
@@ -115,12 +116,12 @@ STEPS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 6), st.booleans(), 
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(STEPS, st.booleans())
 def test_any_trajectory_is_compacted_to_its_budget_and_stays_valid(steps, small):
-    trajectory = Trajectory([event("the request")])
+    trajectory = Trajectory(entries := [event("the request")])
     for calls, size, aside, random in steps:
         trajectory.add_thought(Thought("so", [ToolCall("tool", "{broken", "same")] * calls))
         for call in random.sample(trajectory.open_calls, calls):
             trajectory.add_result(call.id, "é" * 10**size, aside=aside)
         trajectory.add_events([event("more")] * (aside or not calls))
-    prompt = trajectory.prompt(1000, small=small)
+    prompt = Trajectory(list(strategy_for(small=small).visible(entries))).prompt(1000)
     check_pairing(prompt)
     assert tokens_in(*prompt) <= 1000 and prompt[0]["content"].startswith("the request")

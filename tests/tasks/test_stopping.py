@@ -12,7 +12,9 @@ from voice_server import Agent, CallInfo, ToolContext, ToolError, tool
 from voice_server.call.backend import open_backend
 from voice_server.call.call import Call
 from voice_server.call.roster import Roster
+from voice_server.engines.protocols import Thought
 from voice_server.settings import Settings
+from voice_server.tasks.trajectory import Trajectory, event
 from voice_server.testing import FakeChatModel, FakeReasoner, FakeRouter, simulate, use
 from voice_server.testing.caller import connected
 from voice_server.tools.threads import NoThreads
@@ -260,3 +262,19 @@ async def test_a_server_that_stops_ends_its_action_and_leaves_the_next_for_its_s
         assert [event.outcome for event in caller.events("tool_ended")] == ["done"] and len(
             caller.tools_run
         ) == 1
+
+
+@virtual
+async def test_a_call_that_is_withdrawn_before_it_has_started_is_audited_once():
+    shop, engines = Shop(), fake_engines(router=FakeRouter(), reasoner=FakeReasoner(["Very well."]))
+    async with open_backend(
+        Roster(shop.agent), "test", engines, Settings(), scratch=True, threads=NoThreads()
+    ) as backend:
+        Trajectory(entries := [event("i want a refund.")]).add_thought(Thought(calls=[REFUND]))
+        task = backend.task_manager.start("i want a refund.", entries=entries)
+        task.interrupt("no, wait.")
+        await task.ended.wait()
+        (action,) = await backend.ledger.actions(task.id)
+    assert (action.tool, action.outcome, shop.ran) == ("refund", "withdrawn", [])
+    assert 0 < action.started <= action.ended
+    assert task.record.entries[2]["content"] == action.result == "Not run: the request changed."

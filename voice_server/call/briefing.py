@@ -1,50 +1,45 @@
-"""What a new task is told of the conversation so far."""
+"""Chooses what a new task is told of the conversation so far."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
-from voice_server.call.history import History
 from voice_server.engines.protocols import GO_ON, Entry
-from voice_server.tasks import prompts
+from voice_server.tasks.small import strategy_for
 from voice_server.tasks.task import Task
-from voice_server.tasks.trajectory import Trajectory, event, tokens_in
+from voice_server.tasks.trajectory import Trajectory, event
 
-SMALL_MODELS_TOKENS = 450
+
+class Conversation(Protocol):
+    """The part of a call's history that a briefing reads."""
+
+    def prompt(self) -> list[Entry]: ...
 
 
 class Briefing:
-    def __init__(self, history: History, *, small: bool) -> None:
+    """Writes the opening messages of one call's tasks."""
+
+    def __init__(self, history: Conversation, *, small: bool) -> None:
         self._history, self._small = history, small
-        self._thread: list[Task] = []
-        self._seen: set[Task] = set()
+        self._told: dict[Task, list[Entry]] = {}  # in the order that the caller heard their results
 
     def before(self, request: str, tasks: Sequence[Task]) -> list[Entry]:
-        return self._earlier_tasks(tasks) if self._small else self._conversation(request)
+        """Return the messages that come before a request, given the call's tasks so far."""
+        for task in tasks:
+            told = task.record.status == "done" and task.record.delivery == "told"
+            if told and task not in self._told and not Trajectory(task.record.entries).open_calls:
+                self._told[task] = task.record.entries[task.own_from :]
+        strategy = strategy_for(small=self._small)
+        return strategy.background(lambda: self._conversation(request), list(self._told.values()))
 
     def to_follow(self, turn: str, reply: str) -> list[Entry]:
-        """For a turn that the fast model has answered. A small model only looks for work that was missed."""
-        if self._small:
-            return [event(turn)]
-        return [event(turn), {"role": "assistant", "content": reply}, event(prompts.FOLLOWING)]
+        """Return the messages of a quiet task, which checks a turn that the chat model has answered."""
+        return strategy_for(small=self._small).to_follow(turn, reply)
 
     def _conversation(self, request: str) -> list[Entry]:
-        """The fast model's own prompt, whose notes hold what tools gave, up to the request."""
+        """Return the chat model's prompt up to the request. Its notes hold what earlier tools gave."""
         entries: list[Entry] = list(self._history.prompt()[1:])
         for index in reversed(range(len(entries))[-3:]):
             if entries[index]["role"] == "user" and request in entries[index]["content"]:
                 rest = "".join(entries[index]["content"].rsplit(request, 1)).strip()
                 return [*entries[:index], *([event(rest)] if rest else [])]
         return entries[:-1] if entries and entries[-1] == GO_ON else entries
-
-    def _earlier_tasks(self, tasks: Sequence[Task]) -> list[Entry]:
-        """They are in the model's cache already, and chat would teach it to answer without tools."""
-        for task in tasks:
-            told = task.record.status == "done" and task.record.delivery == "told"
-            if told and task not in self._seen and not Trajectory(task.record.entries).open_calls:
-                self._seen.add(task)
-                self._thread.append(task)
-        if tokens_in(*self._entries()) > SMALL_MODELS_TOKENS:
-            del self._thread[:-1]
-        return self._entries()
-
-    def _entries(self) -> list[Entry]:
-        return [entry for task in self._thread for entry in task.record.entries[task.own_from :]]

@@ -1,1 +1,1 @@
-"""The slow side: tasks, the loop that works on them, and the one runner of tools."""
+"""Background tasks: the reasoner's loop that works on them, and the runner of their tools."""

@@ -1,59 +1,60 @@
-"""A tool's context. The tool runs in another thread, so each use hops to the server's loop."""
+"""The `ctx` that a tool is given."""
 
-import asyncio
-import contextvars
 import logging
 from collections import Counter
 from collections.abc import Callable, Coroutine
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from voice_server.agent import Agent, now_in
 from voice_server.journal.events import TextShown
-from voice_server.tasks.task import Task
+from voice_server.plain_text import without_surrogates
+from voice_server.store.files import Files, Owner
+from voice_server.tasks.driver_context import DriverContext
+from voice_server.tasks.run_config import RunConfig
+from voice_server.tasks.task import LONGEST_PROGRESS, Task
+from voice_server.tasks.timers import Timers
+from voice_server.tasks.tool_scope import ToolScope
 from voice_server.tasks.trajectory import clipped
 from voice_server.tools.call_control import CallControl, CallError, RelayedControl
 from voice_server.tools.context import Answer, Prompt
-from voice_server.tools.stopwatch import Stopwatch
-
-if TYPE_CHECKING:
-    from voice_server.tasks.driver_context import DriverContext
+from voice_server.tools.tool import ToolError
 
 T = TypeVar("T")
 log = logging.getLogger("voice_server")
 LONGEST_TEXT = 100_000
-LONGEST_PROGRESS = 200
 MOST_MESSAGES = 200  # of a kind from one run of a tool, so that a loop cannot flood the call
 
 
 class Services(Protocol):
-    """What the built-in tools ask of the server."""
+    """The parts of the task manager that the built-in tools use."""
+
+    config: RunConfig
+    timers: Timers
+    files: Files
 
     async def subtask(self, parent: Task, request: str) -> str: ...
-    async def set_timer(self, task: Task, seconds: float, text: str, *, wakes_reasoner: bool) -> None: ...
-    async def cancel_timers(self, task: Task) -> list[str]: ...
-    @property
-    def data_dir(self) -> Path: ...
-    async def has_private_folder(self, task: Task) -> bool: ...
-    async def private_folder(self, task: Task) -> Path: ...
 
-    def driver_context_for(self, task: Task, context: "Context") -> "DriverContext": ...
+    def folder_owner(self, task: Task) -> Owner: ...
 
 
 class Context:
-    def __init__(self, task: Task, services: Services, deadline: asyncio.Timeout) -> None:
+    """The `TaskContext` of one run of a tool, and the `Relay` behind its `call`.
+
+    The tool runs in another thread, so whatever changes the task goes through the scope.
+    """
+
+    def __init__(self, services: Services, task: Task, scope: ToolScope) -> None:
         self.task_id, self.state, self.request = task.id, task.state, task.record.request
         self.call_id, self.caller = task.record.call_id, task.record.caller
-        self._task, self._services, self._stopwatch = task, services, Stopwatch(deadline)
-        self._loop = asyncio.get_running_loop()
-        self._messages, self._wait_was_cancelled = Counter[str](), False
-        self._waits: set[asyncio.Task[Any]] = set()
+        self._services, self._task, self._scope = services, task, scope
+        self._messages = Counter[str]()
         self._holding = ExitStack()
-        self._open = True
         self._driver: DriverContext | None = None
+        scope.on_close(self._close)
 
     @property
     def call(self) -> CallControl:
@@ -63,16 +64,11 @@ class Context:
 
     @property
     def agent(self) -> Agent | None:
-        return self._task.toolbox.agent if self._task.toolbox else None
+        return self._task.agent
 
     @property
     def now(self) -> datetime:
         return now_in(self.agent.timezone if self.agent else None)
-
-    @property
-    def was_waiting(self) -> bool:
-        """Whether it is waiting for the caller or a sub-task, or was when it was cancelled."""
-        return bool(self._waits) or self._wait_was_cancelled
 
     def progress(self, text: str) -> None:
         self._send("progress", text, lambda text: self._task.report_progress(clipped(text, LONGEST_PROGRESS)))
@@ -104,53 +100,45 @@ class Context:
         return await self.wait(lambda: self._services.subtask(self._task, request))
 
     async def set_timer(self, seconds: float, text: str, *, wakes_reasoner: bool) -> None:
-        await self.at_home(
-            lambda: self._services.set_timer(
-                self._task, seconds, self._task.scrub(text), wakes_reasoner=wakes_reasoner
-            )
+        task, timers = self._task, self._services.timers
+        await self._scope.run(
+            lambda: timers.set(task, seconds, task.scrub(text), wakes_reasoner=wakes_reasoner)
         )
 
     async def cancel_timers(self) -> list[str]:
-        return await self.at_home(lambda: self._services.cancel_timers(self._task))
+        return await self._scope.run(lambda: self._services.timers.cancel(self._task))
 
     @property
     def data_dir(self) -> Path:
-        return self._services.data_dir
+        return self._services.config.settings.data_dir
 
     async def has_private_folder(self) -> bool:
-        return await self.at_home(lambda: self._services.has_private_folder(self._task))
+        services = self._services
+        return await self._scope.run(lambda: services.files.has_folder(services.folder_owner(self._task)))
 
     async def private_folder(self) -> Path:
-        return await self.at_home(lambda: self._services.private_folder(self._task))
+        services = self._services
+        return await self._scope.run(lambda: services.files.folder(services.folder_owner(self._task)))
 
-    async def driver_context(self) -> "DriverContext":
-        async def take() -> "DriverContext":
-            self._driver = self._services.driver_context_for(self._task, self)
+    async def driver_context(self) -> DriverContext:
+        """Let the tool take its task over. Raise `ToolError` if another driver has it."""
+
+        async def take() -> DriverContext:
+            if self._task.listener:
+                raise ToolError("This task is already working on a screen. Wait for that to end.")
+            self._driver = DriverContext(self._task, self._services.config, self._scope, self.ask)
             return self._driver
 
-        return await self.at_home(take)
-
-    def close(self) -> None:
-        """The tool has ended, or was given up on: what it still says is out of date."""
-        self._open = False
-        self._stopwatch.close()
-        if self._driver:
-            self._driver.close()
-        self._task.audience.stop_listening(self._task)
-        self._holding.close()
-        for wait in self._waits:
-            wait.cancel()
+        return await self._scope.run(take)
 
     def post(self, job: Callable[[], None]) -> None:
-        if self._open:
-            with suppress(RuntimeError):  # the server has stopped
-                self._loop.call_soon_threadsafe(job, context=contextvars.Context())
+        self._scope.post(job)
 
     async def wait(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        return await self.at_home(lambda: self._off_the_clock(job()))
+        return await self._scope.wait(job)
 
     def hold_keys(self) -> None:
-        if self._open:
+        if self._scope.is_open:
             self._holding.enter_context(self._task.audience.holding_keys())
 
     def note_leaving(self) -> None:
@@ -164,24 +152,11 @@ class Context:
         elif self._messages[kind] == MOST_MESSAGES + 1:
             log.warning("A tool has called ctx.%s %d times, and the rest are dropped.", kind, MOST_MESSAGES)
 
-    async def at_home(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        async def run() -> T:
-            if not self._open:
-                raise RuntimeError("the tool's context is used after the tool has ended")
-            return await job()
-
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(run(), self._loop))
-
-    async def _off_the_clock(self, job: Coroutine[Any, Any, T]) -> T:
-        self._waits.add(wait := asyncio.create_task(job))
-        try:
-            with self._stopwatch.stopped():
-                return await wait
-        except asyncio.CancelledError:
-            self._wait_was_cancelled = True
-            raise
-        finally:
-            self._waits.discard(wait)
+    def _close(self) -> None:
+        if self._driver:
+            self._driver.close()
+        self._task.audience.stop_listening(self._task)
+        self._holding.close()
 
 
 def _checked(text: object) -> str:
@@ -189,4 +164,4 @@ def _checked(text: object) -> str:
         raise TypeError(f"a string is needed, not {type(text).__name__}")
     if len(text) > LONGEST_TEXT:
         raise ValueError(f"the text is longer than {LONGEST_TEXT} characters")
-    return text.encode(errors="replace").decode()
+    return without_surrogates(text)

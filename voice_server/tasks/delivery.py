@@ -10,6 +10,7 @@ from typing import Any
 import httpx2
 from pydantic import SecretStr
 
+from voice_server.hosts import may_use_proxy
 from voice_server.store.records import TaskRecord
 
 log = logging.getLogger("voice_server")
@@ -17,21 +18,22 @@ TIMEOUT_SECONDS = 10
 
 
 def summary(task: TaskRecord) -> dict[str, Any]:
+    """Return a task as the HTTP API and `result_webhook` show it."""
     names = ("id", "request", "status", "result", "caller", "call_id", "created", "finished")
     return {name: getattr(task, name) for name in names}
 
 
 def post(setting: str, url: str, message: dict[str, Any], secret: SecretStr | None) -> bool:
-    """Blocks. It may arrive twice, if the answer to it is lost, so the message's id is its key."""
-    local = httpx2.URL(url).host in ("127.0.0.1", "localhost", "::1")  # never through a proxy
-    body, headers = (
-        json.dumps(message),
-        {"Content-Type": "application/json", "Idempotency-Key": message["id"]},
-    )
+    """Post a message, blocking, and return whether it was accepted. `setting` names the webhook in the log.
+
+    It may arrive twice if the answer is lost, so its id is sent as the idempotency key.
+    """
+    body = json.dumps(message)
+    headers = {"Content-Type": "application/json", "Idempotency-Key": message["id"]}
     headers |= _signed(message["id"], body, secret.get_secret_value()) if secret else {}
     try:
         with httpx2.stream(
-            "POST", url, content=body, headers=headers, timeout=TIMEOUT_SECONDS, trust_env=not local
+            "POST", url, content=body, headers=headers, timeout=TIMEOUT_SECONDS, trust_env=may_use_proxy(url)
         ) as response:
             if response.is_success:
                 return True
@@ -43,7 +45,7 @@ def post(setting: str, url: str, message: dict[str, Any], secret: SecretStr | No
 
 
 def _signed(name: str, body: str, secret: str) -> dict[str, str]:
-    """In the form of Standard Webhooks."""
+    """Return the signature headers of Standard Webhooks."""
     key = base64.b64decode(secret[6:] + "==") if secret.startswith("whsec_") else secret.encode()
     digest = hmac.digest(key, f"{name}.{(now := int(time.time()))}.{body}".encode(), "sha256")
     signature = f"v1,{base64.b64encode(digest).decode()}"

@@ -1,10 +1,9 @@
-"""The tasks of one server. They belong here and not to a call, so they outlive a hang-up."""
+"""Starts tasks, keeps them going after a hang-up, and delivers their results."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from contextlib import suppress
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from voice_server.agent import Agent
@@ -16,15 +15,16 @@ from voice_server.settings import Settings
 from voice_server.store.files import Files, Owner
 from voice_server.store.ledger import Ledger
 from voice_server.store.records import UNCLAIMED, Origin, TaskRecord, metadata_of
+from voice_server.tasks.action import Ending
 from voice_server.tasks.audience import Audience, Nobody
 from voice_server.tasks.context import Context
-from voice_server.tasks.driver_context import DriverContext, Gear
-from voice_server.tasks.loop import Loop, Means
+from voice_server.tasks.in_flight import recover
+from voice_server.tasks.loop import Loop
 from voice_server.tasks.ownership import belongs_to, caller_key, is_proved
 from voice_server.tasks.prompts import callers_words
-from voice_server.tasks.recovery import recover
+from voice_server.tasks.run_config import RunConfig
 from voice_server.tasks.runner import Runner
-from voice_server.tasks.task import Ending, Task
+from voice_server.tasks.task import Task
 from voice_server.tasks.timers import Timers
 from voice_server.tasks.toolbox import Toolbox, Toolsets
 from voice_server.tasks.trajectory import event
@@ -33,13 +33,12 @@ from voice_server.tools.tool import ToolError
 
 log = logging.getLogger("voice_server")
 
-
-POLL_SECONDS, CONCLUDE_SECONDS = 0.05, 5
-
 FindAgent = Callable[[Origin, str | None], Awaitable[Agent]]  # for a task with no live call, and its caller
 
 
 class TaskManager:
+    """The tasks, timers and toolsets of one server. They belong to no call, so they outlive a hang-up."""
+
     def __init__(
         self,
         find_agent: FindAgent,
@@ -50,25 +49,25 @@ class TaskManager:
         threads: ToolThreads,
         senses: Senses,
     ) -> None:
-        self.reasoner, self.settings, self.ledger = reasoner, settings, ledger
-        self.timers = Timers(ledger, self.take_up)
-        self._find_agent, self._toolsets = find_agent, Toolsets()
-        self._runner = Runner(ledger, threads, self)
-        self._files, self._senses = files, senses
-        self._audiences: list[Audience] = []
+        self.reasoner, self.settings, self.ledger, self.files = reasoner, settings, ledger, files
+        self.timers, self.toolsets = Timers(ledger, self.take_up), Toolsets()
+        runner = Runner(ledger, threads, partial(Context, self))
+        self.config = RunConfig(reasoner, runner, self.toolsets, senses, settings)
+        self._find_agent = find_agent
+        self._audiences: list[Audience[Task]] = []
         self._held: dict[str, Task] = {}  # those at work, and those whose result is being told
-        self._subtasks: set[Task] = set()
         self._jobs: set[asyncio.Task[None]] = set()
 
     def toolbox_of(self, agent: Agent) -> Toolbox:
-        advises = self.settings.arrangement == "advise" and not self.reasoner.small
-        return Toolbox(agent, self._toolsets, small=self.reasoner.small, advises=advises)
+        return self.config.toolbox_of(agent)
 
     @property
     def unattended(self) -> int:
+        """The number of tasks at work that no call started."""
         return sum(task.working and not task.record.call_id for task in self._held.values())
 
     def holds(self, task_id: str) -> bool:
+        """Return whether this process is still working on a task, or telling a caller its result."""
         return (task := self._held.get(task_id)) is not None and task.record.delivery == "pending"
 
     def start(
@@ -82,7 +81,14 @@ class TaskManager:
         quiet: bool = False,
         origin: Origin | None = None,
     ) -> Task:
-        """`before` is the conversation so far, and `entries` stand in for the plain request."""
+        """Start a task in the background.
+
+        Args:
+            audience: The call that asks. Without one, `caller` and `origin` say whose the task is.
+            before: The conversation so far.
+            entries: The task's first messages, instead of the plain request.
+            quiet: It only follows the conversation, and is neither shown nor stored unless it acts.
+        """
         record = TaskRecord(request, caller, created=self.ledger.now(), origin=origin or {})
         record.entries = [*before, *(entries or [event(callers_words(request))])]
         if audience:
@@ -90,7 +96,7 @@ class TaskManager:
         task = self._hold(record, audience or self._audience_for(record))
         task.own_from, task.quiet = len(before), quiet
         task.publish()
-        self.spawn(self._work(task))
+        self._start_work(task)
         return task
 
     def cancel(self, task_id: str) -> None:
@@ -98,26 +104,30 @@ class TaskManager:
             task.cancel()
 
     def take_up(self, record: TaskRecord) -> None:
-        """A task from the store: a timer's, or one that another process left."""
+        """Resume or deliver a stored task: a timer's, or one that another process left."""
         task = self._hold(record, self._audience_for(record))
         task.publish()
         if record.finished is None:
-            self.spawn(self._work(task, resumed=True))
+            self._start_work(task, resumed=True)
         else:
             self._deliver(task)
 
     async def attach(self, audience: Audience) -> None:
+        """Add a live call, which uses its agent's toolsets and gets its caller's earlier tasks."""
         self._audiences.append(audience)
+        self.toolsets.add_user(audience, lambda: audience.toolbox.agent if audience.toolbox else None)
+        if audience.toolbox:
+            self.toolsets.call_began(audience.toolbox.agent)
         await self.carry_over(audience)
 
     async def carry_over(self, audience: Audience) -> None:
-        """The same caller's tasks that are still at work or untold become this audience's."""
+        """Give an audience those of its caller's tasks that are still at work or whose result is untold."""
         if not audience.caller or not is_proved(audience.origin) or audience not in self._audiences:
             return
         for task in self._held.values():
             if task.working and _is_theirs(task.record, audience) and isinstance(task.audience, Nobody):
                 task.audience = audience
-                if task not in self._subtasks:
+                if not task.parent:
                     audience.follow(task)
                 task.publish()
         try:
@@ -128,7 +138,11 @@ class TaskManager:
             audience.record(logged_failure("store", error))
 
     def detach(self, audience: Audience) -> None:
+        """Remove a call that has ended. Its tasks go on with nobody listening, except the quiet ones."""
         self._audiences.remove(audience)
+        if audience.toolbox:
+            self.toolsets.call_ended(audience.toolbox.agent)
+        self.toolsets.remove_user(audience)
         for task in [task for task in self._held.values() if task.audience is audience]:
             task.audience = Nobody()
             if task.quiet:
@@ -137,16 +151,16 @@ class TaskManager:
                 del self._held[task.id]
 
     async def subtask(self, parent: Task, request: str) -> str:
-        if parent in self._subtasks:
+        """Run a request as a task of its own, and return its result. Sub-tasks cannot be nested."""
+        if parent.parent:
             raise ToolError("This is already a sub-task: do the work with the other tools.")
         record = TaskRecord(request, parent.record.caller, parent.record.call_id, created=self.ledger.now())
         record.entries, record.delivery = [event(request)], "told"  # to its parent
         task = self._held[record.id] = Task(record, parent.audience, self.ledger.save)
-        task.state, task.toolbox, record.origin = parent.state, parent.toolbox, parent.record.origin
-        task.parent, task.unstoppable = parent, parent.unstoppable
-        self._subtasks.add(task)
+        task.state, task.agent, record.origin = parent.state, parent.agent, parent.record.origin
+        task.parent, task.running = parent, parent.running
         task.publish()
-        self.spawn(self._work(task))
+        self._start_work(task)
         try:
             await task.ended.wait()
         except asyncio.CancelledError:
@@ -154,28 +168,10 @@ class TaskManager:
             record.delivery, task.parent, task.went_through = "pending", None, ""
             task.cancel()
             raise
-        finally:
-            self._subtasks.discard(task)
         return record.result or f"The sub-task was {record.status}."
 
-    async def set_timer(self, task: Task, seconds: float, text: str, *, wakes_reasoner: bool) -> None:
-        await self.timers.set(task, seconds, text, wakes_reasoner=wakes_reasoner)
-
-    async def cancel_timers(self, task: Task) -> list[str]:
-        return await self.timers.cancel(task)
-
-    @property
-    def data_dir(self) -> Path:
-        return self.settings.data_dir
-
-    async def has_private_folder(self, task: Task) -> bool:
-        return await self._files.has_folder(self._whose_folder(task))
-
-    async def private_folder(self, task: Task) -> Path:
-        return await self._files.folder(self._whose_folder(task))
-
-    def _whose_folder(self, task: Task) -> Owner:
-        """A proved caller's lasts from call to call. Otherwise it is the call's, or else the task's."""
+    def folder_owner(self, task: Task) -> Owner:
+        """Return whose private folder a task uses: a proved caller's, else its call's, else its own."""
         record, this_time = task.record, task.record.call_id or task.record.origin["root"]
         caller = self.ledger.project.stored_caller(record.caller)
         metadata = metadata_of(record.origin) if self.settings.store_words else {}
@@ -183,84 +179,71 @@ class TaskManager:
             return Owner(caller_key(caller, record.origin), record.caller, None, metadata, former=this_time)
         return Owner(this_time, record.caller, record.call_id, metadata)
 
-    def driver_context_for(self, task: Task, context: Context) -> DriverContext:
-        if task.listener:
-            raise ToolError("This task is already working on a screen. Wait for that to end.")
-        return DriverContext(task, context, Gear(self.reasoner, self._runner, self._senses, self.settings))
-
     def screen_of(self, task_id: str, call_id: str) -> bytes:
+        """Return the latest JPEG of a task's screen, or nothing if the task is not this call's."""
         task = self._held.get(task_id)
         return task.screen if task and task.audience.call_id == call_id else b""
 
-    def spawn(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def spawn(
+        self, job: Coroutine[Any, Any, None], *, using: Callable[[], Agent | None] | None = None
+    ) -> asyncio.Task[None]:
+        """Run a job until it ends or the manager closes. The agent it is `using` keeps its toolsets."""
         self._jobs.add(running := asyncio.create_task(job))
         running.add_done_callback(self._jobs.discard)
+        if using:
+            self.toolsets.add_user(running, using)
+            running.add_done_callback(self.toolsets.remove_user)
         return running
 
     async def finish_actions(self) -> None:
-        """Returns when no action is under way, and lets no other begin. Their tasks get a moment to end."""
-        self._runner.stopping = True
-        while acting := set(self._runner.acting):
-            while self._runner.acting:
-                await asyncio.sleep(POLL_SECONDS)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(CONCLUDE_SECONDS):
-                    for task in acting:
-                        await task.ended.wait()
-        self._runner.stopped = True
+        """Wait for the actions that are under way, and let no new one begin."""
+        await self.config.runner.drain()
 
     async def aclose(self) -> None:
-        """Unfinished tasks stay in the store, for the next start."""
+        """Stop all work. Unfinished tasks stay in the store, for the next start."""
         await self.timers.aclose()
         for job in self._jobs:
             job.cancel()
         await asyncio.gather(*self._jobs, return_exceptions=True)
-        await self._toolsets.aclose()
+        await self.toolsets.aclose()
 
     def _hold(self, record: TaskRecord, audience: Audience) -> Task:
         task = self._held[record.id] = Task(record, audience, self.ledger.save)
         audience.follow(task)
         return task
 
-    def _audience_for(self, record: TaskRecord) -> Audience:
+    def _audience_for(self, record: TaskRecord) -> Audience[Task]:
         for audience in reversed(self._audiences):
             if (record.call_id and audience.call_id == record.call_id) or _is_theirs(record, audience):
                 return audience
         return Nobody()
 
-    async def _work(self, task: Task, *, resumed: bool = False) -> None:
+    def _start_work(self, task: Task, *, resumed: bool = False) -> None:
+        self.spawn(self._work(task, resumed=resumed), using=lambda: task.agent)
+
+    async def _work(self, task: Task, *, resumed: bool) -> None:
         try:
-            toolbox = task.toolbox or self.toolbox_of(
-                await self._find_agent(task.record.origin, task.record.caller)
-            )
+            agent = task.agent or await self._find_agent(task.record.origin, task.record.caller)
         except VoiceServerError as error:
             log.warning("The task %s has no agent: %s", task.id, error)
             self._finish(task, ("failed", task.language.phrase("failed")))
             return
-        task.toolbox, task.state = toolbox, toolbox.agent.state() if task.state is None else task.state
-        task.record.origin.setdefault("language", toolbox.agent.language)
+        task.agent, task.state = agent, agent.state() if task.state is None else task.state
+        task.record.origin.setdefault("language", agent.language)
         task.record.origin.setdefault("root", task.id)  # sub-tasks and timers inherit it
-        await toolbox.open()
-        means = Means(
-            self.reasoner,
-            toolbox.system_in(task.language),
-            toolbox.tools,
-            toolbox.reasoners_specs,
-            self._runner,
-            self.settings,
-        )
-        loop = Loop(task, means)
+        await self.toolsets.open(agent)
+        loop = Loop(task, agent, self.config)
         try:
-            self._finish(task, await self._ending(task, loop, resumed=resumed))
+            self._finish(task, await self._run_loop(task, loop, resumed=resumed))
             await loop.in_flight.finish()  # for the audit log
         finally:
             await loop.in_flight.cancel()
 
-    async def _ending(self, task: Task, loop: Loop, *, resumed: bool) -> Ending:
+    async def _run_loop(self, task: Task, loop: Loop, *, resumed: bool) -> Ending:
         try:
-            if resumed and (ending := recover(task, await self.ledger.actions(task.id))):
+            if resumed and (ending := recover(task, loop.tools, await self.ledger.actions(task.id))):
                 return ending
-            if not (task.toolbox and task.toolbox.tools):
+            if not loop.tools:
                 return "failed", task.language.phrase("no_tools")
             return await loop.run()
         except Exception as error:
@@ -268,6 +251,7 @@ class TaskManager:
             return "failed", "" if task.quiet else task.language.phrase("failed")
 
     def _finish(self, task: Task, ending: Ending) -> None:
+        """Store and deliver a task's result, with any outcomes of its actions that the result leaves out."""
         record = task.record
         (record.status, record.result), record.finished = ending, self.ledger.now()
         untold = (task.postscript if record.status == "done" else task.went_through).strip()
@@ -280,6 +264,7 @@ class TaskManager:
         self._deliver(task)
 
     def _deliver(self, task: Task) -> None:
+        """Hand a result to the task's audience, or leave it in the store if nobody is there."""
         record = task.record
         too_old = self.ledger.now() - (record.finished or 0) > self.settings.result_lifetime
         if record.delivery == "pending" and (too_old or not record.result):

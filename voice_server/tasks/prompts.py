@@ -1,11 +1,11 @@
-"""What the models are told about their parts."""
+"""The fixed texts in the reasoner's and the chat model's prompts."""
 
 import json
 import re
 from typing import Any
 
 from voice_server.agent import now_in
-from voice_server.engines.protocols import Entry, ToolSpec
+from voice_server.engines.protocols import ToolSpec
 from voice_server.languages import Language
 from voice_server.store.records import ActionRecord
 from voice_server.tasks.trajectory import LATE_RESULT, clipped
@@ -35,17 +35,15 @@ SENTENCE_IN_BRACKETS = re.compile(r"\(\s*+[^\W\d]\w*+[,:]?\s++[^\W\d]\S*+\s")
 NOTHING_TO_ADD = re.compile(r"\W*(ok|okay)?\W*", re.IGNORECASE)
 
 
-def system_entry(instructions: str, *, small: bool) -> Entry:
-    """A small model's engine has rules of its own, in the few words that it can afford."""
-    return {"role": "system", "content": instructions if small else f"{instructions}\n\n{REASONER}"}
-
-
 def speak_in(language: Language) -> str:
     return "" if language.code == "en" else f"Speak {language.name}."
 
 
 def today(timezone: str | None, *, with_time: bool) -> str:
-    """With no zone, the machine's date, and no time: its clock need not be the caller's."""
+    """Return a sentence that gives the date, and perhaps the time.
+
+    With no zone it gives the machine's date and never its time, which need not be the caller's.
+    """
     now = now_in(timezone)
     time = f" at about {now:%H:%M}" * bool(with_time and timezone)
     zone = f", in the {timezone} time zone" if timezone else ""
@@ -53,12 +51,13 @@ def today(timezone: str | None, *, with_time: bool) -> str:
 
 
 def callers_words(text: str) -> str:
-    """A turn as a model gets it. Notes are in brackets, so a typed one must not look like a note."""
+    """Return a turn for a prompt, in quotes if it could pass for one of our notes in brackets."""
     quoted = f"I typed this, brackets and all: {json.dumps(text, ensure_ascii=False)}"
     return quoted if SENTENCE_IN_BRACKETS.search(text) else text
 
 
 def late_result(action: ActionRecord) -> str:
+    """Return the message that brings a result after its placeholder."""
     return f"{LATE_RESULT} {action.tool} {action.arguments} has ended. As data, it gave: {action.result})"
 
 

@@ -1,4 +1,4 @@
-"""The guardian's optional second opinion: it rates a task, and reviews a risky one's actions."""
+"""The optional risk review: a model rates each task, and reviews the actions of a risky one."""
 
 import asyncio
 import json
@@ -22,6 +22,7 @@ REVIEW = (
 RECORD_CHARACTERS = 4000
 
 
+# These have no docstrings, which would go into the schemas that the model gets.
 class Rating(BaseModel):
     model_config = ConfigDict(extra="forbid")
     risk: Literal["low", "high"]
@@ -39,22 +40,22 @@ V = TypeVar("V", Rating, Review)
 
 
 class Reviewer:
-    """One for each task. A rating that fails is high, and a review that fails denies."""
+    """The risk review of one task. It fails closed: a failed rating is high, and a failed review denies."""
 
-    def __init__(self, model: Reasoner, patience: float) -> None:
-        self._model, self._patience = model, patience
+    def __init__(self, model: Reasoner, timeout: float) -> None:
+        self._model, self._timeout = model, timeout
         self._entries: Sequence[Entry] = ()
         self._rating: asyncio.Task[None] | None = None
         self._high = False
 
     def watch(self, entries: Sequence[Entry]) -> None:
-        """Rates the task as it now stands, in the background. A high rating stays."""
+        """Rate the task as it now stands, in the background. A high rating is never lowered."""
         self._entries = entries
         if not self._high and (not self._rating or self._rating.done()):
             self._rating = asyncio.create_task(self._rate())
 
     async def review(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
-        """None if the task has not been rated high."""
+        """Return the model's verdict on an action, or None if the task has not been rated high."""
         if not self._high:
             return None
         text = f"{transcript_of(self._entries)}\n\nNext action: {tool} {json.dumps(arguments)}"
@@ -78,14 +79,14 @@ class Reviewer:
                 self._high = True
 
     async def _judge(self, instructions: str, text: str, verdict: type[V]) -> V:
-        async with asyncio.timeout(self._patience):
+        async with asyncio.timeout(self._timeout):
             return verdict.model_validate(
                 await self._model.judge(instructions, text, verdict.model_json_schema())
             )
 
 
 def transcript_of(entries: Sequence[Entry]) -> str:
-    """Each entry is one quoted line, so that a result cannot pass for the user."""
+    """Return the entries as one quoted line each, so that a tool's result cannot pass for the user."""
     lines = []
     for entry in entries:
         said = entry["content"] or " ".join(

@@ -1,63 +1,48 @@
-"""The one way that a tool is ever run: checked, reviewed, consented to, audited, bounded."""
+"""Runs tool calls. Each is validated, reviewed, consented to, audited and given a deadline here."""
 
 import asyncio
 import inspect
 import json
 import logging
 import traceback
-from collections.abc import Mapping
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from voice_server.cards import MASK
-from voice_server.engines.protocols import ToolCall
 from voice_server.errors import BadRequest, StoreError
 from voice_server.journal.commands import parse_object
 from voice_server.journal.events import Failure, Outcome, ToolEnded, ToolStarted
 from voice_server.journal.failures import logged_failure
+from voice_server.plain_text import without_surrogates
 from voice_server.store.ledger import Ledger
 from voice_server.store.records import ActionRecord
-from voice_server.tasks.context import Context, Services
-from voice_server.tasks.outcomes import outcome_in_words
+from voice_server.tasks.action import Action, outcome_in_words
 from voice_server.tasks.review import Reviewer
 from voice_server.tasks.task import Task
+from voice_server.tasks.tool_scope import ToolScope
 from voice_server.tasks.trajectory import clipped
 from voice_server.tools.call_control import CallError
 from voice_server.tools.question import question_for
 from voice_server.tools.threads import ToolThreads
-from voice_server.tools.tool import AnyTool, Driver, ToolError
+from voice_server.tools.tool import AnyTool, ToolError
 from voice_server.tools.wording import Unsayable
 
 log = logging.getLogger("voice_server")
 LONGEST_QUESTION = 600  # about 40 seconds of speech
 NOTE_CHARACTERS = 400
 LONGEST_SAID = 100_000  # characters of a final tool's result
+POLL_SECONDS, CONCLUDE_SECONDS = 0.05, 5
+WITHDRAWN = "Not run: the request changed."
 CONSENTS = ("voice", "button", "terminal")
 REFUSALS = {
     "declined": "the caller said no. Do not try it again unless they ask.",
     "expired": "the caller was asked, and did not say yes.",
     "nobody": "it needs consent, and there is nobody to ask.",
 }
-
-
-@dataclass
-class Action:
-    """One tool call on its way through the runner."""
-
-    call: ToolCall
-    record: ActionRecord
-    begun: bool = False  # from here on, the world may have changed
-    drives: bool = False  # its tool is a driver, which reads the request anew each time
-    inner: bool = False  # one step of a driver, which does its own telling
-    must_finish: bool = False  # it cannot be stopped, or the caller has agreed to it
-    changes: bool = False  # it may change something, so the caller must hear of it even if they drop the task
-    overtaken: bool = False  # the request was corrected while it ran
-    stopped_at_question: bool = False
-    in_words: str = ""  # its outcome, if the caller may have to be told
 
 
 class _Refused(Exception):
@@ -67,68 +52,96 @@ class _Refused(Exception):
 
 
 class Runner:
-    def __init__(self, ledger: Ledger, threads: ToolThreads, services: Services) -> None:
-        self._ledger, self._threads, self._services = ledger, threads, services
-        self.acting: list[Task] = []  # once for each action that has been let through
-        self.stopping = self.stopped = False
+    """Runs the actions of all tasks. `make_context` makes the `ctx` for one run of a tool."""
+
+    def __init__(
+        self, ledger: Ledger, threads: ToolThreads, make_context: Callable[[Task, ToolScope], object]
+    ) -> None:
+        self._ledger, self._threads, self._make_context = ledger, threads, make_context
+        self._acting: list[Task] = []  # once for each action that has been let through
+        self._stopping = self._stopped = False
+
+    def start(
+        self, task: Task, action: Action, tool_names: Collection[str], reviewer: Reviewer | None
+    ) -> asyncio.Task[None]:
+        """Run an action in the background. It is audited even if it is cancelled at once."""
+
+        def audit_if_never_run(run: asyncio.Task[None]) -> None:
+            # An asyncio task that is cancelled before its first step never enters its coroutine.
+            if run.cancelled() and not action.begun and action.record.ended is None:
+                action.record.outcome, action.record.result = "withdrawn", WITHDRAWN
+                self._audit_end(task, action.record)
+
+        action.record.started = self._ledger.now()
+        run = asyncio.create_task(self.run(task, action, tool_names, reviewer))
+        run.add_done_callback(audit_if_never_run)
+        return run
 
     async def run(
-        self, task: Task, action: Action, tools: Mapping[str, AnyTool], reviewer: Reviewer | None
+        self, task: Task, action: Action, tool_names: Collection[str], reviewer: Reviewer | None
     ) -> None:
-        """Leaves the outcome and the result in the action's record, however it ends."""
+        """Run an action, and leave its outcome and result in its record however it ends."""
         record = action.record
         record.started = self._ledger.now()
         try:
-            tool, given, keywords = _understood(action.call, tools)
-            action.drives = isinstance(tool, Driver)
+            tool, given, keywords = _validated(action, tool_names)
             await self._guard(task, record, tool, given, keywords, reviewer)
-            is_committed = record.consent or action.inner or task.parent  # or part of an action in flight
-            if self.stopped or (self.stopping and not is_committed):
+            is_committed = record.consent or action.is_step or task.parent  # or part of an action in flight
+            if self._stopped or (self._stopping and not is_committed):
                 await asyncio.Future()  # it stays open in the store, and the next start runs it
             await self._perform(task, action, tool, given, keywords)
         except _Refused as refusal:
             record.outcome, record.result = refusal.outcome, str(refusal)
         except asyncio.CancelledError:
             if not action.begun:
-                record.outcome, record.result = "withdrawn", "Not run: the request changed."
+                record.outcome, record.result = "withdrawn", WITHDRAWN
             elif task.cancelled.is_set():  # if not, the server is stopping, and the next finds it running
                 record.outcome, record.result = "cancelled", "Given up before it ended."
             raise
         finally:
-            if action.begun:
-                _own_up(task, action, tools[record.tool])
-            record.ended = None if record.outcome == "running" else self._ledger.now()
-            written = self._ledger.audit(record)
-            written.add_done_callback(_log_failure)
-            task.audience.record(ToolEnded(task.id, record.id, record.tool, record.outcome))
-        if action.inner:
+            _note_outcome(task, action)
+            self._audit_end(task, record)
+        if action.is_step:
             return
         result = clipped(record.result, NOTE_CHARACTERS)
         task.audience.note(
             f"The tool {record.tool} {clipped(record.arguments, NOTE_CHARACTERS)} gave: {result}"
         )
 
+    async def drain(self) -> None:
+        """Wait until no action is under way, and let no new one begin. Their tasks get a moment to end."""
+        self._stopping = True
+        while acting := set(self._acting):
+            while self._acting:
+                await asyncio.sleep(POLL_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(CONCLUDE_SECONDS):
+                    for task in acting:
+                        await task.ended.wait()
+        self._stopped = True
+
+    def _audit_end(self, task: Task, record: ActionRecord) -> None:
+        record.ended = None if record.outcome == "running" else self._ledger.now()
+        self._ledger.audit(record).add_done_callback(_log_failure)
+        task.audience.record(ToolEnded(task.id, record.id, record.tool, record.outcome))
+
     async def _perform(
         self, task: Task, action: Action, tool: AnyTool, given: dict[str, Any], keywords: dict[str, Any]
     ) -> None:
         record = action.record
-        self.acting.append(task)
+        self._acting.append(task)
+        task.running.append(action)
         try:
             await self._write_ahead(task, record)
             if task.cancelled.is_set():  # and the caller has been told that it is stopped
                 raise _Refused("withdrawn", "the task was cancelled.")
             action.begun = True
-            action.changes = bool(record.consent) or not (tool.read_only or action.drives)
-            is_sync = not inspect.iscoroutinefunction(tool.function)
-            action.must_finish = bool(record.consent) or (action.changes and is_sync)
-            if action.must_finish:
-                task.unstoppable.add(record.id)
             task.audience.record(ToolStarted(task.id, record.id, tool.name, given))
             record.outcome, result = await self._call(task, action, tool, keywords)
             record.result = task.scrub(result)
         finally:
-            self.acting.remove(task)
-            task.unstoppable.discard(record.id)
+            self._acting.remove(task)
+            task.running.remove(action)
 
     async def _guard(
         self,
@@ -139,6 +152,7 @@ class Runner:
         keywords: dict[str, Any],
         reviewer: Reviewer | None,
     ) -> None:
+        """Raise `_Refused` unless the action passes the risk review and gets any consent that it needs."""
         record.review = await reviewer.review(tool.name, given) if reviewer else None
         if record.review and record.review["outcome"] != "allow":
             raise _Refused("denied", f"a safety review denied it. {record.review['rationale']}")
@@ -160,7 +174,7 @@ class Runner:
             raise _Refused("declined", REFUSALS.get(record.consent, "there was no consent."))
 
     async def _write_ahead(self, task: Task, record: ActionRecord) -> None:
-        """What is on disk as running is never run again, so it must be there first."""
+        """Store the action as running before it runs, so that a restart never runs it again."""
         try:
             await self._ledger.audit(record)
         except StoreError as error:
@@ -170,11 +184,13 @@ class Runner:
     async def _call(
         self, task: Task, action: Action, tool: AnyTool, keywords: dict[str, Any]
     ) -> tuple[Outcome, str]:
+        """Call the tool under its deadline, and return the outcome and the text for the model."""
         deadline = asyncio.timeout(tool.timeout)
         limit = max(tool.max_result, LONGEST_SAID) if tool.final else tool.max_result
         try:
             async with deadline:
-                with closing(Context(task, self._services, deadline)) as context:
+                with closing(ToolScope(deadline)) as scope:
+                    context = self._make_context(task, scope)
                     if name := tool.arguments.context_name:
                         keywords = keywords | {name: context}
                     function = partial(tool.function, **keywords)
@@ -183,7 +199,7 @@ class Runner:
                             function, is_async=inspect.iscoroutinefunction(tool.function)
                         )
                     except asyncio.CancelledError:
-                        action.stopped_at_question = context.was_waiting
+                        action.stopped_at_question = scope.was_waiting
                         raise
                     # A large result is slow to turn into text, so that is done off the loop too.
                     return "done", await self._threads.call(partial(_text, value, limit), is_async=False)
@@ -210,27 +226,28 @@ class Runner:
             return "failed", f"Error: it {cause}."
 
 
-def _own_up(task: Task, action: Action, tool: AnyTool) -> None:
-    """Sees to it that a caller who drops or corrects a request hears what was done all the same."""
-    if not action.changes or action.inner:
+def _note_outcome(task: Task, action: Action) -> None:
+    """Note what an action has changed, so that the caller hears it even if they drop or correct the task."""
+    if not action.changes or action.is_step:
         return
     dropped, unanswered = task.cancelled.is_set(), action.stopped_at_question or task.left_unanswered
     action.in_words = outcome_in_words(
-        action.record, task.language, final=tool.final, dropped=dropped, unanswered=unanswered
+        action.record, task.language, final=action.final, dropped=dropped, unanswered=unanswered
     )
     task.note_outcome(action.in_words)
     if action.overtaken and not action.record.consent and not dropped:  # the model may never learn of it
         task.add_to_result(action.in_words)
 
 
-def _understood(
-    call: ToolCall, tools: Mapping[str, AnyTool]
-) -> tuple[AnyTool, dict[str, Any], dict[str, Any]]:
-    if not (tool := tools.get(call.name)):
-        raise _Refused("invalid", f"there is no tool {call.name[:64]!r}. There are: {', '.join(tools)}.")
+def _validated(action: Action, tool_names: Collection[str]) -> tuple[AnyTool, dict[str, Any], dict[str, Any]]:
+    """Return an action's tool, its arguments as given, and the keywords to call the tool with."""
+    record = action.record
+    if not (tool := action.tool):
+        known = ", ".join(tool_names)
+        raise _Refused("invalid", f"there is no tool {record.tool[:64]!r}. There are: {known}.")
     try:
-        given = parse_object(call.arguments.strip() or "{}", "text of the arguments")
-        if MASK in call.arguments:
+        given = parse_object(record.arguments.strip() or "{}", "text of the arguments")
+        if MASK in record.arguments:
             raise ToolError("card numbers are not stored, so the caller must give it again.")
         return tool, given, tool.arguments.check(given)
     except (BadRequest, ToolError) as error:
@@ -244,7 +261,7 @@ def _text(value: object, limit: int) -> str:
     if not isinstance(value, str):
         plain = to_jsonable_python(value, fallback=str, bytes_mode="base64")
         value = "Done." if value is None else json.dumps(plain, ensure_ascii=False)
-    return clipped(value, int(limit)).encode(errors="replace").decode() or "(empty)"
+    return without_surrogates(clipped(value, int(limit))) or "(empty)"
 
 
 def _log_failure(written: asyncio.Future[None]) -> None:

@@ -1,48 +1,59 @@
-"""One piece of work, and the three things that can be done to it from outside."""
+"""A task's live state, and the ways to steer it: queue, interrupt and cancel."""
 
 import asyncio
 from collections.abc import Callable
 from typing import Any, Literal
 
 from voice_server.engines.protocols import Entry
-from voice_server.journal.events import TaskChanged, TaskProgress, TaskStatus
+from voice_server.journal.events import TaskChanged, TaskProgress
 from voice_server.languages import Language, language_of
 from voice_server.store.records import TaskRecord
+from voice_server.tasks.action import Action, Ending
 from voice_server.tasks.audience import Audience
 from voice_server.tasks.trajectory import event
 
-Ending = tuple[TaskStatus, str]
 MOST_WAITING = 50
+LONGEST_PROGRESS = 200
 
 
 class Task:
+    """One request that the reasoner works on. Only its `record` is stored."""
+
     def __init__(
-        self, record: TaskRecord, audience: Audience, save: Callable[[TaskRecord], asyncio.Future[None]]
+        self,
+        record: TaskRecord,
+        audience: Audience["Task"],
+        save: Callable[[TaskRecord], asyncio.Future[None]],
     ) -> None:
-        self.record, self.audience = record, audience
-        self.state = audience.state  # it stays when the call ends
-        self.toolbox = audience.toolbox
-        self.scrub = audience.scrub
+        self.record, self.audience, self._save = record, audience, save
+        self.parent: Task | None = None  # of a sub-task, for as long as the parent waits for it
+        self.own_from = 0  # entries before this one are the conversation so far
+
+        # Copied from the audience, so that they outlast a hang-up or a handover.
+        self.agent = audience.toolbox.agent if audience.toolbox else None
+        self.state, self.scrub = audience.state, audience.scrub
+
+        self.interrupted, self.cancelled, self.ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        if record.status != "working":
+            self.ended.set()
+        self.running: list[Action] = []  # let through by the runner; shared with its sub-tasks
+
+        # How it is presented to the caller.
         self.progress = ""
         self.urgent = False  # its result takes the floor
         self.quiet = False  # it only follows the conversation, and is neither shown nor stored unless it acts
         self.asked_for = False  # by the caller, in this call
+
+        # What its tools have done.
         self.went_through = ""  # what the caller must hear even if they drop the task
         self.postscript = ""  # the part of that which they must hear even if it ends well
-        self.parent: Task | None = None  # while that waits for it
         self.left_unanswered = False  # a tool that cannot be stopped had its question withdrawn
         self.has_spoken = False  # a tool has said or shown something
-        self.unstoppable: set[str] = set()  # its actions that are under way, and will run to their end
-        self.own_from = 0  # entries before this one are the conversation so far
-        # For a driver: what takes the caller's words meanwhile, its live screen, and an end that it met.
-        self.listener: Callable[[str], None] | None = None
-        self.screen = b""
-        self.ending: Ending | None = None
-        self.interrupted, self.cancelled = asyncio.Event(), asyncio.Event()
-        self.ended = asyncio.Event()
-        if record.status != "working":
-            self.ended.set()
-        self._save = save
+
+        # Set by a driver.
+        self.listener: Callable[[str], None] | None = None  # takes the caller's words while it runs
+        self.screen = b""  # the latest picture, as JPEG
+        self.driver_ending: Ending | None = None
 
     @property
     def id(self) -> str:
@@ -56,21 +67,27 @@ class Task:
     def working(self) -> bool:
         return self.record.status == "working" and not self.cancelled.is_set()
 
+    @property
+    def unstoppable(self) -> bool:
+        """Whether an action is under way that will run to its end even if the task is cancelled."""
+        return any(action.must_finish for action in self.running)
+
     def queue(self, text: str, *, aside: bool = False) -> None:
-        """It is taken in at the next safe point, with whatever else is waiting."""
+        """Add a message for the model's next step. An `aside` does not hold back its answer."""
         if self.listener and not aside:
             self.listener(text)
         else:
             self.record.waiting = [*self.record.waiting, event(text, aside=aside)][-MOST_WAITING:]
 
     def interrupt(self, text: str) -> None:
-        """Ends the current step, to think again."""
+        """Add a correction, and end the current step so that the model thinks again."""
         self.queue(text)
         if not self.listener:
             self.record.waiting[-1]["corrects"] = True
             self.interrupted.set()
 
     def cancel(self) -> None:
+        """Ask the task to stop. `ended` is set once its unstoppable actions have finished."""
         self.cancelled.set()
         self.interrupted.set()
         if self.record.status == "working":  # so that a restart does not take it up again
@@ -78,7 +95,7 @@ class Task:
             self.save()
 
     async def until_interrupted(self, *jobs: asyncio.Task[Any]) -> None:
-        """Or until one of the jobs ends."""
+        """Wait until the task is interrupted or one of the jobs ends."""
         interrupted = asyncio.create_task(self.interrupted.wait())
         try:
             await asyncio.wait([interrupted, *jobs], return_when=asyncio.FIRST_COMPLETED)
@@ -86,11 +103,13 @@ class Task:
             interrupted.cancel()
 
     def take_events(self) -> list[Entry]:
+        """Remove and return the queued messages, and clear the interruption."""
         waiting, self.record.waiting = self.record.waiting, []
         self.interrupted.clear()
         return waiting
 
     def save(self) -> asyncio.Future[None]:
+        """Queue a write of the record. Await the result to know that it is on disk."""
         if self.quiet:
             (nothing := asyncio.get_running_loop().create_future()).set_result(None)
             return nothing
@@ -99,21 +118,24 @@ class Task:
         return saving
 
     def close(self, delivery: Literal["told", "posted", "stale"]) -> None:
+        """Store what became of the result, so that no later call is told it."""
         self.record.delivery = delivery
         self.save()
 
     def publish(self) -> None:
+        """Record the task's status in its audience's journal."""
         if not self.quiet:
             record = self.record
             self.audience.record(TaskChanged(record.id, record.request, record.status, record.result))
 
     def note_outcome(self, words: str) -> None:
+        """Add an action's outcome to `went_through`, here and in the parent."""
         self.went_through = f"{self.went_through} {words}".strip()
         if self.parent:
             self.parent.note_outcome(words)
 
     def add_to_result(self, words: str) -> None:
-        """For the outcome of an action that a correction came too late for."""
+        """Have the caller told the outcome of an action that their correction came too late for."""
         if words and self.ended.is_set():
             self.audience.say(self, words, urgent=False)
         elif words not in self.postscript:

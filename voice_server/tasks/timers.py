@@ -1,4 +1,4 @@
-"""Timers: on disk from when they are set until they have become a task."""
+"""Timers, which survive a restart and become a task when they fire."""
 
 import asyncio
 import logging
@@ -20,11 +20,14 @@ RETRY_SECONDS = 5
 
 
 class Timers:
+    """The pending timers of this process. `on_fired` is given the stored task that each becomes."""
+
     def __init__(self, ledger: Ledger, on_fired: Callable[[TaskRecord], None]) -> None:
         self._ledger, self._on_fired = ledger, on_fired
         self._waiting: dict[asyncio.Task[None], TimerRecord] = {}
 
     async def set(self, task: Task, seconds: float, text: str, *, wakes_reasoner: bool) -> None:
+        """Store a timer. Its text is a request to the reasoner if it wakes that, and else a reminder."""
         record = task.record
         if sum(_same_owner(timer, record) for timer in self._waiting.values()) >= MOST_TIMERS:
             raise ToolError(f"There are already {MOST_TIMERS} timers.")
@@ -41,15 +44,17 @@ class Timers:
         await stored
 
     async def cancel(self, task: Task) -> list[str]:
+        """Cancel the timers of the task's caller, and return their texts."""
         texts = []
-        for waiting, timer in self._of(task).items():
+        for waiting, timer in self._timers_of(task).items():
             if await self._ledger.end_timer(timer):
                 waiting.cancel()
                 texts.append(timer.text)
         return texts
 
     def watch(self, timer: TimerRecord) -> None:
-        self._waiting[waiting := asyncio.create_task(self._ring(timer))] = timer
+        """Start waiting for a stored timer."""
+        self._waiting[waiting := asyncio.create_task(self._fire_when_due(timer))] = timer
         waiting.add_done_callback(self._waiting.pop)
 
     async def aclose(self) -> None:
@@ -57,8 +62,8 @@ class Timers:
             waiting.cancel()
         await asyncio.gather(*self._waiting, return_exceptions=True)
 
-    def _of(self, task: Task) -> dict[asyncio.Task[None], TimerRecord]:
-        """Those of its own call, and of its caller's other calls if the caller is proved."""
+    def _timers_of(self, task: Task) -> dict[asyncio.Task[None], TimerRecord]:
+        """Return the timers of the task's call, and of its caller's other calls if the caller is proved."""
         own = task.record
         return {
             waiting: timer
@@ -69,7 +74,7 @@ class Timers:
             )
         }
 
-    async def _ring(self, timer: TimerRecord) -> None:
+    async def _fire_when_due(self, timer: TimerRecord) -> None:
         while (left := timer.due - self._ledger.now()) > 0.001:
             await asyncio.sleep(min(left, LOOK_EVERY_SECONDS))
         task = TaskRecord(
@@ -92,8 +97,8 @@ class Timers:
 
 
 def _same_owner(timer: TimerRecord, task: TaskRecord) -> bool:
-    """Proved or not. The ids are compared first, since this is asked of every caller's timers."""
+    """Return whether a timer and a task have one owner, whether or not the caller is proved."""
     owner = task.caller or task.call_id or ""
-    if owner != (timer.caller or timer.call_id or ""):
+    if owner != (timer.caller or timer.call_id or ""):  # cheap, and this is asked of every timer
         return False
     return caller_key(owner, timer.origin) == caller_key(owner, task.origin)

@@ -4,7 +4,7 @@ import json
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import dropwhile, takewhile
+from itertools import dropwhile
 
 from voice_server.engines.fitting import TurnTooLong
 from voice_server.engines.protocols import Entry, Thought, ToolCall
@@ -20,10 +20,10 @@ OLD_TURNS_SHARE = 0.5  # of the room, that they keep while a newer result has to
 
 
 class Trajectory:
-    """Entries are replaced and never changed, so a shallow copy is a snapshot.
+    """A view of a task's list of messages, which it updates in place.
 
-    An entry marked `aside` only records a false start. It would lead a small model astray, and so would
-    the steps before an event that `corrects` the request.
+    Entries are replaced and never changed, so a shallow copy is a snapshot. Two marks are stored with them
+    and never sent: `aside` on what only records a false start, and `corrects` on a correction of the request.
     """
 
     def __init__(self, entries: list[Entry]) -> None:
@@ -34,6 +34,7 @@ class Trajectory:
         self._entries += events
 
     def add_thought(self, thought: Thought) -> None:
+        """Add the model's message, with a new id for each call whose own is missing or taken."""
         assert not self.open_calls
         taken = {call["id"] for entry in self._entries for call in entry.get("tool_calls", [])}
         calls = []
@@ -48,7 +49,7 @@ class Trajectory:
             self._entries.append(entry | ({"tool_calls": calls} if calls else {}))
 
     def add_result(self, call_id: str, text: str, *, aside: bool = False) -> None:
-        """In the order of the calls, whichever ends first."""
+        """Add a call's result. Results are kept in the order of the calls, whichever ends first."""
         start = self._last_thought()
         order = [call["id"] for call in self._entries[start]["tool_calls"]]
         result = {"role": "tool", "tool_call_id": call_id, "content": text} | (
@@ -59,6 +60,7 @@ class Trajectory:
 
     @property
     def open_calls(self) -> list[ToolCall]:
+        """The calls of the last thought that have no result yet."""
         start = self._last_thought()
         answered = {entry.get("tool_call_id") for entry in self._entries[start + 1 :]}
         calls = self._entries[start].get("tool_calls", []) if start >= 0 else []
@@ -68,20 +70,21 @@ class Trajectory:
             if call["id"] not in answered
         ]
 
-    def prompt(self, budget_tokens: int, *, small: bool) -> list[Entry]:
-        """Raises if the caller's newest words do not fit."""
-        entries = _without_asides(self._entries) if small else self._entries
-        return _joined(_compacted([_sendable(entry) for entry in entries], budget_tokens))
+    def prompt(self, budget_tokens: int) -> list[Entry]:
+        """Return the messages, shortened to fit. Raise `TurnTooLong` if the caller's newest words do not."""
+        return _joined(_compacted([_sendable(entry) for entry in self._entries], budget_tokens))
 
     def _last_thought(self) -> int:
         return max((i for i, entry in enumerate(self._entries) if entry["role"] == "assistant"), default=-1)
 
 
 def event(text: str, *, aside: bool = False) -> Entry:
+    """Return a message in the caller's role."""
     return {"role": "user", "content": text} | ({"aside": True} if aside else {})
 
 
 def tokens_in(*things: object) -> int:
+    """Estimate the tokens that these take as JSON."""
     return (
         sum(len(json.dumps(thing, ensure_ascii=False).encode(errors="replace")) for thing in things)
         // BYTES_PER_TOKEN
@@ -89,30 +92,14 @@ def tokens_in(*things: object) -> int:
 
 
 def clipped(text: str, characters: int) -> str:
+    """Cut a text to a length, and say how much was left out."""
     if len(text) <= characters:
         return text
     return f"{text[:characters]}... ({len(text) - characters} more characters are left out)"
 
 
-def _without_asides(entries: Sequence[Entry]) -> list[Entry]:
-    dropped = {entry.get("tool_call_id") for entry in entries if entry.get("aside")}
-    kept: list[Entry] = []
-    for entry in entries:
-        if entry.get("corrects"):
-            steps = list(
-                takewhile(lambda each: each["role"] != "assistant" or "tool_calls" in each, kept[::-1])
-            )
-            kept[len(kept) - len(steps) :] = [each for each in steps[::-1] if each["role"] == "user"]
-        if "tool_calls" in entry:
-            calls = [call for call in entry["tool_calls"] if call["id"] not in dropped]
-            kept += [entry | {"tool_calls": calls}] if calls else []
-        elif not entry.get("aside"):
-            kept.append(entry)
-    return kept
-
-
 def _sendable(entry: Entry) -> Entry:
-    """Servers parse the arguments of past calls, and refuse the whole request over a broken one."""
+    """Remove an entry's marks, and any broken arguments, over which a server would refuse the request."""
     entry = {key: value for key, value in entry.items() if key not in ("aside", "corrects")}
     if "tool_calls" in entry:
         entry["tool_calls"] = [
@@ -134,7 +121,10 @@ def _emptied(call: Entry) -> Entry:
 
 
 def _compacted(entries: list[Entry], budget: int) -> list[Entry]:
-    """Old results shrink first, then old steps and old turns go whole. The caller's words are never cut."""
+    """Fit the entries to a budget of tokens.
+
+    Old results shrink first, then old steps and old turns go whole. The caller's words are never cut.
+    """
     if tokens_in(*entries) <= budget:
         return entries
     thoughts = [index for index, entry in enumerate(entries) if entry["role"] == "assistant"]
@@ -184,7 +174,7 @@ def _shortened(entry: Entry, limit: int) -> Entry:
 
 
 def _joined(entries: Sequence[Entry]) -> list[Entry]:
-    """Events that came together are one message: some chat templates demand alternating roles."""
+    """Merge consecutive messages of the caller, since some chat templates demand alternating roles."""
     joined: list[Entry] = []
     for entry in entries:
         before = joined[-1]["role"] if joined else None

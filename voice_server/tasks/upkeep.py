@@ -1,4 +1,4 @@
-"""Opens a workshop, and keeps it in order: alive in the store, and rid of results that wait."""
+"""Opens a task manager with its background jobs: the heartbeat, and posting results that nobody heard."""
 
 import asyncio
 import logging
@@ -33,12 +33,15 @@ async def open_task_manager(
     *,
     adopts: bool = True,
 ) -> AsyncIterator[TaskManager]:
-    """With `adopts`, it takes over the tasks and timers of this project's dead processes."""
+    """Run a task manager for the length of the block.
+
+    With `adopts`, it takes over the tasks and timers of this project's dead processes.
+    """
     task_manager = TaskManager(find_agent, reasoner, settings, ledger, files, threads, senses)
-    with suppress(StoreError):  # as below
+    with suppress(StoreError):  # tasks and calls report it
         await ledger.heartbeat()
     try:
-        task_manager.spawn(_stay_alive(task_manager, adopts=adopts))
+        task_manager.spawn(_send_heartbeats(task_manager, adopts=adopts))
         if adopts and settings.result_webhook:
             task_manager.spawn(_post_results(task_manager, settings.result_webhook))
         yield task_manager
@@ -49,7 +52,7 @@ async def open_task_manager(
             await ledger.retire()
 
 
-async def _stay_alive(task_manager: TaskManager, *, adopts: bool) -> None:
+async def _send_heartbeats(task_manager: TaskManager, *, adopts: bool) -> None:
     while True:
         with suppress(StoreError):  # tasks and calls report it
             await task_manager.ledger.heartbeat()

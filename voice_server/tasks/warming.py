@@ -13,28 +13,32 @@ TOOLSET_SECONDS = 3.0  # that start-up waits for one; a slower one joins later
 
 
 class Warming:
+    """Opens an agent's toolsets and fills the models' caches, in the background."""
+
     def __init__(self, task_manager: TaskManager, router: Router | None) -> None:
         self._task_manager, self._router = task_manager, router
         self._newest: tuple[object, asyncio.Task[None]] | None = None
 
     def start(self, agent: Agent) -> asyncio.Task[None]:
-        """Unless the last agent was one with the same prompt."""
-        toolbox = self._task_manager.toolbox_of(agent)
+        """Start warming up for a call to this agent. The models skip a prompt that they have just read."""
+        task_manager = self._task_manager
+        task_manager.toolsets.reserve(agent)
+        toolbox = task_manager.toolbox_of(agent)
         prompt = toolbox.system, [getattr(item, "name", item) for item in agent.tools]
         if not self._newest or self._newest[0] != prompt:
-            self._newest = prompt, self._task_manager.spawn(self._warm(toolbox))
+            self._newest = prompt, task_manager.spawn(self._warm(toolbox), using=lambda: agent)
         return self._newest[1]
 
     async def finish(self, agent: Agent) -> None:
-        """It does not wait for a download."""
+        """Warm up and wait for it, unless a toolset is slow or the reasoner must be downloaded first."""
         task_manager, warming = self._task_manager, self.start(agent)
-        toolbox = task_manager.toolbox_of(agent)
-        await asyncio.wait([task_manager.spawn(toolbox.open())], timeout=TOOLSET_SECONDS)
-        if toolbox.complete and all(files.is_ready() for files in task_manager.reasoner.files()):
+        await asyncio.wait([task_manager.spawn(task_manager.toolsets.open(agent))], timeout=TOOLSET_SECONDS)
+        downloaded = all(files.is_ready() for files in task_manager.reasoner.files())
+        if downloaded and task_manager.toolbox_of(agent).complete:
             await warming
 
     async def _warm(self, toolbox: Toolbox) -> None:
-        await toolbox.open()
+        await self._task_manager.toolsets.open(toolbox.agent)
         try:
             if self._router:
                 await self._router.needs_tools("Hello.", toolbox.agent.instructions, toolbox.specs)
