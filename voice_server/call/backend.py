@@ -27,6 +27,7 @@ from voice_server.store.project_file import Source
 from voice_server.store.projects import Project, open_project
 from voice_server.store.records import Origin
 from voice_server.tasks.manager import TaskManager
+from voice_server.tasks.toolbox import reachable_toolsets
 from voice_server.tasks.upkeep import open_task_manager
 from voice_server.tasks.warming import Warming
 from voice_server.tools.threads import ToolThreads
@@ -59,6 +60,7 @@ class Backend:
         self.threads, self.adopts, self.scratch = ToolThreads(), True, False
         self.tag, self.ledger = tag, Ledger(database, project, words=settings.store_words, tag=tag)
         self._data_dir = data_dir
+        self._shared_toolsets = reachable_toolsets(roster.source, *roster.likely)  # before any call makes one
         self._warming: Warming | None = None
         self._stack, self._opening = AsyncExitStack(), asyncio.Lock()
 
@@ -124,6 +126,7 @@ class Backend:
                     adopts=self.adopts,
                 )
                 self.task_manager = await self._stack.enter_async_context(opening)
+                self.task_manager.toolsets.keep(self._shared_toolsets)
                 self._warming = Warming(self.task_manager, self.engines.router)
             return self._warming
 
