@@ -54,13 +54,13 @@ class Cards:
         self._turns = deque[str](maxlen=LONGEST)  # the digits of each, since the last turn that had none
 
     def learn(self, value: object) -> None:
-        """Notes the cards in a text, or anywhere in a JSON value."""
+        """Note the card numbers in a text, or anywhere in a JSON value."""
         for text in _texts_in(value):
             for run in _runs_in(text):
                 self.known.update(_cards_among([digits for _, digits in run]))
 
     def learn_from_turn(self, text: str) -> None:
-        """Like `learn`, for a caller who may read a card out over several turns."""
+        """Note the card numbers in a caller's turn, and any that it completes from earlier turns."""
         self.learn(text)
         groups = [digits for run in _runs_in(text) for _, digits in run]
         self._groups.extend(groups)
@@ -74,7 +74,7 @@ class Cards:
         self._turns.append("".join(groups))
 
     def mask(self, value: Any, *, shortest: int = SHORTEST_PART) -> Any:
-        """A text or JSON value without the known cards, or any `shortest` digits in a row of one."""
+        """Return a text or JSON value with the known cards masked, and any `shortest` digits of one."""
         match value:
             case _ if not self.known:
                 return value
@@ -117,12 +117,12 @@ class Cards:
 
 
 def may_be_part(text: str) -> bool:
-    """Whether later words could show some of this text to be a card's."""
+    """Return whether later words could show some of this text to be part of a card number."""
     return any(len(_digits_of(run)) >= SHORTEST_PART for run in _runs_in(text))
 
 
 def mask_cards(value: Any) -> Any:
-    """A text or JSON value with each card number in it masked."""
+    """Return a text or JSON value with each card number in it masked."""
     (cards := Cards()).learn(value)
     return cards.mask(value)
 
@@ -140,7 +140,7 @@ def _texts_in(value: object) -> Iterator[str]:
 def _runs_in(text: str) -> list[Run]:
     runs: list[Run] = []
     for group in GROUP.finditer(DATE.sub(lambda date: "_" * len(date[0]), text)):
-        digits, before = _read(group), text[max(group.start() - 8, 0) : group.start()]
+        digits, before = _digits_in_group(group), text[max(group.start() - 8, 0) : group.start()]
         if (len(digits) > SHORTEST_PART or before.endswith("+")) and NO_CARD_FOLLOWS.search(before):
             continue
         if not runs or not BETWEEN_GROUPS.fullmatch(text, runs[-1][-1][0].end(), group.start()):
@@ -149,7 +149,7 @@ def _runs_in(text: str) -> list[Run]:
     return runs
 
 
-def _read(group: re.Match[str]) -> str:
+def _digits_in_group(group: re.Match[str]) -> str:
     repeat, written, word, tens, unit = (part.casefold() for part in group.groups(""))
     if tens:
         digits = f"{_TENS.index(tens) + 2}{_WORDS.get(unit, '0')}" if tens in _TENS else "00"
@@ -164,8 +164,11 @@ def _digits_of(run: Run) -> str:
 
 
 def _cards_among(groups: list[str], *, only_as_printed: bool = False) -> Iterator[str]:
-    """One stretch of digits in ten has a right checksum. So a card that follows another number counts only
-    if it is grouped as cards are printed, or read out a few digits at a time. An expiry may follow any."""
+    """Yield the card numbers that consecutive groups of digits make up.
+
+    One stretch of digits in ten has a right checksum. So a card that follows another number counts only if
+    it is grouped as cards are printed, or read out a few digits at a time. An expiry may follow any.
+    """
     for first in range(len(groups)):
         window = groups[first : first + LONGEST]
         ends = list(accumulate(map(len, window)))
@@ -182,6 +185,6 @@ def _cards_among(groups: list[str], *, only_as_printed: bool = False) -> Iterato
 
 
 def _is_card(digits: str) -> bool:
-    """The checksum is Luhn's."""
+    """Return whether the digits have an issuer's prefix and length, and a right Luhn checksum."""
     values = (int(digit) * (1 + place % 2) for place, digit in enumerate(reversed(digits)))
     return bool(ISSUED.fullmatch(digits)) and sum(value // 10 + value % 10 for value in values) % 10 == 0

@@ -30,6 +30,7 @@ TRIES = 4
 async def ask_name(
     ctx: ToolContext[Any], question: str = "What is your full name?", *, tries: int = TRIES
 ) -> str | None:
+    """Ask for a name, and spell it back."""
     return await collect(ctx, NameForm(), question, tries=tries)
 
 
@@ -40,9 +41,10 @@ async def ask_phone(
     region: str | None = None,
     tries: int = TRIES,
 ) -> str | None:
-    """In the form +15550100123. `region` is the country of a number that is given without one.
+    """Ask for a phone number, and return it in the form +15550100123.
 
-    By default it is the line's, else the one in the agent's language tag or timezone, else "US".
+    `region` is the country of a number that is given without one. By default it is the line's, else the one
+    in the agent's language tag or timezone, else "US".
     """
     return await collect(ctx, PhoneForm(region_of(ctx) if region is None else region), question, tries=tries)
 
@@ -50,6 +52,7 @@ async def ask_phone(
 async def ask_email(
     ctx: ToolContext[Any], question: str = "What is your email address?", *, tries: int = TRIES
 ) -> str | None:
+    """Ask for an email address, and spell it back."""
     return await collect(ctx, EmailForm(), question, tries=tries)
 
 
@@ -63,7 +66,10 @@ async def ask_code(
     confirm: bool = True,
     tries: int = TRIES,
 ) -> str | None:
-    """Digits, and with `letters`, capitals. A `secret` is never read back: it is asked for twice instead."""
+    """Ask for a code of digits and, with `letters`, capitals.
+
+    A `secret` is never read back: it is asked for twice instead.
+    """
     return await collect(
         ctx, CodeForm(length, letters), question, tries=tries, secret=secret, confirm=confirm
     )
@@ -79,7 +85,10 @@ async def ask_date(
     confirm: bool = True,
     tries: int = TRIES,
 ) -> date | None:
-    """A date in the `past`, such as a birthday, needs its year. `said` are words that may hold it already."""
+    """Ask for a date. One in the `past`, such as a birthday, needs its year.
+
+    `said` gives words that may hold the answer already.
+    """
     form = MomentForm(ctx.now, wants_time=False, past=past, region=region_of(ctx), secret=secret)
     moment = await collect(ctx, form, question, tries=tries, said=said, secret=secret, confirm=confirm)
     return moment and moment.date()
@@ -93,7 +102,7 @@ async def ask_time(
     said: str = "",
     tries: int = TRIES,
 ) -> time | None:
-    """`hours` settle whether "three" is in the morning or the afternoon."""
+    """Ask for a time of day. `hours` settle whether "three" is in the morning or the afternoon."""
     moment = await collect(
         ctx, MomentForm(ctx.now, wants_day=False, hours=hours), question, tries=tries, said=said
     )
@@ -108,11 +117,11 @@ async def ask_datetime(
     said: str = "",
     tries: int = TRIES,
 ) -> datetime | None:
-    """A moment to come, in the agent's `timezone`."""
+    """Ask for a day and a time in the future, in the agent's `timezone`."""
     form = MomentForm(ctx.now, hours=hours, region=region_of(ctx))
     return await collect(ctx, form, question, tries=tries, said=said)
 
 
 async def ask_yes_no(ctx: ToolContext[Any], question: str, *, tries: int = TRIES) -> bool | None:
-    """A yes counts only if the whole question was heard."""
+    """Ask a yes-or-no question. A yes counts only if the whole question was heard."""
     return await yes_or_no(ctx, question, tries)

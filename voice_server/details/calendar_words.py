@@ -22,15 +22,16 @@ CLOCK = re.compile(
 HALVES = {"am": r"(?<![a-z])(?<!i )am\b|morning", "pm": r"(?<![a-z])pm\b|afternoon|evening|night"}
 
 
-def plain(text: str) -> str:
+def normalised(text: str) -> str:
+    """Return the text in lower case, with numbers, noon and midnight in digits."""
     text = re.sub(r"\b([ap])\.? ?m\b\.?", r"\1m", text.lower().replace("’", "'"))
     text = with_digits(text.replace("noon", "#").replace("after#", "afternoon").replace("mid#", "#"))
     text = re.sub(r"\b(19|20)[ -](\d\d)\b(?! ?[ap]m)", r"\1\2", text)  # "nineteen eighty"
     return re.sub(r"#|\bmidday\b", "at 12:00 pm", text).replace("midnight", "at 12:00 am")
 
 
-def take_days(text: str, today: date, *, past: bool, known: date | None) -> tuple[list[date], str]:
-    """The days that the words may mean, and the words that are left."""
+def find_days(text: str, today: date, *, past: bool, known: date | None) -> tuple[list[date], str]:
+    """Return the days that the words may mean, and the words that are left."""
     for pattern, read in (
         (r"\b\d{4}-\d\d-\d\d\b", lambda m: [_parse(m[0], today, past, "YMD")]),
         (rf"\b(?:the )?{NTH} of ({MONTHS}){YEAR}", lambda m: [_named(m[2], m[1], m[3], today, past)]),
@@ -58,10 +59,10 @@ def take_days(text: str, today: date, *, past: bool, known: date | None) -> tupl
     return [], text
 
 
-def take_clock(text: str, *, bare: bool) -> tuple[time, bool] | None:
-    """The time, and whether its half of the day is open. Without `bare`, a number alone is no time."""
+def find_time(text: str, *, bare: bool) -> tuple[time, bool] | None:
+    """Return the time, and whether it could be AM or PM. A number alone counts only with `bare`."""
     for found in reversed(list(CLOCK.finditer(text))):
-        if bare or any(found[name] for name in ("lead", "side", "minute", "mark")) or half_in(text):
+        if bare or any(found[name] for name in ("lead", "side", "minute", "mark")) or half_of_day_in(text):
             hour, part = int(found["hour"]), found["part"] or "0"
             offset = {"half": 30, "quarter": 15}.get(part) or int(part)
             moment = datetime(2000, 1, 2, hour, int(found["minute"] or 0))
@@ -70,7 +71,8 @@ def take_clock(text: str, *, bare: bool) -> tuple[time, bool] | None:
     return None
 
 
-def half_in(text: str) -> str | None:
+def half_of_day_in(text: str) -> str | None:
+    """Return "am" or "pm", if the words say which."""
     return next((half for half, pattern in HALVES.items() if re.search(pattern, text)), None)
 
 
@@ -107,7 +109,7 @@ def _nth(number: int, today: date, known: date | None) -> date | None:
 
 
 def _weekday(found: re.Match[str], today: date, past: bool) -> list[date | None]:
-    """ "Next Friday", said on a Monday, is this week's to some and next week's to others."""
+    """Return the days that a weekday may mean: on a Monday, "next Friday" may be this week's or next."""
     if not (day := _parse(found[2], today, past)):
         return []
     this_week = day.isocalendar()[:2] == today.isocalendar()[:2]

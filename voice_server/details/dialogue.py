@@ -1,4 +1,4 @@
-"""Asking for a detail, reading it back, and taking corrections, until it is right or it is hopeless."""
+"""Asks for a detail, reads it back and takes corrections, until it is confirmed or the tries run out."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,34 +26,37 @@ class Form(Protocol[V]):
 
     @property
     def value(self) -> V | None:
-        """Once it is whole."""
+        """The detail, or None until it is complete."""
 
     @property
     def follow_up(self) -> str | None:
-        """The question for what is still missing, if some is there."""
+        """The question for the rest of a detail that is partly known."""
 
     @property
     def spoken(self) -> str: ...
 
     @property
     def again(self) -> str:
-        """How to ask for it in a surer way."""
+        """The words that ask for the detail in a surer way, after a misunderstanding."""
 
     def take(self, text: str, *, keyed: bool) -> bool:
-        """Adds to it or corrects it. False if the words hold nothing of the kind."""
+        """Add to the detail or correct it. Return False if the words hold no part of one."""
 
     def is_whole(self, text: str) -> bool:
-        """Whether these words would be enough, so that a pause after them need not be waited out."""
+        """Return whether these words would be enough, so that a pause after them need not be waited out."""
 
     def clear(self) -> None: ...
 
 
 class _Dialogue(Generic[T]):
+    """The exchanges that fill in one form."""
+
     def __init__(self, ctx: TaskContext, form: Form[T], tries: int, *, secret: bool) -> None:
         self._ctx, self._form, self._secret = ctx, form, secret
         self._tries_left, self._exchanges_left = tries, MOST_EXCHANGES
 
     async def gather(self, question: str) -> T | None:
+        """Ask until the form is complete, and return its value unconfirmed."""
         form = self._form
         while form.value is None and self._tries_left > 0:
             if not (answer := await self._hear(form.follow_up or question, dictated=True)):
@@ -64,6 +67,7 @@ class _Dialogue(Generic[T]):
         return form.value
 
     async def read_back(self, question: str) -> T | None:
+        """Gather the value and read it back, until the caller hears it to its end and says yes."""
         form, lead_in = self._form, ""
         while (value := await self.gather(question)) is not None and self._tries_left > 0:
             asked = READ_BACK.format(detail=form.spoken)
@@ -85,6 +89,7 @@ class _Dialogue(Generic[T]):
         return None
 
     async def ask_twice(self, question: str) -> T | None:
+        """Gather the value until it is the same twice running, so that it need not be said aloud."""
         while (first := await self.gather(question)) is not None:
             self._form.clear()
             if (second := await self.gather(ONCE_MORE)) in (first, None):
@@ -102,7 +107,7 @@ class _Dialogue(Generic[T]):
         is_whole = form.is_whole if dictated else _is_plain_answer
         self._exchanges_left -= 1
         prompt = Prompt(question, form.hint if dictated else "", is_whole, self._secret)
-        return await _insist(self._ctx, prompt) if self._exchanges_left >= 0 else None
+        return await _hear_with_retry(self._ctx, prompt) if self._exchanges_left >= 0 else None
 
 
 async def collect(
@@ -115,6 +120,7 @@ async def collect(
     secret: bool = False,
     confirm: bool = True,
 ) -> T | None:
+    """Fill in `form` with the caller, and return its value, or None if that fails."""
     with _listening(ctx) as own:
         dialogue = _Dialogue(own, form, tries, secret=secret)
         if said and not secret:
@@ -126,10 +132,11 @@ async def collect(
 
 
 async def yes_or_no(ctx: ToolContext[Any], question: str, tries: int) -> bool | None:
+    """Ask until the answer is clear. Return None after `tries` unclear ones, or on silence."""
     with _listening(ctx) as own:
         asked = question
         for _ in range(tries):
-            if not (answer := await _insist(own, Prompt(asked))):
+            if not (answer := await _hear_with_retry(own, Prompt(asked))):
                 break
             if (verdict := _verdict(question, answer)) == "no" or (verdict == "yes" and answer.heard_out):
                 return verdict == "yes"
@@ -145,7 +152,8 @@ def _listening(ctx: ToolContext[Any]) -> Iterator[TaskContext]:
         own.stop_listening()
 
 
-async def _insist(ctx: TaskContext, prompt: Prompt) -> Answer | None:
+async def _hear_with_retry(ctx: TaskContext, prompt: Prompt) -> Answer | None:
+    """Put the prompt, and put it again after a silence."""
     for _ in range(MOST_SILENCES):
         if answer := await ctx.hear(prompt):
             return answer
@@ -159,5 +167,5 @@ def _verdict(question: str, answer: Answer) -> Verdict:
 
 
 def _is_plain_answer(text: str) -> bool:
-    """After a bare "no" the correction is often still to come."""
+    """Return whether a read-back has its answer. Only a yes is one: a correction often follows a "no"."""
     return language_of("en").cues.verdict_on("", text) == "yes"

@@ -1,4 +1,4 @@
-"""The details that are dictated or spelled: codes, phone numbers, names and e-mail addresses."""
+"""Forms for the details that are dictated or spelled: codes, phone numbers, names and email addresses."""
 
 import re
 from difflib import SequenceMatcher
@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 import phonenumbers
 
 from voice_server.details import spelling
-from voice_server.details.spelling import SECOND_THOUGHT, characters, corrected, dictated, in_groups, spelled
+from voice_server.details.spelling import SELF_CORRECTION, characters, corrected, dictated, in_groups, spelled
 
 GO_ON = "Go on."
 LONGEST_CODE = 32
@@ -29,6 +29,8 @@ WELL_KNOWN = ("gmail", "yahoo", "outlook", "hotmail", "icloud", "com", "org", "n
 
 
 class CodeForm:
+    """A code of digits, and perhaps letters, which may come over several turns."""
+
     again = "Please say it one character at a time, or type it on the keypad and press the hash key."
 
     def __init__(self, length: int | None, letters: bool) -> None:
@@ -39,7 +41,7 @@ class CodeForm:
 
     @property
     def value(self) -> str | None:
-        return self._heard if self._excess(self._heard) == 0 else None
+        return self._heard if self._excess_length(self._heard) == 0 else None
 
     @property
     def follow_up(self) -> str | None:
@@ -52,34 +54,36 @@ class CodeForm:
     def take(self, text: str, *, keyed: bool) -> bool:
         if not characters(text, letters=self._letters):
             return False
-        heard = self._after(text, keyed=keyed)
-        self._heard = heard if self._excess(heard) <= 0 else ""
+        heard = self._updated_by(text, keyed=keyed)
+        self._heard = heard if self._excess_length(heard) <= 0 else ""
         return bool(self._heard)
 
     def is_whole(self, text: str) -> bool:
-        return self._length is not None and self._excess(self._after(text, keyed=False)) >= 0
+        return self._length is not None and self._excess_length(self._updated_by(text, keyed=False)) >= 0
 
     def clear(self) -> None:
         self._heard = ""
 
-    def _after(self, text: str, *, keyed: bool) -> str:
+    def _updated_by(self, text: str, *, keyed: bool) -> str:
         alone = dictated(text, letters=self._letters)
         if self.value and not keyed:
             return corrected(self._heard, text, letters=self._letters)
         return (
             alone
-            if self.value or self._excess(alone) == 0
+            if self.value or self._excess_length(alone) == 0
             else dictated(text, letters=self._letters, before=self._heard)
         )
 
-    def _excess(self, heard: str) -> int:
-        """Below 0 while it is too short."""
+    def _excess_length(self, heard: str) -> int:
+        """Return a negative number if `heard` is too short, a positive one if too long, and else 0."""
         if self._length:
             return len(heard) - self._length
         return int(len(heard) > LONGEST_CODE) if heard else -1
 
 
 class PhoneForm(CodeForm):
+    """A phone number, which is complete once it has a possible length for its country."""
+
     again = "Please say the number one digit at a time, or type it on the keypad and press the hash key."
 
     def __init__(self, region: str) -> None:
@@ -101,10 +105,10 @@ class PhoneForm(CodeForm):
         written = phonenumbers.format_number(number, styles.INTERNATIONAL if abroad else styles.NATIONAL)
         return "plus " * abroad + spelled(" ".join(re.findall(r"\d+", written)))
 
-    def _after(self, text: str, *, keyed: bool) -> str:
+    def _updated_by(self, text: str, *, keyed: bool) -> str:
         if re.search(r"(?i)\+|\bplus\b", text):
             return f"+{dictated(text, letters=False)}"
-        return super()._after(text, keyed=keyed)
+        return super()._updated_by(text, keyed=keyed)
 
     def _parsed(self, heard: str) -> phonenumbers.PhoneNumber | None:
         try:
@@ -112,7 +116,7 @@ class PhoneForm(CodeForm):
         except phonenumbers.NumberParseException:
             return None
 
-    def _excess(self, heard: str) -> int:
+    def _excess_length(self, heard: str) -> int:
         if not (number := self._parsed(heard)):
             return 1 if len(heard) > 15 else -1
         kinds = phonenumbers.ValidationResult
@@ -126,6 +130,8 @@ class PhoneForm(CodeForm):
 
 
 class NameForm:
+    """A name, whose words may be said or spelled."""
+
     again = "Please spell it, with a word for each letter, like B as in Bob."
     hint, follow_up = "", None
 
@@ -143,17 +149,19 @@ class NameForm:
 
     def take(self, text: str, *, keyed: bool) -> bool:
         text = FILLER.sub(
-            " ", spelling.without_lead_in(SECOND_THOUGHT.split(re.split(r"(?i)\bnot\b", text)[0])[-1])
+            " ", spelling.without_lead_in(SELF_CORRECTION.split(re.split(r"(?i)\bnot\b", text)[0])[-1])
         )
         text = re.sub(r"(?i)\b(?:wrong|incorrect|right|correct|(?:first|last|sur) ?name)\b", ";", text)
-        text = spelling.explained(text)
+        text = spelling.with_spelling_words_read(text)
         runs = [characters(run, letters=True).capitalize() for run in SPELLED_RUN.findall(text)]
         said = [word[0].upper() + word[1:] for word in NAME.findall(SPELLED_RUN.sub(" ", text))]
         if len(said) > 5 or not (said or runs):
             return False
         known = self._words or self._earlier
-        self._words = said if len(said) >= max(len(known), 1) or not known else _with(known, said)
-        self._words = _with(self._words, [word for run in runs for word in _split_like(run, self._words)])
+        self._words = said if len(said) >= max(len(known), 1) or not known else _with_corrections(known, said)
+        self._words = _with_corrections(
+            self._words, [word for run in runs for word in _split_like(run, self._words)]
+        )
         return True
 
     def is_whole(self, text: str) -> bool:
@@ -168,6 +176,8 @@ class NameForm:
 
 
 class EmailForm:
+    """An email address, said or spelled, which may come over several turns."""
+
     again = "Please spell it, with a word for each letter, like B as in Bob."
     hint = "ann.lee@example.com"
 
@@ -194,7 +204,7 @@ class EmailForm:
             heard = heard if EMAIL.fullmatch(heard) else self._heard + heard
         elif re.fullmatch(r"@.+|[^@]+\.(com|org|net|edu|gov|[a-z]{2})", heard):
             heard = f"{name}@{heard.lstrip('@')}"
-        elif SPELLED_RUN.search(spelling.explained(text)) or characters(text, letters=False):
+        elif SPELLED_RUN.search(spelling.with_spelling_words_read(text)) or characters(text, letters=False):
             heard = f"{corrected(name.upper(), text, letters=True).lower()}@{domain}"
         else:
             return False
@@ -209,8 +219,8 @@ class EmailForm:
 
 
 def _address_in(text: str) -> str:
-    text = FILLER.sub(" ", spelling.without_lead_in(SECOND_THOUGHT.split(text)[-1]))
-    text = spelling.with_digits(spelling.explained(re.sub(r"(?i)\ball one word\b", " ", text)))
+    text = FILLER.sub(" ", spelling.without_lead_in(SELF_CORRECTION.split(text)[-1]))
+    text = spelling.with_digits(spelling.with_spelling_words_read(re.sub(r"(?i)\ball one word\b", " ", text)))
     text = SPELLED_RUN.sub(lambda run: f" {characters(run[0], letters=True)}{'.' * _is_dot(run)} ", text)
     words = (word.strip(",.;?!") if word != "." else word for word in text.lower().split())
     return re.sub(r"[^a-z0-9@._+-]", "", "".join(EMAIL_MARKS.get(word, word) for word in words))
@@ -224,8 +234,8 @@ def _similarity(one: str, other: str) -> float:
     return SequenceMatcher(None, one.lower(), other.lower()).ratio()
 
 
-def _with(words: list[str], corrections: list[str]) -> list[str]:
-    """Each correction takes the place of the word that it is most like."""
+def _with_corrections(words: list[str], corrections: list[str]) -> list[str]:
+    """Put each correction in the place of the word that it is most like."""
     if len(corrections) >= len(words) and corrections:
         return corrections
     words = list(words)
@@ -237,7 +247,7 @@ def _with(words: list[str], corrections: list[str]) -> list[str]:
 
 
 def _split_like(run: str, words: list[str]) -> list[str]:
-    """Two names may be spelled in one breath."""
+    """Split a spelled run where it best matches the two `words`, if both were spelled in one breath."""
     if len(words) != 2 or _similarity(run, "".join(words)) <= max(_similarity(run, word) for word in words):
         return [run]
 

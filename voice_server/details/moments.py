@@ -1,4 +1,4 @@
-"""A date, a time, or both, with a question for whatever the caller's words leave open."""
+"""The form for a date, a time or both, with a question for whatever the caller's words leave open."""
 
 import re
 from collections.abc import Container
@@ -8,17 +8,22 @@ from datetime import UTC, date, datetime, time
 from num2words import num2words
 
 from voice_server.details import calendar_words
-from voice_server.details.spelling import SECOND_THOUGHT
+from voice_server.details.spelling import SELF_CORRECTION
 
 DAYTIME = range(7, 19)
 EARLIEST_YEAR = 1800
-ORDER = (r"\b(first|1st|earlier|former|before|this)\b", r"\b(second|2nd|later|latter|after|following)\b")
+FIRST_OR_SECOND = (
+    r"\b(first|1st|earlier|former|before|this)\b",
+    r"\b(second|2nd|later|latter|after|following)\b",
+)
 # These name no day, so that a secret is not said.
 WHICH_ORDER = "Did the month come first, or the day? Say which, or press 1 for the month and 2 for the day."
 WHICH_WEEK = "Do you mean the earlier one, or the one a week later?"
 
 
 class MomentForm:
+    """The days and times that the caller may mean. It has a value once one of each is left."""
+
     def __init__(
         self,
         now: datetime,
@@ -79,8 +84,8 @@ class MomentForm:
         if keyed:
             return self._take_keys(text.strip("#"))
         # "Tuesday, not Thursday": what follows the "not" is the wrong one.
-        parts = [re.sub(r"(?i)\bnot\b[^,]*", "", part) for part in SECOND_THOUGHT.split(text)]
-        taken = [self._take(calendar_words.plain(part)) for part in parts]
+        parts = [re.sub(r"(?i)\bnot\b[^,]*", "", part) for part in SELF_CORRECTION.split(text)]
+        taken = [self._take(calendar_words.normalised(part)) for part in parts]
         return any(taken)
 
     def is_whole(self, text: str) -> bool:
@@ -108,16 +113,16 @@ class MomentForm:
             days, text = self._days_in(text, known)
             self._days = days or self._days
         if not self._wants_time:
-            return bool(days) or self._mend_number(text, known)
+            return bool(days) or self._correct_day_or_year(text, known)
         bare = len(re.findall(r"[\w']+", text)) <= 3 and bool(days or self._days)
-        clock, half = calendar_words.take_clock(text, bare=bare), calendar_words.half_in(text)
+        clock, half = calendar_words.find_time(text, bare=bare), calendar_words.half_of_day_in(text)
         if clock or (half and self._times):
             self._set_time(*(clock or (self._times[0], True)), half)
         return bool(days or clock or (half and self._times))
 
     def _choose(self, text: str) -> bool:
-        """Between the two that have just been offered."""
-        place = next((place for place, words in enumerate(ORDER) if re.search(words, text)), None)
+        """Take the words as a choice between the two days or times just offered, if they are one."""
+        place = next((place for place, words in enumerate(FIRST_OR_SECOND) if re.search(words, text)), None)
         if self.follow_up == WHICH_ORDER and (part := re.search(r"\b(?:month|(day))\b", text)):
             place = int(bool(part[1]))
         if len(self._days) > 1:
@@ -137,13 +142,13 @@ class MomentForm:
         self._times = [clock] if not is_open else [both[half == "pm"]] if half else usual or both
         self._fold = None
 
-    def _mend_number(self, text: str, known: date | None) -> bool:
-        """ "No, fifteen", or "no, 1984"."""
+    def _correct_day_or_year(self, text: str, known: date | None) -> bool:
+        """Apply a correction that is a single number: "no, fifteen", or "no, 1984"."""
         numbers = [*map(int, re.findall(r"\d+", text))]
         try:
             if known and len(numbers) == 1:
                 day = known.replace(day=numbers[0]) if numbers[0] <= 31 else known.replace(year=numbers[0])
-                if day.year > EARLIEST_YEAR and self._is_on_its_side(day):
+                if day.year > EARLIEST_YEAR and self._is_in_range(day):
                     self._days = [day]
                     return True
         except (ValueError, OverflowError):
@@ -151,7 +156,7 @@ class MomentForm:
         return False
 
     def _take_keys(self, keys: str) -> bool:
-        """A date of four or eight digits, 1 or 2 to choose between two days, and HHMM."""
+        """Read keys as a date of four or eight digits, as 1 or 2 to choose between two days, or as HHMM."""
         if len(self._days) > 1 and keys in ("1", "2"):
             self._days = [self._days[int(keys) - 1]]
             return True
@@ -169,15 +174,15 @@ class MomentForm:
         return self._days_in(f"{calendar_words.MONTHS.split('|')[month - 1]} {day} {year}".strip(), None)[0]
 
     def _days_in(self, text: str, known: date | None) -> tuple[list[date], str]:
-        days, rest = calendar_words.take_days(text, self._now.date(), past=self._past, known=known)
-        return [day for day in days if self._is_on_its_side(day)], rest
+        days, rest = calendar_words.find_days(text, self._now.date(), past=self._past, known=known)
+        return [day for day in days if self._is_in_range(day)], rest
 
-    def _is_on_its_side(self, day: date) -> bool:
+    def _is_in_range(self, day: date) -> bool:
         return day <= self._now.date() if self._past else day >= self._now.date()
 
 
 def say_moment(moment: datetime) -> str:
-    """As the helpers read one back: "Tuesday, January fifth at 3:30 PM"."""
+    """Return a moment in the words that the helpers read back: "Tuesday, January fifth at 3:30 PM"."""
     return f"{moment:%A, %B} {num2words(moment.day, to='ordinal')} at {_say_clock(moment.time())}"
 
 

@@ -1,4 +1,4 @@
-"""The country whose way of writing numbers and dates a caller most likely has."""
+"""Finds the country whose way of writing numbers and dates a caller most likely has."""
 
 import re
 from contextlib import suppress
@@ -18,7 +18,7 @@ LONGEST_AMBIGUOUS = 10  # digits with no plus; more of them usually begin with a
 
 
 def region_of(ctx: ToolContext[Any]) -> str:
-    """That of the caller's number, else of the agent's, else of its language tag or timezone, else US."""
+    """Return the country of the caller's number, else of the agent's number, language or zone, else US."""
     agent = cast(Context, ctx).agent
     region = (agent and (_of_language(agent.language) or _of_timezone(agent.timezone))) or DEFAULT_REGION
     with suppress(CallError):  # a task need not have a call
@@ -30,7 +30,7 @@ def region_of(ctx: ToolContext[Any]) -> str:
 
 
 def _of_number(written: str | None, home: str) -> str | None:
-    """SIP gives a number with a plus, with only its country's code, or as it is dialled at home."""
+    """Return a number's country. SIP gives it with a plus, with a bare country code, or as at `home`."""
     if not (found := NUMBER.fullmatch(written or "")):
         return None
     digits = re.sub(r"\D", "", found[1])
@@ -58,7 +58,7 @@ def _region(number: phonenumbers.PhoneNumber | None) -> str | None:
 
 
 def _of_country_code(digits: str) -> str | None:
-    """For a number in a range that the library does not know yet."""
+    """Return the country by its code alone, for a number in a range that the library does not know yet."""
     with suppress(phonenumbers.NumberParseException):
         if phonenumbers.is_possible_number(number := phonenumbers.parse(f"+{digits}")):
             return _supported(phonenumbers.region_code_for_country_code(number.country_code or 0))
@@ -71,7 +71,7 @@ def _of_language(tag: str) -> str | None:
 
 @cache
 def _of_timezone(zone: str | None) -> str | None:
-    """A former name, such as Asia/Calcutta, is a link to one that the table has."""
+    """Return a zone's country, following the link from a former name such as Asia/Calcutta."""
     countries = {row[2]: row[0] for row in _rows("zone.tab")}
     links = {row[2]: row[1] for row in _rows("tzdata.zi") if row[0] == "L"}
     return _supported(countries.get(zone or "") or countries.get(links.get(zone or "", "")))

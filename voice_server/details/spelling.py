@@ -1,4 +1,4 @@
-"""Dictated letters and digits: from a recogniser's words, mended by a correction, and back into speech."""
+"""Reads dictated letters and digits from a transcript, applies corrections, and spells them for speech."""
 
 import re
 from itertools import pairwise
@@ -54,11 +54,12 @@ LEAD_IN = re.compile(
     r"(?i)\b(?:(?:my|the) (?:[\w-]+ ){0,2}?(?:is|was)|(?:it|that)(?:['’]s| is| was| should be| would be)|"
     r"this is|i (?:said|meant?|have|think)|i['’]m|i am|spel(?:led|t)|as follows)\b"
 )
-SECOND_THOUGHT = re.compile(r"(?i)\b(?:no|nope|sorry|i mean|wait|correction|actually)\b")
+SELF_CORRECTION = re.compile(r"(?i)\b(?:no|nope|sorry|i mean|wait|correction|actually)\b")
 EXPLAINED = re.compile(r"(?i)\b([a-z]{1,5})[,.]? (?:[ai]s [ai]n|like in|like|for) ([a-z])[a-z-]{2,}")
 
 
 def without_lead_in(text: str) -> str:
+    """Remove openings such as "my number is"."""
     return LEAD_IN.sub(" ", text)
 
 
@@ -67,8 +68,8 @@ def with_digits(text: str) -> str:
     return re.sub(r"(?<=\d)00 and (\d\d?)\b", lambda found: found[1].zfill(2), text)  # "2500 and 52"
 
 
-def explained(text: str) -> str:
-    """In "B as in Bob" the long word is the better heard."""
+def with_spelling_words_read(text: str) -> str:
+    """Replace "B as in Bob" by the initial of the long word, which is the better heard of the two."""
 
     def letter(found: re.Match[str]) -> str:
         is_letter = (
@@ -83,8 +84,8 @@ def explained(text: str) -> str:
 
 
 def characters(text: str, *, letters: bool) -> str:
-    """Digits and capitals. Words that are neither are passed over."""
-    text = with_digits(explained(without_lead_in(text)))
+    """Return the digits and, with `letters`, the capitals that were dictated. Skip other words."""
+    text = with_digits(with_spelling_words_read(without_lead_in(text)))
     tokens = re.findall(r"[A-Za-z]+(?:['’][a-z]+)?|\d+", re.sub(r"(?<=\d)(?:st|nd|rd|th)\b", "", text))
     found, repeat = "", 1
     for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
@@ -96,8 +97,8 @@ def characters(text: str, *, letters: bool) -> str:
 
 
 def dictated(text: str, *, letters: bool, before: str = "") -> str:
-    """With the caller's own second thoughts applied: "four fifty, no, fifteen" is 415."""
-    first, *corrections = SECOND_THOUGHT.split(text)
+    """Return the characters with the caller's own corrections applied: "four fifty, no, fifteen" is 415."""
+    first, *corrections = SELF_CORRECTION.split(text)
     value = before + characters(first, letters=letters)
     for correction in corrections:
         value = corrected(value, correction, letters=letters)
@@ -105,8 +106,8 @@ def dictated(text: str, *, letters: bool, before: str = "") -> str:
 
 
 def corrected(old: str, text: str, *, letters: bool) -> str:
-    """Whatever it makes of them is read back, so a wrong guess costs only a try."""
-    text = SECOND_THOUGHT.sub(" ", text)
+    """Apply a spoken correction to `old`. The result is read back, so a wrong guess costs only a try."""
+    text = SELF_CORRECTION.sub(" ", text)
     wanted, _, unwanted = re.sub(r"(?i)\binstead of\b", "not", text).partition(" not ")
     new, wrong = (characters(part, letters=letters) for part in (wanted, unwanted))
     if wrong and not new:  # "not fifty, fifteen"
@@ -126,7 +127,7 @@ def corrected(old: str, text: str, *, letters: bool) -> str:
 
 
 def spelled(text: str, *, explain: bool = False) -> str:
-    """For the ear: each character by itself, with a longer pause where the text has a space."""
+    """Spell `text` for speech, a character at a time, with a longer pause where it has a space."""
 
     def name(character: str) -> str:
         if character.isdigit():
@@ -140,6 +141,7 @@ def spelled(text: str, *, explain: bool = False) -> str:
 
 
 def in_groups(text: str) -> str:
+    """Split `text` into groups of three, leaving no character by itself at the end."""
     edges = [*range(0, max(len(text) - 1, 1), 3), len(text)]
     return " ".join(text[start:end] for start, end in pairwise(edges))
 

@@ -1,4 +1,4 @@
-"""All that depends on a language. Each has one data file here, and `en.toml` explains the form."""
+"""Everything that depends on a language. Each has one data file here, and `en.toml` explains the form."""
 
 import re
 import tomllib
@@ -13,7 +13,10 @@ SHIPPED = tuple(sorted(path.stem for path in Path(__file__).parent.glob("*.toml"
 
 
 class Language:
-    """One with no file is recognised and spoken all the same, with English's cues and phrases."""
+    """A language's word lists, fixed phrases and words for numbers.
+
+    A language with no file is still recognised and spoken, with English's cues and phrases.
+    """
 
     def __init__(self, code: str) -> None:
         own, english = _data_of(code) if code in SHIPPED else {}, _data_of("en")
@@ -29,20 +32,26 @@ class Language:
         self.acknowledgements: list[str] = (own or english)["acknowledgements"]
         self._phrases: dict[str, str] = (own or english)["phrases"]
 
-        def heard(kind: str, *files: dict[str, Any]) -> re.Pattern[str]:
+        def listening_pattern(kind: str, *files: dict[str, Any]) -> re.Pattern[str]:
             return re.compile("|".join(each for file in files if file for each in file["listening"][kind]))
 
         # "Okay" and "stop" are said everywhere.
-        self.objection, self.assent = heard("objection", own, english), heard("assent", own, english)
-        self.assent_phrases = re.compile(rf"\b({heard('assent_phrases', own, english).pattern})\b")
-        self.dangling = heard("dangling", own or english)
+        self.objection, self.assent = (
+            listening_pattern("objection", own, english),
+            listening_pattern("assent", own, english),
+        )
+        self.assent_phrases = re.compile(
+            rf"\b({listening_pattern('assent_phrases', own, english).pattern})\b"
+        )
+        self.dangling = listening_pattern("dangling", own or english)
 
     def phrase(self, name: str, /, **values: object) -> str:
+        """Return the fixed phrase `name`, with its blanks filled in."""
         return self._phrases[name].format(**values)
 
 
 def language_of(tag: str | None) -> Language:
-    """Without its region: "de" for "de-AT". A call on `auto` begins in English."""
+    """Return the language of a tag, ignoring its region: German for "de-AT", and English for "auto"."""
     code = re.split("[-_]", tag or AUTO)[0].lower()
     return _loaded("en" if code == AUTO else code)
 

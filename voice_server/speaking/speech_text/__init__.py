@@ -1,8 +1,6 @@
 """Turns a chat model's token stream into clauses fit for a speech synthesiser."""
 
-from .clause import Clause, Word
-from .pronouncing import pronounced
-from .segmenter import Segmenter
-from .verbatim import Verbatim
+from voice_server.speaking.speech_text.clause import Clause, Word, pronounced
+from voice_server.speaking.speech_text.segmenter import Segmenter, Verbatim
 
 __all__ = ["Clause", "Segmenter", "Verbatim", "Word", "pronounced"]

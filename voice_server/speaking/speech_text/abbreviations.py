@@ -1,10 +1,10 @@
-"""What abbreviations stand for, and whether a full stop ends the sentence."""
+"""Expands abbreviations, and decides whether a full stop ends the sentence."""
 
 import re
 from enum import Enum, auto
 
-from .dates import MONTH, WEEKDAYS
-from .punctuation import CLOSERS, OPENERS, STOPS, ends_with
+from voice_server.speaking.speech_text.dates import MONTH, WEEKDAYS
+from voice_server.speaking.speech_text.tokens import CLOSERS, OPENERS, STOPS, ends_with
 
 _TITLES = {
     "Mr": "Mister", "Mrs": "Missus", "Ms": "Miz", "Dr": "Doctor", "Prof": "Professor", "St": "Saint",
@@ -53,6 +53,8 @@ _SENTENCE_OPENER = re.compile(
 
 
 class Ending(Enum):
+    """What the end of a word means for its sentence."""
+
     OPEN = auto()  # the sentence goes on
     FINAL = auto()
     TITLE = auto()  # "Dr.", "e.g.": belongs with the next word
@@ -80,7 +82,7 @@ def ending_of(text: str, before: str, language: str) -> Ending:
 
 
 def starts_new_sentence(text: str, previous: Ending) -> bool:
-    """Settle a doubtful full stop by the word after it."""
+    """Return whether `text` shows that the doubtful full stop before it ended a sentence."""
     word = text.lstrip(OPENERS)
     if previous is Ending.UNSURE:
         return word[:1].isupper() and not _CONTINUES_TIME.match(word)

@@ -1,7 +1,8 @@
-"""Reply text in its two forms: as it is recorded and as it is said."""
+"""Reply text in its two forms, as it is recorded and as it is said, and the agent's own pronunciations."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from voice_server.languages.cues import UNSPACED
 
@@ -20,13 +21,13 @@ class Word:
 
     @property
     def pieces(self) -> list[str]:
-        """Where a cut may fall: in a script with no spaces, after any character."""
+        """The parts between which playback may be cut: the word, or each character of an unspaced script."""
         return _BETWEEN_CHARACTERS.split(self.written)
 
 
 @dataclass(frozen=True, slots=True)
 class Clause:
-    """What the synthesiser gets in one request. It always has something to say."""
+    """The words that the synthesiser gets in one request. There is always something to say in them."""
 
     words: tuple[Word, ...]
 
@@ -41,3 +42,26 @@ class Clause:
     @property
     def pieces(self) -> list[str]:
         return [piece for word in self.words for piece in word.pieces]
+
+
+def pronounced(clause: Clause, vocabulary: Sequence[str] | Mapping[str, str | None]) -> Clause:
+    """Return the clause with the vocabulary's respellings in its spoken form.
+
+    An entry of several words is said at its first word, and the others take no time.
+    """
+    if not isinstance(vocabulary, Mapping) or not any(vocabulary.values()):
+        return clause
+    words = list(clause.words)
+    for entry, said in vocabulary.items():
+        count, pattern = (
+            len(entry.split()),
+            re.compile(rf"(?i)(?<!\w){re.escape(' '.join(entry.split()))}(?!\w)"),
+        )
+        for start in range(len(words) - count + 1 if said else 0):
+            run = words[start : start + count]
+            written = " ".join(word.written.strip() for word in run)
+            if said and run[0].spoken and (found := pattern.search(written)):
+                spoken = written[: found.start()] + said + written[found.end() :]
+                words[start : start + count] = [replace(word, spoken="") for word in run]
+                words[start] = replace(run[0], spoken=re.sub(r"[\[\]]", " ", spoken))
+    return Clause(tuple(words))

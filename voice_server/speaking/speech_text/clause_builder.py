@@ -2,21 +2,30 @@
 
 from collections import deque
 
-from .abbreviations import Ending, ending_of, starts_new_sentence
-from .clause import Clause, Word
-from .punctuation import CLOSERS, OPENERS, PAUSES, STOPS, ends_with, is_speakable
-from .saying import say
-from .tokens import Token
+from voice_server.speaking.speech_text.abbreviations import Ending, ending_of, starts_new_sentence
+from voice_server.speaking.speech_text.clause import Clause, Word
+from voice_server.speaking.speech_text.normalisation import spoken_form
+from voice_server.speaking.speech_text.tokens import (
+    CLOSERS,
+    OPENERS,
+    PAUSES,
+    STOPS,
+    Token,
+    ends_with,
+    is_speakable,
+)
 
 _LONGEST_CLAUSE = 200
 _SHORTEST_SPLIT = 30  # an earlier comma would leave the rest nearly as long as before
 _CONTEXT_WORDS = 4
 _CONTEXT_CHARACTERS = 60
-_LEANING_WORDS = {"the", "a", "an", "mr", "mrs", "ms", "dr"}
+_BOUND_TO_NEXT_WORD = {"the", "a", "an", "mr", "mrs", "ms", "dr"}
 _SYMBOL_WORDS = set("+*=<>&%€$£×÷")  # outside English the synthesiser names these itself
 
 
 class ClauseBuilder:
+    """Turns tokens into words, and releases them a clause at a time."""
+
     def __init__(self, language: str, first_words: int | None) -> None:
         self._language = language
         self._first_words = first_words
@@ -33,7 +42,7 @@ class ClauseBuilder:
         if starts_new_sentence(token.text, self._ending):
             self.end_sentence()
         before = " ".join(self._recent)[-_CONTEXT_CHARACTERS:]
-        spoken = say(token.text, before, token.following, self._language)
+        spoken = spoken_form(token.text, before, token.following, self._language)
         written = token.gap + token.text
         if is_speakable(spoken) or not _SYMBOL_WORDS.isdisjoint(spoken):
             self._add_word(written, spoken)
@@ -92,12 +101,12 @@ class ClauseBuilder:
         last = self._words[-1]
         if ends_with(last.spoken, PAUSES + "…") or last.spoken.endswith("..."):
             return True
-        leans_on_next = last.spoken.lstrip(OPENERS).lower() in _LEANING_WORDS
-        leans_on_next |= self._ending in (Ending.TITLE, Ending.INITIAL)
-        return len(self._words) >= self._first_words and not leans_on_next
+        bound_to_next = last.spoken.lstrip(OPENERS).lower() in _BOUND_TO_NEXT_WORD
+        bound_to_next |= self._ending in (Ending.TITLE, Ending.INITIAL)
+        return len(self._words) >= self._first_words and not bound_to_next
 
     def _best_split(self) -> int:
-        """How many words of an overlong sentence to release: up to its last pause, else all that fit."""
+        """Count the words of an overlong sentence to release: up to its last pause, else all that fit."""
         length, at_pause = 0, 0
         for count, word in enumerate(self._words[:-1], start=1):
             length += _length_of(word)

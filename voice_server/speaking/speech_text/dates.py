@@ -1,9 +1,8 @@
-"""Says dates and times of day in English."""
+"""Says dates, years and times of day in English."""
 
 import re
 
-from .numerals import cardinal, ordinal, year
-from .years import ANY_YEAR, LIKELY_YEARS, is_year
+from voice_server.speaking.speech_text.quantities import cardinal, ordinal, year
 
 # Not from `calendar`, whose names follow the process's locale.
 _MONTHS = (
@@ -35,17 +34,26 @@ _TIME = re.compile(
     rf"(?: ?({MERIDIEM}))?(?!\d)"
 )
 
+_LIKELY_YEARS = range(1900, 2100)  # "rent for March 1250" and "you paid in 1500" are amounts
+_ANY_YEAR = range(1000, 3000)
+# What cannot be the thing counted: a pause, a time of day, or the start of a clause.
+_NOTHING_COUNTED = re.compile(
+    r"""[.,;:!?…—)"”]+(?!\d)|\s*$| \d\d?:\d\d| (?:the|I|we|you|he|she|it|they|there|when|at)\b"""
+)
+
 
 def say_dates(text: str, before: str, following: str) -> str:
+    """Write out the dates in `text`. The words `before` and `following` it tell a year from an amount."""
+
     def year_of(match: re.Match[str], gap: str) -> str:
         if not (number := match["year"]):
             return ""
         after = f"{match.string[match.end() :]} {following}"
-        return gap + (year(number) if is_year(number, after) else cardinal(number))
+        return gap + (year(number) if _is_year(number, after) else cardinal(number))
 
     if (cue := _YEAR_CUE.search(before)) and (found := re.match(_FOUR_DIGITS, text)):
-        rest, years = text[found.end() :], ANY_YEAR if cue["sure"] else LIKELY_YEARS
-        text = year(found[0]) + rest if is_year(found[0], f"{rest} {following}", years) else text
+        rest, years = text[found.end() :], _ANY_YEAR if cue["sure"] else _LIKELY_YEARS
+        text = year(found[0]) + rest if _is_year(found[0], f"{rest} {following}", years) else text
     text = _ISO.sub(_say_iso, text)
     text = _NUMERIC.sub(_say_numeric, text)
     text = _MONTH_FIRST.sub(lambda m: f"{_month(m)} {_days(m)}{year_of(m, ', ')}", text)
@@ -54,6 +62,7 @@ def say_dates(text: str, before: str, following: str) -> str:
 
 
 def say_times(text: str) -> str:
+    """Write out the times of day in `text`, and ranges of them."""
     return _TIME.sub(_say_time, _TIME_RANGE.sub(r"\1 to ", text))
 
 
@@ -96,3 +105,11 @@ def _say_time(match: re.Match[str]) -> str:
     if meridiem:
         words.append(meridiem[0].upper() + "M")  # espeak spells capitals, but reads "am" as the verb
     return " ".join(words)
+
+
+def _is_year(number: str, after: str, years: range = _LIKELY_YEARS) -> bool:
+    """Return whether a number that stands where a year could is one, given the text `after` it.
+
+    "Twelve fifty" for 1250 misleads, while a year said in full does not. So a doubtful number is no year.
+    """
+    return int(number) in years and bool(_NOTHING_COUNTED.match(after))

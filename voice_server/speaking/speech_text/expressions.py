@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 
-from .dates import DAY, MERIDIEM, MONTH, ORDINAL_SUFFIX, SHORT_MONTH
-from .quantities import CURRENCY, SCALE, UNIT
-from .tokens import Token
+from voice_server.speaking.speech_text.dates import DAY, MERIDIEM, MONTH, ORDINAL_SUFFIX, SHORT_MONTH
+from voice_server.speaking.speech_text.quantities import CURRENCY, SCALE, UNIT
+from voice_server.speaking.speech_text.tokens import Token
 
 _LONGEST_EXPRESSION = 80
 _AMOUNT = rf"[-+(]?{CURRENCY}?\d"
@@ -31,6 +31,8 @@ _MAY_OPEN_EXPRESSION = re.compile(rf"\d|{CURRENCY}|{MONTH}")
 
 
 class ExpressionGrouper:
+    """Holds back a token that may open an expression, until the next shows whether it does."""
+
     def __init__(self) -> None:
         self._held: Token | None = None
         self._continuations: list[re.Pattern[str]] = []

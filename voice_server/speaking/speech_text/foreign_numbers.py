@@ -1,4 +1,4 @@
-"""Numbers in the languages other than English that have a file: amounts, shares and times of day."""
+"""Says amounts, percentages and times of day in the shipped languages other than English."""
 
 import re
 
@@ -6,7 +6,7 @@ from num2words import num2words
 
 from voice_server.languages import language_of
 
-MOST_DIGITS = 12
+_MOST_DIGITS = 12
 _NUMBER = r"[0-9]+(?:[.,][0-9]+)*"
 _EXPRESSION = re.compile(
     r"(?<![A-Za-z0-9:.,])(?:(?P<hour>[01]?[0-9]|2[0-3]):(?P<minute>[0-5][0-9])"
@@ -20,7 +20,7 @@ _CHINESE_DIGITS = "零一二三四五六七八九"
 
 
 def say_foreign_numbers(text: str, code: str) -> str:
-    """What is unclear, such as a German "3.", is left to the voice, which also reads its own language."""
+    """Write out the numbers in `text`. Leave an unclear one, such as a German "3.", for the voice to read."""
     if not (words := language_of(code).numbers):
         return text
     if text.rstrip(".,;!?") in words and not text[0].isalpha():  # a sign that stands apart from its number
@@ -53,7 +53,7 @@ def _decimal(written: str, code: str) -> str | None:
 
 
 def _cardinal(digits: str, code: str) -> str:
-    if len(digits) > (10 if code == "zh" else MOST_DIGITS) or (digits.startswith("0") and len(digits) > 1):
+    if len(digits) > (10 if code == "zh" else _MOST_DIGITS) or (digits.startswith("0") and len(digits) > 1):
         return _digits(digits, code)  # a phone number or a code
     return _chinese(int(digits)) if code == "zh" else str(num2words(int(digits), lang=code))
 
@@ -63,7 +63,7 @@ def _digits(digits: str, code: str) -> str:
 
 
 def _chinese(number: int, *, leading: bool = True) -> str:
-    """num2words has no Chinese."""
+    """Write a number in Chinese, which num2words does not have."""
     for size, unit in ((10**8, "亿"), (10**4, "万"), (1000, "千"), (100, "百"), (10, "十")):
         if number >= size:
             count, rest = divmod(number, size)

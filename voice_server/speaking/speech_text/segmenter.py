@@ -7,17 +7,24 @@ depend on where the deltas were split, and the cost is linear in the length of t
 import re
 from typing import Protocol
 
-from .abbreviations import Ending, ending_of
-from .clause import Clause
-from .clause_builder import ClauseBuilder
-from .expressions import ExpressionGrouper
-from .markdown_blocks import FenceFilter, LineMarkerFilter
-from .markdown_inline import EmphasisFilter, LinkFilter
-from .reasoning import ReasoningFilter
-from .tokens import Token, Tokeniser
+from voice_server.speaking.speech_text.abbreviations import Ending, ending_of
+from voice_server.speaking.speech_text.clause import Clause, Word
+from voice_server.speaking.speech_text.clause_builder import ClauseBuilder
+from voice_server.speaking.speech_text.expressions import ExpressionGrouper
+from voice_server.speaking.speech_text.markdown import (
+    EmphasisFilter,
+    FenceFilter,
+    LineMarkerFilter,
+    LinkFilter,
+)
+from voice_server.speaking.speech_text.tokens import Token, Tokeniser
 
 # "www.", the "a." of "a.b@example.com" and the "3p." of "3p.m." are half words.
 _UNFINISHED_AT_DOT = re.compile(r"\W*(?:www|\d*[a-z]|\S*(?:://www|@[\w-]+|://[\w-]+))\.")
+
+_REASONING_NAMES = ("think", "thinking", "reasoning")
+_REASONING_TAGS = {f"<{slash}{name}>" for name in _REASONING_NAMES for slash in ("", "/")}
+_TAG_PREFIXES = {tag[:length] for tag in _REASONING_TAGS for length in range(1, len(tag))}
 
 
 class _MarkdownFilter(Protocol):
@@ -34,16 +41,16 @@ class Segmenter:
 
     def __init__(self, language: str = "en", first_words: int | None = None) -> None:
         self._language = re.split("[-_]", language.lower())[0]
-        self._reasoning = ReasoningFilter()
+        self._reasoning = _ReasoningFilter()
         self._clauses = ClauseBuilder(self._language, first_words)
-        self._start_afresh()
+        self._reset()
 
     def feed(self, delta: str) -> list[Clause]:
         """Take more text, and return the clauses that it completes."""
         for char in delta:
             text = self._reasoning.push(char)
             if text is None:
-                self._start_afresh()
+                self._reset()
             else:
                 self._push(text)
         return self._clauses.take_released()
@@ -65,7 +72,7 @@ class Segmenter:
         self._clauses.flush()
         return self._clauses.take_released()
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._markdown: list[_MarkdownFilter] = [
             FenceFilter(),
             LineMarkerFilter(),
@@ -102,3 +109,62 @@ class Segmenter:
         partial = self._tokeniser.partial
         ending = ending_of(partial, "", self._language)
         return ending in (Ending.FINAL, Ending.UNSURE) and not _UNFINISHED_AT_DOT.fullmatch(partial)
+
+
+class Verbatim:
+    """Replaces `Segmenter` for a reply that is read and not heard. It removes only the reasoning."""
+
+    def __init__(self) -> None:
+        self._reasoning = _ReasoningFilter()
+
+    def feed(self, text: str) -> list[Clause]:
+        return _as_clause("".join(self._reasoning.push(char) or "" for char in text))
+
+    def hurry(self) -> list[Clause]:
+        return []
+
+    def finish(self) -> list[Clause]:
+        return _as_clause(self._reasoning.finish())
+
+
+def _as_clause(text: str) -> list[Clause]:
+    return [Clause((Word(text, ""),))] if text else []
+
+
+class _ReasoningFilter:
+    """Drops a model's reasoning, which it writes between tags such as <think> and </think>."""
+
+    def __init__(self) -> None:
+        self._held = ""
+        self._closing_tag = ""
+
+    def push(self, char: str) -> str | None:
+        """Return the text now known to be reply, or None if all before it turned out to be reasoning.
+
+        That happens when a chat template puts the opening tag in the prompt, so only the closing one arrives.
+        """
+        text, self._held = self._held + char, ""
+        tag = text.lower()
+        if tag in _REASONING_TAGS:
+            return self._take_tag(tag)
+        if tag in _TAG_PREFIXES:
+            text, self._held = "", text
+        elif char == "<":
+            text, self._held = text[:-1], char
+        return "" if self._closing_tag else text
+
+    def finish(self) -> str:
+        """Return a held "<", which is text. Drop a tag that the end of the stream has cut short."""
+        held, self._held = self._held, ""
+        return held if held == "<" and not self._closing_tag else ""
+
+    def _take_tag(self, tag: str) -> str | None:
+        if self._closing_tag:
+            if tag == self._closing_tag:
+                self._closing_tag = ""
+                return " "
+            return ""
+        if tag.startswith("</"):
+            return None
+        self._closing_tag = "</" + tag[1:]
+        return ""

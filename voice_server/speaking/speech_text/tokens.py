@@ -1,4 +1,4 @@
-"""Cuts clean text into tokens at the earliest character that shows one is complete, and drops emoji."""
+"""Classes of punctuation, and the tokeniser that cuts clean text into tokens."""
 
 import re
 import unicodedata
@@ -6,7 +6,11 @@ from dataclasses import dataclass
 
 import emoji
 
-from .punctuation import CLOSER_OF, CLOSERS, OPENERS, PAUSES, STOPS, ends_with
+STOPS = ".!?…。！？؟।"
+PAUSES = ",;:—–，、；：،"
+CLOSER_OF = dict(zip("([{\"'“‘«「『（", ")]}\"'”’»」』）", strict=True))
+OPENERS = "".join(CLOSER_OF) + "¿¡"
+CLOSERS = "".join(CLOSER_OF.values())
 
 # Emoji go character by character, so that a sequence split across deltas needs no look-ahead.
 _EMOJI_PARTS = frozenset(char for sequence in emoji.EMOJI_DATA for char in sequence if not char.isascii())
@@ -20,14 +24,27 @@ _LONGEST_LINK = 400
 _DEEPEST_NESTING = 8
 
 
+def ends_with(text: str, marks: str) -> bool:
+    """Return whether `text` ends in one of `marks`, looking past closing quotes and brackets."""
+    return text.rstrip(CLOSERS).endswith(tuple(marks))
+
+
+def is_speakable(text: str) -> bool:
+    return any(map(str.isalnum, text))
+
+
 @dataclass(frozen=True, slots=True)
 class Token:
+    """A word with its punctuation, or an expression of several words."""
+
     gap: str  # what came before it: "", " " or "\n"
     text: str
     following: str = ""  # the next token on its line, where the reading of a number depends on it
 
 
 class Tokeniser:
+    """Cuts text into tokens at the earliest character that shows one is complete, and drops emoji."""
+
     def __init__(self) -> None:
         self._gap = ""
         self._text = ""
@@ -42,6 +59,7 @@ class Tokeniser:
         return self._text
 
     def push(self, char: str) -> list[Token]:
+        """Take one character, and return the tokens that it completes."""
         if char.isspace():
             return self._push_space(char)
         if char in _EMOJI_PARTS and (char != _JOINER or self._after_emoji):
@@ -100,7 +118,7 @@ class Tokeniser:
         return not may_be_address and not _LINK.search(text)
 
     def _is_final(self, char: str) -> bool:
-        """Whether `char`, just added, ends the token whatever follows."""
+        """Return whether `char`, just added, ends the token whatever follows."""
         if char in _ALWAYS_FINAL:
             may_be_operator = self._text == "!" and not self._after_emoji
             return not may_be_operator and not _LINK.search(self._text)

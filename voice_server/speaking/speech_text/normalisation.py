@@ -1,12 +1,12 @@
-"""Turns one written word or expression into what the synthesiser should read."""
+"""Text normalisation: turns one written word or expression into what the synthesiser should read."""
 
 import re
 
-from .abbreviations import say_abbreviations
-from .foreign_numbers import say_foreign_numbers
-from .number_kinds import say_numbers
-from .numerals import digits
-from .punctuation import CLOSERS, OPENERS, PAUSES, STOPS
+from voice_server.speaking.speech_text.abbreviations import say_abbreviations
+from voice_server.speaking.speech_text.english_numbers import say_numbers
+from voice_server.speaking.speech_text.foreign_numbers import say_foreign_numbers
+from voice_server.speaking.speech_text.quantities import digits
+from voice_server.speaking.speech_text.tokens import CLOSERS, OPENERS, PAUSES, STOPS
 
 _HOST = r"[\w-]+(?:\.[\w-]+)"
 _COMMON_DOMAINS = "com|org|net|edu|gov|io|ai|dev|app|info|co|uk|de|fr|eu|ca|au"
@@ -46,8 +46,8 @@ _UNSAID_IN_ENGLISH = re.compile(r"[<>^]")
 _SPACE_INSIDE_PUNCTUATION = re.compile(r" (?=[.,;:!?)”]|\"\W*$)|(?<=[(“]) |(?<=^\") ")
 
 
-def say(text: str, before: str, following: str, language: str) -> str:
-    """Say `text`, given the few words `before` it in its sentence and, for a number, the one `following`."""
+def spoken_form(text: str, before: str, following: str, language: str) -> str:
+    """Return `text` as it is said, given a few words `before` it and, for a number, the one `following`."""
     if _PLAIN_WORD.fullmatch(text):
         return text
     spoken = _say_address(text, language)

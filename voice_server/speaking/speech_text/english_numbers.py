@@ -2,9 +2,18 @@
 
 import re
 
-from .dates import ORDINAL_SUFFIX, say_dates, say_times
-from .numerals import NUMBER, cardinal, digits, ordinal, year
-from .quantities import CURRENCY, CURRENCY_NAME, say_measures, say_money
+from voice_server.speaking.speech_text.dates import ORDINAL_SUFFIX, say_dates, say_times
+from voice_server.speaking.speech_text.quantities import (
+    CURRENCY,
+    CURRENCY_NAME,
+    NUMBER,
+    cardinal,
+    digits,
+    ordinal,
+    say_measures,
+    say_money,
+    year,
+)
 
 _NEGATIVE = re.compile(rf"(?:^|(?<=[ (=\"“~*]))[-−–](?={CURRENCY}?\.?\d)|(?<=\d-)-(?=\d)")
 _NEGATIVE_AMOUNT = re.compile(rf"({CURRENCY})[-−](?=\d)")
@@ -46,7 +55,7 @@ _LAST_AMOUNT = re.compile(r"(?<![\w.,:/-])(-?)([1-9]\d*)(?:[-–]([1-9]\d*))?$")
 
 
 def say_numbers(text: str, before: str, following: str) -> str:
-    """Each step turns what it recognises into words, so the most specific come first."""
+    """Write out the numbers in `text`. Each step replaces what it recognises, so specific ones go first."""
     if re.match(CURRENCY_NAME, following):  # an amount, however much it looks like a code
         text = _LAST_AMOUNT.sub(_say_amount, text)
     elif _CODE_CUE.search(before):
