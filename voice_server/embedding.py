@@ -1,4 +1,4 @@
-"""The server as a part of the author's own FastAPI application."""
+"""Mounts the server in the author's own FastAPI application."""
 
 import asyncio
 import sys
@@ -20,13 +20,15 @@ __all__ = ["Mounted", "mount"]
 
 
 class Mounted:
+    """A mounted server, as `mount` returns it."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
 
     async def forget(
         self, *, call_id: str | None = None, caller: object = None, metadata: Mapping[str, Any] | None = None
     ) -> int:
-        """Deletes everything about a call, or a caller's id or number. Returns how many calls there were.
+        """Delete everything about a call, or a caller's id or number. Return how many calls there were.
 
         `metadata` picks one of several tenants' callers with that id, and `{}` all of them.
         If anything is left, it raises an error that says what.
@@ -46,7 +48,7 @@ def mount(
     operator: Callable[..., Any] | None = None,
     **settings: Any,
 ) -> Mounted:
-    """Serves the agent under `prefix`. The models load when the application starts.
+    """Serve the agent under `prefix`. The models load when the application starts.
 
     Args:
         authenticate: A FastAPI dependency that guards calls. It may return the caller's id, or a mapping

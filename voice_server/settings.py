@@ -25,11 +25,11 @@ def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _listed(value: object) -> object:
+def _split_words(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
-def _parsed(value: object) -> object:
+def _parse_json(value: object) -> object:
     return json.loads(value) if isinstance(value, str) else value
 
 
@@ -80,14 +80,14 @@ def _fallback(value: str) -> str:
 
 
 def _header_value(value: SecretStr) -> SecretStr:
-    """A key that is read from a file usually ends in a newline."""
+    """Check that a key can go in a header. It is stripped, since one from a file often ends in a newline."""
     if not re.fullmatch(r"[!-~]+", key := value.get_secret_value().strip()):
         raise ValueError("must be ASCII letters, digits and punctuation, with no spaces")
     return SecretStr(key)
 
 
-def _separated(value: object) -> object:
-    """Not at spaces, which people write inside phone numbers."""
+def _split_commas(value: object) -> object:
+    """Split a string at commas, and not at spaces, which people write inside phone numbers."""
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
 
@@ -117,6 +117,8 @@ UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
 class Settings(BaseSettings):
+    """The server's settings. Any that is not passed is read from its `VOICE_SERVER_*` variable."""
+
     model_config = SettingsConfigDict(
         env_prefix=PREFIX, env_ignore_empty=True, frozen=True, allow_inf_nan=False, hide_input_in_errors=True
     )
@@ -132,7 +134,7 @@ class Settings(BaseSettings):
     public_url: HttpUrl | None = Field(
         default=None, description="Its address, with any prefix, behind a proxy or for Twilio."
     )
-    trusted_proxies: Annotated[list[Network], NoDecode, BeforeValidator(_listed)] = Field(
+    trusted_proxies: Annotated[list[Network], NoDecode, BeforeValidator(_split_words)] = Field(
         default=["127.0.0.1", "::1"], description="Addresses or networks whose X-Forwarded-For is believed."
     )
     tls_certificate: UserPath | None = Field(default=None, description="A PEM chain, which turns HTTPS on.")
@@ -147,13 +149,13 @@ class Settings(BaseSettings):
         default=None, description="The address that callers are given for audio and SIP, behind 1:1 NAT."
     )
     turn_url: Annotated[
-        list[Annotated[str, AfterValidator(_turn_url)]], NoDecode, BeforeValidator(_listed)
+        list[Annotated[str, AfterValidator(_turn_url)]], NoDecode, BeforeValidator(_split_words)
     ] = Field(default=[], description="TURN servers, as turn:HOST:PORT, separated by commas.")
     turn_secret: SecretStr | None = Field(default=None, description="Their static-auth-secret.")
     stun_url: Annotated[str, AfterValidator(_stun_url)] | None = Field(
         default=None, description="A STUN server, as stun:HOST:PORT. None is used otherwise."
     )
-    allowed_origins: Annotated[list[HttpUrl], NoDecode, BeforeValidator(_listed)] = Field(
+    allowed_origins: Annotated[list[HttpUrl], NoDecode, BeforeValidator(_split_words)] = Field(
         default=[], description="Other sites whose pages may place calls, separated by commas."
     )
     max_calls: int = Field(
@@ -198,7 +200,7 @@ class Settings(BaseSettings):
         default_factory=lambda: user_cache_path("voice-server"), description="Folder for models."
     )
 
-    allowed_destinations: Annotated[list[str], NoDecode, BeforeValidator(_separated)] = Field(
+    allowed_destinations: Annotated[list[str], NoDecode, BeforeValidator(_split_commas)] = Field(
         default=[], description="Whom the agent may dial or transfer to, as +4420*,sip:*@pbx.example."
     )
     twilio_auth_token: SecretStr | None = Field(default=None, description="Turns Twilio's routes on.")
@@ -211,7 +213,7 @@ class Settings(BaseSettings):
     sip_address: Address | None = Field(
         default=None, description="Address for SIP and its audio; by default media_address, or host."
     )
-    sip_peers: Annotated[list[str], NoDecode, BeforeValidator(_listed)] = Field(
+    sip_peers: Annotated[list[str], NoDecode, BeforeValidator(_split_words)] = Field(
         default=[], description="Addresses, networks or hosts that may send SIP, besides the account's."
     )
     sip_account: Annotated[str, AfterValidator(_sip_account)] | None = Field(
@@ -334,24 +336,26 @@ class Settings(BaseSettings):
     threads: int | None = Field(
         default=None, ge=1, description="Threads for each model; by default the cores, up to 8."
     )
-    engine_options: Annotated[dict[str, dict[str, Any]], NoDecode, BeforeValidator(_parsed)] = Field(
+    engine_options: Annotated[dict[str, dict[str, Any]], NoDecode, BeforeValidator(_parse_json)] = Field(
         default={}, description="Further options by engine name, as JSON."
     )
 
     def given(self, name: str) -> str | None:
-        """None for a default, which is made for the default engine."""
+        """Return a setting's value, or None if it is the default, which suits only the default engine."""
         value: str = getattr(self, name)
         return None if value == type(self).model_fields[name].default else value
 
     @property
     def given_context_tokens(self) -> int | None:
-        """`llm_context_tokens` if it was set. Its default is the embedded model's size."""
+        """`llm_context_tokens` if it was set, or None. Its default is the embedded model's size."""
         return self.llm_context_tokens if "llm_context_tokens" in self.model_fields_set else None
 
     def model_post_init(self, context: Any) -> None:
+        """Register each secret, so that it is redacted from logs and errors."""
         keep_secret(value.get_secret_value().strip() for _, value in self if isinstance(value, SecretStr))
 
 
 def refuse_unknown(given: Mapping[str, object]) -> None:
+    """Raise `VoiceServerError` if any of the given names is not a setting."""
     if unknown := given.keys() - Settings.model_fields.keys():
         raise VoiceServerError(f"{min(unknown)} is not a setting.")

@@ -24,6 +24,7 @@ DEMO = Agent(
 
 
 def load_agent(path: Path) -> AgentSource:
+    """Run an agent file and return its `agent`: an `Agent`, or a function that makes one for each call."""
     if not path.is_file():
         raise VoiceServerError(f"There is no agent file at {path}.")
     path = path.resolve()
@@ -48,12 +49,12 @@ def load_agent(path: Path) -> AgentSource:
 
 
 def one_agent(source: AgentSource) -> Agent:
-    """For a command with no real call."""
+    """Return the agent for a command that has no real caller, as for a call from the terminal."""
     return asyncio.run(Roster(source).agent_for(CallInfo("terminal")))
 
 
 def forget_modules_beside(path: Path) -> None:
-    """So that the next load reads the author's other files anew."""
+    """Unload the modules in the agent file's folder, so that the next load reads them anew."""
     importlib.invalidate_caches()
     for name, module in list(sys.modules.items()):
         file = Path(vars(module).get("__file__") or "/")
@@ -64,10 +65,12 @@ def forget_modules_beside(path: Path) -> None:
 
 
 def source_of(path: Path | None) -> Source | str:
+    """Return what identifies an agent file's project. With no file, that is the demo's name."""
     return Source(path.resolve()) if path else "demo"
 
 
 def _describe(error: BaseException, path: Path) -> str:
+    """Describe an error by the last line of the author's own code that led to it."""
     if isinstance(error, SyntaxError):
         file, line, text, message = error.filename or str(path), error.lineno, error.text, error.msg
     else:

@@ -1,4 +1,4 @@
-"""`voice-server call`."""
+"""`voice-server call`: plays an audio file into a WebRTC call, and prints what happens."""
 
 import asyncio
 import time
@@ -15,12 +15,12 @@ from voice_server.transports.webrtc.dialler import FRAME, RATE, Line, dial
 
 GREETING_SECONDS = 0.7  # a greeting has begun by then
 SETTLED_SECONDS = 0.5
-PATIENCE_SECONDS = 120
+MAX_WAIT_SECONDS = 120
 SPEECH_BELOW_PEAK = 10 ** (-32 / 20)
 
 
 def place_call(file: Path, url: str, out: Path | None, **how: Any) -> None:
-    """`how` are keywords for `dial`."""
+    """Call a server, play the file, and print the transcript and the gap. `how` is passed to `dial`."""
     speech = read_audio(file, RATE)
     if out and out.exists() and out.samefile(file):
         raise VoiceServerError(f"--out would overwrite {file}.")
@@ -47,8 +47,8 @@ async def _converse(speech: Samples, url: str, how: dict[str, Any]) -> tuple[Lin
 
 
 async def _follow(line: Line, printed: int, not_before: float) -> int:
-    """Prints events until nobody has the floor. Returns how many have been dealt with."""
-    while time.perf_counter() < not_before + PATIENCE_SECONDS:
+    """Print events until nobody has the floor. Return how many have been handled."""
+    while time.perf_counter() < not_before + MAX_WAIT_SECONDS:
         await asyncio.sleep(0.1)
         for event in line.events[printed:]:
             if text := describe(event):
@@ -64,7 +64,10 @@ async def _follow(line: Line, printed: int, not_before: float) -> int:
 
 
 def expects_more(line: Line) -> bool:
-    """A task is at work, or has a result to tell. A file cannot answer a question, so one ends the wait."""
+    """Return whether a task is at work, or has a result to tell.
+
+    A file cannot answer a question, so a task that has asked one does not count.
+    """
     working: dict[str, bool] = {}
     asking, untold = False, 0
     for event in line.events:
@@ -83,6 +86,7 @@ def expects_more(line: Line) -> bool:
 
 
 def last_sound(speech: Samples) -> float:
+    """Return the time in seconds at which a recording's last sound ends."""
     frames = np.pad(speech, (0, -len(speech) % FRAME)).reshape(-1, FRAME)
     levels = np.sqrt(np.mean(frames**2, axis=1))
     return float(np.flatnonzero(levels >= levels.max() * SPEECH_BELOW_PEAK)[-1] + 1) * FRAME / RATE

@@ -1,4 +1,4 @@
-"""Settings from flags, variables and a TOML file, in that order of strength. Errors name their source."""
+"""Loads the settings from flags, variables and a TOML file."""
 
 import difflib
 import logging
@@ -22,6 +22,10 @@ Given = dict[str, tuple[Any, str]]  # by setting: its value, and where that was 
 
 
 def load_settings(flags: dict[str, str | None], file: Path | None = None) -> Settings:
+    """Return the settings. A flag overrides a variable, which overrides the file.
+
+    An invalid value raises `VoiceServerError`, which names where it was written.
+    """
     given = (_from_file(file) if file else {}) | _from_variables()
     given |= {
         name: (value, f"--{name.replace('_', '-')}") for name, value in flags.items() if value is not None

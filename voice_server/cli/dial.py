@@ -1,4 +1,4 @@
-"""`voice-server dial`."""
+"""`voice-server dial`: has a running server place a phone call."""
 
 import json
 import time
@@ -15,7 +15,7 @@ POLL_SECONDS = 0.3
 
 
 def dial_out(destination: str, url: str, via: str | None, key: SecretStr | None) -> None:
-    """Prints the conversation until it ends. Ctrl-C hangs up."""
+    """Ask the server to ring a destination, and print the conversation until it ends. Ctrl-C hangs up."""
     try:
         base_url = url if "://" in url else f"http://{url}"
         headers = {"Authorization": f"Bearer {key.get_secret_value()}"} if key else {}

@@ -1,32 +1,66 @@
-"""`voice-server doctor`: runs every check, and prints what it found and how to mend it."""
+"""`voice-server doctor`: checks the machine and the settings, and says how to mend what is wrong.
+
+It contacts only what the settings point at, and runs no model.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator
+import os
+import shutil
+import socket
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, suppress
+from ctypes.util import find_library
 from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
 
+import httpx2
+from pydantic import SecretStr
+
+from voice_server.agent import Agent
+from voice_server.call.prompt_budget import check_instructions_fit, context_of
 from voice_server.call.roster import Roster
-from voice_server.cli import machine_checks, service_checks
 from voice_server.cli.agent_file import DEMO, load_agent
-from voice_server.cli.machine_checks import Finding
 from voice_server.cli.printing import print_line
-from voice_server.errors import VoiceServerError
+from voice_server.cores import usable_cores
+from voice_server.engines.engines import Engines
+from voice_server.engines.fallback import Pair
+from voice_server.errors import Unavailable, VoiceServerError
+from voice_server.hosts import is_loopback, may_use_proxy
 from voice_server.redaction import redacted
-from voice_server.settings import Settings
+from voice_server.server.exposure import Exposure, exposure_of
+from voice_server.server.service import check_pairs
+from voice_server.server.serving import check_certificate, check_exposure, listen
+from voice_server.settings import EMBEDDED, Settings
+from voice_server.store.database import FILE, open_database
+from voice_server.transports.ports import bound_socket
+from voice_server.transports.webrtc.candidates import LOOPBACK
+from voice_server.transports.webrtc.ice_servers import ice_servers
+from voice_server.transports.webrtc.peer import gather, new_peer
+
+Finding = tuple[Literal["ok", "warn", "FAIL"], str]
+CALLS_PER_CORE = 2
+MIN_CACHE_BYTES = 6 * 2**30
+MIN_KEY_LENGTH = 20
+ENDPOINTS = ("llm_url", "llm_fallback", "reasoner_url", "reasoner_fallback")
+ENDPOINT_TIMEOUT_SECONDS = 5
+MIN_STORE_BYTES = 200 * 2**20
 
 
-def examine(agent_file: Path | None, settings: Settings) -> int:
-    """The exit status: 1 if anything would stop the server or its calls."""
+def run_doctor(agent_file: Path | None, settings: Settings) -> int:
+    """Run every check, and return the exit status: 1 if anything would stop the server or its calls."""
     roster = Roster(load_agent(agent_file) if agent_file else DEMO)
     checks = {
-        "cores": machine_checks.cores(settings),
-        "models": machine_checks.models(settings, for_tools=roster.has_tools),
-        "sandbox": machine_checks.sandbox(),
-        "access": machine_checks.access(settings),
-        "ports": machine_checks.ports(settings),
-        "store": service_checks.store(settings),
-        "endpoints": service_checks.endpoints(settings),
-        "context": service_checks.context(roster.likely, settings),
-        "relays": service_checks.relays(settings),
+        "cores": _check_cores(settings),
+        "models": _check_models(settings, for_tools=roster.has_tools),
+        "sandbox": _check_sandbox(),
+        "access": _check_access(settings),
+        "ports": _check_ports(settings),
+        "store": _check_store(settings),
+        "endpoints": _check_endpoints(settings),
+        "context": _check_context(roster.likely, settings),
+        "relays": _check_relays(settings),
     }
     failures = sum(asyncio.run(_report(name, findings)) for name, findings in checks.items())
     print_line(f"{failures} to mend." if failures else "Nothing stands in the way of a call.")
@@ -34,6 +68,7 @@ def examine(agent_file: Path | None, settings: Settings) -> int:
 
 
 async def _report(name: str, findings: AsyncIterator[Finding]) -> int:
+    """Print one check's findings, and return how many are failures."""
     found: list[Finding] = []
     try:
         async for finding in findings:
@@ -44,3 +79,190 @@ async def _report(name: str, findings: AsyncIterator[Finding]) -> int:
         print(f"{verdict:5}{name:10} ", end="")
         print_line(redacted(text))
     return sum(verdict == "FAIL" for verdict, _ in found)
+
+
+async def _check_cores(settings: Settings) -> AsyncIterator[Finding]:
+    if (count := usable_cores()) < 2:
+        yield "warn", "One core: replies will be slow. Give it two, or use --llm-url."
+    elif settings.max_calls > CALLS_PER_CORE * count:
+        yield (
+            "warn",
+            f"{count} cores are few for {settings.max_calls} calls. Lower --max-calls, or add cores.",
+        )
+    else:
+        yield "ok", f"{count} cores, for {settings.max_calls} calls."
+    with suppress(OSError):
+        if "flags" in (about := Path("/proc/cpuinfo").read_text()) and "avx2" not in about:
+            yield "warn", "This processor has no AVX2, so models run several times slower. Use a newer one."
+
+
+async def _check_models(settings: Settings, *, for_tools: bool) -> AsyncIterator[Finding]:
+    engines = Engines.chosen_by(settings, for_tools=for_tools).by_role().values()
+    all_files = {files.name: files for engine in engines for files in engine.files()}
+    missing = [files for files in all_files.values() if not files.is_ready()]
+    for files in missing:
+        if not files.path.is_relative_to(settings.cache_dir):
+            yield "FAIL", f"{files.name} is not there. Check the path."
+        else:
+            yield (
+                "warn",
+                f"{files.name} is not fetched yet: voice-server models fetch{' --tools' * for_tools}",
+            )
+    if not missing:
+        yield "ok", f"All {len(all_files)} are in place."
+    elif _free_bytes(settings.cache_dir) < MIN_CACHE_BYTES:
+        yield "warn", f"{settings.cache_dir} has under 6 GB free. Make room, or set --cache-dir."
+    if not settings.llm_url and Path("/proc/version").exists() and not find_library("gomp"):
+        yield "FAIL", "The embedded model needs libgomp: apt install libgomp1"
+
+
+async def _check_sandbox() -> AsyncIterator[Finding]:
+    from voice_server.builtin.bubblewrap import NoSandbox
+    from voice_server.builtin.layers import Layers
+    from voice_server.builtin.shell import Shell
+    from voice_server.builtin.watchdog import Limits
+
+    with tempfile.TemporaryDirectory() as folder:
+        for layer in (layers := [Path(folder, "author"), Path(folder, "own")]):
+            layer.mkdir()
+        try:
+            (shell := Shell(Layers(*layers), Limits(10, 512, 64, 16, 100))).run("true")
+            shell.stop()
+        except NoSandbox as error:
+            yield "warn", f"{error.advice} Only the sandbox tools need it."
+        else:
+            yield "ok", "bubblewrap runs a command."
+
+
+async def _check_access(settings: Settings) -> AsyncIterator[Finding]:
+    check_pairs(settings)
+    check_exposure(settings)
+    check_certificate(settings)
+    public = not is_loopback(settings.host) or settings.public_url
+    if exposure_of(settings) is Exposure.TWILIO_ONLY:
+        yield "ok", "Only Twilio's signed routes are served."
+    elif not settings.api_key:
+        yield ("warn", "Anyone can call. Set VOICE_SERVER_API_KEY.") if public else ("ok", "Loopback only.")
+    elif len(settings.api_key.get_secret_value()) < MIN_KEY_LENGTH:
+        yield "warn", "The key is short enough to guess. Make one with: openssl rand -hex 32"
+    else:
+        yield "ok", "Routes need the key or a token."
+    if public and not (settings.tls_certificate or str(settings.public_url).startswith("https:")):
+        yield (
+            "warn",
+            "Browsers give no microphone without HTTPS. Set tls_certificate, or a proxy's public_url.",
+        )
+
+
+async def _check_ports(settings: Settings) -> AsyncIterator[Finding]:
+    listen(settings.model_copy(update={"allow_no_key": True, "tls_certificate": None})).close()
+    yield "ok", f"TCP {settings.port} is free on {settings.host}."
+    address = settings.media_address or LOOPBACK
+    if span := settings.media_ports:
+        try:
+            bound_socket(address, span).close()
+        except (Unavailable, OSError) as error:
+            yield "FAIL", f"{error} Choose other media_ports."
+        else:
+            needed = settings.max_calls * 2  # a call that reconnects has two for a moment
+            few = span[1] - span[0] + 1 < needed
+            advice = f"Widen media_ports to {needed}." if few else "Open them in the firewall."
+            yield "warn" if few else "ok", f"Audio uses UDP {span[0]}-{span[1]}. {advice}"
+    elif not is_loopback(settings.host):
+        yield (
+            "warn",
+            "Audio uses any UDP port. Behind a firewall or in Docker, set media_ports and public_address.",
+        )
+    if settings.sip_port:
+        with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_DGRAM) as udp:
+            try:
+                udp.bind((settings.sip_address or address, settings.sip_port))
+            except OSError as error:
+                yield "FAIL", f"UDP {settings.sip_port}: {error.strerror}. Change sip_port."
+
+
+def _free_bytes(folder: Path) -> int:
+    """Return the free space on the disk of a folder, which need not exist yet."""
+    return shutil.disk_usage(
+        next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    ).free
+
+
+async def _check_store(settings: Settings) -> AsyncIterator[Finding]:
+    folder = settings.data_dir.absolute()
+    if not os.access(next(each for each in (folder, *folder.parents) if each.exists()), os.W_OK):
+        yield "FAIL", f"{folder} cannot be written. Change its owner, or --data-dir."
+    if _free_bytes(folder) < MIN_STORE_BYTES:
+        yield "FAIL", f"The disk of {folder} is almost full. Make room, or set retention_days."
+    if settings.database_url or (folder / FILE).exists():
+        async with open_database(settings):
+            yield "ok", "The database opens."
+    else:
+        yield "ok", f"The database will be made in {folder}."
+
+
+async def _check_endpoints(settings: Settings) -> AsyncIterator[Finding]:
+    for name in ENDPOINTS:
+        if (url := getattr(settings, name)) not in (None, EMBEDDED):
+            stem = name.removesuffix("_url")
+            yield await _check_endpoint(
+                name, url, getattr(settings, f"{stem}_model"), getattr(settings, f"{stem}_api_key")
+            )
+
+
+async def _check_context(agents: Sequence[Agent], settings: Settings) -> AsyncIterator[Finding]:
+    """Check that each agent's instructions and tools fit the models' context."""
+    engines = Engines.chosen_by(settings, for_tools=any(agent.tools for agent in agents), sound=False)
+    async with AsyncExitStack() as stack:
+        for model in filter(None, (engines.chat_model, engines.reasoner)):
+            for each in (model.first, model.second) if isinstance(model, Pair) else (model,):
+                if getattr(each, "is_endpoint", False):  # starting it asks for its size, and runs nothing
+                    stack.push_async_callback(each.aclose)
+                    await each.start()
+        for agent in agents:
+            await check_instructions_fit(agent, engines, settings)
+        yield "ok", f"The chat model has {context_of(engines.chat_model, settings):,} tokens."
+
+
+async def _check_relays(settings: Settings) -> AsyncIterator[Finding]:
+    """Check that each STUN and TURN server gives an address."""
+    for server in ice_servers(settings):
+        kind, setting = (
+            ("relay", "turn_url and turn_secret") if "credential" in server else ("srflx", "stun_url")
+        )
+        (peer := new_peer([server])).createDataChannel("probe")
+        try:
+            found = await gather(peer, await peer.createOffer(), settings.media_address)
+        except VoiceServerError:
+            found = ""
+        finally:
+            await peer.close()
+        if f"typ {kind}" in found:
+            yield "ok", f"{server['urls'][0]} gives an address."
+        else:
+            yield "FAIL", f"{server['urls'][0]} gives no address. Check {setting}, and the firewall."
+
+
+async def _check_endpoint(name: str, url: str, model: str | None, key: SecretStr | None) -> Finding:
+    stem, host = name.removesuffix("_url"), urlsplit(url).hostname or ""
+    headers = {"Authorization": f"Bearer {key.get_secret_value().strip()}"} if key else {}
+    try:
+        async with httpx2.AsyncClient(trust_env=may_use_proxy(url), timeout=ENDPOINT_TIMEOUT_SECONDS) as http:
+            response = await http.get(f"{url}/models", headers=headers)
+    except httpx2.HTTPError as error:
+        return (
+            "FAIL",
+            f"{name}: {host} cannot be reached ({type(error).__name__}). Start it, or mend the address.",
+        )
+    if response.status_code in (401, 403):
+        return "FAIL", f"{name}: {host} refuses the key. Set VOICE_SERVER_{stem.upper()}_API_KEY."
+    try:
+        names = [str(each["id"]) for each in response.json()["data"]]
+    except (ValueError, KeyError, TypeError):
+        return (
+            "warn",
+            f"{name}: {host} lists no models ({response.status_code}). A base URL usually ends in /v1.",
+        )
+    if len(names) > 1 and not {model, f"{model}:latest"}.intersection(names):
+        return "warn", f"{name}: set {stem}_model to one that it lists, such as {', '.join(names[:3])}."
+    return "ok", f"{name}: {host} answers."

@@ -1,4 +1,4 @@
-"""Lines from standard input, without holding up the event loop or the exit."""
+"""Reads lines from standard input without blocking the event loop or the exit."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ def at_terminal() -> bool:
 
 
 def discard_typed_ahead() -> None:
-    """So that a second "y" does not answer a question that has not been shown."""
+    """Drop unread input, so that a second "y" does not answer a question that has not been shown."""
     if at_terminal() and sys.platform != "win32":
         import termios
 
@@ -21,13 +21,13 @@ def discard_typed_ahead() -> None:
 
 
 async def read_line() -> str | None:
-    """None at the end of the input."""
+    """Return the next line, or None at the end of the input."""
     line = await in_thread(_raw_line) if sys.stdin else b""
     return line.decode("utf-8-sig", errors="replace").strip() if line else None
 
 
 def _raw_line() -> bytes:
-    """Unbuffered: a thread that waits in Python's own buffer makes the interpreter abort as it exits."""
+    """Read a line unbuffered. A thread that waits in Python's own buffer aborts the interpreter at exit."""
     line = bytearray()
     while len(line) < LONGEST_LINE and not line.endswith(b"\n") and (byte := os.read(sys.stdin.fileno(), 1)):
         line += byte

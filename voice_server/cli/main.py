@@ -88,11 +88,24 @@ def models(
     **flags: str | None,
 ) -> None:
     """List the models that the settings choose, or fetch them ahead of their first use."""
-    from voice_server.cli.models import show_models
+    from rich.console import Console
+    from rich.table import Table
+
+    from voice_server.engines.engines import Engines
 
     if action.lower() not in ("list", "fetch"):
         raise typer.BadParameter(f"{action!r} is neither list nor fetch.")
-    show_models(settings_from(flags, config), fetch=action.lower() == "fetch", for_tools=tools)
+    settings = settings_from(flags, config)
+    engines = Engines.chosen_by(settings, for_tools=tools)
+    if action.lower() == "fetch":
+        engines.fetch(with_reasoner=True)
+    table = Table("role", "model", "licence", "state", box=None, pad_edge=False)
+    for role, engine in engines.by_role().items():
+        for files in engine.files():
+            table.add_row(role, files.name, files.licence, "ready" if files.is_ready() else "not fetched")
+    console = Console(markup=False, highlight=False, width=200)
+    console.print(table)
+    console.print(f"\nModels are kept in {settings.cache_dir}.")
 
 
 @app.command()
@@ -127,9 +140,9 @@ def chat(
 @with_setting_flags()
 def doctor(agent_file: AgentFile = None, config: ConfigFile = None, **flags: str | None) -> None:
     """Check the models, cores, sandbox, ports and endpoints, and say how to mend what is wrong."""
-    from voice_server.cli.doctor import examine
+    from voice_server.cli.doctor import run_doctor
 
-    raise typer.Exit(examine(agent_file, settings_from(flags, config)))
+    raise typer.Exit(run_doctor(agent_file, settings_from(flags, config)))
 
 
 Caller = Annotated[str | None, typer.Option(help="A caller's id, or their phone number.")]
@@ -168,6 +181,19 @@ def forget(
 
 
 @app.command()
+@with_setting_flags("data_dir", "project")
+def audit(
+    last: Annotated[int, typer.Option(min=1, max=10**6, help="How many actions.")] = 100,
+    config: ConfigFile = None,
+    **flags: str | None,
+) -> None:
+    """Print the end of the audit log, as JSON Lines."""
+    from voice_server.cli.records import print_audit
+
+    print_audit(settings_from(flags, config), last)
+
+
+@app.command()
 @with_setting_flags("data_dir")
 def projects(
     merge: Annotated[str | None, typer.Option(help="A project whose data is to become another's.")] = None,
@@ -185,6 +211,7 @@ app.add_typer(measuring.app)
 
 
 def main() -> None:
+    """Set up the process and run the command line. A `VoiceServerError` exits with its message."""
     # Both are read on import. numpy's threads would spin on the cores that the models need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

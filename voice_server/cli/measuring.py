@@ -1,4 +1,4 @@
-"""The commands that look back at calls, or measure them."""
+"""Declares the commands that inspect or measure calls: `calls`, `profile`, `replay` and `bench`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -130,16 +130,3 @@ def bench(
             baseline=baseline,
         )
     )
-
-
-@app.command()
-@with_setting_flags("data_dir", "project")
-def audit(
-    last: Annotated[int, typer.Option(min=1, max=10**6, help="How many actions.")] = 100,
-    config: ConfigFile = None,
-    **flags: str | None,
-) -> None:
-    """Print the end of the audit log, as JSON Lines."""
-    from voice_server.cli.audit import print_audit
-
-    print_audit(settings_from(flags, config), last)

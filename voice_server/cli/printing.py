@@ -1,13 +1,17 @@
-"""Lines for a terminal, and a call's events as such lines."""
+"""The commands' output: terminal lines, a call's events as such lines, and private files."""
 
 import json
+import os
+import stat
 import sys
+from pathlib import Path
 from typing import Any
 
 from voice_server.plain_text import one_line
 
 
 def print_line(text: str) -> None:
+    """Print text as one line, without control characters."""
     print(one_line(text), flush=True)
 
 
@@ -16,6 +20,7 @@ def warn(message: str) -> None:
 
 
 def describe(event: dict[str, Any]) -> str | None:
+    """Return a line that shows an event to a person, or None if the event is not worth one."""
     match event:
         case {"type": "turn_ended", "text": text}:
             return f"Caller: {text}"
@@ -43,3 +48,12 @@ def describe(event: dict[str, Any]) -> str | None:
         case {"type": "call_ended", "reason": reason}:
             return f"The call ended: {reason}"
     return None
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Write a file that only its owner can read, even if it existed, since it holds callers' words."""
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):  # and not a pipe or a device
+            path.chmod(0o600)
+            file.truncate()
+        file.write(data)

@@ -1,17 +1,18 @@
 """`voice-server profile` and `voice-server calls`."""
 
+import shutil
+import sys
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from voice_server.cli.printing import print_line, warn
-from voice_server.cli.private_file import write_private
+from voice_server.cli.printing import print_line, warn, write_private
 from voice_server.cli.stored_calls import list_calls, load_calls
-from voice_server.cli.waterfall import show_turn
 from voice_server.errors import VoiceServerError
 from voice_server.profiler import export
-from voice_server.profiler.profile import Profile, profile_of
+from voice_server.profiler.profile import Profile, Turn, profile_of
 from voice_server.profiler.summary import PERCENTILES, summary_of
 from voice_server.settings import Settings
 from voice_server.store.recordings import recording_path
@@ -21,9 +22,11 @@ FORMATS: dict[str, tuple[Callable[[Sequence[Profile]], str], str]] = {
     "csv": (export.as_csv, "utf-8-sig"),  # or Excel misreads every accent
     "perfetto": (export.as_trace, "utf-8"),
 }
+FIGURES_WIDTH = 44
 
 
 def show_calls(settings: Settings, count: int) -> None:
+    """List the newest `count` stored calls, oldest first."""
     print_line(f"{'call':32}  {'started':19}  {'length':>8}  agent")
     for call in reversed(list_calls(settings, count)):
         minutes, seconds = divmod(round(call.seconds or 0), 60)
@@ -36,7 +39,7 @@ def show_calls(settings: Settings, count: int) -> None:
 def show_profile(
     names: Sequence[str], last: int | None, exports: Mapping[str, Path | None], settings: Settings
 ) -> int:
-    """Returns the exit status."""
+    """Print the profile of the named or newest calls, and write its exports. Return the exit status."""
     if last or not names:
         names = [*names, *(call.id for call in reversed(list_calls(settings, last or 1)))]
     if not names:
@@ -56,6 +59,7 @@ def show_profile(
 
 
 def _write(path: Path, text: str, encoding: str) -> bool:
+    """Write an export to a file, or to standard output for "-". Return whether that succeeded."""
     try:
         if str(path) == "-":
             print(text)
@@ -72,7 +76,7 @@ def _show(profiles: Sequence[Profile]) -> None:
         (profile,) = profiles
         print_line(f"Call {profile.call_id}: {profile.pipeline}, {profile.seconds:.0f} s")
         for turn in profile.turns:
-            show_turn(turn)
+            _show_waterfall(turn)
         print()
     summary = summary_of(profiles)
     outcomes = ", ".join(f"{count} {outcome}" for outcome, count in summary["turns"].items())
@@ -106,3 +110,37 @@ def _show_counts(summary: dict[str, Any]) -> None:
     print_line(f"Event loop: worst lag {worst('loop_lag')}, {count('late_frames')} late frames")
     sent = count("packets_received") + count("packets_lost")
     print_line(f"Line: {count('packets_lost')} of {sent} packets lost, worst jitter {worst('jitter')}")
+
+
+def _show_waterfall(turn: Turn) -> None:
+    """Print one turn's stages as bars."""
+    columns = min(shutil.get_terminal_size().columns, 120)
+    width = max(columns - FIGURES_WIDTH, 10)
+    critical, hidden = "█░" if "utf" in (sys.stdout.encoding or "").lower() else "#-"
+    gap = "no reply" if turn.gap_ms is None else f"gap {turn.gap_ms:.0f} ms"
+    print()
+    cut_off = ", and the caller was cut off" * (turn.outcome == "cut off")
+    print_line(f"Turn {turn.number} at {turn.since:.1f} s: {gap}{cut_off}")
+    for speaker, words in (("Caller:", turn.text), ("Agent: ", turn.heard)):
+        if words:
+            print_line(f"  {speaker} {textwrap.shorten(words, max(columns - 10, 30), placeholder='...')}")
+    if not turn.spans:
+        return
+    scale = width / max(max(span.until for span in turn.spans) - turn.since, 0.001)
+    print_line(
+        f"  {'ms':16}{'ran':>6}{'queued':>8}{'critical':>10}  {critical} waited for, {hidden} overlapped"
+    )
+    unplaced = dict(turn.stages)
+    for span in reversed(turn.spans):  # a stage that ran twice was waited for the second time
+        span.details["critical_ms"] = unplaced.pop(span.name, 0.0)
+    for span in turn.spans:
+        ran, waited = 1000 * (span.until - span.since), span.details.pop("critical_ms")
+        start = min(max(round((span.since - turn.since) * scale), 0), width - 1)
+        length = max(round((span.until - turn.since) * scale) - start, 1)
+        solid = min(max(round(waited / 1000 * scale), waited >= 1), length)
+        bar = critical * solid + hidden * (length - solid)
+        figures = f"{ran:6.0f}{span.details.get('queued_ms', 0):8.0f}{waited:10.0f}"
+        print_line(f"  {span.name.replace('_', ' '):16}{figures}  {' ' * start}{bar}")
+    for stage, waited in unplaced.items():
+        if waited >= 0.5:
+            print_line(f"  {stage.replace('_', ' '):30}{waited:10.0f}")

@@ -23,6 +23,7 @@ from voice_server.store.schema import calls, tasks, timers
 
 
 def show_projects(settings: Settings, old: str | None, new: str | None) -> None:
+    """List the store's projects, after merging `old` into `new` if they are given."""
     if bool(old) != bool(new) or (old and old == new):
         raise VoiceServerError("--merge and --into go together, and name two projects.")
 
@@ -44,7 +45,7 @@ def show_projects(settings: Settings, old: str | None, new: str | None) -> None:
 
 
 async def chosen_project(database: Database, settings: Settings) -> Project | None:
-    """The one that the `project` setting names, if any."""
+    """Return the project that the `project` setting names, if any."""
     name = settings.project
     return await database.run(lambda connection: _named(connection, name)) if name else None
 
@@ -52,7 +53,11 @@ async def chosen_project(database: Database, settings: Settings) -> Project | No
 async def project_holding(
     database: Database, settings: Settings, rows: Callable[[Table], ColumnElement[bool]]
 ) -> Project | None:
-    """The chosen one, or the only one that has such rows. One application's user 1 is not another's."""
+    """Return the chosen project, or else the only one that has such rows.
+
+    One application's user 1 is not another's, so several matches raise `VoiceServerError`. If the working
+    folder has projects, only those are chosen from.
+    """
 
     def find(connection: Connection) -> Project | None:
         places = places_by_name(connection)
@@ -72,7 +77,7 @@ async def project_holding(
 
 
 def _named(connection: Connection, given: str) -> Project:
-    """By its id, or by the path of its file."""
+    """Find a project by its id, or by the path of its file."""
     places = places_by_name(connection)
     if given not in places:
         file = Path(given).expanduser().resolve()

@@ -1,4 +1,4 @@
-"""`voice-server replay`."""
+"""`voice-server replay`: runs a stored call again, through the floor alone or from its recording."""
 
 import asyncio
 import difflib
@@ -24,7 +24,7 @@ SAME_PAUSE_SECONDS = 0.4
 
 
 def replay_floor(name: str, settings: Settings) -> int:
-    """Returns 1 if today's floor decides otherwise than the one that held the call."""
+    """Replay a journal through the floor, and print each decision that differs. Return 1 if any does."""
     call = load_call(name, settings)
     if not any(isinstance(event, events.PolicyChosen) for event in call.journal):
         raise VoiceServerError(f"The journal of {call.id} names no floor policy, so it cannot be replayed.")
@@ -55,6 +55,7 @@ def replay_floor(name: str, settings: Settings) -> int:
 
 
 def replay_recording(name: str, agent_file: Path | None, settings: Settings) -> int:
+    """Play a call's recording to an agent in real time, and compare the two calls' turns."""
     call = load_call(name, settings)
     if not call.id.isalnum() or not (path := recording_path(settings.data_dir, call.id)).is_file():
         raise VoiceServerError(
@@ -97,7 +98,7 @@ async def _play(
 
 
 def _compare(before: Profile, after: Profile) -> None:
-    """Turns are paired by when the caller fell silent, which is the same in both."""
+    """Print both calls' turns side by side, paired by when the caller fell silent, which both share."""
     turns = sorted(
         [(turn, side) for side, profile in enumerate((before, after)) for turn in profile.turns],
         key=lambda pair: pair[0].since,

@@ -1,4 +1,4 @@
-"""`voice-server serve`."""
+"""`voice-server serve`: loads the agent and the models, and takes calls."""
 
 import asyncio
 import sys
@@ -18,6 +18,7 @@ from voice_server.telemetry.logs import set_up_logging
 
 
 def run_server(agent_file: Path | None, settings: Settings, *, reload: bool) -> None:
+    """Serve the agent file, or the demo, until the process is stopped."""
     if reload and not agent_file:
         raise VoiceServerError("--reload needs an agent file.")
     roster = Roster(load_agent(agent_file) if agent_file else DEMO)
@@ -39,7 +40,7 @@ def run_server(agent_file: Path | None, settings: Settings, *, reload: bool) -> 
 
 
 async def _keep_reloading(agent_file: Path, roster: Roster) -> None:
-    """The models stay loaded, and live calls keep the agent that they have."""
+    """Reload the agent whenever its code changes. Models stay loaded, and live calls keep their agent."""
     import watchfiles
 
     async for _ in watchfiles.awatch(agent_file.resolve().parent, watch_filter=watchfiles.PythonFilter()):

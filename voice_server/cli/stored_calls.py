@@ -20,12 +20,16 @@ MAX_FILE_BYTES = 200 * 1024 * 1024
 
 @dataclass(frozen=True)
 class StoredCall:
+    """A call's journal, with the path of its agent file if the store has that."""
+
     id: str
     journal: list[Event]
     agent: str | None = None
 
 
 def list_calls(settings: Settings, count: int) -> list[CallRow]:
+    """Return the newest `count` calls of the chosen project, or of all projects."""
+
     async def read() -> list[CallRow]:
         async with open_existing(settings) as database:
             return await Archive(database, await chosen_project(database, settings)).calls(count)
@@ -34,7 +38,7 @@ def list_calls(settings: Settings, count: int) -> list[CallRow]:
 
 
 def load_calls(names: Sequence[str], settings: Settings) -> tuple[list[StoredCall], int]:
-    """Each is an id, the start of one, or a file. Also returns how many were not found, having said why."""
+    """Load each named call, and warn of those that fail. Return the calls, and how many failed."""
     calls = []
     for name in names:
         try:
@@ -45,6 +49,7 @@ def load_calls(names: Sequence[str], settings: Settings) -> tuple[list[StoredCal
 
 
 def load_call(name: str, settings: Settings) -> StoredCall:
+    """Load a call by its id, the start of its id, or the path of a journal file."""
     if not name.isalnum() or (len(name) < 200 and Path(name).is_file()):
         call_id, agent = Path(name).stem, None
         lines = read_text(Path(name).expanduser(), MAX_FILE_BYTES, "replace").split("\n")

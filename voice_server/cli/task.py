@@ -1,4 +1,4 @@
-"""`voice-server task`."""
+"""`voice-server task`: runs one task with no call, and asks its questions in the terminal."""
 
 import asyncio
 import json
@@ -27,6 +27,8 @@ from voice_server.tools.threads import ToolThreads
 
 
 class _Terminal(Audience):
+    """Prints a task's progress, and takes its answers and consent from the keyboard."""
+
     def __init__(self) -> None:
         self._one_at_a_time = asyncio.Lock()
         self._has_asked = False
@@ -60,7 +62,7 @@ class _Terminal(Audience):
 
 
 def run_task(text: str, agent_file: Path, settings: Settings) -> int:
-    """Returns the exit status: 0 only if the task is done."""
+    """Run a task and print its result. Return the exit status: 0 only if the task is done."""
     request, agent = text_in({"text": text}), one_agent(load_agent(agent_file))
     if not agent.tools:
         raise VoiceServerError(

@@ -24,7 +24,10 @@ WIND_UP_SECONDS = 60
 
 
 def application(args: Mapping[str, Any]) -> serve.Application:
-    """`args` holds `agent`, the path of its file on every node, and any settings."""
+    """Build the Ray Serve application.
+
+    `args` holds `agent`, the path of its file on every node, and any settings.
+    """
     chosen = dict(args)
     if not (agent := chosen.pop("agent", None)):
         raise VoiceServerError("The application's args need agent: the path of the agent's file.")

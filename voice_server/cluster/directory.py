@@ -1,4 +1,4 @@
-"""Which replica holds what a request names. Its tag leads the id, and the store has its address."""
+"""Finds the replica that holds a call or a task. An id starts with its tag, and the store has its address."""
 
 import asyncio
 import re
@@ -16,24 +16,28 @@ TAG = "([0-9a-f]{8})"
 IN_PATH = re.compile(rf"/(?:calls|live/sessions|twilio/stream)/{TAG}")
 IN_QUERY = re.compile(rf"(?:^|&)(?:call_id|attempt)={TAG}")
 TASK = re.compile(r"/tasks/([0-9a-f]{32})$")
-RENEW_SECONDS, LISTED_SECONDS = 10, 60
+RENEW_SECONDS, LEASE_SECONDS = 10, 60
 STORE_SECONDS = 2
 
 
 def new_tag() -> str:
+    """Return a random tag, which names a replica."""
     return secrets.token_hex(4)
 
 
 class Directory:
+    """Publishes this replica's address in the store, and looks up the others'."""
+
     def __init__(self, backend: Backend, host: str, port: int) -> None:
         self._backend, self._database = backend, backend.database
         self._address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         self._known: dict[str, str] = {}  # for when the store is down
 
     @asynccontextmanager
-    async def listed(self) -> AsyncIterator[None]:
-        await self._list()
-        renewing = asyncio.create_task(self._stay_listed())
+    async def registered(self) -> AsyncIterator[None]:
+        """Keep this replica's address in the store while the context is open."""
+        await self._register()
+        renewing = asyncio.create_task(self._keep_registered())
         try:
             yield
         finally:
@@ -42,7 +46,7 @@ class Directory:
                 await claims.renew(self._database, _name_of(self._backend.tag), 0)
 
     async def owner_of(self, scope: Scope) -> str | None:
-        """Its address, if that is another replica and alive."""
+        """Return the address of the replica that a request is for, if that is another one and alive."""
         tag = None
         with suppress(StoreError, TimeoutError):
             async with asyncio.timeout(STORE_SECONDS):
@@ -61,16 +65,16 @@ class Directory:
         found = IN_PATH.search(scope["path"]) or IN_QUERY.search(scope["query_string"].decode("latin-1"))
         return found[1] if found else None
 
-    async def _list(self) -> None:
-        name, until = _name_of(self._backend.tag), self._database.now() + LISTED_SECONDS
+    async def _register(self) -> None:
+        name, until = _name_of(self._backend.tag), self._database.now() + LEASE_SECONDS
         with suppress(StoreError):
             if not await claims.renew(self._database, name, until):
                 await claims.claim(self._database, name, until, self._address)
 
-    async def _stay_listed(self) -> None:
+    async def _keep_registered(self) -> None:
         while True:
             await asyncio.sleep(RENEW_SECONDS)
-            await self._list()
+            await self._register()
 
 
 def _name_of(tag: str) -> str:

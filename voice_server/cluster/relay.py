@@ -19,10 +19,12 @@ from voice_server.transports.openai.wire import MAX_EVENT_BYTES
 from voice_server.transports.sockets import Socket
 
 CONNECT_SECONDS, ANSWER_SECONDS = 2, 30
-OF_ONE_HOP = ("connection", "content-length", "date", "keep-alive", "server", "transfer-encoding", "upgrade")
+HOP_BY_HOP = ("connection", "content-length", "date", "keep-alive", "server", "transfer-encoding", "upgrade")
 
 
 class Relay:
+    """Forwards HTTP requests and WebSockets to other replicas."""
+
     def __init__(self) -> None:
         timeout = httpx2.Timeout(ANSWER_SECONDS, connect=CONNECT_SECONDS)
         self._http = httpx2.AsyncClient(trust_env=False, timeout=timeout)
@@ -30,20 +32,23 @@ class Relay:
     async def aclose(self) -> None:
         await self._http.aclose()
 
-    async def pass_on(self, address: str, scope: Scope, receive: Receive, send: Send) -> bool:
-        """False, with nothing read, if that replica has died. Then the store is all that there is to ask."""
+    async def forward(self, address: str, scope: Scope, receive: Receive, send: Send) -> bool:
+        """Forward a request to the replica at `address`, and send back its answer.
+
+        Return False, with nothing read, if that replica has died. Only the store can answer then.
+        """
         if not await _is_listening(address):
             return False
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         target = f"{quote(path)}?{quote(scope['query_string'], safe='=&%+')}"
         if scope["type"] == "websocket":
-            await _join(WebSocket(scope, receive, send), address, target)
+            await _forward_web_socket(WebSocket(scope, receive, send), address, target)
         else:
-            await self._ask(Request(scope, receive), f"http://{address}{target}", send)
+            await self._forward_request(Request(scope, receive), f"http://{address}{target}", send)
         return True
 
-    async def _ask(self, request: Request, url: str, send: Send) -> None:
-        headers = [(name, value) for name, value in request.headers.raw if name.decode() not in OF_ONE_HOP]
+    async def _forward_request(self, request: Request, url: str, send: Send) -> None:
+        headers = [(name, value) for name, value in request.headers.raw if name.decode() not in HOP_BY_HOP]
         try:
             body = await body_of(request, MAX_EVENT_BYTES)
             asking = self._http.build_request(request.method, url, headers=headers, content=body)
@@ -54,7 +59,7 @@ class Relay:
             await refusal(request.scope, request.receive, send)
             return
         async with aclosing(answer):
-            kept = {name: value for name, value in answer.headers.items() if name not in OF_ONE_HOP}
+            kept = {name: value for name, value in answer.headers.items() if name not in HOP_BY_HOP}
             await StreamingResponse(answer.aiter_raw(), answer.status_code, kept).stream_response(send)
 
 
@@ -68,9 +73,9 @@ async def _is_listening(address: str) -> bool:
     return True
 
 
-async def _join(client: WebSocket, address: str, target: str) -> None:
+async def _forward_web_socket(client: WebSocket, address: str, target: str) -> None:
     host, _, port = address.rpartition(":")
-    own = (*OF_ONE_HOP, "host", "user-agent")
+    own = (*HOP_BY_HOP, "host", "user-agent")
     headers = [
         (name, value)
         for name, value in client.headers.items()
@@ -92,14 +97,14 @@ async def _join(client: WebSocket, address: str, target: str) -> None:
         await client.send_denial_response(Response(bytes(answer.body), answer.status_code))
         return
     async with owner, accepted(client, owner.subprotocol) as socket, asyncio.TaskGroup() as group:
-        upward = group.create_task(_carry_up(socket, owner))
+        upward = group.create_task(_copy_to_owner(socket, owner))
         with suppress(ConnectionClosed):
             async for message in owner:
                 await socket.send(message if isinstance(message, str) else message.decode())
         upward.cancel()
 
 
-async def _carry_up(socket: Socket, owner: ClientConnection) -> None:
+async def _copy_to_owner(socket: Socket, owner: ClientConnection) -> None:
     with suppress(ConnectionClosed):
         while (message := await socket.receive()) is not None:
             await owner.send(message)

@@ -26,6 +26,8 @@ log = logging.getLogger("voice_server")
 
 
 class Replica:
+    """Serves calls, and forwards a request about another replica's call or task to that replica."""
+
     async def __init__(self, agent_file: str, chosen: dict[str, Any]) -> None:  # type: ignore[misc]
         self._stack = stack = AsyncExitStack()
         # Other replicas reach this one on a port of its own, also while Ray sends it nothing more.
@@ -41,7 +43,7 @@ class Replica:
         await stack.enter_async_context(routing(service.app, listener, settings))
         await stack.enter_async_context(service.running())
         self._directory = Directory(service.call_manager.ready(), *listener.getsockname()[:2])
-        await stack.enter_async_context(self._directory.listed())
+        await stack.enter_async_context(self._directory.registered())
         self._relay = await stack.enter_async_context(aclosing(Relay()))
         gc.freeze()
 
@@ -52,7 +54,10 @@ class Replica:
         return app
 
     async def __del__(self) -> None:
-        """Ray has waited for the calls that it knows of. One may have come through another replica."""
+        """Drain the calls and shut down.
+
+        Ray has waited for the calls that it knows of, but one may have come through another replica.
+        """
         if service := getattr(self, "_service", None):
             await service.call_manager.drain(service.call_manager.settings.drain_seconds)
         await self._stack.aclose()
@@ -60,7 +65,7 @@ class Replica:
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":
             owner = await self._directory.owner_of(scope)
-            if owner and await self._relay.pass_on(owner, scope, receive, send):
+            if owner and await self._relay.forward(owner, scope, receive, send):
                 return
         calls_begun.set(begun := list[asyncio.Task[None]]())
         await self._service.app(scope, receive, send)

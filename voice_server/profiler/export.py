@@ -1,4 +1,4 @@
-"""Profiles as JSON, as CSV, and as a trace for ui.perfetto.dev."""
+"""Exports profiles as JSON, as CSV, and as a trace for ui.perfetto.dev."""
 
 import csv
 import io
@@ -19,7 +19,7 @@ def as_json(profiles: Sequence[Profile]) -> str:
 
 
 def as_csv(profiles: Sequence[Profile]) -> str:
-    """A row for each turn."""
+    """Return a CSV table with a row for each turn."""
     stages = dict.fromkeys(stage for profile in profiles for turn in profile.turns for stage in turn.stages)
     writer = csv.writer(text := io.StringIO())
     names = ["call_id", "pipeline", "turn", "at", "outcome", "gap_ms", *(f"{stage}_ms" for stage in stages)]
@@ -32,7 +32,7 @@ def as_csv(profiles: Sequence[Profile]) -> str:
 
 
 def as_trace(profiles: Sequence[Profile]) -> str:
-    """Chrome's trace format: a process for each call, and a track for each kind of span."""
+    """Return a trace in Chrome's format, with a process for each call and a track for each kind of span."""
     trace: list[dict[str, Any]] = []
     for pid, profile in enumerate(profiles, 1):
         trace.append(

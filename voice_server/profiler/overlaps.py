@@ -1,4 +1,4 @@
-"""How quickly the agent gave way each time that the caller made a sound over it."""
+"""Measures how quickly the agent gave way each time that the caller made a sound over it."""
 
 from dataclasses import dataclass
 
@@ -7,20 +7,24 @@ from voice_server.journal import events
 
 @dataclass
 class Overlap:
+    """One sound over the agent's voice, and how the agent reacted."""
+
     since: float
     hush_ms: float | None = None  # until the agent was quieter
     stop_ms: float | None = None  # until it was silent, if it yielded
     outcome: str = ""  # the floor's reason
 
 
-class OverlapWatch:
+class OverlapTracker:
+    """Reads a call's events, and times each overlap from the floor's decisions."""
+
     def __init__(self) -> None:
         self._state = "idle"
         self._onset = 0.0
         self._open: Overlap | None = None
 
     def read(self, event: events.Event) -> Overlap | None:
-        """Returns an overlap when it has been decided."""
+        """Take the next event. Return an overlap once the floor has decided what it was."""
         if isinstance(event, events.SpeechStarted):
             self._onset = event.since
         if not isinstance(event, events.FloorChanged):

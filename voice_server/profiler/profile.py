@@ -7,11 +7,13 @@ from typing import Any, Literal
 
 from voice_server.journal import events
 from voice_server.profiler.critical_path import TurnTimer
-from voice_server.profiler.overlaps import Overlap, OverlapWatch
+from voice_server.profiler.overlaps import Overlap, OverlapTracker
 
 
 @dataclass(frozen=True)
 class Interval:
+    """A named stretch of a call's time."""
+
     name: str
     since: float
     until: float
@@ -20,6 +22,8 @@ class Interval:
 
 @dataclass
 class Turn:
+    """A caller's turn, with the gap before its reply and where that time went."""
+
     number: int
     text: str
     since: float  # the caller's last sound
@@ -34,6 +38,8 @@ class Turn:
 
 @dataclass
 class Profile:
+    """The turns, overlaps, model work and counts of one call."""
+
     call_id: str
     pipeline: str = ""
     seconds: float = 0.0
@@ -46,6 +52,7 @@ class Profile:
 
 
 def profile_of(call_id: str, journal: Iterable[events.Event]) -> Profile:
+    """Work out a call's profile from its journal."""
     reader = _Reader(Profile(call_id))
     for event in journal:
         reader.read(event)
@@ -55,7 +62,7 @@ def profile_of(call_id: str, journal: Iterable[events.Event]) -> Profile:
 class _Reader:
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
-        self._timer, self._overlaps = TurnTimer(), OverlapWatch()
+        self._timer, self._overlaps = TurnTimer(), OverlapTracker()
         self._by_reply: dict[int, Turn] = {}
         self._tools: dict[str, events.ToolStarted] = {}
         self._guesses: list[int] = []

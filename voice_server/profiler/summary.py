@@ -8,7 +8,7 @@ from typing import Any
 from voice_server.profiler.profile import Profile, Turn
 
 PERCENTILES = (50, 90, 99)
-REMEDIES = {
+ADVICE = {
     "network": "no setting governs it: put the server nearer to the caller",
     "codec": "no setting governs it",
     "transport_in": "no setting governs it: packets came late, so look at the line's jitter",
@@ -26,7 +26,7 @@ REMEDIES = {
     "playout": "no setting governs it: audio was held for a sound on the line, or the event loop lagged",
     "client_buffer": "no setting governs it: the caller's browser buffers more on a jittery line",
 }
-CASCADE_REMEDIES = {
+CASCADE_ADVICE = {
     "end_of_turn": "--silence-timeout governs it, and --pipeline duplex works during the wait",
     "first_clause": "--pipeline governs it: cascade waits for the whole reply",
     "first_audio": "--pipeline governs it: cascade makes all of the audio first",
@@ -34,7 +34,7 @@ CASCADE_REMEDIES = {
 
 
 def percentile(values: Sequence[float], rank: float) -> float | None:
-    """None if there are no values, or if it falls on an infinite one, which stands for "never"."""
+    """Return a percentile, or None if there are no values or it falls on infinity, which means "never"."""
     if not values:
         return None
     ordered, place = sorted(values), (len(values) - 1) * rank / 100
@@ -43,7 +43,7 @@ def percentile(values: Sequence[float], rank: float) -> float | None:
 
 
 def summary_of(profiles: Sequence[Profile]) -> dict[str, Any]:
-    """An unanswered turn counts as slower than every other."""
+    """Return percentiles, counts and advice over calls. An unanswered turn counts as the slowest."""
     turns = [turn for profile in profiles for turn in profile.turns]
     answered = [turn for turn in turns if turn.outcome == "answered"]
     overlaps = [overlap for profile in profiles for overlap in profile.overlaps]
@@ -54,15 +54,17 @@ def summary_of(profiles: Sequence[Profile]) -> dict[str, Any]:
         "calls": len(profiles),
         "turns": dict.fromkeys(("answered", "unanswered", "cut off"), 0)
         | Counter(turn.outcome for turn in turns),
-        "gap_ms": _spread(
+        "gap_ms": _percentiles(
             math.inf if turn.gap_ms is None else turn.gap_ms for turn in turns if turn.outcome != "cut off"
         ),
-        "stages_ms": {stage: _spread(turn.stages.get(stage, 0.0) for turn in answered) for stage in stages},
+        "stages_ms": {
+            stage: _percentiles(turn.stages.get(stage, 0.0) for turn in answered) for stage in stages
+        },
         "other_ms": {
-            "hush": _spread(overlap.hush_ms for overlap in overlaps),
-            "stop": _spread(overlap.stop_ms for overlap in overlaps),
+            "hush": _percentiles(overlap.hush_ms for overlap in overlaps),
+            "stop": _percentiles(overlap.stop_ms for overlap in overlaps),
             **{
-                name: _spread(1000 * (each.until - each.since) for each in work if each.name == name)
+                name: _percentiles(1000 * (each.until - each.since) for each in work if each.name == name)
                 for name in ("reasoner", "tool")
             },
         },
@@ -73,6 +75,7 @@ def summary_of(profiles: Sequence[Profile]) -> dict[str, Any]:
 
 
 def advice_on(turns: Sequence[Turn], *, cascade: bool) -> str:
+    """Return a sentence that names the turns' largest cost, and the setting that governs it."""
     totals: dict[str, float] = {}
     for turn in turns:
         for stage, milliseconds in turn.stages.items():
@@ -80,12 +83,12 @@ def advice_on(turns: Sequence[Turn], *, cascade: bool) -> str:
     if not any(totals.values()):
         return "No turn was answered, so there is no gap to explain."
     stage = max(totals, key=totals.__getitem__)
-    remedy = (REMEDIES | (CASCADE_REMEDIES if cascade else {})).get(stage, "a plug-in reports it")
+    remedy = (ADVICE | (CASCADE_ADVICE if cascade else {})).get(stage, "a plug-in reports it")
     mean, share = totals[stage] / len(turns), totals[stage] / sum(totals.values())
     size = f"{mean:.0f} ms a turn and {share:.0%} of the gap"
     return f"The largest cost is {stage.replace('_', ' ')}, {size}; {remedy}."
 
 
-def _spread(values: Iterable[float | None]) -> dict[str, float | None]:
+def _percentiles(values: Iterable[float | None]) -> dict[str, float | None]:
     known = [value for value in values if value is not None]
     return {"n": len(known)} | {f"p{rank}": percentile(known, rank) for rank in PERCENTILES}

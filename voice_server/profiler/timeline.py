@@ -13,6 +13,7 @@ LONGEST_WORD_SECONDS = 0.6  # only a word's end is known, and a pause may have c
 
 
 def timeline_of(call_id: str, journal: Sequence[events.Event]) -> dict[str, Any]:
+    """Return a call's profile, lanes and waveforms, as JSON for the inspector."""
     profile = profile_of(call_id, journal)
     lanes = _Lanes(profile.seconds)
     for event in journal:

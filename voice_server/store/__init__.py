@@ -1,1 +1,1 @@
-"""What outlives the process: calls, journals, tasks, timers and the audit log."""
+"""The database and files that outlive the process: calls, journals, tasks, timers and the audit log."""

@@ -1,4 +1,4 @@
-"""Calls and their journals."""
+"""Stores and reads calls and their journals."""
 
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -16,11 +16,13 @@ from voice_server.store.schema import calls, events, projects
 
 log = logging.getLogger("voice_server")
 
-SPILL_SECONDS = 1.0
+WRITE_INTERVAL_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
 class CallRow:
+    """A stored call, as it is listed."""
+
     id: str
     agent: str  # its file
     started: float
@@ -42,7 +44,7 @@ class Archive:
         maker: str | None = None,
         on_entered: Callable[[Connection], None] = lambda _: None,
     ) -> None:
-        """Writes the journal as it grows, until it is whole. What fails is tried again with the next."""
+        """Store a call, and write its journal as it grows. A failed write is retried with the next."""
         assert self._project
         call = {"id": call_id, "agent": self._project.id, "caller": self._project.stored_caller(caller)}
         times = dict.fromkeys(("started", "seen"), self._database.now() - journal.now())
@@ -59,10 +61,10 @@ class Archive:
                     log.warning("The call is not being stored. %s", error)
                     journal.record(Failure("store", "The call is not being stored. The log says why."))
                 failing = True
-            await journal.wait_for_end(SPILL_SECONDS)
+            await journal.wait_for_end(WRITE_INTERVAL_SECONDS)
 
     def calls(self, count: int, prefix: str = "") -> Awaitable[list[CallRow]]:
-        """Newest first."""
+        """Read up to `count` calls whose ids start with `prefix`, newest first."""
         place = func.coalesce(func.nullif(projects.c.file, ""), calls.c.agent)
         query = (
             select(calls.c.id, place, calls.c.started, calls.c.ended - calls.c.started)
@@ -73,7 +75,7 @@ class Archive:
         return self._database.run(lambda db: [CallRow(*row) for row in db.execute(query.limit(count))])
 
     async def journal(self, call_id: str) -> list[str] | None:
-        """Each event as JSON, or None for an unknown call."""
+        """Return each of a call's events as JSON, or None for an unknown call."""
         is_ours = select(calls.c.id).where(calls.c.id == call_id, self._readable()).exists()
         query = select(events.c.json).where(events.c.call_id == call_id, is_ours).order_by(events.c.number)
         if call_id.isalnum():
@@ -81,6 +83,7 @@ class Archive:
         return None
 
     async def made_by(self, call_id: str, maker: str) -> bool:
+        """Return whether `maker` placed a stored call."""
         query = (
             select(calls.c.id).filter_by(id=call_id, maker=self._stored_maker(maker)).where(self._readable())
         )
@@ -90,13 +93,17 @@ class Archive:
         return calls.c.agent.in_(self._project.readable) if self._project else true()
 
     def _stored_maker(self, maker: str | None) -> str | None:
-        """It may be a hash of an id that is a phone number."""
+        """Return a maker as it is stored. It may be a hash of a phone number, so it gets a pseudonym."""
         pseudonyms = self._project and self._project.pseudonyms
         return pseudonyms.of(maker) if pseudonyms and maker else maker
 
 
 class _Writer:
-    """Writes one call. A card is known only by its last digit, and then all is written again without it."""
+    """Writes one call's journal.
+
+    A card number is recognised only at its last digit, and the whole journal is then written again without
+    it.
+    """
 
     def __init__(
         self, call: Mapping[str, object], on_entered: Callable[[Connection], None], *, words: bool

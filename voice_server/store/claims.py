@@ -1,4 +1,4 @@
-"""Short-lived facts that all servers on one database share: spent tokens, client secrets and addresses."""
+"""Expiring entries that all servers on one database share: spent tokens, client secrets and addresses."""
 
 import asyncio
 
@@ -10,7 +10,7 @@ from voice_server.store.schema import claims
 
 
 def claim(database: Database, name: str, until: float, value: str = "") -> asyncio.Future[bool]:
-    """False if it is taken."""
+    """Store a value under a name until a given time. The result is False if the name is taken."""
 
     def write(connection: Connection) -> bool:
         connection.execute(delete(claims).where(claims.c.until < database.now()))
@@ -25,11 +25,12 @@ def claim(database: Database, name: str, until: float, value: str = "") -> async
 
 
 def renew(database: Database, name: str, until: float) -> asyncio.Future[bool]:
-    """A time in the past gives it up. False if it had lapsed."""
+    """Move a claim's expiry; a time in the past releases it. The result is False if the claim is gone."""
     renewal = update(claims).filter_by(name=name).values(until=until)
     return database.run(lambda connection: bool(connection.execute(renewal).rowcount))
 
 
 def look_up(database: Database, name: str) -> asyncio.Future[str | None]:
+    """Read a claim's value, or None if there is none or it has expired."""
     query = select(claims.c.value).filter_by(name=name).where(claims.c.until >= database.now())
     return database.run(lambda connection: connection.scalar(query))

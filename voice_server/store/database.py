@@ -1,4 +1,4 @@
-"""The connection: opened and migrated once, and used only from a thread of its own."""
+"""Opens and migrates the database, and runs its transactions in a thread of their own."""
 
 import asyncio
 import logging
@@ -21,32 +21,34 @@ from voice_server.store.schema import FORMAT_VERSION
 T = TypeVar("T")
 log = logging.getLogger("voice_server")
 FILE = "voice-server.db"
-ABSENT_SECONDS = 2.0
+RECONNECT_SECONDS = 2.0
 POSTGRES_TIMEOUTS: dict[str, Any] = {"connect_timeout": "3", "tcp_user_timeout": "10000"}
 
 
 class Database:
+    """An open database, whose transactions run one at a time off the event loop."""
+
     def __init__(self, engine: Engine, thread: ThreadPoolExecutor, now: Callable[[], float]) -> None:
         self._engine, self._thread = engine, thread
         self.now = now  # seconds since 1970
         self.failing = False  # the last write did, or it cannot be reached
         self._migrated = self._wrote = False
         event.listen(engine, "after_cursor_execute", self._note_write)
-        self._owed: list[Callable[[Connection], None]] = []
-        self._absent: tuple[float, str] | None = None  # when it was last found to be, and why
+        self._setup_jobs: list[Callable[[Connection], None]] = []
+        self._unreachable: tuple[float, str] | None = None  # when it was last found to be, and why
 
     def run(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
-        """One transaction, queued at once and done in order, whether or not anybody waits for it."""
+        """Queue `work` as one transaction. It runs in its turn, whether or not the result is awaited."""
         done = asyncio.get_running_loop().run_in_executor(self._thread, self._transact, work)
         done.add_done_callback(lambda _: done.cancelled() or done.exception())
         return asyncio.shield(done)
 
     def before_next(self, work: Callable[[Connection], None]) -> None:
-        """Has `work` done ahead of each transaction, until it has succeeded once."""
-        self._owed.append(work)
+        """Run `work` ahead of each transaction, until it has succeeded once."""
+        self._setup_jobs.append(work)
 
     async def purge_log(self) -> None:
-        """SQLite's write-ahead log still holds what has been deleted."""
+        """Empty SQLite's write-ahead log, which still holds what has been deleted."""
 
         def purge() -> None:
             with suppress(sqlite3.Error), closing(self._engine.raw_connection()) as connection:
@@ -57,12 +59,12 @@ class Database:
 
     def _transact(self, work: Callable[[Connection], T]) -> T:
         try:
-            with self._reach() as connection:
+            with self._connect() as connection:
                 with suppress(SQLAlchemyError, VoiceServerError):  # a full disk can still be read
-                    while self._owed:
+                    while self._setup_jobs:
                         with connection.begin():
-                            self._owed[0](connection)
-                        del self._owed[0]
+                            self._setup_jobs[0](connection)
+                        del self._setup_jobs[0]
                 with connection.begin():
                     self._wrote = False
                     result = work(connection)
@@ -76,25 +78,28 @@ class Database:
         *_, context, _ = arguments
         self._wrote |= context.isinsert
 
-    def _reach(self) -> Connection:
-        """While it is absent, work fails at once, and so does not queue up behind time-outs."""
-        if not self._absent or time.monotonic() - self._absent[0] > ABSENT_SECONDS:
+    def _connect(self) -> Connection:
+        """Return a connection. After a failure, fail at once for a while, so that no time-outs queue up."""
+        if not self._unreachable or time.monotonic() - self._unreachable[0] > RECONNECT_SECONDS:
             try:
                 self._migrated = self._migrated or _migrate(self._engine)
-                connection, self._absent = self._engine.connect(), None
+                connection, self._unreachable = self._engine.connect(), None
                 return connection
             except OperationalError as error:
-                self._absent, self.failing = (time.monotonic(), _cause(error)), True
-        raise Absent(f"The database cannot be used: {self._absent[1]}")
+                self._unreachable, self.failing = (time.monotonic(), _cause(error)), True
+        raise DatabaseUnreachable(f"The database cannot be used: {self._unreachable[1]}")
 
 
-class Absent(StoreError):
-    """It may come back."""
+class DatabaseUnreachable(StoreError):
+    """The database cannot be reached now, and may come back."""
 
 
 @asynccontextmanager
 async def open_database(settings: Settings | None, *, may_be_absent: bool = False) -> AsyncIterator[Database]:
-    """Without settings, it is in memory and tells the time by the event loop, which may be virtual."""
+    """Open and migrate the database. With `may_be_absent`, one that is unreachable is only logged.
+
+    Without settings it is in memory, and tells the time by the event loop, which may be virtual.
+    """
     loop = asyncio.get_running_loop()
     offset = time.time() - loop.time()
     place = settings.data_dir / FILE if settings and not settings.database_url else "at database_url"
@@ -105,23 +110,23 @@ async def open_database(settings: Settings | None, *, may_be_absent: bool = Fals
             raise StoreError(f"Cannot open the database {place}: {_cause(error)}") from None
         database = Database(engine, thread, time.time if settings else lambda: offset + loop.time())
         try:
-            await _try_out(database, str(place), may_be_absent=may_be_absent)
+            await _check_connection(database, str(place), may_be_absent=may_be_absent)
             yield database
         finally:
             await loop.run_in_executor(thread, engine.dispose)
 
 
-async def _try_out(database: Database, place: str, *, may_be_absent: bool) -> None:
+async def _check_connection(database: Database, place: str, *, may_be_absent: bool) -> None:
     try:
         await database.run(lambda connection: None)
     except StoreError as error:
-        if not (may_be_absent and isinstance(error, Absent)):
+        if not (may_be_absent and isinstance(error, DatabaseUnreachable)):
             raise StoreError(f"Cannot open the database {place}. {error}") from None
         log.warning("Calls are taken, and nothing is stored until this is mended. %s", error)
 
 
 def open_existing(settings: Settings) -> AbstractAsyncContextManager[Database]:
-    """For commands that only read: a mistyped folder is not made."""
+    """Open the database only if it exists, so that a command does not create a mistyped folder."""
     if not settings.database_url and not (settings.data_dir / FILE).is_file():
         raise StoreError(f"Nothing is stored in {settings.data_dir}. Check --data-dir.")
     return open_database(settings)
@@ -162,7 +167,7 @@ def _sqlite(path: Path) -> Engine:
 
 
 def _migrate(engine: Engine) -> bool:
-    """Under a lock, since two first starts must not both do it."""
+    """Upgrade the tables to today's format, under a lock, since two servers may start together."""
     path = engine.url.database if engine.dialect.name == "sqlite" else None
     with FileLock(f"{path}.lock", mode=0o600) if path else nullcontext(), engine.begin() as connection:
         if engine.dialect.name == "postgresql":
@@ -184,5 +189,5 @@ def _migrate(engine: Engine) -> bool:
 
 
 def _cause(error: Exception) -> str:
-    """Without the statement, whose values are callers' words."""
+    """Return an error's message without its SQL statement, whose values are callers' words."""
     return str(error.orig if isinstance(error, DBAPIError) else error).splitlines()[0]

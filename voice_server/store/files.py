@@ -24,7 +24,7 @@ NODE_FILE = "node-id"
 
 @dataclass(frozen=True)
 class Owner:
-    """Whose a folder is."""
+    """The caller, call or task that a folder belongs to."""
 
     key: str
     caller: str | None
@@ -40,7 +40,10 @@ class Files:
         self._database, self._data_dir, self._project = database, data_dir, project
 
     def list_recordings(self, connection: Connection, call_id: str | None = None) -> None:
-        """Enters one call's recording, or else all that are here and not listed, as format 1's are not."""
+        """Add one call's recording to the files table.
+
+        With no `call_id`, add every recording on this machine that is not in it, as format 1's are not.
+        """
         ids = {call_id} if call_id else {path.stem for path in self._data_dir.glob("recordings/*.wav")}
         if not ids:
             return
@@ -49,16 +52,19 @@ class Files:
         for call in connection.execute(unlisted.where(calls.c.id == call_id) if call_id else unlisted).all():
             if call.id in ids:
                 path = recording_path(Path(), call.id).as_posix()
-                self._enter(connection, path, agent=call.agent, caller=call.caller, call_id=call.id)
+                self._insert(connection, path, agent=call.agent, caller=call.caller, call_id=call.id)
 
     async def has_folder(self, owner: Owner) -> bool:
-        """Whether they have one, on any machine."""
+        """Return whether an owner has a folder on any machine."""
         theirs = files.c.owner.in_([owner.key, owner.former or owner.key]), ~files.c.to_delete
         query = select(files.c.path).where(*theirs).filter_by(agent=self._project.id)
         return await self._database.run(lambda connection: connection.scalar(query) is not None)
 
     async def folder(self, owner: Owner) -> Path:
-        """What they wrote under their former key is moved into it."""
+        """Return an owner's folder on this machine, making it if need be.
+
+        What they wrote under their former key is moved into it.
+        """
 
         def find(connection: Connection) -> Path:
             here = files.c.node == _node_of(self._data_dir), ~files.c.to_delete
@@ -71,7 +77,7 @@ class Files:
                     "caller": self._project.stored_caller(owner.caller),
                 }
                 del whose["key"], whose["former"]
-                self._enter(connection, path := f"callers/{new_id()}", agent=self._project.id, **whose)
+                self._insert(connection, path := f"callers/{new_id()}", agent=self._project.id, **whose)
             (folder := self._data_dir / str(path)).parent.mkdir(0o700, exist_ok=True)
             folder.mkdir(0o700, exist_ok=True)
             if owner.former and (earlier := connection.scalar(own.filter_by(owner=owner.former))):
@@ -82,13 +88,13 @@ class Files:
 
         return await self._database.run(find)
 
-    def _enter(self, connection: Connection, path: str, **whose: object) -> None:
+    def _insert(self, connection: Connection, path: str, **whose: object) -> None:
         place = {"node": _node_of(self._data_dir), "path": path, "host": socket.gethostname()}
         connection.execute(insert(files).values(**place, **whose, seen=self._database.now(), to_delete=False))
 
 
 async def delete_marked(database: Database, data_dir: Path) -> None:
-    """Deletes this machine's files that any machine has marked. One that resists stays marked."""
+    """Delete this machine's files that any machine has marked. One that cannot be deleted stays marked."""
     query = select(files.c.node, files.c.path).where(files.c.to_delete)
     if not (marked := await database.run(lambda connection: connection.execute(query).all())):
         return
@@ -107,7 +113,7 @@ async def delete_marked(database: Database, data_dir: Path) -> None:
 
 
 def _node_of(data_dir: Path) -> str:
-    """Not the host's name, which changes each time that a container is made."""
+    """Return the id of a data folder. The host's name will not do: it changes with each new container."""
     data_dir.mkdir(0o700, parents=True, exist_ok=True)
     with FileLock(data_dir / f"{NODE_FILE}.lock", mode=0o600):
         (path := data_dir / NODE_FILE).touch(0o600)
@@ -128,7 +134,7 @@ def _remove(path: Path) -> None:
 
 
 def _move_contents(source: Path, target: Path) -> None:
-    """A caller's code can make links, so none is followed."""
+    """Merge one folder into another, following no link, since a caller's code can make them."""
 
     def move(old: str | Path, new: str | Path, old_parent: int | None, new_parent: int | None) -> None:
         flags = os.O_DIRECTORY | os.O_NOFOLLOW

@@ -1,6 +1,11 @@
-"""Deletes everything about some calls: journals, reports, files, tasks, timers and audit entries."""
+"""Deletes all that is stored about a call or a caller, on request or when it expires.
+
+That is journals, reports, files, tasks, timers and audit entries. Callers of one project who have the same id
+and different metadata, as two tenants' may, are kept apart.
+"""
 
 import asyncio
+import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,24 +21,27 @@ from voice_server.store.files import Files, delete_marked
 from voice_server.store.ledger import LEASE_SECONDS
 from voice_server.store.projects import OWNED, Project, merge_command, possible_former_names
 from voice_server.store.pseudonyms import PREFIX
+from voice_server.store.records import lasting_metadata, metadata_of
 from voice_server.store.schema import actions, calls, events, files, tasks, timers, workers
-from voice_server.store.tenants import Choice, of_one_tenant
 
 log = logging.getLogger("voice_server")
 
 LIVE_SECONDS = 15  # a live call is written far more often than this
 SWEEP_SECONDS = 2.0  # between each server's looks for files to delete
 POLL_SECONDS = 0.25
+RowFilters = Mapping[Table, ColumnElement[bool]]  # some rows of each table that a project owns
 
 
 @dataclass(frozen=True)
 class Forgotten:
+    """How many rows a deletion removed."""
+
     calls: int
     others: int  # tasks, timers and files
 
 
-def about(table: Table, call_id: str | None, callers: Sequence[str]) -> ColumnElement[bool]:
-    """The rows of one call, or of a caller who may be stored under several ids."""
+def rows_about(table: Table, call_id: str | None, callers: Sequence[str]) -> ColumnElement[bool]:
+    """Return a filter for the rows of one call, or of a caller who may be stored under several ids."""
     if call_id:
         return (calls.c.id if table is calls else table.c.call_id) == call_id
     their_calls = select(calls.c.id).where(calls.c.caller.in_(callers), calls.c.agent == table.c.agent)
@@ -49,9 +57,11 @@ async def forget(
     callers: Sequence[str] = (),
     metadata: Mapping[str, Any] | None = None,
 ) -> Forgotten:
-    """Deletes a call or a caller from one project. Raises, and says what, if anything is left."""
+    """Delete a call or a caller from one project. If anything is left, raise an error that says what."""
     names = project.readable if call_id else (project.id,)  # a call's id is no other project's
-    chosen: Choice = {table: about(table, call_id, callers) & table.c.agent.in_(names) for table in OWNED}
+    chosen: RowFilters = {
+        table: rows_about(table, call_id, callers) & table.c.agent.in_(names) for table in OWNED
+    }
     if not call_id:
         chosen = await database.run(partial(of_one_tenant, chosen=chosen, wanted=metadata))
 
@@ -59,7 +69,7 @@ async def forget(
         live = select(calls.c.id).where(chosen[calls], calls.c.to_post.is_(None), calls.c.ended.is_(None))
         if call := connection.scalar(live.where(calls.c.seen > database.now() - LIVE_SECONDS)):
             raise VoiceServerError(f"The call {call} is live. Nothing was deleted.")
-        if task := connection.scalar(select(tasks.c.id).where(chosen[tasks], _at_work(database))):
+        if task := connection.scalar(select(tasks.c.id).where(chosen[tasks], _is_running(database))):
             raise VoiceServerError(
                 f"The task {task} is still at work. Nothing was deleted. "
                 f"Wait for it, or cancel it with DELETE /tasks/{task}."
@@ -76,7 +86,7 @@ async def forget(
         await asyncio.sleep(POLL_SECONDS)
     await database.purge_log()
     left = [f"{path} on {host}, until a server there can delete it" for host, path in elsewhere]
-    left += await database.run(lambda connection: _unreached(connection, project, callers))
+    left += await database.run(lambda connection: _ambiguous_leftovers(connection, project, callers))
     if left:
         raise VoiceServerError(
             f"Deleted {forgotten.calls} of the calls, but this is left: {'; '.join(left)}."
@@ -85,14 +95,17 @@ async def forget(
 
 
 async def expire(database: Database, data_dir: Path, seconds: float, project: Project) -> int:
-    """Deletes a project's old calls, tasks and files. Pending timers and tasks that can go on stay."""
+    """Delete a project's old calls, tasks and files, and return the number of calls.
+
+    Pending timers, and tasks that can go on, are kept.
+    """
     before = database.now() - seconds
     can_go_on = tasks.c.finished.is_(None) & (tasks.c.status == "working") & (tasks.c.delivery == "pending")
     ended = func.coalesce(tasks.c.finished, tasks.c.created)
     old_calls = select(calls.c.id).where(calls.c.seen < before)
     old = {
         calls: calls.c.seen < before,
-        tasks: (ended < before) & ~can_go_on & ~_at_work(database),
+        tasks: (ended < before) & ~can_go_on & ~_is_running(database),
         # One with no words cannot outlive its process.
         timers: (timers.c.text == "") & timers.c.worker.not_in(select(workers.c.id)),
         files: or_(
@@ -113,14 +126,15 @@ async def expire(database: Database, data_dir: Path, seconds: float, project: Pr
     return erased.calls
 
 
-def _at_work(database: Database) -> ColumnElement[bool]:
+def _is_running(database: Database) -> ColumnElement[bool]:
+    """Return a filter for the tasks that a live process is still working on."""
     living = select(workers.c.id).where(workers.c.seen > database.now() - LEASE_SECONDS)
     acting = select(actions.c.task_id).filter_by(outcome="running")
     return tasks.c.worker.in_(living) & (tasks.c.finished.is_(None) | tasks.c.id.in_(acting))
 
 
-def _erase(connection: Connection, chosen: Choice) -> Forgotten:
-    """Calls go last, since the other rows may be chosen by them."""
+def _erase(connection: Connection, chosen: RowFilters) -> Forgotten:
+    """Delete the chosen rows, and mark their files. Calls go last, since the other filters may use them."""
     connection.execute(delete(actions).where(actions.c.task_id.in_(select(tasks.c.id).where(chosen[tasks]))))
     connection.execute(delete(events).where(events.c.call_id.in_(select(calls.c.id).where(chosen[calls]))))
     others = sum(connection.execute(delete(table).where(chosen[table])).rowcount for table in (tasks, timers))
@@ -128,8 +142,8 @@ def _erase(connection: Connection, chosen: Choice) -> Forgotten:
     return Forgotten(connection.execute(delete(calls).where(chosen[calls])).rowcount, others)
 
 
-def _unreached(connection: Connection, project: Project, callers: Sequence[str]) -> list[str]:
-    """What may be this caller's, and cannot be told from somebody else's."""
+def _ambiguous_leftovers(connection: Connection, project: Project, callers: Sequence[str]) -> list[str]:
+    """Describe the rows that may be this caller's, but cannot be told from somebody else's."""
     left = [
         f"rows stored as {name!r}, which may be another application's (to claim them: "
         f"{merge_command(name, project.id)})"
@@ -145,3 +159,54 @@ def _unreached(connection: Connection, project: Project, callers: Sequence[str])
         if count := connection.scalar(select(func.count()).where(foreign, calls.c.agent == project.id)):
             left.append(f"any of the {count} calls that were stored under another pseudonym_key")
     return left
+
+
+def of_one_tenant(connection: Connection, chosen: RowFilters, wanted: Mapping[str, Any] | None) -> RowFilters:
+    """Narrow the filters to the rows whose metadata does not contradict `wanted`.
+
+    If `wanted` is None, raise `VoiceServerError` unless all the rows' metadata agrees.
+    """
+    found = {table: _metadata_by_row(connection, table, rows) for table, rows in chosen.items()}
+    if wanted is None:
+        _require_one_tenant([own for rows in found.values() for own in rows.values()])
+        return chosen
+    wanted = lasting_metadata(wanted)
+    others = {
+        table: [key for key, own in rows.items() if any(own.get(k, v) != v for k, v in wanted.items())]
+        for table, rows in found.items()
+    }
+    narrowed = {table: chosen[table] & _key_of(table).not_in(others[table]) for table in chosen}
+    return narrowed | {
+        files: narrowed[files] & (files.c.call_id.is_(None) | files.c.call_id.not_in(others[calls]))
+    }
+
+
+def _key_of(table: Table) -> ColumnElement[str]:
+    return files.c.path if table is files else table.c.id
+
+
+def _metadata_by_row(
+    connection: Connection, table: Table, rows: ColumnElement[bool]
+) -> dict[str, dict[str, Any]]:
+    """Return each row's metadata by its key.
+
+    It is extracted in Python, since PostgreSQL refuses to look into JSON that holds a NUL.
+    """
+    column = calls.c.report if table is calls else files.c.metadata if table is files else table.c.origin
+    found = {}
+    for key, value in connection.execute(select(_key_of(table), column).where(rows)):
+        own = (value or {}).get("metadata", {}) if table is calls else value or {}
+        found[key] = lasting_metadata(own) if table in (calls, files) else metadata_of(own)
+    return found
+
+
+def _require_one_tenant(all_metadata: list[dict[str, Any]]) -> None:
+    values: dict[str, set[str]] = {}
+    for own in all_metadata:
+        for key, value in own.items():
+            values.setdefault(key, set()).add(json.dumps({key: value}, ensure_ascii=False))
+    if choices := [each for seen in values.values() if len(seen) > 1 for each in sorted(seen)[:4]]:
+        raise VoiceServerError(
+            "That id is stored with different metadata, so it may be several people's. Nothing was done. "
+            f"Give the metadata of one, such as {' or '.join(choices[:8])}, or {{}} for all of them."
+        )

@@ -1,4 +1,4 @@
-"""One project's tasks, timers and audit log. Each task and timer is held by one living process."""
+"""Stores one project's tasks, timers and audit log. Each task and timer is leased by one live process."""
 
 import asyncio
 from collections.abc import Iterable
@@ -24,7 +24,11 @@ WITH_WORDS = ("request", "result", "entries", "waiting", "text", *WORDLESS_ACTIO
 
 
 class Ledger:
-    """Writes are queued when they are asked for, in order. Awaiting one tells that it is on disk."""
+    """One process's access to a project's tasks, timers and audit log.
+
+    A write is queued when its method is called, and writes run in order. Await one to know that it is on
+    disk.
+    """
 
     def __init__(self, database: Database, project: Project, *, words: bool = True, tag: str = "") -> None:
         self._words = words
@@ -32,6 +36,7 @@ class Ledger:
         self.project, self._worker = project, new_id(tag)
 
     def save(self, task: TaskRecord) -> asyncio.Future[None]:
+        """Insert or update a task. One that has been forgotten, or taken over, is left as it is."""
         row, is_new = self._task_row(task), not task.stored
 
         def write(connection: Connection) -> None:
@@ -48,7 +53,7 @@ class Ledger:
         return saved
 
     def audit(self, action: ActionRecord) -> asyncio.Future[None]:
-        """Fails for an action about to run if another process has taken its task over."""
+        """Insert or update an action. One that is about to run fails if its task has been taken over."""
         row = vars(action) | self._blanks(WORDLESS_ACTION)
 
         def write(connection: Connection) -> None:
@@ -65,7 +70,10 @@ class Ledger:
         return self._run(lambda connection: connection.execute(insert(timers), _without_cards(row)))
 
     def end_timer(self, timer: TimerRecord, becomes: TaskRecord | None = None) -> asyncio.Future[bool]:
-        """In one transaction, so that a timer fires exactly once. False if it is no longer ours."""
+        """Delete a timer and store the task that it becomes. The result is False if it is no longer ours.
+
+        Both are one transaction, so that a timer fires exactly once.
+        """
         row = becomes and self._task_row(becomes)
 
         def write(connection: Connection) -> bool:
@@ -77,16 +85,17 @@ class Ledger:
         return self._run(write)
 
     def heartbeat(self) -> asyncio.Future[None]:
+        """Renew this process's lease on its tasks and timers."""
         return self._run(
             lambda connection: _upsert(connection, workers, {"id": self._worker, "seen": self.now()})
         )
 
     def retire(self) -> asyncio.Future[Any]:
-        """The next process need not wait for the lease to run out."""
+        """Give up the lease, so that the next process need not wait for it to run out."""
         return self._run(lambda connection: connection.execute(delete(workers).filter_by(id=self._worker)))
 
     def adopt(self) -> asyncio.Future[tuple[list[TaskRecord], list[TimerRecord]]]:
-        """Takes over what dead processes left: unfinished tasks, untold results and timers.
+        """Take over what dead processes left: unfinished tasks, untold results and timers.
 
         An action that one of them left running becomes `unknown`.
         """
@@ -112,6 +121,7 @@ class Ledger:
         return self._run(write)
 
     def has_work(self) -> asyncio.Future[bool]:
+        """Tell whether the project has any timer, or any task whose result has not been delivered."""
         names = self.project.workable
         queries = (
             select(tasks.c.id).filter_by(delivery="pending").where(tasks.c.agent.in_(names)),
@@ -120,7 +130,7 @@ class Ledger:
         return self._run(lambda connection: any(map(connection.scalar, queries)))
 
     def untold(self, caller: str | None = None) -> asyncio.Future[list[TaskRecord]]:
-        """This process's finished tasks whose results nobody has had: one caller's, or all."""
+        """Read this process's finished tasks whose results are undelivered: one caller's, or all."""
         query = select(tasks).filter_by(delivery="pending", worker=self._worker)
         query = query.where(tasks.c.finished.is_not(None))
         query = (query.filter_by(caller=caller) if caller else query).order_by(tasks.c.finished)
@@ -131,6 +141,7 @@ class Ledger:
         return next(iter(await self._read(TaskRecord, query)), None) if task_id.isalnum() else None
 
     def holder_of(self, task_id: str) -> asyncio.Future[str | None]:
+        """Read the id of the process that leases a task."""
         return self._run(lambda connection: connection.scalar(select(tasks.c.worker).filter_by(id=task_id)))
 
     def actions(self, task_id: str) -> asyncio.Future[list[ActionRecord]]:
@@ -155,7 +166,7 @@ class Ledger:
         return vars(record) | owner | {"caller": self.project.stored_caller(record.caller), "origin": origin}
 
     def _task_row(self, task: TaskRecord) -> dict[str, Any]:
-        """A copy, since the task goes on while the row is written."""
+        """Copy a task into a row, since the task goes on changing while the row is written."""
         lists = {"entries": list(task.entries), "waiting": list(task.waiting)}
         row = self._row(task) | lists | self._blanks(WORDLESS_TASK)
         del row["stored"]
@@ -166,7 +177,7 @@ class Ledger:
 
 
 async def latest_actions(database: Database, count: int, names: tuple[str, ...] = ()) -> list[ActionRecord]:
-    """The end of the audit log of the named projects or of all, oldest first."""
+    """Return the end of the audit log, oldest first, for the named projects or for all."""
     query = select(actions).order_by(actions.c.started.desc()).limit(count)
     if names:
         query = query.where(actions.c.task_id.in_(select(tasks.c.id).where(tasks.c.agent.in_(names))))
@@ -175,6 +186,7 @@ async def latest_actions(database: Database, count: int, names: tuple[str, ...] 
 
 
 def _without_cards(row: dict[str, Any]) -> dict[str, Any]:
+    """Return a row with the card numbers in its text masked."""
     words, cards = {name: row[name] for name in WITH_WORDS if name in row}, Cards()
     cards.learn(list(words.values()))
     for entry in [*row.get("entries", ()), *row.get("waiting", ())]:

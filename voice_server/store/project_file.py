@@ -1,4 +1,4 @@
-"""Where an application's code is, and the file beside it that holds its id, so that the two move together."""
+"""Keeps an application's project id in a file beside its code, so that the two move together."""
 
 import hashlib
 import json
@@ -14,6 +14,8 @@ ID_FILE = ".voice-server-project"
 
 @dataclass(frozen=True)
 class Source:
+    """Where an application's code is."""
+
     file: Path  # the agent file, or the module that calls `mount`
     mount: str = ""  # the application's title and the prefix
 
@@ -22,7 +24,7 @@ class Source:
         return self.file.with_name(ID_FILE)
 
     def digest(self) -> str:
-        """Of the code, by which a file that has moved without its folder is known again."""
+        """Return a hash of the code, which identifies a file that has moved without its folder."""
         with suppress(OSError):
             return hashlib.sha256(self.file.read_bytes()).hexdigest()
         return ""
@@ -31,7 +33,7 @@ class Source:
         return ids_in(self.file.parent).get(self._entry)
 
     def record_id(self, project: str) -> bool:
-        """False if the folder cannot be written to, as in many containers."""
+        """Write the id to the id file. Return False if the folder is read-only, as in many containers."""
         ids = ids_in(self.file.parent)
         if ids.get(self._entry) != project:
             draft = self.id_file.with_name(f"{ID_FILE}.{secrets.token_hex(4)}")
@@ -50,7 +52,7 @@ class Source:
 
 
 def ids_in(folder: Path) -> dict[str, str]:
-    """The ids of a folder's applications."""
+    """Return the project ids in a folder's id file, by application."""
     path = folder / ID_FILE
     try:
         ids = json.loads(path.read_bytes())

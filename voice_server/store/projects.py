@@ -1,4 +1,4 @@
-"""Which application each stored row belongs to. Several may share a store, and all share the default one."""
+"""Decides which application each stored row belongs to. By default, all of a user's share one store."""
 
 import hashlib
 import logging
@@ -26,6 +26,8 @@ UNTITLED = "FastAPI at "  # format 1 knew an application by its title, and few h
 
 @dataclass
 class Project:
+    """An application, as the owner of stored rows."""
+
     id: str
     # Names of format 1 whose rows may be this project's or another's. Its operator can read them.
     unclaimed: tuple[str, ...] = ()
@@ -34,18 +36,24 @@ class Project:
 
     @property
     def readable(self) -> tuple[str, ...]:
+        """The names whose rows its operator may read."""
         return self.id, *self.unclaimed
 
     @property
     def workable(self) -> tuple[str, ...]:
+        """The names whose tasks, timers and reports it may take on."""
         return self.readable if self.takes_unclaimed_work else (self.id,)
 
     def stored_caller(self, caller: str | None) -> str | None:
+        """Return a caller's id as it is stored: a pseudonym for a phone number, if no words are stored."""
         return self.pseudonyms.of_caller(caller) if self.pseudonyms else caller
 
 
 async def open_project(database: Database, settings: Settings, source: Source | str) -> Project:
-    """The project of some code, or of a fixed name. If the store is away, it is entered when that is back."""
+    """Find or register the project of some code, or of a fixed name.
+
+    If the store is unreachable, the project is registered once it is back.
+    """
     pseudonyms = None if settings.store_words else Pseudonyms.from_settings(settings)
     is_shared = settings.data_dir == default_data_dir() and not settings.database_url
     project = Project(settings.project or _likely_id(source), pseudonyms=pseudonyms)
@@ -71,19 +79,20 @@ async def open_project(database: Database, settings: Settings, source: Source | 
 
 
 def stored_project(connection: Connection, name: str) -> Project:
+    """Return a project by its id, without registering it."""
     row = connection.execute(select(projects).filter_by(id=name)).first()
     return Project(name, _unclaimed_by(connection, Source(Path(row.file), row.mount)) if row else ())
 
 
 def merge(connection: Connection, old: str, new: str) -> None:
-    """Makes all that is stored under one name another's."""
+    """Move all that is stored under one name to another."""
     for table in OWNED:
         connection.execute(update(table).filter_by(agent=old).values(agent=new))
     connection.execute(delete(projects).filter_by(id=old))
 
 
 def places_by_name(connection: Connection) -> dict[str, str]:
-    """Each project and each name of format 1 in the store, with where its code last ran."""
+    """Map each project, and each name of format 1 in the store, to where its code last ran."""
     places = {row.id: f"{row.file} {row.mount}".strip() for row in connection.execute(select(projects))}
     return dict.fromkeys(sorted(_names_in_use(connection)), "") | places
 
@@ -101,7 +110,10 @@ def _names_of_format_1(connection: Connection) -> set[str]:
 
 
 def _unclaimed_by(connection: Connection, source: Source) -> tuple[str, ...]:
-    """An untitled application's name, or the paths from which an agent file may have been moved."""
+    """Return the names of format 1 that may be this code's.
+
+    They are an untitled application's name, or the paths from which an agent file may have been moved.
+    """
     names = sorted(_names_of_format_1(connection))
     if source.mount:
         return tuple(name for name in names if name == source.mount)
@@ -110,7 +122,7 @@ def _unclaimed_by(connection: Connection, source: Source) -> tuple[str, ...]:
 
 
 def _may_have_become(other: Row[Any], source: Source) -> bool:
-    """Whether a project's file is gone, and could be this one: moved or renamed, and edited."""
+    """Return whether a project's file is gone, and could be this one: moved or renamed, and edited."""
     file = Path(other.file)
     is_alike = other.mount == source.mount and (
         file.name == source.file.name or file.parent == source.file.parent
@@ -119,7 +131,7 @@ def _may_have_become(other: Row[Any], source: Source) -> bool:
 
 
 def possible_former_names(connection: Connection, project: Project) -> list[str]:
-    """Names whose rows may be this project's, though nothing shows it."""
+    """Return the names whose rows may be this project's, though nothing proves it."""
     known = connection.execute(select(projects)).all()
     sources = [Source(Path(row.file), row.mount) for row in known if row.id == project.id]
     vanished = [
@@ -133,13 +145,16 @@ def _likely_id(source: Source | str) -> str:
 
 
 def _id_by_place(source: Source) -> str:
-    """Replicas that start together, each with its own copy of the code, come to the same one."""
+    """Derive an id from the code's path, so that replicas which start together choose the same one."""
     return hashlib.sha256(f"{source.file}\0{source.mount}".encode(errors="replace")).hexdigest()[:16]
 
 
 def _id_among(known: list[Row[Any]], source: Source, *, is_shared: bool) -> str:
-    """In the store that all of a user's projects share, a copy is a new project. In one that the operator
-    has chosen, it is the next deployment of the same."""
+    """Choose the id of some code, given the projects that the store knows.
+
+    In the store that all of a user's projects share, a copy is a new project. In one that the operator has
+    chosen, it is the next deployment of the same.
+    """
     host, digest, file = socket.gethostname(), source.digest(), str(source.file)
 
     def is_still_elsewhere(row: Row[Any]) -> bool:
@@ -169,6 +184,7 @@ def _id_among(known: list[Row[Any]], source: Source, *, is_shared: bool) -> str:
 def _register(
     connection: Connection, name: str, source: Source, known: list[Row[Any]], *, is_named: bool
 ) -> None:
+    """Record where a project runs. If it is new, warn of any older project that it may really be."""
     place = {"file": str(source.file), "mount": source.mount}
     row = place | {"host": socket.gethostname(), "digest": source.digest()}
     has_id_file = not is_named and source.record_id(name)
@@ -192,7 +208,10 @@ def _register(
 
 
 def _claim_format_1(connection: Connection, project: Project, source: Source, *, is_shared: bool) -> None:
-    """Format 1 knew an agent file by its path in the shared store, and by its name in any other."""
+    """Give a project the rows that format 1 stored for its code, and warn of those that are in doubt.
+
+    Format 1 knew an agent file by its path in the shared store, and by its name in any other.
+    """
     former = source.mount or (str(source.file) if is_shared else source.file.name)
     if former.startswith(UNTITLED):
         mounted_alike = connection.scalars(select(projects.c.id).filter_by(mount=source.mount)).all()

@@ -1,4 +1,4 @@
-"""Stand-ins for phone callers' ids. There are so few numbers that a plain hash of one is soon undone."""
+"""Pseudonyms for phone callers' ids. They are keyed, since a plain hash of a number is soon reversed."""
 
 import hmac
 import logging
@@ -16,16 +16,21 @@ from voice_server.store.schema import calls, tasks, timers
 log = logging.getLogger("voice_server")
 
 PREFIX = "pseudonym:"
-GIVES_NUMBER_AWAY = re.compile(r"phone:.*|sip:.*|\+[\d\s().-]+|[\d\s().-]{7,20}")
+PHONE_ID = re.compile(r"phone:.*|sip:.*|\+[\d\s().-]+|[\d\s().-]{7,20}")
 
 
 @dataclass(frozen=True)
 class Pseudonyms:
+    """Turns ids into pseudonyms with one secret key."""
+
     key: bytes = field(repr=False)
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "Pseudonyms":
-        """The key is kept apart from the store, or a copy of the store would hold it."""
+        """Use `pseudonym_key`, or else a key file in the user's configuration folder.
+
+        The key is kept apart from the store, or a copy of the store would hold it.
+        """
         if settings.pseudonym_key:
             return cls(settings.pseudonym_key.get_secret_value().strip().encode())
         path = user_config_path("voice-server") / "pseudonym.key"
@@ -42,17 +47,21 @@ class Pseudonyms:
 
     @property
     def prefix(self) -> str:
-        """Tells which key made a pseudonym."""
+        """The start of each pseudonym, which shows the key that made it."""
         return f"{PREFIX}{hmac.digest(self.key, b'', 'sha256').hex()[:6]}:"
 
     def of(self, name: str) -> str:
         return self.prefix + hmac.digest(self.key, name.encode(errors="replace"), "sha256").hex()[:32]
 
     def of_caller(self, caller: str | None) -> str | None:
-        return self.of(caller) if caller and GIVES_NUMBER_AWAY.fullmatch(caller) else caller
+        """Return a pseudonym for an id that may be a phone number, and any other id unchanged."""
+        return self.of(caller) if caller and PHONE_ID.fullmatch(caller) else caller
 
     def replace_stored_ids(self, connection: Connection, names: tuple[str, ...]) -> None:
-        """Format 1 kept these projects' plain ids even with no words. Work that can go on needs its own."""
+        """Replace the plain ids that format 1 kept for these projects even when it stored no words.
+
+        A task or a timer that can go on keeps its plain id, which it needs.
+        """
         wordless = {calls: calls.c.agent.in_(names)} | {
             table: table.c.agent.in_(names) & (words == "")
             for table, words in ((tasks, tasks.c.request), (timers, timers.c.text))

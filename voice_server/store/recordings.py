@@ -29,8 +29,11 @@ def recording_path(data_dir: Path, call_id: str) -> Path:
 
 
 async def record(path: Path, bus: Bus, journal: Journal) -> None:
-    """The file is whole after each second, so a crash loses no more than that."""
-    writer = _Writer(path)
+    """Record a call until it ends, then silence any card number in it.
+
+    The file is valid after each second, so a crash loses no more than that.
+    """
+    writer = _WavWriter(path)
     try:
         with tapped(bus) as take:
             ended = False
@@ -45,7 +48,7 @@ async def record(path: Path, bus: Bus, journal: Journal) -> None:
 
 
 def _silence_cards(path: Path, journal: Sequence[events.Event]) -> None:
-    """Both sides are silenced for each turn and each reply that held some of a card number."""
+    """Silence both sides of each turn and each reply that held part of a card number."""
     if not (cards := CallCards(journal)).known:
         return
     spans, turn_since, reply_since = [], None, 0.0
@@ -68,6 +71,7 @@ def _silence_cards(path: Path, journal: Sequence[events.Event]) -> None:
 
 
 def read_caller(path: Path) -> Samples:
+    """Return the caller's side of a recording."""
     try:
         with path.open("rb") as file, wave.open(file) as wav:
             data = wav.readframes(wav.getnframes())
@@ -76,7 +80,7 @@ def read_caller(path: Path) -> Samples:
     return (np.frombuffer(data[: len(data) // 4 * 4], np.int16)[::2] / 32768).astype(np.float32)
 
 
-class _Writer:
+class _WavWriter:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._converter, self._agent = Converter(CALLER_RATE), silence(0)

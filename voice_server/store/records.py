@@ -15,22 +15,25 @@ UNCLAIMED = "unclaimed"  # in an origin: the name of format 1 that it is stored 
 
 
 def lasting_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    """As it comes back from the store, and without the keys that the author has marked as one call's."""
+    """Return metadata as the store would return it, without the `_` keys, which are one call's alone."""
     stored = json.loads(json.dumps(dict(metadata), default=str))
     return {key: value for key, value in stored.items() if not key.startswith("_")}
 
 
 def metadata_of(origin: Origin) -> dict[str, Any]:
+    """Return the lasting metadata of the call that a task or a timer came from."""
     return lasting_metadata(origin.get("call", {}).get("metadata", {}))
 
 
 def new_id(tag: str = "") -> str:
-    """In a cluster, a replica's tag leads the ids of what it holds."""
+    """Return a random id of 32 hex digits. In a cluster it starts with `tag`, which names the replica."""
     return (tag + secrets.token_hex(16))[:32]
 
 
 @dataclass
 class TaskRecord:
+    """The stored state of a task: enough to resume it, or to tell its result later."""
+
     request: str
     caller: str | None = None
     call_id: str | None = None
@@ -49,6 +52,8 @@ class TaskRecord:
 
 @dataclass
 class TimerRecord:
+    """A pending reminder, or a request that wakes the reasoner when it is due."""
+
     due: float
     text: str
     wakes_reasoner: bool
@@ -60,6 +65,8 @@ class TimerRecord:
 
 @dataclass
 class ActionRecord:
+    """An entry of the audit log: one tool call, with its consent and its outcome."""
+
     task_id: str
     tool_call_id: str
     tool: str

@@ -1,4 +1,4 @@
-"""Each ended call's report, and whether the webhook has had it."""
+"""Stores each ended call's report, and whether it has been posted to the webhook."""
 
 import asyncio
 import base64
@@ -25,31 +25,35 @@ SEALED = "sealed"
 
 
 class Reports:
-    """Without `store_words`, a report keeps its words only until the webhook has had it, and encrypted."""
+    """One project's call reports.
+
+    Without `store_words`, a report keeps its words encrypted, and only until it has been posted.
+    """
 
     def __init__(self, database: Database, project: Project, settings: Settings) -> None:
         self._database, self._project, self._words = database, project, settings.store_words
         secret = settings.webhook_secret.get_secret_value() if settings.webhook_secret else ""
-        self._seal = Fernet(base64.urlsafe_b64encode(hmac.digest(secret.encode(), b"reports", "sha256")))
+        self._cipher = Fernet(base64.urlsafe_b64encode(hmac.digest(secret.encode(), b"reports", "sha256")))
 
     def save(self, report: Report, *, to_post: bool) -> asyncio.Future[None]:
         return self._database.run(lambda connection: self._write(connection, report, to_post=to_post))
 
     def unposted(self) -> asyncio.Future[list[Report]]:
-        ready = self._mine(), calls.c.to_post.is_(True), calls.c.awaits_tasks.is_not(True)
+        """Read the oldest 100 reports that are ready for the webhook."""
+        ready = self._of_this_project(), calls.c.to_post.is_(True), calls.c.awaits_tasks.is_not(True)
         query = select(calls.c.report).where(*ready).order_by(calls.c.started).limit(100)
-        return self._database.run(lambda connection: [*map(self._opened, connection.scalars(query))])
+        return self._database.run(lambda connection: [*map(self._decrypted, connection.scalars(query))])
 
     def note_ended_tasks(self, rewrite: Callable[[Report, list[Report]], Report]) -> asyncio.Future[bool]:
-        """Has `rewrite` bring each report up to date whose tasks have now all ended. True if any had."""
+        """Update with `rewrite` each report whose tasks have now all ended. The result is True if any had."""
 
         def write(connection: Connection) -> bool:
             query = select(calls.c.report, calls.c.to_post).where(
-                self._mine(), calls.c.awaits_tasks.is_(True)
+                self._of_this_project(), calls.c.awaits_tasks.is_(True)
             )
             ended = False
             for stored, to_post in connection.execute(query).all():
-                report = self._opened(stored)
+                report = self._decrypted(stored)
                 now = [_outcome_of(connection, task) for task in report["tasks"]]
                 if not _any_working(now):
                     self._write(connection, rewrite(report, now), to_post=to_post)
@@ -59,12 +63,12 @@ class Reports:
         return self._database.run(write)
 
     def abandoned(self) -> asyncio.Future[list[tuple[str, str | None, float]]]:
-        """The id, caller and start of each call whose server died before it could report."""
-        stale = self._mine(), calls.c.seen < self._database.now() - ABANDONED_SECONDS
+        """Read the id, caller and start of each call whose server died before it could report."""
+        stale = self._of_this_project(), calls.c.seen < self._database.now() - ABANDONED_SECONDS
         query = select(calls.c.id, calls.c.caller, calls.c.started).filter_by(to_post=None).where(*stale)
         return self._database.run(lambda connection: [*map(tuple, connection.execute(query))])
 
-    def _mine(self) -> ColumnElement[bool]:
+    def _of_this_project(self) -> ColumnElement[bool]:
         return calls.c.agent.in_(self._project.workable)
 
     def _write(self, connection: Connection, report: Report, *, to_post: bool) -> None:
@@ -74,14 +78,14 @@ class Reports:
             kept = (
                 report | WORDS | {"caller": self._project.stored_caller(report["caller"]), "tasks": wordless}
             )
-            kept |= {SEALED: self._seal.encrypt(json.dumps(report).encode()).decode()} if to_post else {}
+            kept |= {SEALED: self._cipher.encrypt(json.dumps(report).encode()).decode()} if to_post else {}
         values = {"report": kept, "to_post": to_post, "awaits_tasks": _any_working(report.get("tasks", []))}
         connection.execute(update(calls).filter_by(id=report["id"]).values(values))
 
-    def _opened(self, stored: Report) -> Report:
+    def _decrypted(self, stored: Report) -> Report:
         if sealed := stored.pop(SEALED, None):
             try:
-                return dict(json.loads(self._seal.decrypt(sealed)))
+                return dict(json.loads(self._cipher.decrypt(sealed)))
             except InvalidToken:
                 log.warning("The report %s has lost its words: webhook_secret has changed.", stored["id"])
         return stored
@@ -92,6 +96,7 @@ def _any_working(of_a_report: list[Report]) -> bool:
 
 
 def _outcome_of(connection: Connection, task: Report) -> Report:
+    """Return a report's entry for a task, with the task's present status and result."""
     if task["status"] != "working":
         return task
     is_held = tasks.c.worker.in_(select(workers.c.id)).label("is_held")

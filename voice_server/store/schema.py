@@ -3,17 +3,19 @@
 from sqlalchemy import JSON, Boolean, Column, Dialect, Double, Index, Integer, MetaData, String, Table, Text
 from sqlalchemy.types import TypeDecorator
 
+from voice_server.plain_text import without_surrogates
+
 FORMAT_VERSION = "2"  # the newest migration's revision
 
 
 class AnyText(TypeDecorator[str]):
-    """Takes half a surrogate pair and NUL, which a model may write and a database refuses."""
+    """A text column that replaces lone surrogates and NUL, which a model may write and a database refuses."""
 
     impl = Text
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and value.encode(errors="replace").decode().replace("\0", "\ufffd")
+        return value and without_surrogates(value).replace("\0", "\ufffd")
 
 
 metadata = MetaData()

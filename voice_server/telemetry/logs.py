@@ -28,6 +28,8 @@ LOGGED: dict[type[events.Event], tuple[tuple[str, ...], tuple[str, ...]]] = {
 
 
 class Formatter(logging.Formatter):
+    """Formats a record as one line of text or JSON, with the call's id and with secrets redacted."""
+
     def __init__(self, *, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
@@ -50,8 +52,11 @@ class Formatter(logging.Formatter):
         return "\n".join(filter(None, [f"{self.formatTime(record, '%H:%M:%S')} {text}", traceback]))
 
 
-def _without_secrets(record: logging.LogRecord) -> bool:
-    """On the logger, so that it holds under `mount` too, where the handlers are the application's."""
+def _redact_record(record: logging.LogRecord) -> bool:
+    """Redact secrets from a record's message and traceback.
+
+    It filters the logger, so that it works under `mount` too, where the handlers are the application's.
+    """
     record.msg, record.args = redacted(record.getMessage()), None
     if record.exc_info and record.exc_info[1]:
         vars(record)["traceback"] = logging.Formatter().formatException(record.exc_info)
@@ -62,25 +67,26 @@ def _without_secrets(record: logging.LogRecord) -> bool:
     return True
 
 
-log.addFilter(_without_secrets)
+log.addFilter(_redact_record)
 
 
 def set_up_logging(*, as_json: bool = False) -> None:
+    """Send the log to standard error, in place of any earlier handlers."""
     (handler := logging.StreamHandler()).setFormatter(Formatter(as_json=as_json))
     logging.basicConfig(handlers=[handler], force=True)
     log.setLevel(logging.INFO)
-    logging.getLogger("asyncio").addFilter(_matters)
+    logging.getLogger("asyncio").addFilter(_is_worth_logging)
 
 
-def _matters(record: logging.LogRecord) -> bool:
-    """aiortc leaves tasks behind that fail when the caller has just hung up."""
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Filter out the errors of tasks that aiortc leaves behind when the caller has just hung up."""
     error = record.exc_info and record.exc_info[1]
     return not (isinstance(error, ConnectionError) and "RTCSctpTransport" in record.getMessage())
 
 
 async def log_events(journal: Journal, *, transcripts: bool) -> None:
-    """A line whose digits may turn out to be a card's is put off until the call ends."""
-    cards, put_off = CallCards(), []
+    """Log a call's main events. One whose digits may turn out to be a card's waits until the call ends."""
+    cards, deferred = CallCards(), []
 
     def write(event: events.Event) -> None:
         plain, spoken = LOGGED.get(type(event), ((), ()))
@@ -92,8 +98,8 @@ async def log_events(journal: Journal, *, transcripts: bool) -> None:
         spoken = LOGGED.get(type(event), ((), ()))[1] * transcripts
         cards.read([event] * transcripts)
         if any(may_be_part(str(getattr(event, name))) for name in spoken):
-            put_off.append(event)
+            deferred.append(event)
         else:
             write(event)
-    for event in put_off:
+    for event in deferred:
         write(event)

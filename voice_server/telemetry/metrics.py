@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from voice_server.journal import events
 from voice_server.journal.journal import Journal
-from voice_server.profiler.overlaps import OverlapWatch
+from voice_server.profiler.overlaps import OverlapTracker
 
 GAPS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.25, 1.5, 2, 3, 5, 10)
 STAGES = (0.005, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.6, 0.8, 1, 2, 5)
@@ -15,6 +15,8 @@ WORK = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120)
 
 
 class Metrics:
+    """One server's Prometheus registry, fed by its calls' events."""
+
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -49,12 +51,14 @@ class Metrics:
         )
 
     def exposition(self, degraded: Collection[str] = ()) -> bytes:
+        """Return the metrics in Prometheus's text format. `degraded` names the parts that are failing."""
         for part in ("store", "chat model", "reasoner"):
             self._degraded.labels(part).set(part in degraded)
         return generate_latest(self._registry)
 
     async def follow(self, journal: Journal) -> None:
-        pipeline, owed, overlaps = "", False, OverlapWatch()
+        """Update the metrics from a call's events, until it ends."""
+        pipeline, awaits_reply, overlaps = "", False, OverlapTracker()
         tools: dict[str, float] = {}
         packets = {"received": 0, "lost": 0}
         with self._live.track_inprogress():
@@ -72,12 +76,12 @@ class Metrics:
                         self._calls.labels(pipeline := event.pipeline).inc()
                     case events.TurnEnded() | events.CallEnded() | events.TurnReopened():
                         self._turns.labels("unanswered").inc(
-                            owed and not isinstance(event, events.TurnReopened)
+                            awaits_reply and not isinstance(event, events.TurnReopened)
                         )
-                        owed = isinstance(event, events.TurnEnded)
+                        awaits_reply = isinstance(event, events.TurnEnded)
                     case events.TurnTiming():
-                        self._turns.labels("answered").inc(owed)
-                        owed = False
+                        self._turns.labels("answered").inc(awaits_reply)
+                        awaits_reply = False
                         self._gap.labels(pipeline).observe(event.gap_ms / 1000)
                         for stage, milliseconds in event.stages.items():
                             self._stage.labels(pipeline, stage).observe(milliseconds / 1000)

@@ -11,7 +11,7 @@ EXPORT_SECONDS = 3
 
 
 class Traces:
-    """Its methods block."""
+    """Exports each ended call as a trace over OTLP/HTTP. Its methods block, so call them in a thread."""
 
     def __init__(self, endpoint: str, settings: Settings, agent_name: str) -> None:
         try:
@@ -41,6 +41,7 @@ class Traces:
             self._models["reasoner"] = self._models["chat"]
 
     def export(self, profile: Profile, started: float) -> None:
+        """Queue a call's spans. `started` is when it began, in seconds since 1970."""
         from opentelemetry.context import Context
         from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
 
@@ -68,14 +69,14 @@ class Traces:
             for span in turn.spans:
                 add(span.name, span, parent, {f"voice.{name}": value for name, value in span.details.items()})
         for span in profile.work:
-            attributes = self._described(span)
+            attributes = self._attributes_of(span)
             subject = attributes.get("gen_ai.tool.name") or attributes["gen_ai.request.model"]
             add(f"{attributes['gen_ai.operation.name']} {subject}", span, call, attributes)
 
     def close(self) -> None:
         self._provider.shutdown()
 
-    def _described(self, span: Interval) -> dict[str, Any]:
+    def _attributes_of(self, span: Interval) -> dict[str, Any]:
         details = span.details
         if span.name == "tool":
             return {
