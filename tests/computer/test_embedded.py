@@ -112,3 +112,9 @@ def test_a_form_is_filled_in_and_sent_by_whichever_of_its_buttons_fits():
 
 def test_forms_of_one_word_share_a_keyword():
     assert keywords("the libraries' shipping") == keywords("a library ships")
+
+
+def test_a_question_submits_no_form_whatever_its_button_is_called():
+    pages = {"/": "<p>Lessons last an hour.</p>" + button("/j", "Count me in for lessons", "1"), "/j": "In."}
+    run, posts = run_small("How long are lessons?", {"answer": "An hour."}, pages=pages)
+    assert (run.status, run.questions, posts) == ("done", [], [])

@@ -8,8 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from voice_server.builtin.folder import existing_folder
-from voice_server.builtin.layers import Layers, layers_for
+from voice_server.builtin.layers import Layers, existing_folder, layers_for
 from voice_server.computer import x_display
 from voice_server.computer.attempts import Attempts
 from voice_server.computer.browsing.chromium import find_chromium, launched
@@ -23,8 +22,7 @@ from voice_server.computer.watching import Watching
 from voice_server.tasks.context import Context
 from voice_server.tasks.driver_context import NoConsent
 from voice_server.tools.context import ToolContext
-from voice_server.tools.signature import Signature
-from voice_server.tools.tool import AnyTool, Driver, ToolError
+from voice_server.tools.tool import AnyTool, Driver, Signature, ToolError
 
 SECONDS = 900.0
 MOST_AT_ONCE = 4  # in one process: each takes some hundreds of MB

@@ -93,11 +93,13 @@ class Lookup:
         return len(self._lines) > known
 
     def _may_follow(self, item: Item) -> bool:
+        """Return whether the control can be used just to read on. A question must not submit a form."""
         usable = not (
             item.is_text or item.is_field or "disabled" in item.states or item.name in self._avoided
         )
         return (
             usable
+            and "submits" not in item.states
             and not control_is_risky(item)
             and not re.search(r"(log|sign) ?out|search", item.name.lower())
         )
