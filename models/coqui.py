@@ -19,7 +19,10 @@ DEFAULT_MODEL = "tts_models/en/ljspeech/vits"
 
 
 class Coqui(Synthesiser):
-    """A voice is a speaker's name or a recording to imitate. For a multilingual model: `LANGUAGE:VOICE`."""
+    """A Coqui TTS synthesiser.
+
+    A voice is a speaker's name or a recording to imitate. For a multilingual model it is `LANGUAGE:VOICE`.
+    """
 
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         self._settings, self._scheduler = settings, scheduler

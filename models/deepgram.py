@@ -25,6 +25,8 @@ COVERED_WITHIN_SECONDS = 0.02
 
 
 class Deepgram(Recogniser):
+    """A recogniser that streams each turn to Deepgram."""
+
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         if not (key := settings.recogniser_api_key) and not settings.recogniser_url:
             raise EngineError("The deepgram recogniser needs VOICE_SERVER_RECOGNISER_API_KEY.")
@@ -54,21 +56,21 @@ class _Stream(Recognition):
         return Words(" ".join(filter(None, [*self._settled, self._interim])), self._confidence)
 
     async def flush(self) -> Words:
-        if self._talking.done():
+        if self._connection.done():
             self._connect()
         fed = sum(map(len, self._audio)) / 2 / CALLER_RATE
         self._asked += 1
         self._unsent.put_nowait('{"type": "Finalize"}')
         with suppress(TimeoutError):
-            while not self._has_caught_up(fed) and not self._talking.done():
+            while not self._has_caught_up(fed) and not self._connection.done():
                 self._changed.clear()
                 await asyncio.wait_for(self._changed.wait(), FINAL_SECONDS if self._is_open else None)
-        if self._talking.done() and not self._has_caught_up(fed):
-            raise EngineError(f"Deepgram failed: {self._talking.exception() or 'it closed the socket'}.")
+        if self._connection.done() and not self._has_caught_up(fed):
+            raise EngineError(f"Deepgram failed: {self._connection.exception() or 'it closed the socket'}.")
         return await self.partial()
 
     def close(self) -> None:
-        self._talking.cancel()
+        self._connection.cancel()
 
     def _has_caught_up(self, fed: float) -> bool:
         return self._answered >= self._asked or self._covered >= fed - COVERED_WITHIN_SECONDS
@@ -80,11 +82,11 @@ class _Stream(Recognition):
         self._settled: list[str] = []
         self._interim, self._confidence, self._covered = "", 1.0, 0.0
         self._asked, self._answered, self._is_open = 0, 0, False
-        self._talking = asyncio.create_task(self._talk())
-        self._talking.add_done_callback(lambda done: done.cancelled() or done.exception())
-        self._talking.add_done_callback(lambda _: self._changed.set())
+        self._connection = asyncio.create_task(self._run_socket())
+        self._connection.add_done_callback(lambda done: done.cancelled() or done.exception())
+        self._connection.add_done_callback(lambda _: self._changed.set())
 
-    async def _talk(self) -> None:
+    async def _run_socket(self) -> None:
         options: dict[str, Any] = {
             "proxy": may_use_proxy(self._url) or None,
             "open_timeout": CONNECT_SECONDS,

@@ -24,7 +24,7 @@ MOST_CHOICES = 30
 
 
 class Embedder(protocols.Embedder):
-    """Its methods block, for a few milliseconds a new text."""
+    """A sentence embedder with a cache. Its methods block, for a few milliseconds for each new text."""
 
     def __init__(self, settings: Settings, scheduler: Scheduler | None = None) -> None:
         name = settings.router_model
@@ -50,6 +50,7 @@ class Embedder(protocols.Embedder):
         return self._vector(text)
 
     def fit(self, text: str, tool: ToolSpec) -> float:
+        """Return how similar a text is to a tool's description, its name or one of its enum values."""
         name = re.sub(r"[_-]+|(?<=[a-z])(?=[A-Z])", " ", tool.name).lower()
         properties = [
             each for each in tool.parameters.get("properties", {}).values() if isinstance(each, dict)

@@ -1,4 +1,4 @@
-"""Tells work from talk by which a turn is nearer to: the tools, or small talk and the instructions."""
+"""The default router, which compares sentence embeddings."""
 
 import asyncio
 import re
@@ -17,12 +17,16 @@ REQUESTS = (
     "Find it for me.",
 )
 LEAST_FIT = 0.2  # a turn that is further than this from every tool is general talk
-HANDICAP = 0.1  # any two things that people say are a little alike; a turn and a description are less so
+SPEECH_PENALTY = (
+    0.1  # any two things that people say are a little alike; a turn and a description are less so
+)
 DIGITS_BONUS = 0.15
 MOST_SENTENCES = 60
 
 
 class EmbeddingRouter(Router):
+    """A router that asks which a turn is nearer to: the tools, or small talk and the instructions."""
+
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         self._embedder, self._lane = Embedder(settings), scheduler.routing
 
@@ -37,8 +41,11 @@ class EmbeddingRouter(Router):
         return work >= max(talk, LEAST_FIT)
 
     def scores(self, text: str, instructions: str, tools: Sequence[ToolSpec]) -> tuple[float, float]:
+        """Return the turn's similarity to the tools, and its similarity to talk."""
         near = self._embedder.nearest
-        work = max([near(text, REQUESTS) - HANDICAP, *(self._embedder.fit(text, tool) for tool in tools)])
+        work = max(
+            [near(text, REQUESTS) - SPEECH_PENALTY, *(self._embedder.fit(text, tool) for tool in tools)]
+        )
         work += DIGITS_BONUS * bool(re.search(r"\d", text))
         sentences = [part for part in re.split(r"(?<=[.?!])\s+|\n", instructions) if part.strip()]
-        return work, near(text, [*SMALL_TALK, *sentences[:MOST_SENTENCES]]) - HANDICAP
+        return work, near(text, [*SMALL_TALK, *sentences[:MOST_SENTENCES]]) - SPEECH_PENALTY

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 UNREPORTED_TOKENS = 32_000
 START_SECONDS = 1.0  # that start-up waits for the answer; a later one counts all the same
-PATIENCE_SECONDS = 10
+TIMEOUT_SECONDS = 10
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 1.0, 60.0
 TRY_LATER = (429, 500, 502, 503, 504)
 # OpenAI's API has no such field, so each server has its own in the list of models.
@@ -26,7 +26,7 @@ TRAINED = ("max_context_length", "meta.n_ctx_train")  # a server may well offer 
 
 
 class EndpointContext:
-    """The size that was last reported. It is asked for in the background, so no request waits for it."""
+    """An endpoint's context size as last reported. It is asked for in the background, so no request waits."""
 
     def __init__(self, model: str, given: int | None) -> None:
         self.tokens = given or UNREPORTED_TOKENS
@@ -41,7 +41,7 @@ class EndpointContext:
                 await asyncio.wait_for(self._asked.wait(), START_SECONDS)
 
     def note_use(self) -> None:
-        """The model has answered, so it is loaded, and a server that loads on demand now knows its size."""
+        """Ask again, now that the model has answered: a server that loads on demand now knows its size."""
         self._used.set()
 
     async def aclose(self) -> None:
@@ -54,7 +54,7 @@ class EndpointContext:
         while True:
             self._used.clear()
             try:
-                async with asyncio.timeout(PATIENCE_SECONDS):
+                async with asyncio.timeout(TIMEOUT_SECONDS):
                     self.tokens = await _reported(client, self._model) or self.tokens
             except Exception:  # whatever is wrong shows when the model is used
                 self._used.set()
@@ -65,6 +65,7 @@ class EndpointContext:
 
 
 async def _reported(client: "AsyncOpenAI", model: str) -> int | None:
+    """Return the size from the first of the known servers' pages that gives one."""
     root = str(client.base_url).rstrip("/").removesuffix("/v1")
     listing = _at(await _get(client, "/models"), "data")
     # A server with one model answers to any name.
@@ -82,7 +83,7 @@ async def _reported(client: "AsyncOpenAI", model: str) -> int | None:
 
 
 async def _get(client: "AsyncOpenAI", url: str, **query: str) -> object:
-    """None if the server has no such page."""
+    """Return a page's JSON, or None if the server has no such page."""
     from openai import APIStatusError
 
     try:

@@ -36,6 +36,8 @@ VOICES = {
 
 
 class Kokoro(Synthesiser):
+    """A Kokoro synthesiser. A voice is a name such as `af_heart`, or a `.bin` file of styles."""
+
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         self._settings, self._scheduler = settings, scheduler
         options = settings.engine_options.get("kokoro", {})
@@ -80,7 +82,7 @@ class Kokoro(Synthesiser):
         self._espeak = EspeakPhonemizer()
 
     def _pieces(self, text: str, voice: str) -> Iterator[list[int]]:
-        """Sentences, with one that is too long cut at a gap between words."""
+        """Yield each sentence's tokens. A sentence that is too long is cut at a gap between words."""
         gap = self._token_of[" "]
         for sentence in self._espeak.phonemize(_espeak_for(voice), text):
             sounds = unicodedata.normalize("NFC", "".join(sentence)).strip()

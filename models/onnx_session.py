@@ -1,4 +1,4 @@
-"""ONNX Runtime, set up to share a few cores politely and to contact nobody."""
+"""Opens ONNX Runtime sessions that share a few cores with other engines, and send no telemetry."""
 
 import os
 from pathlib import Path
@@ -8,6 +8,7 @@ from voice_server.errors import EngineError
 
 
 def open_session(path: Path, threads: int, device: str = "cpu") -> Any:
+    """Load a model, and return its `InferenceSession`."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
     import onnxruntime
 

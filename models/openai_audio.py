@@ -21,6 +21,8 @@ SHORTEST_FILE = CALLER_RATE // 5  # a shorter one is refused
 
 
 class OpenAIRecogniser(Endpoint, Recogniser):
+    """A recogniser that uploads each turn as a WAV file."""
+
     cheap_partials = False  # each is a request with the whole turn in it
 
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
@@ -56,6 +58,8 @@ class _Upload(Recognition):
 
 
 class OpenAISynthesiser(Endpoint, Synthesiser):
+    """A synthesiser that streams raw PCM from a speech endpoint."""
+
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         if not (settings.synthesiser_url and settings.synthesiser_model):
             raise EngineError("The openai synthesiser needs synthesiser_url and synthesiser_model.")

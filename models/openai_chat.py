@@ -1,20 +1,20 @@
 """Any OpenAI-compatible chat endpoint: Ollama, vLLM, llama.cpp, or a hosted model."""
 
 import asyncio
+import json
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing
 from typing import TYPE_CHECKING, Any
 
 from pydantic import SecretStr
 
-from voice_server.engines.protocols import Chat, ChatModel, Engine, Entry, Message, Piece, ToolSpec
+from voice_server.engines.protocols import Chat, ChatModel, Engine, Entry, Message, Piece, ToolCall, ToolSpec
 from voice_server.engines.scheduler import Scheduler
 from voice_server.errors import EngineError
 from voice_server.hosts import may_use_proxy
 from voice_server.settings import Settings
 
 from .endpoint_context import EndpointContext
-from .openai_calls import StreamedCalls, offered
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -23,6 +23,8 @@ KEEP_ALIVE_SECONDS = 120  # across the silence between two turns, so that no tur
 
 
 class Endpoint(Engine):
+    """The base of engines that own a client of an OpenAI-compatible API."""
+
     client: "AsyncOpenAI"
 
     def __init__(self, url: str, key: SecretStr | None) -> None:
@@ -30,7 +32,7 @@ class Endpoint(Engine):
         self._resources = AsyncExitStack()
 
     async def start(self) -> None:
-        """Sends nothing: the endpoint may be down, and requests cost money."""
+        """Make the client. Send nothing, since the endpoint may be down and requests cost money."""
         self.client = await asyncio.to_thread(connect, self._url, self._key or None)
         self._resources.push_async_callback(self.client.close)
 
@@ -61,6 +63,8 @@ class ModelEndpoint(Endpoint):
 
 
 class OpenAIChat(ModelEndpoint, ChatModel):  # type: ignore[misc]
+    """A chat model at `llm_url`."""
+
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         if not settings.llm_url:
             raise EngineError("The openai chat model needs llm_url.")
@@ -77,6 +81,7 @@ class OpenAIChat(ModelEndpoint, ChatModel):  # type: ignore[misc]
 
 
 def connect(url: str, key: str | None, keep_alive: float = KEEP_ALIVE_SECONDS) -> "AsyncOpenAI":
+    """Return a client that never retries, and keeps idle connections for `keep_alive` seconds."""
     import httpx2
     from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
@@ -87,6 +92,8 @@ def connect(url: str, key: str | None, keep_alive: float = KEEP_ALIVE_SECONDS) -
 
 
 class EndpointChat(Chat):
+    """A chat over streamed completions. `request` holds the fields that every request has."""
+
     def __init__(
         self, client: "AsyncOpenAI", request: dict[str, Any], on_answer: Callable[[], None] = lambda: None
     ) -> None:
@@ -98,7 +105,7 @@ class EndpointChat(Chat):
     async def act(self, messages: Sequence[Entry], tools: Sequence[ToolSpec]) -> AsyncGenerator[Piece]:
         calls = StreamedCalls()
         async with aclosing(
-            self._deltas(messages, {"tools": [*map(offered, tools)]} if tools else {})
+            self._deltas(messages, {"tools": [*map(_function_spec, tools)]} if tools else {})
         ) as deltas:
             async for delta in deltas:
                 if text := delta.get("content"):
@@ -133,3 +140,33 @@ class EndpointChat(Chat):
             async for chunk in chunks:
                 for choice in (chunk.get("choices") or [])[:1]:
                     yield choice.get("delta") or {}
+
+
+class StreamedCalls:
+    """The tool calls of one response, assembled from pieces that every server cuts in its own way."""
+
+    def __init__(self) -> None:
+        self._calls: list[dict[str, str]] = []
+        self._by_index: dict[object, dict[str, str]] = {}
+
+    def add(self, piece: dict[str, Any]) -> None:
+        function, index, given_id = piece.get("function") or {}, piece.get("index"), piece.get("id") or ""
+        call = self._by_index.get(index)
+        # Some servers give all calls one index, or none. A new id with a name is then a new call.
+        if call is None or (function.get("name") and call["name"] and given_id not in ("", call["id"])):
+            call = self._by_index[index] = {"id": "", "name": "", "arguments": ""}
+            self._calls.append(call)
+        call["id"] = call["id"] or str(given_id)
+        if (name := function.get("name") or "") != call["name"]:  # some repeat it in every piece
+            call["name"] += name
+        arguments = function.get("arguments") or ""
+        call["arguments"] += arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+    def whole(self) -> list[ToolCall]:
+        return [ToolCall(**call) for call in self._calls if call["name"]]
+
+
+def _function_spec(tool: ToolSpec) -> dict[str, Any]:
+    """Return a tool in the form of the API's `tools`."""
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}

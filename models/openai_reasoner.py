@@ -16,6 +16,8 @@ THINKING = re.compile(r"^.*</think>|<think>.*$", re.DOTALL)
 
 
 class OpenAIReasoner(ModelEndpoint, Reasoner):  # type: ignore[override]
+    """A reasoner at `reasoner_url`. Text in `<think>` tags is dropped."""
+
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         if not settings.reasoner_url:
             raise EngineError("The openai reasoner needs reasoner_url.")

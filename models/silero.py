@@ -22,6 +22,8 @@ QUIET_WINDOWS_BEFORE_RESET = 150
 
 
 class Silero(Detector):
+    """The default voice activity detector."""
+
     window = WINDOW
 
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
@@ -44,9 +46,9 @@ class _Stream:
     def __init__(self, session: Any, lane: Lane) -> None:
         self._session, self._lane = session, lane
         self._context = silence(CONTEXT)
-        self._forget()
+        self._reset()
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self._hidden = self._cell = np.zeros((1, 1, 128), np.float32)
         self._quiet_windows = 0
 
@@ -59,5 +61,5 @@ class _Stream:
         self._context, chance = window[-CONTEXT:], float(output.item())
         self._quiet_windows = self._quiet_windows + 1 if chance < 0.3 else 0
         if self._quiet_windows >= QUIET_WINDOWS_BEFORE_RESET and chance < 0.05:
-            self._forget()
+            self._reset()
         return chance

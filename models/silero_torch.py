@@ -15,6 +15,8 @@ from .silero import WINDOW
 
 
 class SileroTorch(Detector):
+    """A voice activity detector that gives each call its own copy of the torch model."""
+
     window = WINDOW
 
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:

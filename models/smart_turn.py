@@ -20,6 +20,8 @@ SAMPLES, FRAMES = 8 * CALLER_RATE, 800
 
 
 class SmartTurn(TurnDetector):
+    """A turn detector that classifies the last 8 seconds of audio."""
+
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         # Synthesis is idle in a pause, so there it runs beside recognition instead of after it.
         self._lane, self._device = scheduler.synthesis, settings.device

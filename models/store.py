@@ -1,4 +1,4 @@
-"""The model cache: a model is either whole, or not there."""
+"""Downloads, converts and caches models. A cached model is either whole or absent."""
 
 import json
 import re
@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from filelock import FileLock
+from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import track
 
@@ -45,7 +47,7 @@ class Source:
 
 @dataclass(frozen=True)
 class CachedModel:
-    """A model that `build` makes from its source, once."""
+    """A model in the cache, which `build` makes from its source once."""
 
     name: str
     source: str
@@ -98,7 +100,7 @@ class CachedModel:
 
 @dataclass(frozen=True)
 class LocalModel:
-    """A model that is used where it lies."""
+    """A model that is already on disk, and is used in place."""
 
     name: str
     path: Path
@@ -114,5 +116,30 @@ class LocalModel:
 
 
 def converting(steps: Iterable[T], what: str) -> Iterable[T]:
-    """The same steps, with a progress bar."""
+    """Iterate over a conversion's steps, with a progress bar."""
     return track(list(steps), f"Converting {what}", console=Console(stderr=True))
+
+
+class Checkpoint:
+    """A Transformers checkpoint's safetensors, read with numpy so that no conversion needs torch."""
+
+    def __init__(self, source: Source) -> None:
+        import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
+        from safetensors import safe_open
+
+        shards = [
+            name for name in source.names() if name.startswith("model") and name.endswith(".safetensors")
+        ]
+        if not shards:
+            raise ValueError("it has no model.safetensors")
+        files: list[Any] = [safe_open(source.file(name), "numpy") for name in shards]
+        self._file_of = {name: file for file in files for name in file.keys()}  # noqa: SIM118
+
+    def names(self) -> list[str]:
+        return list(self._file_of)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._file_of
+
+    def __getitem__(self, name: str) -> NDArray[np.float32]:
+        return np.asarray(self._file_of[name].get_tensor(name), np.float32)

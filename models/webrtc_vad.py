@@ -11,6 +11,8 @@ from voice_server.settings import Settings
 
 
 class WebRtcVad(Detector):
+    """A voice activity detector whose scores are 0 or 1."""
+
     window = 480
 
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:

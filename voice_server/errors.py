@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 
 class VoiceServerError(Exception):
-    """Something that the user can mend. The message names the cause."""
+    """A problem that the user can fix. The message names the cause."""
 
 
 class EngineError(VoiceServerError):
@@ -17,7 +17,7 @@ class TimedOut(EngineError):
 
 
 class NoVoice(EngineError):
-    """None is installed for a language."""
+    """No voice is installed for a language."""
 
 
 class StoreError(VoiceServerError):
@@ -33,7 +33,7 @@ class BadRequest(VoiceServerError):
 
 
 class CallRefused(VoiceServerError):
-    """Raise it in an `agent` function. A web caller is shown the message."""
+    """Raised by an `agent` function to refuse a call. A web caller is shown the message."""
 
     def __init__(self, message: str = "This call is not taken.") -> None:
         super().__init__(message)
@@ -41,7 +41,7 @@ class CallRefused(VoiceServerError):
 
 @contextmanager
 def from_extra(name: str) -> Iterator[None]:
-    """Goes round the imports that an extra provides."""
+    """Turn an `ImportError` in the block into an error that says which extra to install."""
     try:
         yield
     except ImportError as error:

@@ -1,12 +1,16 @@
-"""Rules about hosts: which a tool may reach, which are public, and which are this machine."""
+"""Rules for reaching other hosts: allow lists, public and loopback addresses, proxies, and an HTTP client."""
 
 import asyncio
 import re
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from ipaddress import IPv4Address, ip_address, ip_network
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
+
+if TYPE_CHECKING:
+    import httpx2
 
 HOST = re.compile(r"(\*\.)?([\w-]+(?:\.[\w-]+)*|\[[0-9a-f:]+\])(?::(\d{1,5}))?")
 # Ends the browser tool's User-Agent, so that this server knows it behind any name, port or proxy.
@@ -22,30 +26,39 @@ class NotPublic(OSError):
 
 @dataclass(frozen=True)
 class Host:
+    """One entry of an allow list: a host or its subdomains, and perhaps a port."""
+
     name: str  # in Punycode
     subdomains: bool
     port: int | None
 
     @classmethod
     def parse(cls, entry: str, owner: str) -> "Host":
+        """Parse an entry such as `*.example.com:8080`. `owner` names the tool in the error."""
         if not isinstance(entry, str) or not (match := HOST.fullmatch(entry.strip().lower())):
             raise ValueError(f"{owner}: write example.com, *.example.com or example.com:8080, not {entry!r}")
         name = match[2].strip("[]").encode("idna").decode()
         return cls(name, bool(match[1]), int(match[3]) if match[3] else None)
 
     def names(self, host: str) -> bool:
+        """Return whether this entry covers a host name, on any port."""
         return host.lower().endswith(f".{self.name}") if self.subdomains else host.lower() == self.name
 
     def admits(self, host: str, port: int, scheme: str | None = None) -> bool:
-        """A proxy does not know the scheme, and so takes the usual port of any."""
+        """Return whether this entry allows a connection.
+
+        An entry with no port allows the scheme's usual one. A proxy does not know the scheme, so without it
+        the usual port of any scheme is allowed.
+        """
         usual = [USUAL_PORTS[scheme]] if scheme else USUAL_PORTS.values()
         return self.names(host) and (port == self.port if self.port else port in usual)
 
 
 async def destinations(name: str, port: int, admitting: Iterable[Host]) -> list[str]:
-    """What to connect to, in order: the name if the author wrote it out, or else its checked addresses.
+    """Return what to connect to, in order: the name if it is listed exactly, or else its addresses.
 
-    Whoever owns a subdomain chooses its addresses, and could answer a second look-up with others.
+    Raise `NotPublic` if one of those is not public. The caller must not look the name up again: whoever owns
+    a subdomain chooses its addresses, and could answer a second look-up with others.
     """
     if any(not host.subdomains for host in admitting):
         return [name]
@@ -59,6 +72,7 @@ async def destinations(name: str, port: int, admitting: Iterable[Host]) -> list[
 
 
 def is_public(text: str) -> bool:
+    """Return whether an IP address is on the public internet."""
     address = ip_address(text)
     if isinstance(address, IPv4Address):
         return address.is_global and not address.is_multicast and address not in PROTOCOL_USE
@@ -82,3 +96,24 @@ def may_use_proxy(url: str) -> bool:
     `trust_env`, or `may_use_proxy(url) or None` as the `proxy` of websockets.
     """
     return not is_loopback(urlsplit(url).hostname or "")
+
+
+def is_http(url: str) -> bool:
+    """Return whether a URL is a well-formed http or https address."""
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
+def http_client(url: str, headers: Mapping[str, str] | None = None) -> "httpx2.AsyncClient":
+    """Return a client for `url` that follows no redirects.
+
+    It has no timeout, so the caller must set one deadline for the whole exchange.
+    """
+    import httpx2
+
+    return httpx2.AsyncClient(
+        headers=headers, timeout=None, follow_redirects=False, trust_env=may_use_proxy(url)
+    )

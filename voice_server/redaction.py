@@ -1,4 +1,4 @@
-"""Takes secrets out of text that is bound for a log or a journal. Providers quote keys in their errors."""
+"""Removes secrets from text for a log or a journal, since providers quote keys in their errors."""
 
 import re
 from collections.abc import Iterable
@@ -12,10 +12,12 @@ _known: set[str] = set()
 
 
 def keep_secret(values: Iterable[str]) -> None:
+    """Register values that `redacted` must hide from now on."""
     _known.update(value for value in values if len(value) >= SHORTEST)
 
 
 def redacted(text: str) -> str:
+    """Return the text with registered secrets, tokens, passwords in URLs and card numbers hidden."""
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
     return str(mask_cards(_BY_SHAPE.sub(HIDDEN, text)))

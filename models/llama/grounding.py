@@ -1,4 +1,4 @@
-"""A small model makes up an order number sooner than ask for one. This finds such inventions."""
+"""Detects values that a small model has made up, as it would an order number sooner than ask for one."""
 
 import json
 import re
@@ -19,7 +19,7 @@ OTHER_AMOUNTS = re.compile(
 
 
 def made_up(thought: Thought, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> str | None:
-    """The name of an argument that has no source in the conversation."""
+    """Return the name of an argument that has no source in the conversation, if the first call has one."""
     if not thought.calls:
         return None
     call = thought.calls[0]
@@ -39,12 +39,16 @@ def made_up(thought: Thought, entries: Sequence[Entry], tools: Sequence[ToolSpec
 
 
 def has_new_number(text: str, entries: Sequence[Entry]) -> bool:
+    """Return whether a text has a number that none of the entries has."""
     known = " ".join(entry["content"] or "" for entry in entries)
     return not set(re.findall(r"\d+", text)) <= set(re.findall(r"\d+", known))
 
 
 def _occurs(value: str, letters: str, spelled: str) -> bool:
-    """Zeros are left out of a spelled number, since "four hundred and two" has none."""
+    """Return whether every part of a value was said, in letters or as spelled digits.
+
+    Zeros are left out of a spelled number, since "four hundred and two" has none.
+    """
     parts = re.findall(r"[^\W\d_]+|\d+", value)
     bare = spelled.replace("0", "")
     return bool(parts) and all(part in letters or (part.replace("0", "") or "0") in bare for part in parts)

@@ -1,4 +1,4 @@
-"""llama.cpp in a process of its own, on a loopback port that only this one has the key to."""
+"""Runs llama.cpp in a child process, on a loopback port that only the parent has the key to."""
 
 import asyncio
 import json
@@ -7,23 +7,22 @@ import secrets
 import sys
 import tempfile
 from contextlib import AsyncExitStack, suppress
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from voice_server.engines.protocols import ModelFiles
 from voice_server.errors import EngineError
 from voice_server.settings import Settings
 
 from ..openai_chat import connect
-from ..store import CachedModel, LocalModel
-from . import convert
+from .files import FILE, files_of
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 
 class LlamaProcess:
+    """A llama.cpp server for one model, and its client. A `background` one has the lowest priority."""
+
     client: "AsyncOpenAI"
 
     def __init__(self, model: str, settings: Settings, threads: int, *, background: bool = False) -> None:
@@ -37,28 +36,31 @@ class LlamaProcess:
     def alive(self) -> bool:
         return self._process is not None and self._process.returncode is None
 
-    async def fetch_apart(self) -> None:
+    async def fetch_in_subprocess(self) -> None:
+        """Fetch the model in another process, so that converting it holds up no audio."""
         if self.files.is_ready():
             return
-        command = (sys.executable, "-P", "-m", f"{__package__}.fetch", self.files.name, str(self._cache))
+        command = (sys.executable, "-P", "-m", f"{__package__}.files", self.files.name, str(self._cache))
         fetching = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
         try:
-            complaint, _ = await fetching.communicate()
+            message, _ = await fetching.communicate()
         finally:
             await _stop(fetching)
         if not self.files.is_ready():
             raise EngineError(
-                complaint.decode(errors="replace").strip() or f"Could not fetch {self.files.name}."
+                message.decode(errors="replace").strip() or f"Could not fetch {self.files.name}."
             )
 
     async def wait(self) -> None:
+        """Wait until the process exits."""
         if self._process:
             await self._process.wait()
 
     async def start(self, slots: int, context_tokens: int) -> None:
+        """Start the server, in place of any earlier one, with `context_tokens` for each slot."""
         await self.aclose()
         key, path = secrets.token_hex(16), self.files.path
-        model = str(path / convert.FILE if path.is_dir() else path)
+        model = str(path / FILE if path.is_dir() else path)
         url = await self._spawn({"model": model, "key": key, "slots": slots, "context": context_tokens})
         # It closes the connection after a stream, which a request that follows at once would run into.
         self.client = await asyncio.to_thread(connect, f"{url}/v1", key, keep_alive=0)
@@ -68,6 +70,7 @@ class LlamaProcess:
         await self._resources.aclose()
 
     async def _spawn(self, options: dict[str, object]) -> str:
+        """Start the process, and return its URL once the model is loaded."""
         log = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         # In this session: in a new one, the kernel would weigh it as an equal whatever its priority.
         process = self._process = await asyncio.create_subprocess_exec(
@@ -95,13 +98,3 @@ async def _stop(process: asyncio.subprocess.Process) -> None:
     with suppress(ProcessLookupError):
         process.kill()
     await process.communicate()
-
-
-def files_of(name: str, cache: Path) -> ModelFiles:
-    if not name.lower().endswith(".gguf"):
-        licence = "Apache-2.0" if name.startswith("HuggingFaceTB/SmolLM2") else CachedModel.licence
-        return CachedModel(name, name, cache, convert.build, licence)
-    path, parts = Path(name).expanduser(), name.split("/", 2)
-    if path.exists() or len(parts) < 3 or name.startswith(("/", ".", "~")):
-        return LocalModel(name, path)
-    return CachedModel(name, "/".join(parts[:2]), cache, partial(convert.copy, parts[2]))

@@ -28,11 +28,13 @@ THINKING, JUDGING = 0, 1  # slots, so that neither prompt pushes the other out o
 CANNOT_HELP = "Sorry, I'm not sure how to help with that."
 SAYING = re.compile(r'\s*\{\s*"say":\s*"')
 SENTENCE = re.compile(r"(?!Error:|Not run:|The caller )[A-Z\d]\S*( [^\s{}]+){2,35}[.!]")
-FAR_FETCHED = 0.25  # a tool that fits this much worse than the best is probably a slip
+FIT_MARGIN = 0.25  # a tool that fits this much worse than the best is probably a slip
 CLEAR_FIT = 0.3  # a request this near to a tool is not to be answered without one
 
 
 class LlamaReasoner(Reasoner):
+    """A small reasoner whose choices are checked against the conversation and an embedder."""
+
     small = True
 
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
@@ -52,7 +54,7 @@ class LlamaReasoner(Reasoner):
         return self.context_tokens - sum(map(tokens_of_message, messages_for([system], tools))) - MOST_TOKENS
 
     async def ready(self) -> None:
-        """Also starts the process again if it has died."""
+        """Wait until the model is fetched and loaded. Start its process again if it has died."""
         if not self._loading or (self._loading.done() and not self._process.alive):
             self._loading = asyncio.create_task(self._load())
             self._loading.add_done_callback(lambda done: done.cancelled() or done.exception())
@@ -71,7 +73,7 @@ class LlamaReasoner(Reasoner):
             pass
 
     async def think(self, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> Thought:
-        """The model's first choice is checked, and where it is plainly wrong it gets a narrower one."""
+        """Take one step. Where the model's first choice is plainly wrong, ask again with fewer choices."""
         step = self._after_result if entries[-1]["role"] == "tool" else self._after_request
         return await step(entries, tools)
 
@@ -90,7 +92,7 @@ class LlamaReasoner(Reasoner):
         thought = await self._choose(messages, tools, may_answer=not clear)
         if thought.calls and (chosen := thought.calls[0].name) != best.name:
             unfounded = made_up(thought, entries, tools)
-            if unfounded or (clear and fits[best.name] - fits[chosen] > FAR_FETCHED):
+            if unfounded or (clear and fits[best.name] - fits[chosen] > FIT_MARGIN):
                 second = await self._choose(messages, [best] * clear, may_answer=not clear)
                 thought = second if unfounded or not made_up(second, entries, tools) else thought
         if missing := made_up(thought, entries, tools):
@@ -112,7 +114,10 @@ class LlamaReasoner(Reasoner):
         may_answer: bool = True,
         ready_made: str = "",
     ) -> Thought:
-        """If the model sets out to answer, a ready-made answer saves it the seconds of writing one."""
+        """Have the model call one of the tools `among`, or answer.
+
+        If it begins an answer, `ready_made` is returned instead, which saves the seconds of writing one.
+        """
         text = ""
         async with aclosing(
             self._stream(messages, json_schema=schema_for(among, may_answer=may_answer))
@@ -125,11 +130,11 @@ class LlamaReasoner(Reasoner):
     async def _load(self) -> None:
         await asyncio.to_thread(self._embedder.model.fetch)
         await asyncio.to_thread(self._embedder.load)
-        await self._process.fetch_apart()
+        await self._process.fetch_in_subprocess()
         await self._process.start(self._slots, self.context_tokens)
 
     def _fits(self, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> dict[str, float]:
-        """For the last words alone or, if better, for all that the caller has said of this request."""
+        """Score each tool against the caller's last words or, if better, all their words of this request."""
         open_entries = takewhile(lambda entry: not _is_final_answer(entry), reversed(entries))
         said = [entry["content"] for entry in open_entries if entry["role"] == "user"]
         texts = {said[0], " ".join(reversed(said))}
@@ -153,13 +158,13 @@ def _is_final_answer(entry: Entry) -> bool:
 
 
 def _ready_made(entries: Sequence[Entry]) -> str:
-    """The result of a request's only tool, if that is a short sentence already."""
+    """Return the result of a request's only tool if that is a short sentence already, or else ""."""
     only = len(entries) > 3 and entries[-3]["role"] == "user"
     return str(entries[-1]["content"]) if only and SENTENCE.fullmatch(entries[-1]["content"]) else ""
 
 
 def _repeats(call: ToolCall, entries: Sequence[Entry]) -> bool:
-    """Since the caller last spoke."""
+    """Return whether the same call has been made since the caller last spoke."""
     last_request = max(index for index, entry in enumerate(entries) if entry["role"] == "user")
     made = (each["function"] for entry in entries[last_request:] for each in entry.get("tool_calls", []))
     return {"name": call.name, "arguments": call.arguments} in made

@@ -26,6 +26,7 @@ EXAMPLES = [
 
 
 def messages_for(entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> list[Message]:
+    """Rewrite a task's entries as plain messages, after the list of tools and the examples."""
     listing = "\n".join(map(_line, tools))
     messages = [{"role": "system", "content": f"{entries[0]['content']}\n\nTools:\n{listing}\n\n{RULES}"}]
     for request, reply in EXAMPLES:
@@ -43,6 +44,7 @@ def messages_for(entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> list[Me
 
 
 def schema_for(tools: Sequence[ToolSpec], *, may_answer: bool = True) -> dict[str, Any]:
+    """Return the JSON schema of a reply that calls one of the tools or, with `may_answer`, answers."""
     choices = [(tool.name, _inlined(tool.parameters, tool.parameters)) for tool in tools]
     if may_answer:
         choices.append(("say", {"type": "string"}))
@@ -55,6 +57,7 @@ def schema_for(tools: Sequence[ToolSpec], *, may_answer: bool = True) -> dict[st
 
 
 def thought_in(choice: dict[str, Any]) -> Thought:
+    """Convert a reply that fits `schema_for` into a thought."""
     ((key, value),) = choice.items()
     if isinstance(value, str):  # a tool that is itself named "say" takes an object
         return Thought(value)
@@ -88,7 +91,7 @@ def _type(schema: dict[str, Any]) -> str:
 
 
 def _inlined(schema: Any, root: dict[str, Any], depth: int = 4) -> Any:
-    """References point into one tool's schema, and would dangle in the grammar of all."""
+    """Return a schema with its references inlined, since they would dangle in the grammar of all tools."""
     if isinstance(schema, list):
         return [_inlined(item, root, depth) for item in schema]
     if not isinstance(schema, dict):

@@ -1,3 +1,5 @@
+"""The default synthesiser, which streams Piper voices."""
+
 import json
 import re
 from collections.abc import AsyncGenerator, Sequence
@@ -15,8 +17,7 @@ from voice_server.settings import Settings
 
 from ..store import CachedModel
 from ..trimming import silent_lead
-from . import convert
-from .voice import Voice
+from .voice import CONFIG, Voice, split_voice
 
 REPOSITORY = "rhasspy/piper-voices"
 LICENCES = {"en_US-ljspeech-medium": "public domain"}
@@ -25,6 +26,8 @@ FADE_SAMPLES = 200
 
 
 class Piper(Synthesiser):
+    """A Piper synthesiser. A voice is a name such as `en_US-john-medium`, or an `.onnx` file."""
+
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         self._settings, self._scheduler = settings, scheduler
         self._voices: dict[str, Voice] = {}
@@ -64,7 +67,7 @@ class Piper(Synthesiser):
         if self._language_of(preferred) in (language, None):
             return preferred
         for folder in sorted(self._settings.cache_dir.glob(f"{language}_*-*-*")):
-            if (folder / convert.CONFIG).exists() and self._files_of(folder.name).is_ready():
+            if (folder / CONFIG).exists() and self._files_of(folder.name).is_ready():
                 return folder.name
         wanted = language_of(language)
         name = wanted.voice or f"NAME (one of huggingface.co/{REPOSITORY})"
@@ -106,4 +109,4 @@ class Piper(Synthesiser):
                 f"The voice {name!r} is neither an .onnx file nor a name like en_US-john-medium."
             )
         licence = LICENCES.get(name, CachedModel.licence)
-        return CachedModel(name, source, self._settings.cache_dir, partial(convert.build, file), licence)
+        return CachedModel(name, source, self._settings.cache_dir, partial(split_voice, file), licence)

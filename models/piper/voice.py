@@ -1,6 +1,7 @@
-"""One loaded Piper voice. Everything here blocks, and espeak must be used by one thread at a time."""
+"""Splits a Piper voice into two models and runs them, so that audio can leave before a sentence is whole."""
 
 import json
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
@@ -12,15 +13,18 @@ import numpy as np
 from voice_server.audio.frames import Samples
 
 from ..onnx_session import open_session
-from .convert import CONFIG, PLANNER, VOCODER
+from ..store import Source
 
 OVERLAP_FRAMES = 10  # the vocoder's reach: with this much on each side, chunks join exactly
 FIRST_CHUNK_FRAMES, LONGEST_CHUNK_FRAMES = 8, 64
 NOT_SOUNDS = set(" .,;:!?\"'()-ˈˌː")
+PLANNER, VOCODER, CONFIG = "planner.onnx", "vocoder.onnx", "voice.json"
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A text as latent frames, ready for the vocoder."""
+
     frames: Samples  # latent, shaped (1, channels, time)
     conditions: list[Any]  # the speaker's embedding, for a voice with several
     word_ends: list[int]  # in frames
@@ -28,6 +32,8 @@ class Plan:
 
 
 class Voice:
+    """One loaded Piper voice. Its methods block, and espeak must be used by one thread at a time."""
+
     def __init__(self, folder: Path, device: str, threads: int, options: dict[str, Any]) -> None:
         from piper import PiperConfig, PiperVoice
 
@@ -47,6 +53,7 @@ class Voice:
         return [sound for sentence in sentences for sound in (*sentence, " ") if sound in known][:-1]
 
     def plan(self, text: str) -> Plan | None:
+        """Turn a text into latent frames, or return None if it has no sounds."""
         phonemes, config = self.phonemes(text), self._config
         if not (sounds := [index for index, sound in enumerate(phonemes) if sound not in NOT_SOUNDS]):
             return None
@@ -68,7 +75,7 @@ class Voice:
         return Plan(frames, conditions, word_ends, int(ends[sounds[-1]]))
 
     def _last_phonemes(self, words: list[str], phonemes: list[str], sounds: list[int]) -> list[int]:
-        """Which phoneme ends each word."""
+        """Return the index of the phoneme that ends each word."""
         gaps = [a for a, b in pairwise(sounds) if " " in phonemes[a:b]] + sounds[-1:]
         if len(gaps) == len(words):
             return gaps
@@ -78,7 +85,7 @@ class Voice:
         return [sounds[max(round(reached * scale), 1) - 1] for reached in accumulate(counts)]
 
     def chunks(self, plan: Plan, end: int) -> Iterator[tuple[int, int]]:
-        """Frame ranges up to `end`: short first, for an early start, then longer, for less overlap."""
+        """Yield frame ranges up to `end`: short first, for an early start, then longer, for less overlap."""
         start, size = 0, FIRST_CHUNK_FRAMES
         end = min(end, plan.frames.shape[2])
         while start < end:
@@ -86,8 +93,39 @@ class Voice:
             start, size = start + size, min(2 * size, LONGEST_CHUNK_FRAMES)
 
     def vocode(self, plan: Plan, start: int, stop: int) -> Samples:
+        """Return the audio of a range of frames."""
         first = max(start - OVERLAP_FRAMES, 0)
         values = [plan.frames[:, :, first : stop + OVERLAP_FRAMES], *plan.conditions]
         names = [given.name for given in self._vocoder.get_inputs()]
         audio: Samples = self._vocoder.run(None, dict(zip(names, values, strict=True)))[0].ravel()
         return audio[(start - first) * self.hop : (stop - first) * self.hop]
+
+
+def split_voice(name: str, source: Source, folder: Path) -> None:
+    """Save a published voice as a planner and a vocoder.
+
+    The planner gives latent frames and each phoneme's length. The vocoder turns frames into sound.
+    """
+    import onnx
+    from onnx.utils import Extractor
+
+    shutil.copyfile(source.file(f"{name}.json"), folder / CONFIG)
+    model = onnx.load(source.file(name))
+    graph = model.graph
+    # A voice with several speakers also feeds the speaker's embedding to its vocoder.
+    vocoder_inputs = [
+        node.input[0] for node in graph.node if node.name in ("/dec/conv_pre/Conv", "/dec/cond/Conv")
+    ]
+    lengths = [node.output[0] for node in graph.node if node.op_type == "Ceil"]
+    if not vocoder_inputs or len(lengths) != 1:
+        raise ValueError("its graph is not that of a Piper voice")
+    graph.value_info.extend(
+        onnx.helper.make_tensor_value_info(tensor, onnx.TensorProto.FLOAT, [None] * 3)
+        for tensor in vocoder_inputs + lengths
+    )
+    extractor = Extractor(model)
+    onnx.save(
+        extractor.extract_model([given.name for given in graph.input], lengths + vocoder_inputs),
+        folder / PLANNER,
+    )
+    onnx.save(extractor.extract_model(vocoder_inputs, [graph.output[0].name]), folder / VOCODER)

@@ -1,1 +1,1 @@
-"""Whisper on CTranslate2, over short windows."""
+"""Whisper over short windows, on ONNX Runtime or CTranslate2."""

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..store import Source, converting
+from ..store import Checkpoint, Source, converting
 
 COPIED = ("tokenizer.json", "preprocessor_config.json")
 
 
 def build(source: Source, folder: Path) -> None:
+    """Write the model into `folder`, converting it to 8 bits unless it is converted already."""
     names = source.names()
     wanted = list(COPIED)
     if "model.bin" in names:  # already converted
@@ -24,8 +25,6 @@ def build(source: Source, folder: Path) -> None:
 
 def _convert(source: Source, folder: Path) -> None:
     from ctranslate2.specs import WhisperSpec
-
-    from ..checkpoint import Checkpoint
 
     config, generation = source.json("config.json"), source.json("generation_config.json")
     if config.get("model_type") != "whisper":

@@ -8,10 +8,12 @@ import numpy as np
 
 from voice_server.audio.frames import Samples
 
-from .runtime import Decoded
+from .model import Decoded
 
 
 class CTranslate2Runtime:
+    """A `Runtime` for a CPU or a GPU. It ignores drafts, and never stops early."""
+
     def __init__(self, folder: Path, device: str, threads: int) -> None:
         import ctranslate2
 

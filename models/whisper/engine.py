@@ -1,3 +1,5 @@
+"""The default recogniser."""
+
 import asyncio
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,15 +12,17 @@ from voice_server.settings import Settings
 from ..store import CachedModel, LocalModel
 from . import ct2_convert, onnx_convert
 from .ct2_runtime import CTranslate2Runtime
-from .model import WhisperModel
+from .model import Runtime, WhisperModel
 from .onnx_runtime import OnnxRuntime
-from .runtime import Runtime
 from .stream import WhisperStream
 from .vocabulary import Vocabulary
 
 
 class Whisper(Recogniser):
-    """On ONNX Runtime, which is quicker on a CPU, unless the model or the device needs CTranslate2."""
+    """A Whisper recogniser.
+
+    It runs on ONNX Runtime, which is quicker on a CPU, unless the model or the device needs CTranslate2.
+    """
 
     def __init__(self, settings: Settings, scheduler: Scheduler, *, ctranslate2: bool = False) -> None:
         self._device, self._scheduler = settings.device, scheduler
@@ -69,4 +73,5 @@ class Whisper(Recogniser):
 
 
 def faster_whisper(settings: Settings, scheduler: Scheduler) -> Whisper:
+    """Return a Whisper recogniser that always runs on CTranslate2."""
     return Whisper(settings, scheduler, ctranslate2=True)

@@ -8,7 +8,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from ..checkpoint import Checkpoint
+from ..store import Checkpoint
 
 # Seven bits: with eight, the sums overflow on processors that have AVX2 but no VNNI.
 LARGEST_WEIGHT = 63
@@ -16,6 +16,8 @@ MICROSOFT = "com.microsoft"
 
 
 class Graph:
+    """An ONNX graph under construction. Its methods add nodes, and return the names of their outputs."""
+
     def __init__(self, weights: Checkpoint, heads: int) -> None:
         self.weights, self.heads = weights, heads
         self._nodes: list[onnx.NodeProto] = []
@@ -50,14 +52,14 @@ class Graph:
         return self.op("Add", x, self.linear(hidden, f"{layer}.fc2"))
 
     def split_heads(self, x: str, name: str) -> str:
-        """Projects to (head, time, depth). Keys come transposed, and queries scaled."""
+        """Project to (head, time, depth). Keys are transposed, and queries scaled."""
         depth = len(self.weights[f"{name}.weight"]) // self.heads
         projected = self.linear(x, name, depth**-0.5 if name.endswith("q_proj") else 1.0)
         heads = self.op("Reshape", projected, np.array([-1, self.heads, depth], np.int64))
         return self.op("Transpose", heads, perm=[1, 2, 0] if name.endswith("k_proj") else [1, 0, 2])
 
     def attend(self, x: str, name: str, keys: str, values: str, mask: str = "") -> tuple[str, str]:
-        """The attention's output, and its weights."""
+        """Add an attention block, and return its output and its weights."""
         scores = self.op("MatMul", self.split_heads(x, f"{name}.q_proj"), keys)
         shares = self.op("Softmax", self.op("Add", scores, mask) if mask else scores)
         mixed = self.op("Transpose", self.op("MatMul", shares, values), perm=[1, 0, 2])

@@ -21,6 +21,7 @@ def token_limit(seconds: float) -> int:
 
 
 def is_invented(text: str, no_speech: float, mean_log_probability: float) -> bool:
+    """Return whether a transcript is probably made up from noise or silence."""
     if not any(char.isalnum() for char in text):
         return True
     if _OUTRO.search(text):
@@ -29,14 +30,14 @@ def is_invented(text: str, no_speech: float, mean_log_probability: float) -> boo
 
 
 def has_strayed(segments: Segments, seconds: float) -> bool:
-    """Whether the last segment lies in the padding, or says the first again."""
+    """Return whether the last segment lies in the padding, or repeats the first."""
     (start, last), first = segments[-1], segments[0][1]
     again = len(last) >= PHRASE_TOKENS and last[:PHRASE_TOKENS] == first[:PHRASE_TOKENS]
     return len(segments) > 1 and (start > seconds - 0.3 or again)
 
 
 def without_loops(segments: Segments, seconds: float, ran_to_limit: bool) -> list[int]:
-    """The tokens of the segments that can be real. A true "five five five five" survives."""
+    """Return the tokens of the segments that can be real. A true "five five five five" survives."""
     tokens: list[int] = []
     for count, (_, segment) in enumerate(segments, 1):
         if has_strayed(segments[:count], seconds):
@@ -46,7 +47,7 @@ def without_loops(segments: Segments, seconds: float, ran_to_limit: bool) -> lis
 
 
 def _cut_loop(tokens: list[int], shortest: int) -> list[int]:
-    """Where the text ends by going round a loop of at least `shortest` different tokens, keep one round."""
+    """Keep one round of any loop of at least `shortest` different tokens that ends the text."""
     best = tokens
     for period in range(1, len(tokens) // 2 + 1):
         start = len(tokens) - period

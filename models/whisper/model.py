@@ -1,9 +1,9 @@
-"""One pass of Whisper over a short window. Everything here blocks."""
+"""Runs one pass of Whisper over a short window, on either runtime. Everything here blocks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from voice_server.audio.frames import CALLER_RATE, Samples
 from voice_server.errors import EngineError
 
 from .guards import has_strayed, is_invented, token_limit, without_loops
-from .runtime import Runtime
 from .vocabulary import TIMESTAMP_SECONDS, Vocabulary
 
 # Whisper's own padding to 30 s costs four times as much; with less than this it makes more mistakes.
@@ -22,7 +21,42 @@ SURE_WHEN_PRIMED = 0.6
 
 
 @dataclass(frozen=True)
+class Decoded:
+    """The raw result of one decoding pass."""
+
+    tokens: list[int]  # with timestamps
+    mean_log_probability: float
+    no_speech: float
+
+
+class Runtime(Protocol):
+    """A library that runs Whisper's encoder and decoder."""
+
+    mels: int
+    multilingual: bool
+
+    def encode(self, features: Samples) -> tuple[Any, Samples | None]:
+        """Return what `decode` needs, and the states as (time, depth) if they are in main memory."""
+
+    def decode(
+        self, audio: Any, prompt: list[int], limit: int, draft: list[int], enough: Callable[[list[int]], bool]
+    ) -> Decoded:
+        """Decode greedily.
+
+        A runtime may save time with a `draft` of the result, or by stopping at `enough`.
+        """
+
+    def identify(self, audio: Any) -> tuple[str, float]:
+        """Return the likeliest language, and its probability."""
+
+    def align(self, audio: Any, task: list[int], tokens: list[int], steps: int) -> list[int]:
+        """Return the encoder's step at which each token begins."""
+
+
+@dataclass(frozen=True)
 class Encoded:
+    """A window of audio after the encoder."""
+
     audio: Any
     seconds: float
     ending: Samples | None  # the encoder's mean state where the audio gives way to padding
@@ -30,31 +64,36 @@ class Encoded:
 
 @dataclass(frozen=True)
 class Reading:
+    """The transcript of a window, without what Whisper made up."""
+
     tokens: list[int]  # of text
     confidence: float
     draft: list[int]  # for the next pass over audio that starts the same
 
 
 class WhisperModel:
+    """A runtime and a vocabulary, with the steps that transcribe one window."""
+
     def __init__(self, name: str, runtime: Runtime, vocabulary: Vocabulary) -> None:
         from faster_whisper.feature_extractor import FeatureExtractor
 
-        self.name, self._runtime, self._words = name, runtime, vocabulary
+        self.name, self._runtime, self._vocabulary = name, runtime, vocabulary
         self._features = FeatureExtractor(feature_size=runtime.mels)
         self.text, self.multilingual = vocabulary.text, runtime.multilingual
 
     def task(self, language: str, job: str) -> list[int]:
+        """Return the tokens that tell the decoder the language, and whether to transcribe or translate."""
         if not self.multilingual and language != "en":
             raise EngineError(f"{self.name} knows only English. Choose another recogniser_model.")
         names = (language, job) if self.multilingual else ()
-        return [self._words.special(name) for name in ("startoftranscript", *names)]
+        return [self._vocabulary.special(name) for name in ("startoftranscript", *names)]
 
     def identify(self, audio: Samples) -> tuple[str, float]:
         return self._runtime.identify(self.encode(audio).audio)
 
     def primer(self, hint: str) -> list[int]:
-        """Text that the model takes for what came just before."""
-        return self._words.tokens(f" {hint.strip()}")[-PRIMER_TOKENS:] if hint.strip() else []
+        """Return a hint as tokens, which the model takes for the text that came just before."""
+        return self._vocabulary.tokens(f" {hint.strip()}")[-PRIMER_TOKENS:] if hint.strip() else []
 
     def encode(self, audio: Samples) -> Encoded:
         features, seconds = self._features(np.pad(audio, (0, 400))), len(audio) / CALLER_RATE
@@ -67,8 +106,8 @@ class WhisperModel:
         )
 
     def read(self, encoded: Encoded, task: list[int], context: list[int], draft: list[int]) -> Reading:
-        """One greedy pass, capped by the audio's length, with no retries."""
-        words, seconds, limit = self._words, encoded.seconds, token_limit(encoded.seconds)
+        """Transcribe a window in one greedy pass, capped by the audio's length, with no retries."""
+        words, seconds, limit = self._vocabulary, encoded.seconds, token_limit(encoded.seconds)
         prompt = [words.special("startofprev"), *context, *task] if context else task
         result = self._runtime.decode(
             encoded.audio, prompt, limit, draft, lambda tokens: has_strayed(words.segments(tokens), seconds)
@@ -79,17 +118,20 @@ class WhisperModel:
         return Reading(tokens, math.exp(result.mean_log_probability) * (1 - result.no_speech), result.tokens)
 
     def reread(self, encoded: Encoded, task: list[int], first: Reading, expected: Sequence[str]) -> Reading:
-        """A lone word is easily misheard. Primed with likely ones, the model is sure of a true one."""
+        """Transcribe a word or two again, primed with the `expected` words.
+
+        A lone word is easily misheard. `first` is kept unless the primed model is sure of an expected word.
+        """
         if not first.tokens or len(self.text(first.tokens).split()) > 2:
             return first
-        primer = self._words.tokens("".join(f" {word}." for word in expected))
+        primer = self._vocabulary.tokens("".join(f" {word}." for word in expected))
         second = self.read(encoded, task, primer, first.draft)
         said = {word.strip(".,!?") for word in self.text(second.tokens).split()}
         if len(said) != 1 or not said <= set(expected) or second.confidence < SURE_WHEN_PRIMED:
             return first
-        return replace(first, tokens=self._words.tokens(f" {said.pop()}."), confidence=second.confidence)
+        return replace(first, tokens=self._vocabulary.tokens(f" {said.pop()}."), confidence=second.confidence)
 
     def token_starts(self, encoded: Encoded, task: list[int], tokens: list[int]) -> list[float]:
-        """When each token begins, in seconds."""
+        """Return when each token begins, in seconds."""
         steps = self._runtime.align(encoded.audio, task, tokens, int(encoded.seconds / TIMESTAMP_SECONDS))
         return [step * TIMESTAMP_SECONDS for step in steps]

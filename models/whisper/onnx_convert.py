@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..store import Source, converting
+from ..store import Checkpoint, Source, converting
 
 if TYPE_CHECKING:
     from .graph import Graph
@@ -16,7 +16,7 @@ ENCODER, DECODER, CONFIG = "encoder.onnx", "decoder.onnx", "decoding.json"
 
 
 def build(source: Source, folder: Path) -> None:
-    from ..checkpoint import Checkpoint
+    """Write the encoder, the decoder, the decoding options and the tokeniser into `folder`."""
     from .graph import Graph
 
     if "model.bin" in source.names():
@@ -43,7 +43,7 @@ def build(source: Source, folder: Path) -> None:
 
 
 def _encoder(g: "Graph", layers: int, decoder_layers: int) -> list[str]:
-    """Gives the states, then the keys and values that each decoder layer attends to."""
+    """Build the encoder. Its outputs are the states, then the keys and values for each decoder layer."""
     x, zero = g.input("features", 3), np.zeros(1, np.int64)
     for name, stride in (("model.encoder.conv1", 1), ("model.encoder.conv2", 2)):
         kernel, bias = g.weights[f"{name}.weight"], g.weights[f"{name}.bias"]
@@ -61,7 +61,10 @@ def _encoder(g: "Graph", layers: int, decoder_layers: int) -> list[str]:
 
 
 def _decoder(g: "Graph", layers: int, aligning: list[list[int]]) -> list[str]:
-    """Gives the logits, where the aligning heads look, then each layer's keys and values so far."""
+    """Build the decoder.
+
+    Its outputs are the logits, the aligning heads' attention, then each layer's keys and values so far.
+    """
     from onnx import TensorProto
 
     tokens, positions = (g.input(name, 1, TensorProto.INT64) for name in ("tokens", "positions"))

@@ -10,8 +10,8 @@ import numpy as np
 from voice_server.audio.frames import Samples
 
 from ..onnx_session import open_session
+from .model import Decoded
 from .onnx_convert import CONFIG, DECODER, ENCODER
-from .runtime import Decoded
 from .vocabulary import Vocabulary
 
 NEVER = -1e9
@@ -20,11 +20,13 @@ LONGEST_CONTEXT = 448
 
 
 class OnnxRuntime:
+    """A `Runtime` for a CPU, which uses drafts for speculative decoding."""
+
     def __init__(self, folder: Path, vocabulary: Vocabulary, threads: int) -> None:
         config = json.loads((folder / CONFIG).read_bytes())
         self.mels: int = config["mels"]
         self.multilingual: bool = config["multilingual"]
-        self._words = vocabulary
+        self._vocabulary = vocabulary
         self._suppressed = [
             *config["suppressed"],
             *range(vocabulary.end_of_text + 1, vocabulary.first_timestamp),
@@ -38,7 +40,7 @@ class OnnxRuntime:
     def decode(
         self, audio: Any, prompt: list[int], limit: int, draft: list[int], enough: Callable[[list[int]], bool]
     ) -> Decoded:
-        words, session = self._words, _Session(self._decoder, audio)
+        words, session = self._vocabulary, _Session(self._decoder, audio)
         limit = min(limit, LONGEST_CONTEXT - len(prompt))
         tokens, scores = [words.first_timestamp], [0.0]
         guesses = draft[1 : limit - 1]
@@ -64,8 +66,11 @@ class OnnxRuntime:
         return Decoded(tokens, float(np.mean(scores)), no_speech)
 
     def _choose(self, logits: Samples, tokens: list[int]) -> tuple[int, float]:
-        """The likeliest token that keeps to the pattern: a timestamp, text, a later timestamp, and again."""
-        end, first = self._words.end_of_text, self._words.first_timestamp
+        """Return the likeliest token, and its log probability, that keeps timestamps and text in order.
+
+        The pattern is a timestamp, text, a later timestamp, and so on again.
+        """
+        end, first = self._vocabulary.end_of_text, self._vocabulary.first_timestamp
         logits[self._suppressed] = NEVER
         stamps = [token for token in tokens if token >= first]
         if tokens[-1] < first:
@@ -80,17 +85,17 @@ class OnnxRuntime:
         return token, float(logits[token]) - _log_sum(logits)
 
     def identify(self, audio: Any) -> tuple[str, float]:
-        start = self._words.special("startoftranscript")  # the languages' tokens come next
+        start = self._vocabulary.special("startoftranscript")  # the languages' tokens come next
         logits = _Session(self._decoder, audio).feed([start])[0][0][
-            start + 1 : self._words.special("translate")
+            start + 1 : self._vocabulary.special("translate")
         ]
-        return self._words.name_of(start + 1 + int(logits.argmax())), float(
+        return self._vocabulary.name_of(start + 1 + int(logits.argmax())), float(
             np.exp(logits.max() - _log_sum(logits))
         )
 
     def align(self, audio: Any, task: list[int], tokens: list[int], steps: int) -> list[int]:
-        """Cuts the audio into one stretch for each token, so that together they get the most attention."""
-        looks = _Session(self._decoder, audio).feed([*task, self._words.first_timestamp - 1, *tokens])[1]
+        """Cut the audio into one stretch for each token, so that together they get the most attention."""
+        looks = _Session(self._decoder, audio).feed([*task, self._vocabulary.first_timestamp - 1, *tokens])[1]
         looks = looks[:, len(task) :, :steps]
         merit = (
             (looks - looks.mean(axis=1, keepdims=True)) / (looks.std(axis=1, keepdims=True) + 1e-9)
@@ -106,7 +111,7 @@ class OnnxRuntime:
 
 
 class _Session:
-    """The decoder's memory of the tokens that it has been fed."""
+    """The decoder, with its key-value cache of the tokens that it has been fed."""
 
     def __init__(self, decoder: Any, audio: list[Samples]) -> None:
         self._decoder, self._past, self._length = decoder, audio, 0
@@ -120,7 +125,7 @@ class _Session:
         self._length = length
 
     def feed(self, tokens: list[int]) -> tuple[Samples, Samples]:
-        """For each token: the next one's logits, and where the aligning heads looked."""
+        """Return, for each token, the next one's logits and the aligning heads' attention."""
         positions = np.arange(self._length, self._length + len(tokens), dtype=np.int64)
         self._length += len(tokens)
         mask = np.where(np.arange(self._length) > positions[:, None], NEVER, 0).astype(np.float32)

@@ -1,4 +1,4 @@
-"""One turn's recognition. Settled words leave the window, so a long turn ends as quickly as a short one."""
+"""Recognises one turn as its audio arrives."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,18 +15,20 @@ from .model import Encoded, WhisperModel
 SETTLE_AFTER_SECONDS = 4.0
 UNSETTLED_SECONDS = 1.2  # the newest words can still change with what follows them
 LONGEST_WINDOW_SECONDS = 20
-SEAM_SEARCH_SECONDS = 0.1
+CUT_SEARCH_SECONDS = 0.1
 ONE_WORD_SECONDS = 1.4
 CONTEXT_TOKENS = 32
 
 
 @dataclass(frozen=True)
-class _Seam:
+class _Cut:
     tokens: int
     samples: int
 
 
 class WhisperStream(Recognition):
+    """One turn's recognition. Settled words leave the window, so a long turn ends as fast as a short one."""
+
     def __init__(
         self,
         model: WhisperModel,
@@ -54,7 +56,10 @@ class WhisperStream(Recognition):
         return await self._transcribe(settle=False)
 
     async def _transcribe(self, *, settle: bool) -> Words:
-        """Each step is a job of its own, so that a finished turn waits for one step of a partial at most."""
+        """Transcribe the window and, with `settle`, move its older words out of it.
+
+        Each step is a job of its own, so that a finished turn waits for one step of a partial at most.
+        """
         model, settled = self._model, self._settled
         task, context = model.task(self._language, self._job), self._primer + settled[-CONTEXT_TOKENS:]
         self._pieces = [np.concatenate(self._pieces)]
@@ -65,37 +70,37 @@ class WhisperStream(Recognition):
             reading = await self._lane.run(partial(model.reread, encoded, task, reading, self._expected))
         tokens, self._draft = reading.tokens, reading.draft
         if settle and encoded.seconds > SETTLE_AFTER_SECONDS:
-            seam = await self._lane.run(lambda: self._find_seam(audio, encoded, task, tokens))
-            if seam.samples:
-                self._settled = settled + tokens[: seam.tokens]
-                self._draft = reading.draft[:1] + tokens[seam.tokens :]
-                self._pieces = [np.concatenate(self._pieces)[seam.samples :]]
+            cut = await self._lane.run(lambda: self._find_cut(audio, encoded, task, tokens))
+            if cut.samples:
+                self._settled = settled + tokens[: cut.tokens]
+                self._draft = reading.draft[:1] + tokens[cut.tokens :]
+                self._pieces = [np.concatenate(self._pieces)[cut.samples :]]
         ending = None if encoded.ending is None or self._language != "en" else (model.name, encoded.ending)
         return Words(model.text(settled + tokens).strip(), reading.confidence, ending)
 
-    def _find_seam(self, audio: Samples, encoded: Encoded, task: list[int], tokens: list[int]) -> _Seam:
-        """The best gap between two words at which to cut: late, quiet, and after punctuation if possible."""
+    def _find_cut(self, audio: Samples, encoded: Encoded, task: list[int], tokens: list[int]) -> _Cut:
+        """Return the best gap between words: late, quiet, and after punctuation if possible."""
         latest = encoded.seconds - UNSETTLED_SECONDS
         starts = self._model.token_starts(encoded, task, tokens) if tokens else []
         loudness = np.sqrt(np.mean(audio**2)) + 1e-6
-        seams = []
+        cuts = []
         for index in range(1, len(tokens)):
             word, before = self._model.text(tokens[index : index + 1]), self._model.text(tokens[:index])
             punctuated = not before[-1:].isalnum() and not before.endswith("\ufffd")
             if 1 < starts[index] <= latest and (word.startswith(" ") or before.endswith(tuple("。，？！、"))):
                 at, level = _quietest_near(audio, starts[index])
                 merit = starts[index] + 1.5 * punctuated - 3 * level / loudness
-                seams.append((merit, _Seam(index, at)))
-        if seams:
-            return max(seams, key=lambda seam: seam[0])[1]
+                cuts.append((merit, _Cut(index, at)))
+        if cuts:
+            return max(cuts, key=lambda cut: cut[0])[1]
         if not tokens or encoded.seconds >= LONGEST_WINDOW_SECONDS / 2:
-            return _Seam(sum(start < latest for start in starts), _quietest_near(audio, latest)[0])
-        return _Seam(0, 0)
+            return _Cut(sum(start < latest for start in starts), _quietest_near(audio, latest)[0])
+        return _Cut(0, 0)
 
 
 def _quietest_near(audio: Samples, seconds: float) -> tuple[int, float]:
-    """The middle of the quietest 20 ms near a time, and its level."""
-    step, reach = CALLER_RATE // 50, round(SEAM_SEARCH_SECONDS * CALLER_RATE)
+    """Return the middle of the quietest 20 ms near a time, and its level."""
+    step, reach = CALLER_RATE // 50, round(CUT_SEARCH_SECONDS * CALLER_RATE)
     first = round(seconds * CALLER_RATE) - reach
     levels = np.sqrt(np.mean(audio[first : first + 2 * reach].reshape(-1, step) ** 2, axis=1))
     return first + int(levels.argmin()) * step + step // 2, float(levels.min())

@@ -9,6 +9,8 @@ TIMESTAMP_SECONDS = 0.02
 
 
 class Vocabulary:
+    """Whisper's tokeniser, and the ids of its special tokens."""
+
     def __init__(self, folder: Path) -> None:
         from tokenizers import Tokenizer
 
@@ -34,7 +36,7 @@ class Vocabulary:
         return re.sub(r"\s+", " ", self._tokenizer.decode(tokens))
 
     def segments(self, tokens: list[int]) -> list[tuple[float, list[int]]]:
-        """Each timestamped run of text, with its start. The last may have no text yet."""
+        """Return each timestamped run of text, with its start. The last may have no text yet."""
         segments: list[tuple[float, list[int]]] = [(0.0, [])]
         for token in tokens:
             if token >= self.first_timestamp:

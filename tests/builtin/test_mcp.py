@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from voice_server.builtin import mcp
-from voice_server.builtin.json_arguments import JsonArguments
+from voice_server.builtin.mcp_connection import JsonArguments
 from voice_server.errors import VoiceServerError
 from voice_server.tools.tool import ToolError
 

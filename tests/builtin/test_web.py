@@ -4,7 +4,7 @@ import importlib
 import httpx2
 import pytest
 
-from voice_server.hosts import Host
+from voice_server.hosts import Host, may_use_proxy
 from voice_server.tools.tool import ToolError
 
 module = importlib.import_module("voice_server.builtin.web")
@@ -51,6 +51,12 @@ def test_the_charset_is_respected(site, fetch, kind, body):
 def test_hosts_match_exactly(entry, url, admitted):
     address = httpx2.URL(url)
     assert Host.parse(entry, "web").admits(address.host, address.port or 443, address.scheme) is admitted
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1:8000", "127.0.0.2", "[::1]:8000", "LocalHost"])
+def test_only_loopback_bypasses_the_proxy(host):
+    assert not may_use_proxy(f"http://{host}/v1")
+    assert may_use_proxy("http://localhost.shop.test/v1")
 
 
 def test_other_hosts_and_schemes_are_refused_also_after_a_redirect(site, fetch):

@@ -7,8 +7,8 @@ from scenarios import AGENT, virtual
 from tooled import LOOK_UP, Shop
 
 from voice_server.call_info import CallInfo
-from voice_server.engines.choosing import with_fallback_first
 from voice_server.engines.fallback import REST_SECONDS, ChatModelPair, ReasonerPair
+from voice_server.engines.plugins import with_fallback_first
 from voice_server.engines.scheduler import Priority, working
 from voice_server.settings import Settings
 from voice_server.testing import FakeChatModel, FakeReasoner, simulate

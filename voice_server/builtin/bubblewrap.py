@@ -1,4 +1,4 @@
-"""Starts a program under bubblewrap: what it sees, and at what priority it runs."""
+"""Starts a program under bubblewrap, with a restricted view of the system and at low priority."""
 
 import json
 import logging
@@ -8,8 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from voice_server.builtin.folder import MOUNT
-from voice_server.builtin.layers import Layers
+from voice_server.builtin.layers import MOUNT, Layers
 from voice_server.builtin.overlay import Overlay
 from voice_server.builtin.seccomp import write_filter
 from voice_server.tools.tool import ToolError
@@ -41,7 +40,7 @@ PROTECTED_DEVICES = ["unshare", "-Urm", "sh", "-c", 'mount -o remount,bind,ro /d
 
 
 class NoSandbox(ToolError):
-    """A caller may hear its text, so the reason is only in `advice`."""
+    """The sandbox cannot be started. A caller may hear the message, so the reason is only in `advice`."""
 
     def __init__(self, reason: str) -> None:
         super().__init__("Code cannot be run, because the sandbox is not available.")
@@ -52,6 +51,7 @@ class NoSandbox(ToolError):
 
 
 def unavailable(reason: str) -> NoSandbox:
+    """Log why the sandbox cannot be started, and return the error to raise."""
     log.warning("%s", (error := NoSandbox(reason)).advice)
     return error
 
@@ -59,7 +59,10 @@ def unavailable(reason: str) -> NoSandbox:
 def start(
     layers: Layers, overlay: Overlay | None, tmp_bytes: int, program: list[str]
 ) -> tuple[subprocess.Popen[bytes], int | None]:
-    """The process, and the id of the sandbox's init if it got that far. It dies with the calling *thread*."""
+    """Start a program in a sandbox, which dies with the calling *thread*.
+
+    Return the process, and the id of the sandbox's init if it got that far.
+    """
     if not (bwrap := shutil.which("bwrap")):
         raise unavailable("bubblewrap is not installed")
     with os.fdopen(os.memfd_create("seccomp"), "rb") as rules:
@@ -99,6 +102,7 @@ def start(
 
 
 def _system(layers: Layers, tmp_bytes: int) -> list[str]:
+    """Return the arguments that show the system's programs and Python, and hide private folders in them."""
     python = Path(sys.executable).resolve()
     # Only these parts of the interpreter's prefix, which may be a home folder.
     shown = [
@@ -124,6 +128,7 @@ def _system(layers: Layers, tmp_bytes: int) -> list[str]:
 
 
 def _shared_folder(layers: Layers) -> list[str]:
+    """Return the arguments that mount the author's folder itself, with the server's files hidden."""
     hidden, words = layers.hidden(), ["--bind", str(layers.author), MOUNT]
     # A mount point cannot be renamed, which would take what is hidden to where the next sandbox shows it.
     for parent in sorted({parent for path in hidden for parent in path.parents[:-1]}):

@@ -5,11 +5,10 @@ import os
 import threading
 from itertools import islice
 
-from voice_server.builtin.excerpt import excerpt
-from voice_server.builtin.folder import existing_folder
-from voice_server.builtin.layers import Layers, layers_for
+from voice_server.builtin.layers import Layers, existing_folder, layers_for
 from voice_server.builtin.merged_folder import located
-from voice_server.builtin.text_file import TextFile, clean
+from voice_server.builtin.output import excerpt
+from voice_server.builtin.text_file import TextFile, unix_newlines
 from voice_server.tools.context import TaskContext
 from voice_server.tools.tool import AnyTool, tool
 
@@ -18,7 +17,7 @@ _changing = threading.Lock()  # two edits at once would lose one of them
 
 
 def workspace(folder: str | os.PathLike[str], *, write: bool = False, shared: bool = False) -> list[AnyTool]:
-    """`list_files` and `read_file`, and with `write` also `write_file` and `edit_file`.
+    """Return `list_files` and `read_file`, and with `write` also `write_file` and `edit_file`.
 
     A caller's changes are that caller's alone. With `shared` they are made in `folder`, for everyone.
     """
@@ -34,7 +33,7 @@ def workspace(folder: str | os.PathLike[str], *, write: bool = False, shared: bo
     async def read_file(ctx: TaskContext, path: str, offset: int = 0) -> str:
         """Read a text file in the workspace."""
         layers = await layers_for(ctx, root, shared=shared, writes=False)
-        return excerpt(clean((await asyncio.to_thread(_read, layers, path)).raw), offset)
+        return excerpt(unix_newlines((await asyncio.to_thread(_read, layers, path)).raw), offset)
 
     @tool
     async def write_file(ctx: TaskContext, path: str, text: str) -> str:

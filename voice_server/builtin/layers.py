@@ -1,4 +1,4 @@
-"""Which folders make up the files that one caller sees: the author's, and over it the caller's own."""
+"""Finds the folders that make up one caller's workspace: the author's, and over it the caller's own."""
 
 import hashlib
 import os
@@ -9,19 +9,24 @@ from voice_server.errors import VoiceServerError
 from voice_server.store.project_file import ID_FILE
 from voice_server.tools.context import TaskContext
 
+MOUNT = "/workspace"  # where the sandbox shows the folder, so a model may copy such a path from its output
+
 
 @dataclass(frozen=True)
 class Layers:
+    """The folders that one caller's workspace is merged from."""
+
     author: Path
     own: Path | None = None  # without it, changes go to the author's folder
     data_dir: Path | None = None
 
     @property
     def written(self) -> Path:
+        """The folder that changes go to."""
         return self.own or self.author
 
     def hidden(self) -> list[Path]:
-        """The server's own files inside the author's folder, relative to it. It reads every folder there."""
+        """Return the server's own files inside the author's folder, relative to it. This walks all of it."""
         found = []
         for place, folders, files in os.walk(self.author):
             if (here := Path(place)) == self.data_dir:
@@ -33,7 +38,10 @@ class Layers:
 
 
 async def layers_for(ctx: TaskContext, author: Path, *, shared: bool, writes: bool) -> Layers:
-    """Asked at each use, because a caller's private folder can move or be deleted."""
+    """Return the layers of a task's caller.
+
+    Call it at each use, because a caller's private folder can move or be deleted.
+    """
     if (data_dir := ctx.data_dir.resolve()) == author:
         raise VoiceServerError("The workspace is data_dir itself. Give each a folder of its own.")
     if shared or not (writes or await ctx.has_private_folder()):
@@ -45,6 +53,19 @@ async def layers_for(ctx: TaskContext, author: Path, *, shared: bool, writes: bo
 
 
 def _key(author: Path) -> str:
-    """Inside a project it stays the same when the project moves."""
+    """Return an id for the author's folder. Inside a project, it stays the same when the project moves."""
     project = next((root for root in (author, *author.parents) if os.path.lexists(root / ID_FILE)), None)
     return hashlib.sha256(os.fsencode(author.relative_to(project) if project else author)).hexdigest()[:16]
+
+
+def existing_folder(folder: str | os.PathLike[str]) -> Path:
+    """Resolve the folder that an author gave to a tool, and refuse one that does not exist."""
+    path = Path(folder).expanduser().resolve()
+    if not path.is_dir():
+        raise VoiceServerError(f"The workspace {path} is not a folder. Create it first.")
+    return path
+
+
+def open_folder(name: str | Path, inside: int | None = None) -> int:
+    """Open a folder without following a link, and return its descriptor."""
+    return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=inside)

@@ -29,7 +29,7 @@ def mcp_server(
     confirm: Collection[str] | Mapping[str, str | bool] = (),
     timeout: float = 120,
 ) -> Toolset:
-    """The tools of the server at an http(s) URL, or of the one that a command starts.
+    """Return the tools of the server at an http(s) URL, or of the one that a command starts.
 
     Args:
         env: Added to the few variables that a command inherits.
@@ -50,6 +50,8 @@ def mcp_server(
 
 
 class _Server:
+    """The toolset of one MCP server. Its session runs on an event loop in a thread of its own."""
+
     def __init__(
         self, target: Target, only: set[str] | None, questions: Mapping[str, str | bool], timeout: float
     ) -> None:
@@ -91,7 +93,7 @@ class _Server:
             raise VoiceServerError(f"The MCP server {self._target.name}: {error}.") from None
 
     def _tool(self, listed: "types.Tool", name: str) -> AnyTool:
-        from voice_server.builtin.json_arguments import JsonArguments
+        from voice_server.builtin.mcp_connection import JsonArguments
 
         arguments = JsonArguments(listed.input_schema)
 
@@ -125,7 +127,7 @@ class _Server:
 
 
 def _is_destructive(marks: "types.ToolAnnotations") -> bool:
-    """By the protocol, a tool that says it writes is destructive unless it also says that it is not."""
+    """Apply the protocol's rule that a tool which writes is destructive unless it says otherwise."""
     return marks.read_only_hint is False if marks.destructive_hint is None else marks.destructive_hint
 
 
@@ -134,7 +136,7 @@ def _names(given: Collection[str]) -> set[str]:
 
 
 def _valid_names(names: Collection[str]) -> dict[str, str]:
-    """A name that is valid already is never given to another tool."""
+    """Map each tool's name to a unique one that models accept. A name that is valid already is kept."""
     valid = {name: name for name in names if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)}
     for name in sorted(set(names) - set(valid)):
         stem = candidate = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:58] or "tool"

@@ -1,13 +1,21 @@
-"""Keeps a session with an MCP server, and makes a new one when that is lost. All on one event loop."""
+"""The client side of an MCP server: its sessions, and the checking of its tools' arguments.
+
+This module needs the `mcp` extra and is slow to import, so it is imported on first use.
+"""
 
 import asyncio
 import logging
+from itertools import islice
 from typing import Any
 
 import anyio
+from jsonschema import Draft202012Validator
+from jsonschema.validators import validator_for
 from mcp import Client, types
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import MCPError
+from referencing import Registry
+from referencing.exceptions import Unresolvable
 
 from voice_server.builtin.mcp_target import Target
 from voice_server.errors import VoiceServerError
@@ -19,7 +27,10 @@ CLOSE_SECONDS = 10.0
 
 
 class _Session:
-    """A task of its own, because the SDK's contexts must be left by the task that entered them."""
+    """One session with the server.
+
+    It has a task of its own, because the SDK's contexts must be left by the task that entered them.
+    """
 
     def __init__(self, target: Target) -> None:
         self.ready: asyncio.Future[tuple[Client, list[types.Tool]] | Exception] = asyncio.Future()
@@ -47,6 +58,8 @@ class _Session:
 
 
 class Connection:
+    """A link to an MCP server that opens a new session when one is lost. Use it on one event loop."""
+
     def __init__(self, target: Target, connect_seconds: float) -> None:
         self._target, self._connect_seconds = target, connect_seconds
         self._current: _Session | None = None
@@ -59,7 +72,10 @@ class Connection:
     async def call(
         self, name: str, arguments: dict[str, Any], progress: ProgressFnT, seconds: float
     ) -> types.CallToolResult:
-        """The model reads what this raises, so only the log says where the server is and what it threw."""
+        """Call a tool, and never send the call twice.
+
+        The model reads what this raises, so only the log says where the server is and what it threw.
+        """
         try:
             session, client, _ = await self._connected()
         except VoiceServerError as error:
@@ -119,7 +135,10 @@ class Connection:
         return session
 
     async def _answers(self, session: _Session) -> bool:
-        """A call is never sent twice, so a server that died while idle must be noticed before it."""
+        """Return whether a session still works.
+
+        A call is never sent twice, so a server that died while idle must be noticed before it.
+        """
         if session.task.done() or isinstance(outcome := session.ready.result(), Exception):
             return False
         try:
@@ -135,3 +154,23 @@ class Connection:
         if isinstance(error, TimeoutError):
             return f"no answer within {seconds:g} seconds"
         return self._target.explain(error)
+
+
+class JsonArguments:
+    """A checker of a model's arguments against a JSON schema that another program wrote."""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self.schema: dict[str, Any] = {"type": "object", "properties": {}, **schema}
+        self.context_name = "<context>"  # not an identifier, so no real parameter has this name
+        # With an empty registry, a `$ref` to a URL or a file is never fetched.
+        self._validator = validator_for(schema, Draft202012Validator)(self.schema, registry=Registry())
+
+    def check(self, given: dict[str, Any]) -> dict[str, Any]:
+        try:
+            errors = list(islice(self._validator.iter_errors(given), 5))
+        except Unresolvable:
+            raise VoiceServerError("The tool's schema refers to a document that it does not hold.") from None
+        if errors:
+            problems = (": ".join([*map(str, error.absolute_path), error.message[:200]]) for error in errors)
+            raise ToolError(f"Invalid arguments. {'; '.join(problems)}.")
+        return dict(given)

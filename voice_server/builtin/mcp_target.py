@@ -1,4 +1,4 @@
-"""Where an MCP server is, and how to speak of it without giving away a secret."""
+"""Parses the address of an MCP server, and keeps its secrets out of messages."""
 
 import re
 import shlex
@@ -9,13 +9,15 @@ from pathlib import PurePath
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from voice_server.builtin.http_client import http_client, is_http
+from voice_server.hosts import http_client, is_http
 
 SCRIPT_OR_PACKAGE = re.compile(r"[\w./-]+\.(py|[cm]?js|ts)|@[\w-]+/[\w.@-]+|mcp[-_][\w-]+")
 MAX_EVENT_BYTES = 64 * 2**20
 
 
 class Target:
+    """The URL or command of an MCP server. `name` is safe to log."""
+
     def __init__(
         self, target: str | Sequence[str], env: Mapping[str, str] | None, headers: Mapping[str, str] | None
     ) -> None:
@@ -32,12 +34,13 @@ class Target:
             self._command = shlex.split(target) if isinstance(target, str) else list(map(str, target))
             if not self._command or headers:
                 raise ValueError("mcp_server: a command must not be empty, and takes env, not headers")
-            telling = [word for word in self._command[1:] if SCRIPT_OR_PACKAGE.fullmatch(word)]
-            self.name = " ".join(PurePath(word).name for word in [self._command[0], *telling[:1]])
+            scripts = [word for word in self._command[1:] if SCRIPT_OR_PACKAGE.fullmatch(word)]
+            self.name = " ".join(PurePath(word).name for word in [self._command[0], *scripts[:1]])
         words = {word for secret in secrets for word in secret.split() if len(word) > 3}
         self._secrets = sorted(words, key=len, reverse=True)
 
     def explain(self, error: BaseException) -> str:
+        """Return an error's message, without the secrets in the server's URL, headers or variables."""
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         text = str(error) or type(error).__name__
@@ -47,6 +50,7 @@ class Target:
 
     @asynccontextmanager
     async def transport(self) -> AsyncIterator[Any]:
+        """Connect to the URL or start the command, and yield the SDK's pair of streams."""
         from mcp.client.stdio import StdioServerParameters, stdio_client
         from mcp.client.streamable_http import streamable_http_client
 

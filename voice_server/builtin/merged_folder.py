@@ -12,8 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
-from voice_server.builtin.folder import MOUNT, open_folder
-from voice_server.builtin.layers import Layers
+from voice_server.builtin.layers import MOUNT, Layers, open_folder
 from voice_server.plain_text import without_surrogates
 from voice_server.store.project_file import ID_FILE
 from voice_server.tools.tool import ToolError
@@ -29,12 +28,17 @@ REASONS: dict[int | None, str] = {
 
 @dataclass(frozen=True)
 class MergedFolder:
+    """One folder of a workspace, seen through all of its layers."""
+
     layers: list[int]  # this folder, open in each layer that has it, the caller's first
     data_dir: os.stat_result | None
     closing: ExitStack
 
     def holder_of(self, name: str) -> int:
-        """The layer whose entry counts."""
+        """Return the descriptor of the top layer that has `name`.
+
+        Raise `OSError` if the entry is missing, deleted, or one of the server's own.
+        """
         if name.casefold() == ID_FILE:
             raise _error(errno.EACCES)
         for layer in self.layers:
@@ -47,7 +51,7 @@ class MergedFolder:
         raise _error(errno.ENOENT)
 
     def names(self) -> Iterator[str]:
-        """That of a folder ends with a slash."""
+        """Yield the name of each visible entry, with a slash after a folder's."""
         seen = {ID_FILE}
         for layer in self.layers:
             with os.scandir(layer) as entries:
@@ -58,6 +62,7 @@ class MergedFolder:
                         yield entry.name + "/" * stat.S_ISDIR(status.st_mode)
 
     def enter(self, name: str) -> "MergedFolder":
+        """Open a subfolder in each layer that contributes to it."""
         opened: list[int] = []
         for layer in self.layers[self.layers.index(self.holder_of(name)) :]:
             if opened and (_is_opaque(opened[-1]) or not self._has_folder(layer, name)):
@@ -67,7 +72,7 @@ class MergedFolder:
         return replace(self, layers=opened)
 
     def make(self, name: str) -> None:
-        """Puts a folder in the top layer, unless that would cover a file or a link."""
+        """Create a folder in the top layer, unless that would cover a file or a link."""
         top = self.layers[0]
         with suppress(FileNotFoundError):
             self.enter(name)
@@ -88,9 +93,10 @@ class MergedFolder:
 
 @contextmanager
 def located(layers: Layers, path: str, *, create: bool = False) -> Iterator[tuple[MergedFolder, str]]:
-    """The folder that holds `path`, and its last name. System errors become words for the model.
+    """Yield the folder that holds `path`, and the path's last name.
 
-    With `create`, that folder is in the top layer, which can then be written to.
+    With `create`, that folder is made in the top layer, which can then be written to. An `OSError` becomes a
+    `ToolError` for the model.
     """
     *parents, name = _names(path) or ["."]
     try:
@@ -111,7 +117,7 @@ def located(layers: Layers, path: str, *, create: bool = False) -> Iterator[tupl
 
 
 def is_deletion(status: os.stat_result) -> bool:
-    """Whether an entry only marks that the author's of that name is deleted for this caller."""
+    """Return whether an entry is a whiteout, which hides the author's file of that name from a caller."""
     return stat.S_ISCHR(status.st_mode) and status.st_rdev == 0
 
 

@@ -1,9 +1,15 @@
-"""Keeps the start and the end of a command's output, however much there is."""
+"""Fits long text into a tool's result."""
 
 import codecs
 
+from voice_server.tools.tool import ToolError
+
+EXCERPT_CHARACTERS = 3800  # leaves room for the note within the default result size
+
 
 class Output:
+    """A command's output, of which only the start and the end are kept."""
+
     def __init__(self, characters: int) -> None:
         self._most = characters
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -22,3 +28,14 @@ class Output:
             return self._kept.rstrip()
         half = self._most // 2
         return f"{self._kept[:half]}\n[{missing} characters left out]\n{self._kept[half:].rstrip()}"
+
+
+def excerpt(text: str, offset: int) -> str:
+    """Return the part of a text that begins at `offset`, with a note that gives the offset of the rest."""
+    if offset < 0 or (offset and offset >= len(text)):
+        raise ToolError(f"offset is outside the text, which has {len(text)} characters.")
+    end = offset + EXCERPT_CHARACTERS
+    if end >= len(text):
+        return text[offset:] or "(empty)"
+    end = text.rfind("\n", end - EXCERPT_CHARACTERS // 4, end) + 1 or end
+    return f"{text[offset:end]}\n[{len(text) - end} more characters. Use offset={end} to go on.]"

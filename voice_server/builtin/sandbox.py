@@ -11,8 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from voice_server.builtin.bubblewrap import PYTHON, unavailable
-from voice_server.builtin.folder import existing_folder
-from voice_server.builtin.layers import Layers, layers_for
+from voice_server.builtin.layers import Layers, existing_folder, layers_for
 from voice_server.builtin.shell import START_SECONDS, Shell, StaleFiles
 from voice_server.builtin.watchdog import Limits
 from voice_server.tools.context import TaskContext
@@ -39,7 +38,7 @@ def sandbox(
     confirm: str | bool = False,
     shared: bool = False,
 ) -> Toolset:
-    """`run_python` and `run_shell`, with no network and no files but `folder` and a read-only runtime.
+    """Return `run_python` and `run_shell`, which see no network, and only `folder` and a read-only runtime.
 
     A caller's changes are that caller's alone. With `shared` they are made in `folder`, for everyone.
     """
@@ -48,21 +47,25 @@ def sandbox(
 
 
 @dataclass
-class _Seat:
+class _Session:
+    """The shell of one call, or of one task without a call. `lock` is held while a command runs."""
+
     shell: Shell | None = None
     caller: str | None = None
     users: int = 0
-    turn: threading.Lock = field(default_factory=threading.Lock)
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
-    def taken(self) -> bool:
+    def in_use(self) -> bool:
         return bool(self.users or (self.shell and self.shell.alive))
 
 
 class _Sandbox:
+    """The toolset, which keeps at most `MAX_SHELLS` shells open."""
+
     def __init__(self, folder: Path, limits: Limits, confirm: str | bool, *, shared: bool) -> None:
         self._folder, self._limits, self._shared = folder, limits, shared
-        self._seats: dict[str, _Seat] = {}  # the least recently used first
+        self._sessions: dict[str, _Session] = {}  # the least recently used first
         self._lock = threading.Lock()
         limited = tool(
             confirm=confirm,
@@ -91,16 +94,16 @@ class _Sandbox:
 
     def _close(self) -> None:
         with self._lock:
-            seats, self._seats = self._seats, {}
-        for seat in seats.values():
-            if seat.shell:
-                seat.shell.stop("the server's shutdown")
+            sessions, self._sessions = self._sessions, {}
+        for session in sessions.values():
+            if session.shell:
+                session.shell.stop("the server's shutdown")
 
     async def _run(self, command: str, ctx: TaskContext) -> str:
         if "\0" in command:
             raise ToolError("The text holds a NUL character, which cannot be run.")
         layers = await layers_for(ctx, self._folder, shared=self._shared, writes=True)
-        job = partial(self._run_in_turn, ctx.call_id or ctx.task_id, ctx.caller, layers, command)
+        job = partial(self._run_exclusively, ctx.call_id or ctx.task_id, ctx.caller, layers, command)
         thread = ThreadPoolExecutor(1, "sandbox")  # long commands would fill the loop's own small pool
         try:
             return await asyncio.get_running_loop().run_in_executor(thread, job)
@@ -109,49 +112,51 @@ class _Sandbox:
         finally:
             thread.shutdown(wait=False)
 
-    def _run_in_turn(self, owner: str, caller: str | None, layers: Layers, command: str) -> str:
-        seat = self._seat(owner)
+    def _run_exclusively(self, owner: str, caller: str | None, layers: Layers, command: str) -> str:
+        session = self._claim_session(owner)
         try:
-            if not seat.turn.acquire(timeout=self._limits.seconds):
+            if not session.lock.acquire(timeout=self._limits.seconds):
                 raise ToolError("The shell is still busy with another command.")
             try:
-                if seat.shell and not (seat.caller == caller and seat.shell.shows(layers)):
-                    seat.shell.stop()
-                seat.caller = caller
-                return self._run_at(seat, owner, layers, command)
+                if session.shell and not (session.caller == caller and session.shell.shows(layers)):
+                    session.shell.stop()
+                session.caller = caller
+                return self._run_in(session, owner, layers, command)
             finally:
-                seat.turn.release()
+                session.lock.release()
         finally:
             with self._lock:
-                seat.users -= 1
+                session.users -= 1
 
-    def _seat(self, owner: str) -> _Seat:
+    def _claim_session(self, owner: str) -> _Session:
+        """Count one more user of an owner's session. Close an idle shell if too many are open."""
         with self._lock:
-            others = [seat for key, seat in self._seats.items() if key != owner and seat.taken]
+            others = [session for key, session in self._sessions.items() if key != owner and session.in_use]
             if len(others) >= MAX_SHELLS:
-                if not (idle := next((seat.shell for seat in others if not seat.users), None)):
+                if not (idle := next((session.shell for session in others if not session.users), None)):
                     raise ToolError("Too much code is running at the moment. Try again shortly.")
                 idle.stop()
-            for key in [key for key, seat in self._seats.items() if not seat.taken][:-MAX_OWNERS]:
-                del self._seats[key]
-            seat = self._seats[owner] = self._seats.pop(owner, _Seat())
-            seat.users += 1
-            return seat
+            for key in [key for key, session in self._sessions.items() if not session.in_use][:-MAX_OWNERS]:
+                del self._sessions[key]
+            session = self._sessions[owner] = self._sessions.pop(owner, _Session())
+            session.users += 1
+            return session
 
-    def _run_at(self, seat: _Seat, owner: str, layers: Layers, command: str) -> str:
+    def _run_in(self, session: _Session, owner: str, layers: Layers, command: str) -> str:
+        """Run a command in a session's shell, starting one if need be, and word the result."""
         lines = []
-        if seat.shell and not seat.shell.alive:
-            cause = f" after {seat.shell.stopped_by}" if seat.shell.stopped_by else ""
+        if session.shell and not session.shell.alive:
+            cause = f" after {session.shell.stopped_by}" if session.shell.stopped_by else ""
             lines.append(f"[The shell was restarted{cause}: its folder, variables and /tmp were reset.]")
-        if not seat.shell or not seat.shell.alive:
-            seat.shell = Shell(layers, self._limits)
-        shell = seat.shell
-        if self._seats.get(owner) is not seat:  # closed while it started
+        if not session.shell or not session.shell.alive:
+            session.shell = Shell(layers, self._limits)
+        shell = session.shell
+        if self._sessions.get(owner) is not session:  # closed while it started
             shell.stop("the server's shutdown")
         try:
             output, status = shell.run(command)
         except StaleFiles:  # a new shell holds nothing
-            return self._run_at(seat, owner, layers, command)
+            return self._run_in(session, owner, layers, command)
         lines.append(output)
         if shell.stopped_by:
             lines.append(f"[Stopped by {shell.stopped_by}.]")

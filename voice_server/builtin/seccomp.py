@@ -29,7 +29,7 @@ class _Comparison(ctypes.Structure):
 
 
 def write_filter(descriptor: int) -> None:
-    """Raises `OSError` without the library."""
+    """Write the compiled filter to a descriptor. Raise `OSError` if libseccomp is missing."""
     library = ctypes.CDLL("libseccomp.so.2")
     library.seccomp_init.restype = ctypes.c_void_p
     rules = ctypes.c_void_p(library.seccomp_init(ALLOW))

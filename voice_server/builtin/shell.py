@@ -14,10 +14,9 @@ from contextlib import suppress
 from subprocess import Popen, SubprocessError
 
 from voice_server.builtin import bubblewrap
-from voice_server.builtin.held_files import held_paths, is_stale
 from voice_server.builtin.layers import Layers
 from voice_server.builtin.output import Output
-from voice_server.builtin.overlay import Overlay
+from voice_server.builtin.overlay import Overlay, held_paths, is_stale
 from voice_server.builtin.usage import Meter, folder_bytes
 from voice_server.builtin.watchdog import MB, OWN_PROCESSES, Limits, Watchdog
 
@@ -41,7 +40,10 @@ class StaleFiles(Exception):
 
 
 class Shell:
-    """Blocks, and is for one user at a time. Only `stop` may be called meanwhile."""
+    """A bash process in a sandbox, which is stopped when it passes a limit.
+
+    Its methods block, and are for one user at a time. Only `stop` may be called meanwhile.
+    """
 
     def __init__(self, layers: Layers, limits: Limits) -> None:
         self._layers = layers
@@ -54,8 +56,10 @@ class Shell:
         self.full = disk > limits.disk_mb * MB
         self._overlay = Overlay(layers) if layers.own else None
         started: Future[tuple[Popen[bytes], int | None]] = Future()
-        self._keeper = threading.Thread(target=self._keep, args=(started,), name="shell", daemon=True)
-        self._keeper.start()
+        self._supervisor = threading.Thread(
+            target=self._supervise, args=(started,), name="shell", daemon=True
+        )
+        self._supervisor.start()
         self._process, init = started.result()
         output, deadline = Output(500), time.monotonic() + START_SECONDS
         if self._exchange("", output, lambda: time.monotonic() > deadline) is None or init is None:
@@ -71,10 +75,14 @@ class Shell:
         return not self._ended.is_set()
 
     def shows(self, layers: Layers) -> bool:
+        """Return whether this shell's workspace is still made of these layers."""
         return layers == self._layers and (not self._overlay or self._overlay.in_place)
 
     def run(self, command: str) -> tuple[str, int | None]:
-        """The output, and the exit status if the command got to one. Raises `StaleFiles`."""
+        """Run a command, and return its output and its exit status, if it got to one.
+
+        Raise `StaleFiles` if the shell holds a file that has been replaced.
+        """
         output = Output(self._limits.output_characters)
         with self._renewed:
             self._watchdog.renew()
@@ -93,16 +101,17 @@ class Shell:
         return str(output), status
 
     def stop(self, reason: str | None = None) -> None:
+        """Kill the sandbox, and wait for it to end. `reason` is kept in `stopped_by`."""
         if self.alive:
             self.stopped_by = reason
             self._ended.set()
-        self._keeper.join(5)
+        self._supervisor.join(5)
 
     def _overdue(self) -> bool:
         return self._watchdog.overdue
 
     def _refreshed(self, output: Output) -> bool:
-        """Shows what the author and the file tools have changed. False if the shell no longer answers."""
+        """Show what the author and the file tools have changed. Return False if the shell does not answer."""
         if not self._overlay:
             return True
         if self._exchange(LEAVE_FOLDER, output, self._overdue) is None:
@@ -118,8 +127,8 @@ class Shell:
             raise StaleFiles
         return self._exchange(RETURN_TO_FOLDER, output, self._overdue) is not None
 
-    def _keep(self, started: Future[tuple[Popen[bytes], int | None]]) -> None:
-        """A thread of its own, as the sandbox dies with the thread that started it."""
+    def _supervise(self, started: Future[tuple[Popen[bytes], int | None]]) -> None:
+        """Own the sandbox's process, on a thread of its own: it dies with the thread that started it."""
         try:
             self._run_until_ended(started)
         finally:
@@ -171,6 +180,7 @@ class Shell:
             self.stop()
 
     def _exchange(self, command: str, output: Output, overdue: Callable[[], bool]) -> int | None:
+        """Send a command and collect its output. Return its status, or None if it did not finish."""
         unsent, marker, held = command.encode(errors="replace") + b"\0", self._marker.encode(), b""
         stdin, stdout = self._process.stdin, self._process.stdout
         assert stdin and stdout

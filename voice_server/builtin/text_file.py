@@ -1,4 +1,4 @@
-"""A text file as clean text, and the way back to bytes that changes only what was edited."""
+"""Reads and edits a workspace's text files, keeping their encoding, line endings and mode."""
 
 import os
 import re
@@ -15,12 +15,15 @@ TOO_LARGE = f"The file is too large: the limit is {MAX_BYTES // 1_000_000} MB."
 NEWLINE = re.compile(r"\r\n|\r|\n")
 
 
-def clean(text: str) -> str:
+def unix_newlines(text: str) -> str:
+    """Return the text with every line ending as a newline."""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @dataclass(frozen=True)
 class TextFile:
+    """A file's text, with what is needed to save it as it was saved."""
+
     raw: str = ""  # with its own line endings
     encoding: str = "utf-8"
     mark: bytes = b""
@@ -28,6 +31,7 @@ class TextFile:
 
     @classmethod
     def read(cls, folder: int, name: str) -> "TextFile":
+        """Read a file in an open folder. Raise `ToolError` unless it is a small, ordinary text file."""
         # Without O_NONBLOCK, opening a FIFO waits for a writer.
         descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
         try:
@@ -47,12 +51,16 @@ class TextFile:
         raise ToolError("That is a binary file, or text that must be saved as UTF-8.")
 
     def with_own_newlines(self, text: str) -> str:
+        """Return `text` with this file's line ending."""
         first = NEWLINE.search(self.raw)
-        return clean(text).replace("\n", first[0] if first else "\n")
+        return unix_newlines(text).replace("\n", first[0] if first else "\n")
 
     def edited(self, old: str, new: str) -> str:
-        """Spliced into the raw text, so that a file with mixed line endings keeps each of them."""
-        text, old = clean(self.raw), clean(old)
+        """Return the file's text with the one occurrence of `old` replaced.
+
+        The change is spliced into the raw text, so that a file with mixed line endings keeps each of them.
+        """
+        text, old = unix_newlines(self.raw), unix_newlines(old)
         if not old:
             raise ToolError("old is empty. Give the exact text to replace.")
         start = text.find(old)
@@ -65,7 +73,7 @@ class TextFile:
         return self.raw[:start] + self.with_own_newlines(new) + self.raw[end:]
 
     def replace(self, folder: int, name: str, raw: str) -> None:
-        """A reader sees the old file or the new one, never a part."""
+        """Write the file atomically, so that a reader sees the old one or the new, never a part."""
         try:
             data = self.mark + raw.encode(self.encoding)
         except UnicodeEncodeError as error:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from voice_server.builtin.folder import open_folder
+from voice_server.builtin.layers import open_folder
 from voice_server.builtin.merged_folder import MAX_DEPTH, is_deletion
 
 ENTRY_BYTES = 4096  # the least that a file counts for, so that many empty ones fill the quota too
@@ -17,19 +17,22 @@ MEMORY = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap|VmPTE):\s+(\d+) kB", re.MULTI
 
 @dataclass
 class Usage:
+    """The totals of a sandbox's processes. `memory` is in bytes."""
+
     threads: int = 0
     memory: int = 0
     cpu_ticks: int = 0
 
 
 class Meter:
-    """Looks through the sandbox's own /proc, which lists its processes and no others."""
+    """A gauge of one sandbox. It reads the sandbox's own /proc, which lists its processes and no others."""
 
     def __init__(self, init: int, folder: Path) -> None:
         self._root = f"/proc/{init}/root"
         self._folder = folder
 
     def processes(self, most: int) -> Usage:
+        """Add up the processes' usage, stopping above `most` threads. Files in /tmp count as memory."""
         usage = Usage(memory=self._tmp_bytes())
         for process in self._processes():
             with suppress(FileNotFoundError, ProcessLookupError):
@@ -45,6 +48,7 @@ class Meter:
         return usage
 
     def disk(self, most: int) -> int:
+        """Return the bytes in the workspace, /tmp and deleted files. Counting may stop above `most`."""
         return folder_bytes(self._folder, most) + self._tmp_bytes() + self._deleted_bytes()
 
     def _processes(self) -> list[Path]:
@@ -55,7 +59,7 @@ class Meter:
         return (tmp.f_blocks - tmp.f_bfree) * tmp.f_frsize + (tmp.f_files - tmp.f_ffree) * ENTRY_BYTES
 
     def _deleted_bytes(self) -> int:
-        """A deleted file takes its space for as long as it is open."""
+        """Return the size of deleted files, which take their space for as long as they are open."""
         sizes, tmp = {}, Path(self._root, "tmp").stat().st_dev
         for process in self._processes():
             with suppress(OSError):
@@ -67,7 +71,10 @@ class Meter:
 
 
 def folder_bytes(name: str | Path, most: float, inside: int | None = None, depth: int = 0) -> int:
-    """Stops counting above `most`. A folder that could hide files counts as too much."""
+    """Return the disk space under a folder, and stop counting above `most`.
+
+    A folder that could hide files counts as `UNMEASURABLE`.
+    """
     if depth > MAX_DEPTH:
         return UNMEASURABLE
     total = 0

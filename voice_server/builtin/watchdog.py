@@ -12,6 +12,8 @@ OWN_PROCESSES = 2  # init and the shell
 
 @dataclass(frozen=True)
 class Limits:
+    """What one shell may use."""
+
     seconds: float
     memory_mb: int
     processes: int
@@ -26,7 +28,10 @@ class Limits:
 
 
 class Watchdog:
-    """Each check returns the limit that was passed, in words, or None."""
+    """The checks of one sandbox against its limits.
+
+    Each returns the limit that was passed, in words, or None.
+    """
 
     def __init__(self, meter: Meter, limits: Limits, disk_at_start: int) -> None:
         self._meter = meter
@@ -38,6 +43,7 @@ class Watchdog:
         self._ticks: int | None = None
 
     def renew(self) -> None:
+        """Restart the time limit, for a new command."""
         self._deadline, self._ticks = time.monotonic() + self._limits.seconds, None
 
     @property

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 
 from w3lib.encoding import html_to_unicode
 
-from voice_server.builtin.excerpt import excerpt
-from voice_server.builtin.http_client import http_client, is_http
+from voice_server.builtin.output import excerpt
 from voice_server.documents.readable import readable
-from voice_server.hosts import USUAL_PORTS, Host, NotPublic, destinations
+from voice_server.hosts import USUAL_PORTS, Host, NotPublic, destinations, http_client, is_http
 from voice_server.tools.threads import in_thread
 from voice_server.tools.tool import AnyTool, ToolError, tool
 
@@ -26,7 +25,7 @@ MAX_REDIRECTS = 5
 
 
 def web(allow: Iterable[str]) -> list[AnyTool]:
-    """`fetch_page`, for hosts such as `example.com`, `example.com:8080` or `*.example.com`."""
+    """Return `fetch_page`, for hosts such as `example.com`, `example.com:8080` or `*.example.com`."""
     entries = [allow] if isinstance(allow, str) else list(allow)
     if not entries:
         raise ValueError("web: allow needs at least one host")
@@ -72,7 +71,10 @@ def web(allow: Iterable[str]) -> list[AnyTool]:
 
 @asynccontextmanager
 async def _response(url: "httpx2.URL", addresses: list[str]) -> AsyncIterator["httpx2.Response"]:
-    """From the first address that takes a connection. The request and its TLS are for the URL's own host."""
+    """GET a URL from the first address that takes a connection.
+
+    The request and its TLS name the URL's host.
+    """
     import httpx2
 
     async def get(address: str, seconds: float | None) -> "httpx2.Response":

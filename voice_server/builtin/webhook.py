@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
 
-from voice_server.builtin.http_client import http_client, is_http
 from voice_server.cards import mask_cards
 from voice_server.errors import VoiceServerError
+from voice_server.hosts import http_client, is_http
 from voice_server.tools.context import ToolContext
 from voice_server.tools.tool import AnyTool, tool
 
@@ -21,7 +21,7 @@ def webhook(
     confirm: str | bool = False,
     headers: Mapping[str, str] | None = None,
 ) -> AnyTool:
-    """A tool that POSTs `message`, `call_id`, `caller` and `task` as JSON to `url`."""
+    """Return a tool that POSTs `message`, `call_id`, `caller` and `task` as JSON to `url`."""
     if not is_http(url):
         raise ValueError(f"{name}: a webhook needs an http or https URL")
 

@@ -1,4 +1,4 @@
-"""A document's text, page by page. Paragraphs have blank lines between them, and headings start with #."""
+"""Reads a document's text, page by page. Blank lines separate paragraphs, and headings start with #."""
 
 import io
 import unicodedata
@@ -17,6 +17,7 @@ MAX_UNPACKED_BYTES = 500_000_000
 
 
 def pages_of(path: Path) -> list[str]:
+    """Return the text of each page. Raise an error that says why if the file cannot be read."""
     if not (read := READERS.get(path.suffix.lower())):
         raise VoiceServerError("it is not text, Markdown, HTML, PDF or Word (.docx)")
     if not path.is_file():

@@ -1,6 +1,7 @@
-"""Brings one folder's index up to date. It is a process of its own, since reading a PDF can take any time.
+"""The program that brings one folder's index up to date.
 
-It is given its order as JSON, and prints a line for each file that it cannot read.
+It is a process of its own, since reading a PDF can take any time. It takes its options as one JSON argument,
+and prints a line for each file that it cannot read.
 """
 
 import json
@@ -40,6 +41,7 @@ CREATE VIRTUAL TABLE IF NOT EXISTS words
 
 
 def update(folder: Path, index: Path, embedder: Embedder | None) -> Iterator[str]:
+    """Index new and changed files and drop deleted ones. Yield a message for each file that is left out."""
     index.parent.mkdir(0o700, parents=True, exist_ok=True)
     index.touch(0o600)
     with FileLock(f"{index}.lock", mode=0o600), closing(sqlite3.connect(index)) as db:
@@ -103,10 +105,10 @@ def _remove(db: sqlite3.Connection, name: str) -> None:
 def main() -> None:
     os.nice(19)
     logging.disable()  # pypdf warns of every flaw that it gets past
-    order, embedder = json.loads(sys.argv[1]), None
-    if name := (settings := Settings(**order["settings"])).embedder:
+    options, embedder = json.loads(sys.argv[1]), None
+    if name := (settings := Settings(**options["settings"])).embedder:
         (embedder := load_plugin("embedder", name)(settings, Scheduler(1))).load()
-    for problem in update(Path(order["folder"]), Path(order["index"]), embedder):
+    for problem in update(Path(options["folder"]), Path(options["index"]), embedder):
         print(json.dumps(one_line(problem[:400])), flush=True)
 
 

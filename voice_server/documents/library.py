@@ -19,6 +19,8 @@ INDEX_FORMAT = 1  # an index is only a cache, so a new format gets a new file
 
 
 class Library:
+    """A searchable folder of documents. It indexes them at once, and after each change if it `watches`."""
+
     def __init__(
         self, folder: Path, home: Path, embedder: Embedder | None, settings: Settings, *, watches: bool
     ) -> None:
@@ -31,18 +33,20 @@ class Library:
         name = hashlib.sha256(ascii([INDEX_FORMAT, str(folder), chosen]).encode()).hexdigest()[:16]
         self._index = Index(path := home / f"{name}.db", embedder)
         chosen["cache_dir"] = str(settings.cache_dir)
-        self._order = json.dumps({"folder": str(folder), "index": str(path), "settings": chosen})
+        self._options = json.dumps({"folder": str(folder), "index": str(path), "settings": chosen})
         self._indexer: subprocess.Popen[str] | None = None
-        self._named: set[str] = set()
+        self._reported: set[str] = set()
         self._changed, self._indexed, self._closing = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._indexing = asyncio.create_task(self._keep_indexed())
         self._watching = asyncio.create_task(self._watch() if watches else asyncio.sleep(0))
 
     async def until_indexed(self, at_most: float) -> None:
+        """Wait until the folder has been indexed once, or for `at_most` seconds."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self._indexed.wait(), at_most)
 
     async def search(self, text: str) -> list[Passage]:
+        """Return the passages that best fit a text, best first."""
         return await self.lane.run(lambda: self._index.search(text))
 
     async def aclose(self) -> None:
@@ -66,14 +70,14 @@ class Library:
         await asyncio.to_thread(self._index.reload)
         while True:
             self._changed.clear()
-            command = [sys.executable, "-P", "-m", "voice_server.documents.indexer", self._order]
+            command = [sys.executable, "-P", "-m", "voice_server.documents.indexer", self._options]
             self._indexer = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
             output, _ = await asyncio.to_thread(self._indexer.communicate)
             problems = {json.loads(line) for line in output.splitlines() if line.startswith('"')}
             problems |= {"The indexer failed."} if self._indexer.returncode else set()
-            for problem in sorted(problems - self._named):
+            for problem in sorted(problems - self._reported):
                 log.warning("%s: %s", self._folder, problem)
-            self._named = problems
+            self._reported = problems
             await asyncio.to_thread(self._index.reload)
             self._indexed.set()
             await self._changed.wait()

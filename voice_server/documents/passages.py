@@ -14,7 +14,7 @@ SENTENCE_END = re.compile(
 
 
 def passages_of(page: str, heading: str) -> Iterator[tuple[str, str]]:
-    """`heading` stands until the page has one of its own."""
+    """Yield each passage of a page as (heading, text). `heading` is used until the page has its own."""
     lines = [" ".join(line.split()) for line in page.splitlines() if not RULE.fullmatch(line.strip())]
     paragraph: list[str] = []
     for place, line in enumerate([*lines, ""]):
@@ -34,7 +34,10 @@ def sentences_of(text: str) -> list[str]:
 
 
 def _heading_in(line: str, before: list[str], after: list[str]) -> str | None:
-    """Unmarked, it is a short line or a question between two whole sentences."""
+    """Return the heading that a line holds, if any.
+
+    A heading without # is a short line or a question between two whole sentences.
+    """
     following = next(filter(None, after), "")
     if marked := MARKED_HEADING.fullmatch(line):
         return marked[1]
@@ -49,6 +52,7 @@ def _is_title(line: str) -> bool:
 
 
 def _packed(paragraph: str) -> Iterator[str]:
+    """Group a paragraph's sentences into passages of about `MOST_WORDS` words."""
     words: list[str] = []
     for sentence in map(str.split, sentences_of(paragraph)):
         if words and len(words) + len(sentence) > MOST_WORDS:

@@ -14,6 +14,7 @@ PIECE = 32_000
 
 
 def readable(html: str) -> str:
+    """Return a page's visible text, a block to a line, without scripts, styles or navigation."""
     parser = _Text()
     html += "<p>"  # flushes the last text: `close` takes quadratic time on unclosed tags
     with suppress(AssertionError):  # how the parser rejects a broken declaration

@@ -1,4 +1,4 @@
-"""Finds passages by their words with FTS5, and by their meaning if there is an embedder. It all blocks."""
+"""Finds passages by their words with FTS5, and by their meaning if there is an embedder."""
 
 import re
 import sqlite3
@@ -28,24 +28,29 @@ COMMON = re.compile(
 
 @dataclass(frozen=True)
 class Passage:
+    """A short piece of a document, with its heading and the file and page that it is from."""
+
     source: str
     heading: str
     text: str
 
 
 class Index:
+    """A read-only view of the database that the indexer writes. Its methods block."""
+
     def __init__(self, path: Path, embedder: Embedder | None) -> None:
         self._address, self._embedder = f"{path.absolute().as_uri()}?mode=ro", embedder
         self._vectors = np.zeros(0, np.int64), np.zeros((0, 1), np.float32)
 
     def reload(self) -> None:
+        """Read the passages' vectors into memory again."""
         with suppress(sqlite3.OperationalError), closing(sqlite3.connect(self._address, uri=True)) as db:
             rows = db.execute("SELECT id, vector FROM passages WHERE vector IS NOT NULL").fetchall()
             matrix = np.frombuffer(b"".join(vector for _, vector in rows), np.float32)
             self._vectors = np.array([number for number, _ in rows]), matrix.reshape(len(rows) or 1, -1)
 
     def search(self, text: str) -> list[Passage]:
-        """The best first, and none that do not fit."""
+        """Return the best passages for a text, best first, leaving out any that fit poorly."""
         if not (terms := terms_of(text)[:MOST_TERMS]):
             return []
         with suppress(sqlite3.OperationalError), closing(sqlite3.connect(self._address, uri=True)) as db:
@@ -76,10 +81,12 @@ class Index:
 
 
 def terms_of(text: str) -> list[str]:
+    """Return the distinct words of a text that are worth searching for."""
     return [word for word in dict.fromkeys(_words(text)) if not COMMON.fullmatch(word)]
 
 
 def share_in(terms: Sequence[str], text: str) -> float:
+    """Return the fraction of `terms` that occur in a text, in any form of the word."""
     stems = {_stem(word) for word in _words(text)}
     return sum(_stem(term) in stems for term in terms) / max(len(terms), 1)
 

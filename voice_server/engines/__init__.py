@@ -1,1 +1,1 @@
-"""What the core asks of models, and how it runs them."""
+"""The interfaces that models implement, and the code that loads and schedules them."""

@@ -30,9 +30,11 @@ SHARE_OF_TIMEOUT = 0.5  # that the first gets; the rest is the second's
 
 
 class Pair(Engine, Generic[E]):
+    """An engine and its fallback. After the first fails, the second answers for `REST_SECONDS`."""
+
     def __init__(self, role: str, first: E, second: E, timeout: float) -> None:
         self._role, self.first, self.second = role, first, second
-        self.patience = SHARE_OF_TIMEOUT * timeout
+        self.first_timeout = SHARE_OF_TIMEOUT * timeout
         self._failed_at = -math.inf
 
     @property
@@ -40,7 +42,7 @@ class Pair(Engine, Generic[E]):
         return asyncio.get_running_loop().time() - self._failed_at < REST_SECONDS
 
     def fall_back(self, error: Exception) -> None:
-        cause = str(error) or f"It said nothing for {self.patience:g} s."
+        cause = str(error) or f"It said nothing for {self.first_timeout:g} s."
         log.warning("The %s failed, and its fallback answers for %d s: %s", self._role, REST_SECONDS, cause)
         self._failed_at = asyncio.get_running_loop().time()
 
@@ -57,7 +59,7 @@ class Pair(Engine, Generic[E]):
 
 
 class ChatModelPair(Pair[ChatModel], ChatModel):
-    """Prompts are written for the first, and fitted to the second when it answers."""
+    """A chat model and its fallback. Prompts are written for the first, and fitted to the second."""
 
     def __init__(self, first: ChatModel, second: ChatModel, timeout: float, *, reply_tokens: int = 0) -> None:
         super().__init__("chat model", first, second, timeout)
@@ -68,8 +70,9 @@ class ChatModelPair(Pair[ChatModel], ChatModel):
         return getattr(self.first, "context_tokens", None)
 
     def for_second(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> Sequence[Message]:
+        """Fit a prompt to the second model's context, without tool messages if it is small."""
         if self.second.small:
-            messages, tools = _talk_in(messages), ()
+            messages, tools = _without_tools(messages), ()
         if not (context := self.second.context_tokens):
             return messages
         system, *talk = messages
@@ -110,11 +113,12 @@ class _ChatPair(Chat):
         messages: Sequence[Message],
         tools: Sequence[ToolSpec],
     ) -> AsyncGenerator[T]:
+        """Stream from the first model, or from the second if the first fails before its first piece."""
         models, begun = self._models, False
         if not models.fallen_back:
             try:
                 async with aclosing(ask(self._first, messages)) as pieces:
-                    async with asyncio.timeout(models.patience):
+                    async with asyncio.timeout(models.first_timeout):
                         opening = await anext(pieces)
                     begun = True
                     yield opening
@@ -132,13 +136,14 @@ class _ChatPair(Chat):
                 yield piece
 
 
-def _talk_in(messages: Sequence[Message]) -> list[Message]:
+def _without_tools(messages: Sequence[Message]) -> list[Message]:
+    """Return the messages without tool calls or their results."""
     said = [each for each in messages if each["role"] != "tool" and each.get("content")]
     return [{"role": each["role"], "content": each["content"]} for each in said]
 
 
 class ReasonerPair(Pair[Reasoner], Reasoner):
-    """`small` and `context_tokens` are those of the one that last thought."""
+    """A reasoner and its fallback. `small` and `context_tokens` are those of the one last used."""
 
     def __init__(self, first: Reasoner, second: Reasoner, timeout: float) -> None:
         super().__init__("reasoner", first, second, timeout)
@@ -176,7 +181,7 @@ class ReasonerPair(Pair[Reasoner], Reasoner):
     async def _either(self, ask: Callable[[Reasoner], Awaitable[T]]) -> T:
         if not self.fallen_back:
             try:
-                async with asyncio.timeout(self.patience):
+                async with asyncio.timeout(self.first_timeout):
                     return await ask(self._use(self.first))
             except Exception as error:
                 self.fall_back(error)

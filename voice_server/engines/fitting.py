@@ -21,7 +21,11 @@ class TurnTooLong(EngineError):
 
 
 def fitted(talk: Sequence[Entry], room: int, setting: str) -> list[Entry]:
-    """The messages after the system prompt, in `room` tokens. Old exchanges go first, then results shrink."""
+    """Fit the messages after the system prompt into `room` tokens.
+
+    Old exchanges are dropped first, and then tool results are shortened. If that is not enough, raise
+    `TurnTooLong`, whose message names `setting`.
+    """
     before = [0, *accumulate(map(tokens_of_message, talk))]
     if (excess := before[-1] - room) <= 0:
         return list(talk)
@@ -34,13 +38,13 @@ def fitted(talk: Sequence[Entry], room: int, setting: str) -> list[Entry]:
 
 
 def fitted_for(reasoner: Reasoner, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> list[Entry]:
-    """A whole prompt, in what the reasoner has left beside its system prompt and tools."""
+    """Fit a whole prompt into what the reasoner has left beside its system prompt and tools."""
     system, *talk = entries
     return [system, *fitted(talk, room_of(reasoner, system, tools), "reasoner_context_tokens")]
 
 
 def room_of(reasoner: Reasoner, system: Entry, tools: Sequence[ToolSpec]) -> int:
-    """An author's engine need not subclass the protocol, so it may lack the method."""
+    """Return `reasoner.room()`, or the default for an engine that does not subclass the protocol."""
     room: int = getattr(type(reasoner), "room", Reasoner.room)(reasoner, system, tools)
     return room
 

@@ -1,4 +1,4 @@
-"""What an engine must offer. Its entry point is a callable `(Settings, Scheduler) -> engine`."""
+"""The interfaces that engines implement. An entry point is a callable `(Settings, Scheduler) -> engine`."""
 
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ SMALL_TALK = (
 
 
 class ModelFiles(Protocol):
+    """A model on disk, which may have to be downloaded first."""
+
     @property
     def name(self) -> str: ...
     @property
@@ -30,17 +32,21 @@ class ModelFiles(Protocol):
     def path(self) -> Path: ...
     def is_ready(self) -> bool: ...
     def fetch(self) -> Path:
-        """Blocks until the model is whole on disk."""
+        """Download the model if need be, and return its path. Block until it is whole on disk."""
 
 
 class Engine(Protocol):
-    """Making one is cheap and loads nothing. Subclass an engine's protocol to inherit these defaults."""
+    """The life cycle that every engine shares.
+
+    Making one must be cheap, and load nothing. Subclass an engine's protocol to inherit these defaults.
+    """
 
     def files(self) -> Sequence[ModelFiles]:
+        """Return the models that must be fetched before `start`."""
         return ()
 
     async def start(self) -> None:
-        """Load and warm, once `files` are fetched."""
+        """Load the model and warm it up. `files` have been fetched by now."""
         return
 
     async def aclose(self) -> None:
@@ -48,66 +54,79 @@ class Engine(Protocol):
 
 
 class Detection(Protocol):
+    """One call's stream of voice activity detection."""
+
     async def score(self, windows: Samples) -> Sequence[float]:
-        """The chance of speech in each row of 16 kHz audio. Rows follow on from the last call's."""
+        """Return the chance of speech in each row of 16 kHz audio. Rows continue from those last scored."""
 
 
 class Detector(Engine, Protocol):
+    """A voice activity detector (VAD)."""
+
     window: int  # samples in a row; a multiple of 4
 
     def open(self) -> Detection:
-        """State of its own for one call."""
+        """Return a stream with state of its own, for one call."""
 
 
 @dataclass(frozen=True)
 class Words:
+    """A transcript of a turn so far."""
+
     text: str
     confidence: float = 1.0  # from 0 to 1
-    # The model's own picture of how the audio ends, under the model's name. The end-of-turn
+    # The model's own embedding of how the audio ends, under the model's name. The end-of-turn
     # predictor uses one that it has weights for.
     ending: tuple[str, Samples] | None = None
 
 
 class Recognition(Protocol):
-    """One turn: 16 kHz audio in, its whole text so far out."""
+    """The recognition of one turn. It takes 16 kHz audio, and gives the whole text so far."""
 
     def feed(self, samples: Samples) -> None: ...
 
     async def partial(self) -> Words:
-        """The best guess while the caller talks. May be cancelled."""
+        """Return the best guess while the caller talks. It may be cancelled."""
 
     async def flush(self) -> Words:
-        """The text of all that was fed. More audio may follow, and this may be cancelled."""
+        """Return the text of all the audio that was fed. More may follow, and it may be cancelled."""
 
     def close(self) -> None:
         return
 
 
 class Recogniser(Engine, Protocol):
+    """A speech recogniser (STT), which is opened once for each turn."""
+
     cheap_partials: bool = True  # if not, it is asked for one only over the agent's voice
 
     def open(self, language: str, expected: Sequence[str] = (), hint: str = "") -> Recognition:
-        """`expected` are single words that may well be the whole turn, and `hint` is text like it.
+        """Begin to recognise a turn.
 
-        An engine may ignore both.
+        `expected` are single words that may well be the whole turn, and `hint` is text like it. An engine may
+        ignore both.
         """
 
     def open_translation(self, language: str) -> Recognition | None:
-        """Like `open`, and the text is English. None if the model cannot do that."""
+        """Begin to translate a turn into English, or return None if the model cannot."""
         return None
 
     async def identify(self, audio: Samples) -> tuple[str, float] | None:
-        """The code of the language that is spoken, and how likely that is. None if the model cannot tell."""
+        """Return the spoken language's code and its probability, or None if the model cannot tell."""
         return None
 
 
 class TurnDetector(Engine, Protocol):
+    """A model that hears whether the caller has finished a turn."""
+
     async def finished(self, audio: Samples) -> float:
-        """The chance that the turn which ends with this 16 kHz audio is over."""
+        """Return the chance that the turn which ends with this 16 kHz audio is over."""
 
 
 @dataclass(frozen=True)
 class ToolSpec:
+    """A tool as it is described to a model."""
+
     name: str
     description: str
     parameters: dict[str, Any]  # a JSON schema
@@ -115,6 +134,8 @@ class ToolSpec:
 
 @dataclass(frozen=True)
 class ToolCall:
+    """A model's request to run a tool."""
+
     name: str
     arguments: str  # JSON, unless the model has made a mistake
     id: str = ""
@@ -125,7 +146,7 @@ Piece = str | ToolCall | None  # None says that a call is being written
 
 @dataclass(frozen=True)
 class Thought:
-    """With no calls, the text is the answer."""
+    """One step of a reasoner: the tools to call or, if there are none, the answer in `text`."""
 
     text: str = ""
     calls: Sequence[ToolCall] = ()
@@ -135,14 +156,14 @@ class Chat(Protocol):
     """One call's use of a chat model."""
 
     def reply(self, messages: Sequence[Message]) -> AsyncGenerator[str]:
-        """Pieces of text. Closing the generator stops the model."""
+        """Stream the reply in pieces of text. Closing the generator stops the model."""
 
     def act(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> AsyncGenerator[Piece]:
-        """Like `reply`, and the model may call tools."""
+        """Stream the reply as `reply` does, and let the model call tools."""
         return self.reply(messages)
 
     async def prefill(self, messages: Sequence[Message]) -> None:
-        """A hint that the next prompt will begin like this. Ignore it where requests cost money."""
+        """Prepare for a prompt that will begin with these messages. Do nothing where requests cost money."""
         return
 
     def close(self) -> None:
@@ -150,6 +171,8 @@ class Chat(Protocol):
 
 
 class ChatModel(Engine, Protocol):
+    """The language model that writes what the agent says."""
+
     small: bool = False  # slow by the token, and not to be trusted with tools or with notes in its prompt
     context_tokens: int | None = None  # read for each prompt; None leaves it to `llm_context_tokens`
 
@@ -157,49 +180,58 @@ class ChatModel(Engine, Protocol):
 
 
 class Reasoner(Engine, Protocol):
+    """The language model that carries out tasks with tools, a step at a time."""
+
     small: bool = False  # not to be trusted to own up to a failure
 
     context_tokens: int = 16_000
 
     def room(self, system: Entry, tools: Sequence[ToolSpec]) -> int:
-        """The tokens that are left for a task's messages, beside these and an answer."""
+        """Return the tokens left for a task's messages, beside the system prompt, tools and answer."""
         return self.context_tokens - tokens_of_message(system) - tokens_of_tools(tools) - ANSWER_TOKENS
 
     async def ready(self) -> None:
-        """Returns once it can think. `start` need not wait for that, and may leave even `files` to this."""
+        """Wait until the reasoner can think.
+
+        `start` need not wait for that, and may leave even the fetching of `files` to this method.
+        """
         return
 
     async def think(self, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> Thought:
-        """One step. The first entry is the system prompt. Cancelling it stops the model."""
+        """Take one step of a task. The first entry is the system prompt. Cancelling stops the model."""
 
     async def judge(self, instructions: str, text: str, schema: dict[str, Any]) -> Any:
-        """Parsed JSON that should fit the schema."""
+        """Answer `instructions` about `text`, and return parsed JSON that should fit the schema."""
 
     async def prefill(self, system: Entry, tools: Sequence[ToolSpec]) -> None:
-        """A hint that tasks will begin like this. Ignore it where requests cost money."""
+        """Prepare for tasks with this system prompt and these tools. Do nothing where requests cost money."""
         return
 
 
 class Router(Engine, Protocol):
+    """A classifier that sends each turn to the chat model or to the reasoner."""
+
     async def needs_tools(self, text: str, instructions: str, tools: Sequence[ToolSpec]) -> bool:
-        """Whether a caller's turn is for the reasoner. It delays the reply, so it must take milliseconds."""
+        """Return whether a turn is for the reasoner. The reply waits, so it must take milliseconds."""
 
 
 class Embedder(Engine, Protocol):
-    """Its methods block. The documents' indexer makes one of its own, in another process."""
+    """A sentence embedder. Its methods block. The documents' indexer makes its own, in another process."""
 
     def load(self) -> None: ...
 
     def vector(self, text: str) -> Samples:
-        """Of length 1."""
+        """Return the text's embedding, as a unit vector."""
 
     def nearest(self, text: str, others: Sequence[str]) -> float:
-        """The best cosine similarity."""
+        """Return the highest cosine similarity between `text` and any of `others`."""
         return max((float(self.vector(text) @ self.vector(other)) for other in others), default=0.0)
 
 
 @dataclass(frozen=True)
 class Speech:
+    """A chunk of synthesised audio."""
+
     samples: Samples
     rate: int
     # When each space-separated word ends, in seconds from the start of the text's audio. Give them in
@@ -208,9 +240,17 @@ class Speech:
 
 
 class Synthesiser(Engine, Protocol):
+    """A speech synthesiser (TTS)."""
+
     def speak(self, text: str, voice: str) -> AsyncGenerator[Speech]:
-        """Chunks of any size and rate. Text that ends without punctuation is about to be continued."""
+        """Stream a text's audio, in chunks of any size and rate.
+
+        Text that ends without punctuation is about to be continued.
+        """
 
     def voice_for(self, language: str, preferred: str) -> str:
-        """`preferred`, or else an installed voice that speaks the language. Raises `NoVoice`."""
+        """Return `preferred` if it speaks the language, or else an installed voice that does.
+
+        Raise `NoVoice` if there is none.
+        """
         return preferred

@@ -19,6 +19,8 @@ MOST_THREADS = 8
 
 
 class Priority(IntEnum):
+    """How urgent a job is. The lowest value runs first."""
+
     DUE = 0  # audio that is to be played next
     TURN = 1
     AHEAD = 2  # partials, prefill, and audio that is not needed yet
@@ -26,6 +28,8 @@ class Priority(IntEnum):
 
 @dataclass
 class Work:
+    """The priority of a task's jobs, and the seconds that they have spent in queues."""
+
     priority: Priority
     queued: float = 0.0
 
@@ -35,7 +39,7 @@ _work: ContextVar[Work | None] = ContextVar("work", default=None)
 
 @contextmanager
 def working(priority: Priority) -> Iterator[Work]:
-    """Gives a priority to all model work that this task asks for, and adds up its time in queues."""
+    """Give a priority to all model work that this task asks for, and add up its time in queues."""
     token = _work.set(work := Work(priority))
     try:
         yield work
@@ -44,7 +48,7 @@ def working(priority: Priority) -> Iterator[Work]:
 
 
 class Lane:
-    """One job at a time. A job that is cancelled while it queues never starts."""
+    """A priority queue that runs one job at a time. A job that is cancelled while it queues never starts."""
 
     def __init__(self, name: str, load: LoadMonitor | None = None) -> None:
         self._thread, self._load = ThreadPoolExecutor(1, name), load
@@ -101,7 +105,10 @@ class Lane:
 
 
 class Scheduler:
-    """Inference cannot be pre-empted, so the kinds of work that audio waits for have their own lanes."""
+    """The lanes that all of a process's engines share.
+
+    Inference cannot be pre-empted, so each kind of work that audio waits for has a lane of its own.
+    """
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = threads or min(usable_cores(), MOST_THREADS)

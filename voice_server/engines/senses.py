@@ -1,4 +1,4 @@
-"""The models that a task may borrow to make sense of a page. Each is loaded when it is first needed."""
+"""Gives a task the use of the server's embedder and recogniser."""
 
 from contextlib import closing
 
@@ -10,6 +10,8 @@ from voice_server.settings import Settings
 
 
 class Senses:
+    """The models with which a task reads a page or hears its audio. Each is loaded on first use."""
+
     def __init__(self, engines: Engines, settings: Settings) -> None:
         self._engines, self._settings = engines, settings
 
@@ -17,6 +19,7 @@ class Senses:
         return await self._engines.late_embedder(self._settings)
 
     async def transcribe(self, audio: Samples, language: str) -> str:
+        """Return the text of a 16 kHz clip. Live calls' turns go first."""
         recogniser = await self._engines.late_recogniser(self._settings)
         with closing(recogniser.open(language)) as recognition, working(Priority.AHEAD):
             recognition.feed(audio)

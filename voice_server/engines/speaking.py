@@ -1,4 +1,4 @@
-"""A whole text as one clip, for whoever plays a caller."""
+"""Synthesises a whole text as one clip, for the tests and benchmarks that play a caller."""
 
 import numpy as np
 
@@ -11,6 +11,7 @@ NO_CHANCE = {"piper": {"noise_scale": 0, "noise_w_scale": 0}}  # engine options 
 
 
 async def spoken(synthesiser: Synthesiser, text: str, voice: str, rate: int) -> Samples:
+    """Return the text as audio at `rate`, as loud as a clear voice at a microphone."""
     converter = Converter(rate)
     pieces = [converter.convert(chunk.samples, chunk.rate) async for chunk in synthesiser.speak(text, voice)]
     audio = np.concatenate([*pieces, converter.flush()])

@@ -1,4 +1,4 @@
-"""How text is counted against a model's context, with no tokeniser at hand."""
+"""Estimates how many tokens a text takes of a model's context, without a tokeniser."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,7 @@ def tokens_of_text(text: str) -> int:
 
 
 def tokens_of_message(message: Mapping[str, Any]) -> int:
-    """Its text and the arguments of its tool calls. Pictures are not counted."""
+    """Estimate the tokens of a message's text and its tool calls' arguments, but not its pictures."""
     content = message.get("content") or ""
     texts = [content] if isinstance(content, str) else [part.get("text", "") for part in content]
     calls = [call["function"]["arguments"] for call in message.get("tool_calls", [])]
@@ -26,7 +26,7 @@ def tokens_of_tools(tools: Iterable[object]) -> int:
 
 
 def cut_to(text: str, tokens: int) -> str:
-    """The start of a text, which says that the rest is missing. Never for a caller's words."""
+    """Shorten a text to about `tokens`, with a note that says so. Never use it on a caller's words."""
     if tokens_of_text(text) <= tokens:
         return text
     mark = "... (the rest is left out)"

@@ -1,10 +1,20 @@
-"""Makes a 4-bit GGUF from a SmolLM2-family checkpoint."""
+"""Finds a llama.cpp model's file, or makes a 4-bit GGUF from a SmolLM2-family checkpoint.
 
+Run as a program, it fetches a model at low priority. In the server's own process, converting one would hold
+up audio.
+"""
+
+import os
 import shutil
+import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..store import Source, converting
+from voice_server.engines.protocols import ModelFiles
+from voice_server.errors import EngineError
+
+from ..store import CachedModel, Checkpoint, LocalModel, Source, converting
 
 if TYPE_CHECKING:
     from gguf import GGUFWriter
@@ -12,14 +22,23 @@ if TYPE_CHECKING:
 FILE = "model.gguf"
 
 
-def copy(name: str, source: Source, folder: Path) -> None:
+def files_of(name: str, cache: Path) -> ModelFiles:
+    """Return the files for a checkpoint's name, a local `.gguf` file, or `OWNER/REPOSITORY/FILE.gguf`."""
+    if not name.lower().endswith(".gguf"):
+        licence = "Apache-2.0" if name.startswith("HuggingFaceTB/SmolLM2") else CachedModel.licence
+        return CachedModel(name, name, cache, _convert, licence)
+    path, parts = Path(name).expanduser(), name.split("/", 2)
+    if path.exists() or len(parts) < 3 or name.startswith(("/", ".", "~")):
+        return LocalModel(name, path)
+    return CachedModel(name, "/".join(parts[:2]), cache, partial(_copy, parts[2]))
+
+
+def _copy(name: str, source: Source, folder: Path) -> None:
     shutil.move(source.file(name), folder / FILE)
 
 
-def build(source: Source, folder: Path) -> None:
+def _convert(source: Source, folder: Path) -> None:
     import gguf
-
-    from ..checkpoint import Checkpoint
 
     config, tokenizer = source.json("config.json"), source.json("tokenizer.json")
     splitters = [step["type"] for step in (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", [])]
@@ -78,3 +97,15 @@ def _describe_tokenizer(writer: "GGUFWriter", config: dict[str, Any], tokenizer:
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
+
+
+if __name__ == "__main__":
+    if hasattr(os, "nice"):
+        os.nice(19)
+    try:
+        files_of(sys.argv[1], Path(sys.argv[2])).fetch()
+    except EngineError as error:
+        print(error)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(1)
