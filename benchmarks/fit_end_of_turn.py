@@ -18,9 +18,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.pauses import Example, collect
-from pipelines.listening import end_of_turn
-from pipelines.listening.judge import PAUSE_SECONDS
 from pipelines.presets import predictive_policy
+from voice_server.listening import end_of_turn
+from voice_server.listening.predictor import PAUSE_SECONDS
 from voice_server.testing import run
 
 FOLDS = 10

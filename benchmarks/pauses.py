@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from pipelines.listening import end_of_turn
-from pipelines.listening.activity import Activity
-from pipelines.listening.judge import PAUSE_SECONDS
-from pipelines.listening.run_up import RunUp
-from pipelines.listening.turn_sound import TurnSound
 from voice_server.audio.files import read_audio
 from voice_server.audio.frames import CALLER_RATE, Samples
 from voice_server.engines.engines import Engines
+from voice_server.listening import end_of_turn
+from voice_server.listening.activity import Activity, TurnSound
+from voice_server.listening.detection import PreRoll
+from voice_server.listening.predictor import PAUSE_SECONDS
 from voice_server.settings import Settings
 
 SPEECH_RMS, ROOM_RMS, NOISE_RMS = 0.05, 0.0003, 0.016
@@ -49,7 +48,7 @@ def clips(corpus: Path) -> Iterator[tuple[dict[str, Any], Samples, bool]]:
 async def examples_in(engines: Engines, row: dict[str, Any], audio: Samples, noisy: bool) -> list[Example]:
     size = engines.detector.window
     windows = audio[: len(audio) // size * size].reshape(-1, size)
-    activity, recognition, run_up = Activity(), engines.recogniser.open("en"), RunUp()
+    activity, recognition, pre_roll = Activity(), engines.recogniser.open("en"), PreRoll()
     sound: TurnSound | None = None
     examples: list[Example] = []
     for window, chance in zip(windows, await engines.detector.open().score(windows), strict=True):
@@ -59,13 +58,13 @@ async def examples_in(engines: Engines, row: dict[str, Any], audio: Samples, noi
             if sound.silent_since is not None:
                 examples[-1].pause = change.since / CALLER_RATE - sound.silent_since
             sound.resume(change.since / CALLER_RATE)
-            recognition.feed(run_up.take())
+            recognition.feed(pre_roll.take())
         if sound:
             sound.add(window, chance)
         if activity.speaking or change:
             recognition.feed(window)
         else:
-            run_up.keep(window)
+            pre_roll.keep(window)
         if sound and change and not change.speaking:
             sound.pause(change.since / CALLER_RATE)
             words = await recognition.flush()

@@ -35,7 +35,9 @@ async def cpu_seconds(settings: Settings | None, seconds: float = SECONDS) -> fl
             observing = asyncio.create_task(Observers(settings, "agent").follow(call, archive, files))
             stack.push_async_callback(asyncio.wait, [observing])
         else:
-            stack.enter_context(patch("voice_server.call.gauges.Gauges.run", lambda *_: asyncio.sleep(0)))
+            stack.enter_context(
+                patch("voice_server.call.line.Line.keep_measuring", lambda *_: asyncio.sleep(0))
+            )
         began = time.process_time()
         async with connected(call) as caller:
             while caller.now < seconds:

@@ -1,1 +1,1 @@
-"""The pipelines and the parts that they share. The core finds them by entry point."""
+"""The pipelines, and the audio models of two of them. The core finds them by entry point."""

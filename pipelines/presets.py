@@ -1,66 +1,60 @@
-"""The pipelines: the same parts under different floor policies."""
+"""The five pipelines. Each is a policy for the floor, and two also have an audio model."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
-from voice_server.call.call import Call
+from voice_server.call.pipeline import Pipeline
 from voice_server.errors import VoiceServerError
 from voice_server.floor.policy import Policy
 from voice_server.settings import Settings
 
 from .audio_models.live import LiveModel
 from .audio_models.realtime import RealtimeModel
-from .audio_models.upstream import Upstream
-from .conversation import converse
 
 SHORTEST_WAIT, LONGEST_WAIT = 0.64, 1.15
-MURMUR_EVERY_SECONDS = 7.0
+MURMUR_EVERY_SECONDS = 7.0  # for an agent with `backchannels`
 
 
-async def cascade(call: Call) -> None:
-    """The baseline: a silence time-out, then each stage whole, one after another."""
-    timeout = call.settings.silence_timeout
-    await converse(call, Policy(timeout, timeout, works_early=False))
+def cascade(settings: Settings) -> Pipeline:
+    """Wait for a fixed silence, then run each stage whole, one after another."""
+    return Pipeline(Policy(settings.silence_timeout, settings.silence_timeout, works_early=False))
 
 
-async def streaming(call: Call) -> None:
-    """Works while the caller talks and pauses, and gates only the output."""
-    await converse(call, predictive_policy(call.settings.eagerness))
+def streaming(settings: Settings) -> Pipeline:
+    """Work while the caller talks and pauses, and gate only the output."""
+    return Pipeline(predictive_policy(settings.eagerness))
 
 
-async def duplex(call: Call) -> None:
-    """The same, and it keeps listening while it speaks."""
-    murmur_every = MURMUR_EVERY_SECONDS if call.agent.backchannels else None
-    policy = predictive_policy(call.settings.eagerness)
-    await converse(call, replace(policy, duplex=True, murmur_every=murmur_every))
+def duplex(settings: Settings) -> Pipeline:
+    """Do as `streaming` does, and keep listening while the agent speaks."""
+    return Pipeline(replace(_duplex_policy(settings), murmur_every=MURMUR_EVERY_SECONDS))
 
 
-class _OnAnAudioModel:
-    """`duplex`, with replies from an upstream for as long as that works."""
-
-    def __init__(self, *, holds_floor: bool) -> None:
-        self._holds_floor = holds_floor
-
-    def check(self, settings: Settings) -> Callable[[Call, str], Upstream]:
-        if not (url := settings.audio_model_url):
-            raise VoiceServerError("This pipeline needs --audio-model-url.")
-        if not url.startswith("moshi"):
-            return LiveModel if self._holds_floor else RealtimeModel
-        if not self._holds_floor:
-            raise VoiceServerError("Moshi holds the floor itself, so it needs --pipeline native.")
-        from .audio_models.moshi import MoshiModel
-
-        return MoshiModel
-
-    async def __call__(self, call: Call) -> None:
-        upstream = self.check(call.settings)(call, str(call.settings.audio_model_url))
-        await converse(call, replace(predictive_policy(call.settings.eagerness), duplex=True), upstream)
+def omni(settings: Settings) -> Pipeline:
+    """Take turns as `duplex` does, with replies from an audio model."""
+    if _is_moshi(settings):
+        raise VoiceServerError("Moshi holds the floor itself, so it needs --pipeline native.")
+    return Pipeline(_duplex_policy(settings), RealtimeModel)
 
 
-omni = _OnAnAudioModel(holds_floor=False)
-native = _OnAnAudioModel(holds_floor=True)
+def native(settings: Settings) -> Pipeline:
+    """Let a full-duplex audio model hold the floor."""
+    if not _is_moshi(settings):
+        return Pipeline(_duplex_policy(settings), LiveModel)
+    from .audio_models.moshi import MoshiModel  # it needs an extra
+
+    return Pipeline(_duplex_policy(settings), MoshiModel)
 
 
 def predictive_policy(eagerness: float) -> Policy:
     patience = 2 ** (1 - 2 * eagerness)
     return Policy(SHORTEST_WAIT * patience, LONGEST_WAIT * patience)
+
+
+def _duplex_policy(settings: Settings) -> Policy:
+    return replace(predictive_policy(settings.eagerness), duplex=True)
+
+
+def _is_moshi(settings: Settings) -> bool:
+    if not settings.audio_model_url:
+        raise VoiceServerError("This pipeline needs --audio-model-url.")
+    return settings.audio_model_url.startswith("moshi")

@@ -32,7 +32,7 @@ class ScriptedModel:
         async def connect(*_, **__):
             return self
 
-        with patch("voice_server.pipelines.audio_models.upstream.connect", connect):
+        with patch("voice_server.pipelines.audio_models.connection.connect", connect):
             yield
 
     def __aiter__(self):

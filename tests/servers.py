@@ -12,8 +12,8 @@ import httpx2
 from aiortc import AudioStreamTrack
 from scenarios import AGENT
 
-from voice_server.call.roster import Roster
 from voice_server.engines.engines import Engines
+from voice_server.server.roster import Roster
 from voice_server.server.service import Service
 from voice_server.server.serving import listen, serving
 from voice_server.settings import Settings

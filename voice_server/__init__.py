@@ -1,9 +1,8 @@
 """An open voice agent server. An agent file needs only `Agent`, and `tool` if it has tools."""
 
-from voice_server.agent import Agent, TurnContext
+from voice_server.agent import Agent, OpenFloor, TurnContext
 from voice_server.call_info import CallInfo, EndedCall
 from voice_server.errors import CallRefused
-from voice_server.open_floor import OpenFloor
 from voice_server.tools.call_control import CallError
 from voice_server.tools.context import ToolContext
 from voice_server.tools.tool import ToolError, tool

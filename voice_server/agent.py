@@ -4,7 +4,7 @@ import inspect
 import math
 import re
 import sys
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime, tzinfo
 from functools import cache
@@ -13,7 +13,6 @@ from typing import Any, Literal, Protocol
 from zoneinfo import ZoneInfo, available_timezones
 
 from voice_server.call_info import EndedCall, State
-from voice_server.open_floor import OpenFloor
 from voice_server.tools.call_control import CallControl
 from voice_server.tools.tool import flattened
 
@@ -47,6 +46,29 @@ class TurnContext(Protocol[State]):
 
         Urgent words take the floor from whoever has it, and cannot be interrupted.
         """
+
+
+class OpenFloor(Protocol):
+    """Both sides of a call, with no turn-taking between them."""
+
+    def phrases(
+        self, *, shortest: float = 1.5, longest: float = 3.0, into_english: bool = False
+    ) -> AsyncIterator[str]:
+        """Yield the caller's words while they go on. Each is final: its audio is never read again.
+
+        A phrase ends at the first pause after `shortest` seconds, at any long pause, or else at the quietest
+        moment before `longest`. With `into_english`, the recogniser translates it.
+        """
+
+    def say(self, text: str, *, speed: float = 1.0, language: str = "en") -> None:
+        """Queue words behind what was said before. Nothing interrupts them. `speed` is from 0.5 to 2."""
+
+    @property
+    def seconds_behind(self) -> float:
+        """How long it will take to say all that is waiting."""
+
+    async def ask(self, instructions: str, text: str) -> str:
+        """Return the chat model's whole answer, without saying it."""
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from voice_server.call.forgetting import forget
-from voice_server.call.roster import AgentSource, Roster
 from voice_server.engines.engines import Engines
+from voice_server.server.forgetting import forget
+from voice_server.server.roster import AgentSource, Roster
 from voice_server.server.service import Service
 from voice_server.settings import Settings, refuse_unknown
 from voice_server.store.project_file import Source

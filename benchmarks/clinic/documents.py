@@ -9,7 +9,7 @@ from contextlib import aclosing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from voice_server.call.shelf import Shelf
+from voice_server.conversation.retriever import Retriever
 from voice_server.documents.library import Library
 from voice_server.engines.plugins import load_plugin
 from voice_server.engines.scheduler import Scheduler
@@ -34,15 +34,18 @@ async def retrieval(folder: Path, settings: Settings) -> str:
     began, home = time.perf_counter(), settings.data_dir / "documents"
     async with aclosing(Library(folder, home, embedder or None, settings, watches=False)) as library:
         await library.until_indexed(3600)
-        indexed, shelf = time.perf_counter() - began, Shelf(library, INSTRUCTIONS, lambda: language_of("en"))
+        indexed, retriever = (
+            time.perf_counter() - began,
+            Retriever(library, INSTRUCTIONS, lambda: language_of("en")),
+        )
         first = among = 0
         times = []
         for heading, question in QUESTIONS.items():
             began = time.perf_counter()
-            headings = [passage.heading for passage in (await shelf.look_up(question)).passages]
+            headings = [passage.heading for passage in (await retriever.look_up(question)).passages]
             times.append(1000 * (time.perf_counter() - began))
             first, among = first + (headings[:1] == [heading]), among + (heading in headings)
-        refused = sum([not (await shelf.look_up(question)).passages for question in UNANSWERABLE])
+        refused = sum([not (await retriever.look_up(question)).passages for question in UNANSWERABLE])
     return (
         f"first {first}, among three {among} of {len(QUESTIONS)}; "
         f"nothing for {refused} of {len(UNANSWERABLE)} "

@@ -16,9 +16,9 @@ import psutil
 
 from voice_server import Agent, EndedCall, tool
 from voice_server.audio.frames import AGENT_RATE, Samples
-from voice_server.call.roster import Roster
 from voice_server.engines import protocols
 from voice_server.engines.engines import Engines
+from voice_server.server.roster import Roster
 from voice_server.server.service import Service
 from voice_server.server.serving import listen, serve
 from voice_server.settings import Settings

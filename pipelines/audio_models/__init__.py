@@ -1,1 +1,1 @@
-"""The upstreams of `omni` and `native`: models that take audio and give audio."""
+"""The models of `omni` and `native`, which take audio and give audio."""

@@ -6,12 +6,13 @@ from collections.abc import AsyncGenerator
 from dataclasses import replace
 
 from voice_server.audio.frames import AGENT_RATE, Samples, silence
-from voice_server.call.call import Call
 from voice_server.engines.protocols import Speech
 from voice_server.errors import EngineError
+from voice_server.floor.state import State
 from voice_server.journal import events, steering
+from voice_server.speaking.audio_model import AudioModelContext, Part
 
-from .upstream import Part, Upstream
+from .connection import SocketModel
 
 AUDIBLE = 0.01  # as a peak
 END_OF_REPLY_SECONDS = 0.6  # of silence
@@ -21,9 +22,11 @@ WATCH_SECONDS = 0.25
 Stretch = asyncio.Queue[Part | None]
 
 
-class FullDuplexModel(Upstream):
-    def __init__(self, call: Call, url: str) -> None:
-        super().__init__(call, url)
+class FullDuplexModel(SocketModel):
+    """Cuts a model's endless sound into replies, and passes the floor between it and the call's own."""
+
+    def __init__(self, context: AudioModelContext, url: str) -> None:
+        super().__init__(context, url)
         self._arriving: Stretch | None = None
         self._unclaimed: Stretch | None = None
         self._began = asyncio.Event()
@@ -33,23 +36,22 @@ class FullDuplexModel(Upstream):
         self._replies: set[int] = set()
 
     def answers(self) -> bool:
-        """A typed turn cannot be put to it."""
-        self.catch_up()
+        # A typed turn cannot be put to it.
         return self.holds_floor and (not self._typed or self._unclaimed is not None)
 
     def withdraw(self, reply: int) -> None:
         self._replies.discard(reply)
 
     def hear(self, samples: Samples) -> None:
-        """It would answer what the caller says to the guardian, and must not hear a secret."""
+        # It would answer what the caller says to the guardian, and must not hear a secret.
         if self.is_up and len(samples):
-            private = self.call.dictation.secret or (self.call.desk and self.call.desk.is_asking)
+            private = self.context.dictation.secret or self.context.tasks.is_asking
             self._send_audio(silence(len(samples)) if private else samples)
 
     async def respond(self, reply: int, notes: str) -> AsyncGenerator[Part]:
         self._replies.add(reply)
         try:
-            async with asyncio.timeout(self.call.settings.llm_timeout):
+            async with asyncio.timeout(self._settings.llm_timeout):
                 while not self._unclaimed:
                     self._began.clear()
                     await self._began.wait()
@@ -65,9 +67,9 @@ class FullDuplexModel(Upstream):
             group.create_task(super().run())
             while True:
                 await asyncio.sleep(WATCH_SECONDS)
-                now = self.call.journal.now()
+                now = self._events.now()
                 if not (
-                    self.is_up and self.call.audio_input.is_flowing
+                    self.is_up and self.context.audio_input.is_flowing
                 ):  # its clock is the audio that it is sent
                     self._sound_at = now
                 elif now - self._sound_at > STALLED_SECONDS:
@@ -77,11 +79,11 @@ class FullDuplexModel(Upstream):
     def _send_audio(self, samples: Samples) -> None: ...
 
     def _inform(self, text: str) -> None:
-        """Of what it did not hear or say itself, if it can be told."""
+        """Tell the model of something that it did not hear or say itself, if it can be told."""
         return
 
     def _ready(self) -> None:
-        self.is_up, self._sound_at = not self._fault.done(), self.call.journal.now()
+        self.is_up, self._sound_at = not self._fault.done(), self._events.now()
         self._pass_floor()
 
     def _lost(self) -> None:
@@ -89,19 +91,18 @@ class FullDuplexModel(Upstream):
         self._pass_floor()
         if self._owes_answer:
             self._owes_answer = False
-            self.call.send(steering.AnswerRequested())
+            self._events.send(steering.AnswerRequested())
 
     def _pass_floor(self) -> None:
-        """It takes the floor only between turns, since it would have missed the start of one."""
-        floor = self.call.journal.last(events.FloorChanged)
-        wanted = self.is_up and (self.holds_floor or not floor or floor.state == "idle")
+        """Give the model the floor, or take it back. It gets it only between turns, to hear them whole."""
+        floor = self.context.floor()
+        wanted = self.is_up and (self.holds_floor or floor.state is State.IDLE)
         if wanted != self.holds_floor:
             self.holds_floor = wanted
-            rules = self.call.journal.last(steering.TurnRules) or steering.TurnRules()
-            self.call.send(replace(rules, answers=not wanted))
+            self._events.send(replace(floor.rules, answers=not wanted))
 
     def _play(self, samples: Samples) -> None:
-        self._sound_at = self.call.journal.now()
+        self._sound_at = self._events.now()
         loud = bool(len(samples)) and max(samples.max(), -samples.min()) > AUDIBLE
         self._quiet_samples = 0 if loud else self._quiet_samples + len(samples)
         if loud and not self._arriving:
@@ -110,7 +111,7 @@ class FullDuplexModel(Upstream):
             self._early_words = ""
             self._began.set()
             if self.holds_floor:
-                self.call.send(steering.ModelSpoke())
+                self._events.send(steering.ModelSpoke())
         if self._arriving:
             self._arriving.put_nowait(Speech(samples, AGENT_RATE))
             if self._quiet_samples >= END_OF_REPLY_SECONDS * AGENT_RATE:
@@ -127,7 +128,7 @@ class FullDuplexModel(Upstream):
             self._arriving.put_nowait(None)
         self._arriving = None
 
-    def _read(self, event: events.Event) -> None:
+    def read(self, event: events.Event) -> None:
         match event:
             case events.FloorChanged(state="idle"):
                 self._pass_floor()
@@ -139,10 +140,11 @@ class FullDuplexModel(Upstream):
                 self._typed = False
             case events.ReplyStarted():
                 self._owes_answer = False
-            case events.ReplyEnded(reply=reply, heard=heard) if reply not in self._replies:
+            case events.ReplyEnded(reply=reply, heard=heard, cut=cut) if cut or reply not in self._replies:
+                self._replies.discard(reply)
                 self._unclaimed = None  # it talked under our own words, and was not heard
                 self._inform(f"The caller has just been told: {heard}" * bool(heard))
             case events.ReplyEnded(reply=reply):
                 self._replies.discard(reply)
                 if self._unclaimed and self.holds_floor:  # it began before the last had played out
-                    self.call.send(steering.ModelSpoke())
+                    self._events.send(steering.ModelSpoke())

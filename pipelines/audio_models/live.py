@@ -7,15 +7,15 @@ from collections.abc import AsyncGenerator
 from voice_server.audio.convert import Converter
 from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, Samples, to_pcm16
 from voice_server.audio.pcm import PcmReader
-from voice_server.call.call import Call
-from voice_server.call.client_tools import as_notes
+from voice_server.conversation.history import as_notes
 from voice_server.engines.protocols import GO_ON, OPENING
 from voice_server.errors import EngineError
 from voice_server.journal import events
-from voice_server.tasks.task import Task
+from voice_server.speaking.audio_model import AudioModelContext, Part
+from voice_server.store.records import TaskRecord
 
+from .connection import Json
 from .full_duplex import FullDuplexModel
-from .upstream import Json, Part
 
 DEFAULT_MODEL = "gpt-live-1.2"
 MOST_MESSAGES, LONGEST_NOTE = 128, 1500  # the protocol allows 500 tokens
@@ -24,32 +24,35 @@ NO_TOOLS = "There is nobody to delegate to. Say that you cannot do that."
 
 
 class LiveModel(FullDuplexModel):
-    def __init__(self, call: Call, base_url: str) -> None:
-        super().__init__(call, f"{base_url}/live/sessions")
+    """A model behind OpenAI's Live protocol."""
+
+    def __init__(self, context: AudioModelContext) -> None:
+        super().__init__(context, f"{context.active.settings.audio_model_url}/live/sessions")
         self._converter, self._pcm = Converter(AGENT_RATE), PcmReader()
-        self._delegated: dict[Task, str] = {}
+        self._delegated: dict[str, TaskRecord] = {}  # by the delegation's id
+        self._last_turn = ""
         self._early_delegation: str | None = None  # it came before the turn had ended here
         self._turn_is_open = False
         self._was_handled = False  # the last turn was, by a hook or as a word about a task
 
     def retell(self, reply: int, words: str) -> AsyncGenerator[Part] | None:
-        for task in self._delegated:
-            if self.is_up and task.record.result and words.endswith(task.record.result):
+        for name, task in self._delegated.items():
+            if self.is_up and task.result and words.endswith(task.result):
                 self._unclaimed = None
-                self._append("commentary", task.record.result, self._delegated.pop(task))
+                self._append("commentary", self._delegated.pop(name).result, name)
                 return self.respond(reply, "")
         return None
 
     def _open(self) -> None:
-        call, voice = self.call, self.call.settings.audio_model_voice
-        said = [each for each in as_notes(call.history.prompt()[1:]) if each not in (OPENING, GO_ON)]
-        names = ", ".join(spec.name for spec in call.desk.tools) if call.desk else ""
+        history, voice = self.context.history, self._settings.audio_model_voice
+        said = [each for each in as_notes(history.prompt()[1:]) if each not in (OPENING, GO_ON)]
+        names = ", ".join(spec.name for spec in self.context.tasks.tools)
         self._pcm = PcmReader()
         self._delegated.clear()
         delegate = DELEGATE.format(names=names) if names else ""
         session: Json = {
-            "model": call.settings.audio_model or DEFAULT_MODEL,
-            "instructions": f"{call.history.instructions}\n\n{delegate}".strip(),
+            "model": self._settings.audio_model or DEFAULT_MODEL,
+            "instructions": f"{history.instructions}\n\n{delegate}".strip(),
             "audio": {"format": {"type": "audio/pcm", "rate": AGENT_RATE}}
             | ({"output": {"voice": voice}} if voice else {}),
             "input": [
@@ -86,31 +89,33 @@ class LiveModel(FullDuplexModel):
             case {"type": "session.output_transcript.delta", "delta": str(words)}:
                 self._write(words)
             case {"type": "session.delegation.created", "delegation": {"id": str(name)}}:
-                self.catch_up()
                 self._early_delegation = name
-                if not (self._turn_is_open and self.call.desk):
+                if not (self._turn_is_open and self.context.tasks.enabled):
                     self._delegate()
             case {"type": "session.closed", "reason": reason}:
                 self.give_up(f"It closed the session: {str(reason)[:40]}.")
             case {"type": "error", "error": {"message": problem}}:
-                self.call.report("audio model", EngineError(str(problem)[:300]))
+                self._events.report("audio model", EngineError(str(problem)[:300]))
 
     def _delegate(self) -> None:
-        """The event holds no request, so that is the caller's last turn."""
+        """Start a task for the model's delegation. That holds no request, so it is the caller's last turn."""
         name, self._early_delegation = self._early_delegation, None
-        desk, turn = self.call.desk, self.call.journal.last(events.TurnEnded)
-        if name and not desk:
+        tasks = self.context.tasks
+        if name and not tasks.enabled:
             self._append("commentary", NO_TOOLS, name)
-        elif name and desk and turn and not self._was_handled and (task := desk.dispatch(turn.text)):
-            self._delegated[task] = name
+        elif name and self._last_turn and not self._was_handled and (task := tasks.delegate(self._last_turn)):
+            self._delegated[name] = task
 
-    def _read(self, event: events.Event) -> None:
-        super()._read(event)
+    def read(self, event: events.Event) -> None:
+        super().read(event)
         match event:
             case events.SpeechStarted() if self._was_handled or not self._early_delegation:
                 self._turn_is_open, self._early_delegation = True, None
-            case events.TurnEnded():  # until the desk has seen it, which a hook may prevent
-                self._was_handled, self._turn_is_open = True, bool(self.call.desk)
+            case events.TurnEnded(
+                text=text
+            ):  # it counts as handled until it is routed, which a hook may prevent
+                self._last_turn, self._was_handled = text, True
+                self._turn_is_open = self.context.tasks.enabled
             case events.Routed() | events.TurnDropped():
                 self._was_handled = (
                     event.route != "chat" if isinstance(event, events.Routed) else self._was_handled
@@ -118,10 +123,11 @@ class LiveModel(FullDuplexModel):
                 self._turn_is_open = False
                 self._delegate()
             case events.HandedOver():
-                self._append("instructions", self.call.history.instructions, None)
+                self._append("instructions", self.context.history.instructions, None)
             case events.TaskProgress(text=text):
-                for task in [task for task in self._delegated if task.id == event.task]:
-                    self._append("thinking", text, self._delegated[task])
+                for name in [name for name, task in self._delegated.items() if task.id == event.task]:
+                    self._append("thinking", text, name)
             case events.TaskChanged(status=status, result="") if status != "working":
-                for task in [task for task in self._delegated if task.id == event.task]:
-                    self._append("thinking", f"Not done: the task was {status}.", self._delegated.pop(task))
+                for name in [name for name, task in self._delegated.items() if task.id == event.task]:
+                    del self._delegated[name]
+                    self._append("thinking", f"Not done: the task was {status}.", name)

@@ -6,8 +6,8 @@ import numpy as np
 
 from voice_server.audio.convert import Converter
 from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, Samples, silence
-from voice_server.call.call import Call
 from voice_server.errors import from_extra
+from voice_server.speaking.audio_model import AudioModelContext
 
 from .full_duplex import FullDuplexModel
 
@@ -21,17 +21,15 @@ LONGEST_PROMPT = 2000  # it goes in the address
 
 
 class MoshiModel(FullDuplexModel):
+    """Moshi or PersonaPlex. Moshi ignores the voice and the instructions, and PersonaPlex needs them."""
+
     can_call_tools = False
 
-    def __init__(self, call: Call, address: str) -> None:
-        """Moshi ignores the two prompts, and PersonaPlex needs them."""
-        parts = urlsplit(address)
-        voice, role = (
-            call.settings.audio_model_voice or DEFAULT_VOICE,
-            call.agent.instructions[:LONGEST_PROMPT],
-        )
+    def __init__(self, context: AudioModelContext) -> None:
+        settings, role = context.active.settings, context.active.agent.instructions[:LONGEST_PROMPT]
+        parts, voice = urlsplit(str(settings.audio_model_url)), settings.audio_model_voice or DEFAULT_VOICE
         query = urlencode({"voice_prompt": voice, "text_prompt": role} | dict(parse_qsl(parts.query)))
-        super().__init__(call, parts._replace(path=parts.path or "/api/chat", query=query).geturl())
+        super().__init__(context, parts._replace(path=parts.path or "/api/chat", query=query).geturl())
 
     def _open(self) -> None:
         self._writer, self._reader = sphn.OpusStreamWriter(AGENT_RATE), sphn.OpusStreamReader(AGENT_RATE)

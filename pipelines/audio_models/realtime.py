@@ -10,14 +10,14 @@ from urllib.parse import urlencode
 from voice_server.audio.convert import Converter
 from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, Samples, to_pcm16
 from voice_server.audio.pcm import PcmReader
-from voice_server.call.call import Call
-from voice_server.call.client_tools import as_notes
+from voice_server.conversation.history import as_notes
 from voice_server.engines.protocols import GO_ON, OPENING, Speech, ToolCall
 from voice_server.errors import EngineError
 from voice_server.journal import events, steering
-from voice_server.tasks.task import Task
+from voice_server.speaking.audio_model import AudioModelContext, Part
+from voice_server.store.records import TaskRecord
 
-from .upstream import Json, Part, Upstream
+from .connection import Json, SocketModel
 
 DEFAULT_MODEL = "gpt-realtime-2.1"
 PCM = {"type": "audio/pcm", "rate": AGENT_RATE}
@@ -39,24 +39,26 @@ class _Response:
     heard_ms: int | None = None  # once it is known to have been cut
 
 
-class RealtimeModel(Upstream):
-    def __init__(self, call: Call, base_url: str) -> None:
-        super().__init__(
-            call, f"{base_url}/realtime?{urlencode({'model': call.settings.audio_model or DEFAULT_MODEL})}"
-        )
+class RealtimeModel(SocketModel):
+    """A model behind OpenAI's Realtime protocol, whose conversation is kept the same as the call's."""
+
+    def __init__(self, context: AudioModelContext) -> None:
+        settings = context.active.settings
+        query = urlencode({"model": settings.audio_model or DEFAULT_MODEL})
+        super().__init__(context, f"{settings.audio_model_url}/realtime?{query}")
         self._converter = Converter(AGENT_RATE)
         self._uncommitted = 0  # samples
         self._has_whole_turn = True  # of the open one, as audio
         self._latest: _Response | None = None
-        self._awaited: dict[Task, list[str]] = {}  # the calls that each answers
+        self._awaited: dict[str, tuple[TaskRecord, list[str]]] = {}  # by id: a task, and the calls it answers
         self._configured: Json = {}
 
     def answers(self) -> bool:
-        return self.is_up and not (self.call.written or self.call.client_tools.specs)
+        client = self.context.active.client
+        return self.is_up and not (client.written or client.tools.specs)
 
     def hear_speech(self, samples: Samples) -> None:
-        self.catch_up()
-        self._has_whole_turn &= self.is_up and not self.call.dictation.secret
+        self._has_whole_turn &= self.is_up and not self.context.dictation.secret
         if self._has_whole_turn and len(audio := self._converter.convert(samples, CALLER_RATE)):
             self._uncommitted += len(audio)
             self.send(
@@ -69,21 +71,21 @@ class RealtimeModel(Upstream):
     def takes_guesses(self) -> bool:
         return self._has_whole_turn
 
-    def started(self, task: Task, calls: list[ToolCall]) -> None:
-        self._awaited[task] = [call.id for call in calls]
+    def started(self, task: TaskRecord, calls: list[ToolCall]) -> None:
+        self._awaited[task.id] = task, [call.id for call in calls]
         if self._latest:
             self._latest.calls = []
 
     def retell(self, reply: int, words: str) -> AsyncGenerator[Part] | None:
-        for task in self._awaited:
-            if self.answers() and task.record.result and words.endswith(task.record.result):
-                self._give_results(self._awaited.pop(task), task.record.result)
+        for task, calls in self._awaited.values():
+            if self.answers() and task.result and words.endswith(task.result):
+                del self._awaited[task.id]
+                self._give_results(calls, task.result)
                 return self.respond(reply, "")
         return None
 
     async def respond(self, reply: int, notes: str) -> AsyncGenerator[Part]:
-        patience = self.call.settings.llm_timeout
-        self.catch_up()
+        patience = self._settings.llm_timeout
         try:
             if self._latest:  # only one at a time may write to the conversation
                 await asyncio.wait_for(self._latest.done.wait(), patience)
@@ -121,7 +123,7 @@ class RealtimeModel(Upstream):
     def _open(self) -> None:
         self._configured, self._uncommitted = {}, 0
         self._configure()
-        for message in as_notes(self.call.history.prompt()[1:]):
+        for message in as_notes(self.context.history.prompt()[1:]):
             if message not in (OPENING, GO_ON):
                 self._add(message["role"], message["content"])
 
@@ -134,11 +136,10 @@ class RealtimeModel(Upstream):
         self._latest = None
 
     def _configure(self) -> None:
-        call, voice = self.call, self.call.settings.audio_model_voice
-        tools = call.desk.tools if call.desk else ()
+        tools, voice = self.context.tasks.tools, self._settings.audio_model_voice
         session = {
             "type": "realtime",
-            "instructions": call.history.instructions,
+            "instructions": self.context.history.instructions,
             "tools": [{"type": "function", **vars(spec)} for spec in tools],
             "audio": {
                 "input": {"format": PCM, "turn_detection": None},
@@ -170,7 +171,7 @@ class RealtimeModel(Upstream):
             item = {"type": "function_call_output", "call_id": calls.pop(0), "output": result}
             self.send({"type": "conversation.item.create", "item": item})
 
-    def _read(self, event: events.Event) -> None:
+    def read(self, event: events.Event) -> None:
         latest = self._latest
         match event:
             case events.TurnEnded(source="speech", text=text):
@@ -187,19 +188,18 @@ class RealtimeModel(Upstream):
                 latest and latest.reply == reply and latest.heard_ms is None
             ):
                 if event.cut:
-                    self._cut(latest, self.call.playout.heard_ms(reply))
+                    self._cut(latest, self.context.playout.heard_ms(reply))
                 else:
                     latest.message = None  # it stands
             case events.ReplyEnded(heard=text) | steering.HistoryAdded(role="assistant", text=text):
                 self._add("assistant", text)
             case steering.HistoryAdded(text=text):
                 self._add("user", f"({text})")
-            case events.TaskChanged(status=status, result="") if status != "working":
-                for task in [task for task in self._awaited if task.id == event.task]:
-                    self._give_results(self._awaited.pop(task), f"Not done: the task was {status}.")
+            case events.TaskChanged(task=task, status=status, result="") if status != "working":
+                if awaited := self._awaited.pop(task, None):
+                    self._give_results(awaited[1], f"Not done: the task was {status}.")
 
     def withdraw(self, reply: int) -> None:
-        self.catch_up()
         if self._latest and self._latest.reply == reply and self._latest.heard_ms is None:
             self._cut(self._latest, 0)
 
@@ -210,7 +210,7 @@ class RealtimeModel(Upstream):
             self._trim(response)
 
     def _trim(self, response: _Response) -> None:
-        """The model must not think that the caller has heard more than they did."""
+        """Cut a response in the model's conversation down to what the caller has heard."""
         if (item := response.message) and response.heard_ms:
             heard = {"content_index": 0, "audio_end_ms": response.heard_ms}
             self.send({"type": "conversation.item.truncate", "item_id": item} | heard)
@@ -226,7 +226,7 @@ class RealtimeModel(Upstream):
             case {"type": "error", "error": {"code": code}} if code in HARMLESS:
                 pass
             case {"type": "error", "error": dict(error)}:
-                self.call.report("audio model", refusal := EngineError(str(error.get("message"))[:300]))
+                self._events.report("audio model", refusal := EngineError(str(error.get("message"))[:300]))
                 if latest and not latest.id and not latest.done.is_set():  # it will never begin
                     latest.parts.put_nowait(refusal)
                     self.give_up(str(refusal))

@@ -108,8 +108,8 @@ async def test_a_long_note_gives_way_to_the_turn():
 @pytest.mark.parametrize("repeats", [1, 19])
 @virtual
 async def test_passages_displace_old_turns_and_never_the_new_one(repeats):
-    from voice_server.call.prompt_budget import fitted_prompt
-    from voice_server.call.shelf import Findings
+    from voice_server.conversation.prompt_budget import fitted_prompt
+    from voice_server.conversation.retriever import Findings
     from voice_server.documents.search import Passage
 
     old = [{"role": role, "content": TURN} for role in ("user", "assistant")] * 8
@@ -138,7 +138,7 @@ async def test_a_smaller_fallback_of_the_reasoner_gets_the_request_and_as_much_o
     trajectory = Trajectory([event(LONG), {"role": "assistant", "content": "Yes."}, event(TURN)])
     trajectory.add_thought(Thought(calls=[ToolCall("tables", "{}", "1")]))
     trajectory.add_result("1", LONG)
-    entries = [{"role": "system", "content": "Be brief."}, *trajectory.prompt(9000, small=False)]
+    entries = [{"role": "system", "content": "Be brief."}, *trajectory.prompt(9000)]
     await ReasonerPair(Down(), second := sized(FakeReasoner(), 1024), 9).think(entries, [])
     assert second.prompts[0][1]["content"] == TURN and 300 < size_of(second.prompts[0]) <= 1024
 
@@ -152,7 +152,7 @@ def test_the_reasoner_gets_the_whole_request_while_old_turns_and_results_give_wa
     trajectory.add_events(
         [event(f"(The unfinished tables has ended: {LONG})")] * late + [event("Make it five.")]
     )
-    check_pairing(prompt := trajectory.prompt(1200, small=False))
+    check_pairing(prompt := trajectory.prompt(1200))
     said = "\n".join(entry["content"] for entry in prompt if entry["role"] == "user")
     assert request in said and said.endswith("Make it five.") and tokens_in(*prompt) <= 1200
 
@@ -160,7 +160,7 @@ def test_the_reasoner_gets_the_whole_request_while_old_turns_and_results_give_wa
 def test_a_late_result_gives_way_to_the_request_that_it_is_for():
     late = event(f"(The unfinished tables has ended: {LONG})")
     trajectory = Trajectory([event(TURN * 30), {"role": "assistant", "content": "One moment."}, late])
-    prompt = trajectory.prompt(1200, small=False)
+    prompt = trajectory.prompt(1200)
     assert prompt[0]["content"] == TURN * 30 and tokens_in(*prompt) <= 1200
 
 

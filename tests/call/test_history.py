@@ -2,20 +2,23 @@ from itertools import pairwise
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scenarios import virtual
 
-from voice_server.call.history import History, tokens_in
+from voice_server.conversation.history import History, tokens_in
 from voice_server.journal.events import ReplyEnded, TurnEnded
-from voice_server.journal.journal import Journal
-from voice_server.testing import run
 
 SAID = st.tuples(st.booleans(), st.sampled_from(["a", "several more words", "é" * 300, "long " * 2000]))
 
 
-async def prompts_after(said):
-    history, prompts = History(journal := Journal(), "Be brief.", lambda: 500), []
+def history_within(tokens):
+    history = History(lambda: tokens, lambda: ["talk"])
+    history.instructions = "Be brief."
+    return history
+
+
+def prompts_after(said):
+    history, prompts = history_within(500), []
     for by_caller, text in said:
-        journal.record(TurnEnded(1, text, "text") if by_caller else ReplyEnded(1, text, "unheard", True))
+        history.read(TurnEnded(1, text, "text") if by_caller else ReplyEnded(1, text, "unheard", True))
         prompts.append(history.prompt())
     return prompts
 
@@ -24,7 +27,7 @@ async def prompts_after(said):
 @given(st.lists(SAID, max_size=40))
 def test_prompts_fit_and_alternate_from_user_to_user_as_strict_templates_demand(said):
     turn = ""
-    for (by_caller, text), (system, *rest) in zip(said, run(prompts_after(said)), strict=True):
+    for (by_caller, text), (system, *rest) in zip(said, prompts_after(said), strict=True):
         turn = text.strip() if by_caller else turn
         assert any(turn in message["content"] for message in rest if message["role"] == "user")
         assert system == {"role": "system", "content": "Be brief."}
@@ -35,20 +38,18 @@ def test_prompts_fit_and_alternate_from_user_to_user_as_strict_templates_demand(
 
 
 def test_old_turns_leave_in_large_steps_so_the_prompt_cache_mostly_hits():
-    prompts = run(prompts_after([(index % 2 == 0, f"message number {index}") for index in range(600)]))[::2]
+    prompts = prompts_after([(index % 2 == 0, f"message number {index}") for index in range(600)])[::2]
     misses = sum(later[: len(earlier)] != earlier for earlier, later in pairwise(prompts))
     assert 0 < misses < len(prompts) / 6
 
 
-@virtual
-async def test_a_long_conversation_keeps_what_the_caller_said_about_themselves():
-    journal = Journal()
-    history = History(journal, "Be brief.", lambda: 600)
-    journal.record(TurnEnded(0, "Hello there. My name is Ada Byron. Nice day.", "speech"))
+def test_a_long_conversation_keeps_what_the_caller_said_about_themselves():
+    history = history_within(600)
+    history.read(TurnEnded(0, "Hello there. My name is Ada Byron. Nice day.", "speech"))
     for turn in range(1, 300):
-        journal.record(ReplyEnded(turn, "I see what you mean.", "", False))
+        history.read(ReplyEnded(turn, "I see what you mean.", "", False))
         history.note("(A tool gave: something.)")
-        journal.record(TurnEnded(turn, "And then some more idle talk.", "speech"))
+        history.read(TurnEnded(turn, "And then some more idle talk.", "speech"))
         prompt = history.prompt()
         assert tokens_in(*prompt) <= 600 and "My name is Ada Byron." in prompt[1]["content"]
     assert "Nice day" not in prompt[1]["content"]

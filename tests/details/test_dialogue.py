@@ -79,7 +79,7 @@ async def test_a_secret_reaches_the_tool_and_nothing_else(how):
     models = {"chat_model": FakeChatModel(), "reasoner": FakeReasoner([use("enrol")])}
     helper = lambda ctx: ask_code(ctx, "Your PIN?", length=5, secret=True)  # noqa: E731
     async with asking(helper, final=False, **models) as (caller, got):
-        with tapped(caller._call.bus) as take:
+        with tapped(caller._call.line.bus) as take:
             for pin in ("86420", "86421", "86420", "86420"):
                 if how == "keyed":
                     caller.press(f"{pin}#")

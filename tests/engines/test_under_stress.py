@@ -22,7 +22,7 @@ async def test_the_second_model_answers_while_the_first_fails_or_stalls(fault):
     first = FakeChatModel(["First here."], **fault)
     async with simulate(AGENT, chat_model=ChatModelPair(first, FakeChatModel(["Second here."]), 5)) as caller:
         assert [await caller.ask("hello"), await caller.ask("hello again")] == ["Second here."] * 2
-        assert (len(first.prompts), caller._call.backend.degraded()) == (1, ["chat model"])
+        assert (len(first.prompts), caller._call.active.engines.fallen_back()) == (1, ["chat model"])
         first.delay = 0.1
         await asyncio.sleep(REST_SECONDS)
         assert await caller.ask("and now") == "First here."
@@ -67,7 +67,7 @@ async def test_partials_go_first_then_speculation_and_the_turn_is_still_answered
                     await asyncio.sleep(0.5)
 
     async with simulated_server(AGENT) as new_call, connected(call := await new_call(CallInfo())) as caller:
-        others = [asyncio.create_task(crowd(call.engines.scheduler.inference)) for _ in range(2)]
+        others = [asyncio.create_task(crowd(call.active.engines.scheduler.inference)) for _ in range(2)]
         if calls == 2:
             others.append(asyncio.create_task((await new_call(CallInfo())).run()))
         assert await caller.ask("could you tell me when the shop opens?") == "Very well."

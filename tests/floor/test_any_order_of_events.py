@@ -74,14 +74,14 @@ class World:
             case actions.Cancel(reply):
                 assert self.live[0] == reply and not self.protected
                 self.live, self.released, self.started, self.held = None, False, False, False
-            case actions.EndTurn(text, source):
+            case actions.EndTurn(_, text, source):
                 assert text
                 self.unanswered, self.turns = self.unanswered + 1, self.turns + 1
                 self.typed_turns += source == "text"
                 self.transcribing = self.transcribing if source == "text" else None
             case Do.DROP_TURN:
                 self.transcribing = None
-            case Do.REOPEN_TURN:
+            case actions.ReopenTurn():
                 assert self.turns > 0
                 self.turns -= 1
             case Do.HOLD | Do.DUCK:

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scenarios import AGENT, STORY, replies, turns
 from speech import engine, room, spoken, words
-from voice_server.pipelines.listening.cleaning import Cleaner
 
 from voice_server.audio.convert import Converter
 from voice_server.audio.frames import Frame
+from voice_server.listening.cleaning import Cleaner
 from voice_server.testing import FakeChatModel, run, simulate
 
 QUESTION = "Can you tell me about the journey?"
@@ -93,7 +93,7 @@ def test_the_size_of_incoming_frames_changes_no_event():
             while start < len(audio):
                 for size in sizes:
                     await asyncio.sleep(size / 16000)
-                    caller._call.audio_input.feed(audio[start : start + size])
+                    caller._call.push_audio(audio[start : start + size])
                     start += size
 
         events = converse(scenario).events("speech_started", "speech_paused")

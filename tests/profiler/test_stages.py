@@ -57,21 +57,19 @@ def slow(stage, delay):
 
     async def meddle(caller):
         """As the caller's last word is under way."""
-        call, feed = caller._call, caller._call.audio_input.feed
+        call, feed = caller._call, caller._call.push_audio
         if stage == "transport_in":
-            call.audio_input.feed = lambda samples: asyncio.get_running_loop().call_later(
-                delay, feed, samples
-            )
+            call.push_audio = lambda samples: asyncio.get_running_loop().call_later(delay, feed, samples)
         elif stage == "network":
-            call.journal.record(LineQuality(1, 0, 0.0, 1000.0 * delay))
+            call.send(LineQuality(1, 0, 0.0, 1000.0 * delay))
         elif stage == "pause_detection":
-            call.engines.detector.armed = True
+            call.active.engines.detector.armed = True
         elif stage == "playout":
-            call.playout.hold()
+            call.line.playout.hold()
             while "first_audio" not in [span.stage for span in caller.events("span")]:
                 await asyncio.sleep(0.005)
             await asyncio.sleep(0.4 + delay)
-            call.playout.resume()
+            call.line.playout.resume()
 
     options = {
         "transport_in": {"chat_model": FakeChatModel(delay=0.6)},

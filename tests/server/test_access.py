@@ -9,8 +9,8 @@ from servers import an_offer, eventually, every_route, fake_engines, fake_server
 from visitors import SDP, bearer, handshake
 
 from voice_server import Agent
-from voice_server.call.roster import Roster
 from voice_server.errors import VoiceServerError
+from voice_server.server.roster import Roster
 from voice_server.server.service import Service
 from voice_server.server.serving import listen
 from voice_server.settings import Settings

@@ -9,8 +9,8 @@ from visitors import SDP, bearer, mounted_server, placed, signing_in
 
 from benchmarks.transports.carrier import FIELDS, PUBLIC_URL, TOKEN, Carrier
 from voice_server import Agent
-from voice_server.call.backend import Backend
 from voice_server.errors import EngineError, StoreError
+from voice_server.server.backend import Backend
 from voice_server.testing import FakeChatModel, FakeRouter
 from voice_server.transports.webrtc.dialler import Line, connected
 

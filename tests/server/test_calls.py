@@ -10,8 +10,8 @@ from aiortc import AudioStreamTrack, RTCSessionDescription, VideoStreamTrack
 from servers import an_offer, eventually, fake_engines, fake_server, in_real_time, journal_in, of_type
 
 from voice_server import Agent
-from voice_server.call.roster import Roster
 from voice_server.errors import VoiceServerError
+from voice_server.server.roster import Roster
 from voice_server.server.service import Service
 from voice_server.server.serving import listen, serving
 from voice_server.settings import Settings

@@ -9,10 +9,10 @@ from servers import eventually, fake_engines, in_real_time
 from tooled import REFUND, Shop, hearing, statuses, until
 
 from voice_server import Agent, CallInfo, ToolContext, ToolError, tool
-from voice_server.call.backend import open_backend
-from voice_server.call.call import Call
-from voice_server.call.roster import Roster
+from voice_server.call.managed import ManagedCall
 from voice_server.engines.protocols import Thought
+from voice_server.server.backend import open_backend
+from voice_server.server.roster import Roster
 from voice_server.settings import Settings
 from voice_server.tasks.trajectory import Trajectory, event
 from voice_server.testing import FakeChatModel, FakeReasoner, FakeRouter, simulate, use
@@ -55,7 +55,7 @@ async def test_a_sync_tool_cannot_be_stopped_so_the_caller_hears_how_it_ended(fa
     )
     async with (
         open_backend(Roster(agent), "test", engines, Settings(), scratch=True) as backend,
-        connected(Call(agent, backend, CallInfo())) as caller,
+        connected(ManagedCall(agent, backend, CallInfo())) as caller,
     ):
         caller.type("book a table.")
         await until(caller, "tool_started")
@@ -254,7 +254,7 @@ async def test_a_server_that_stops_ends_its_action_and_leaves_the_next_for_its_s
         open_backend(
             Roster(agent), "test", engines, Settings(), scratch=True, threads=NoThreads()
         ) as backend,
-        connected(Call(agent, backend, CallInfo())) as caller,
+        connected(ManagedCall(agent, backend, CallInfo())) as caller,
     ):
         caller.type("book three tables.")
         await until(caller, "tool_started")

@@ -1,33 +1,48 @@
-"""Hands a call's frames to whoever listens. A slow listener loses its own frames and delays nobody."""
+"""Hands a call's frames to its subscribers. A slow one loses its own frames, and delays nobody."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import Self
 
 from voice_server.audio.frames import Frame
 
+QUEUED_FRAMES = 250
+
+
+class Subscription(asyncio.Queue[Frame]):
+    """A bounded queue of a channel's frames. As a context manager, it unsubscribes at the end."""
+
+    def __init__(self, subscriptions: list["Subscription"], frames: int) -> None:
+        super().__init__(frames)
+        self._subscriptions = subscriptions
+        subscriptions.append(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._subscriptions.remove(self)
+
 
 class Channel:
+    """The audio of one side of a call."""
+
     def __init__(self) -> None:
-        self._queues: list[asyncio.Queue[Frame]] = []
+        self._subscriptions: list[Subscription] = []
 
     def publish(self, frame: Frame) -> None:
-        for queue in self._queues:
+        """Queue the frame for each subscriber. A full queue loses its oldest."""
+        for queue in self._subscriptions:
             if queue.full():
                 queue.get_nowait()
             queue.put_nowait(frame)
 
-    @contextmanager
-    def subscribe(self, frames: int = 250) -> Iterator[asyncio.Queue[Frame]]:
-        queue: asyncio.Queue[Frame] = asyncio.Queue(frames)
-        self._queues.append(queue)
-        try:
-            yield queue
-        finally:
-            self._queues.remove(queue)
+    def subscribe(self, frames: int = QUEUED_FRAMES) -> Subscription:
+        return Subscription(self._subscriptions, frames)
 
 
 class Bus:
+    """The audio of both sides of a call."""
+
     def __init__(self) -> None:
         self.caller = Channel()
         self.agent = Channel()

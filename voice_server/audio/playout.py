@@ -10,7 +10,7 @@ from voice_server.audio.bus import Channel
 from voice_server.audio.frames import AGENT_RATE, FRAME_SECONDS, Frame, Samples, silence
 from voice_server.audio.utterance import Utterance
 from voice_server.journal.events import ReplyEnded, ReplyStarted, Span, WordsHeard
-from voice_server.journal.journal import Journal
+from voice_server.journal.sink import EventSink
 
 FRAME = round(AGENT_RATE * FRAME_SECONDS)
 DUCKED_GAIN = 10 ** (-17 / 20)
@@ -33,8 +33,10 @@ class _Playing:
 
 
 class Playout:
-    def __init__(self, journal: Journal, channel: Channel) -> None:
-        self._journal = journal
+    """Plays one utterance at a time, and sends the events that say which of its words were heard."""
+
+    def __init__(self, events: EventSink, channel: Channel) -> None:
+        self._events = events
         self._channel = channel
         self._playing: _Playing | None = None
         self._aside = silence(0)  # sound that is no part of a reply: a fade, or a murmur
@@ -49,22 +51,28 @@ class Playout:
         self._worst_lateness, self._late_frames = 0.0, 0
 
     @property
+    def busy(self) -> bool:
+        """Whether it has an utterance, even one that has not begun."""
+        return self._playing is not None
+
+    @property
     def speaking(self) -> bool:
-        """Part-way through an utterance, even if it is held."""
+        """Whether it is part-way through an utterance, even if it is held."""
         return bool(self._playing and self._playing.started)
 
     def play(self, utterance: Utterance) -> None:
-        """A hold that came first stays in force."""
+        """Play an utterance as its audio comes. A hold that came first stays in force."""
         if self._playing:
             self.cut()
-        self._playing = _Playing(utterance, self._journal.now())
+        self._playing = _Playing(utterance, self._events.now())
 
     def cut(self) -> None:
-        """Stop with a short fade. What was heard is in the journal when this returns."""
+        """Stop with a short fade, and send `ReplyEnded` with what was heard."""
         self.hold()
         if self._playing:
             self._end(self._playing, cut=True)
-        self._reset()
+        else:
+            self._reset()
 
     def duck(self) -> None:
         if self._playing:
@@ -72,11 +80,11 @@ class Playout:
 
     def hold(self) -> None:
         if self._held_since is None:
-            self._held_since = self._journal.now()
+            self._held_since = self._events.now()
             self._break_off()
 
     def set_away(self, away: bool) -> None:
-        """Nobody is listening. This is apart from the floor's holds, and lasts from reply to reply."""
+        """Pause while nobody is listening. Unlike the floor's holds, this lasts from reply to reply."""
         if away and not self._away and self._held_since is None:
             self._break_off()
         if self._away and not away and self._playing:
@@ -84,46 +92,48 @@ class Playout:
         self._away = away
 
     def confirm(self, reply: int, mark: int) -> None:
+        """Note that a transport which buffers has played a reply up to this mark."""
         if (playing := self._playing) and playing.utterance.reply == reply:
-            playing.confirmed, playing.confirmed_at = mark, self._journal.now()
+            playing.confirmed, playing.confirmed_at = mark, self._events.now()
             self._note_words(playing)
 
     def resume(self) -> None:
-        """Back to full voice, from a natural boundary if it was held."""
+        """Return to full voice, from a natural boundary if it was held."""
         if self._held_since is not None and self._playing:
-            long = self._journal.now() - self._held_since > THREAD_LOST_SECONDS
+            long = self._events.now() - self._held_since > THREAD_LOST_SECONDS
             self._playing.utterance.rewind(to_phrase=long)
         self._held_since, self._wanted_gain = None, 1.0
 
-    def murmur(self, samples: Samples) -> None:
+    def mix_in(self, samples: Samples) -> None:
+        """Play sound that is no part of a reply, in place of any that is still waiting."""
         self._aside = samples
 
     def relay(self, samples: Samples) -> None:
-        """Another line's sound. It starts a little late, so that jitter does not break it up."""
+        """Play another line's sound. It starts a little late, so that jitter does not break it up."""
         waiting = self._aside if len(self._aside) else silence(RELAY_LEAD)
         self._aside = np.concatenate([waiting, samples])[-RELAY_BACKLOG:]
 
     def heard_ms(self, reply: int) -> int:
-        """Of the last reply to have ended."""
+        """Return how much of a reply was heard, if it was the last to end."""
         return self._heard[1] * 1000 // AGENT_RATE if self._heard[0] == reply else 0
 
     def take_lateness(self) -> tuple[float, int]:
-        """Since it was last asked: how late the latest frame was, and how many were late."""
+        """Return the worst lateness of a frame, and the number of late frames, since this was last called."""
         taken, self._worst_lateness, self._late_frames = (self._worst_lateness, self._late_frames), 0.0, 0
         return taken
 
     async def run(self) -> None:
-        """Publishes one frame, sound or silence, at each 20 ms deadline."""
-        deadline = self._journal.now()
+        """Publish one frame, sound or silence, at each 20 ms deadline."""
+        deadline = self._events.now()
         while True:
-            self._channel.publish(self._next_frame(deadline))
+            with self._events.deferred():  # a frame goes out before the events that tell of it
+                self._channel.publish(self._next_frame(deadline))
             deadline += FRAME_SECONDS
-            if (late := self._journal.now() - deadline) > LONGEST_CATCH_UP_SECONDS:
+            if (late := self._events.now() - deadline) > LONGEST_CATCH_UP_SECONDS:
                 deadline += late // FRAME_SECONDS * FRAME_SECONDS  # skip time rather than race
-            await asyncio.sleep(deadline - self._journal.now())
-            self._worst_lateness = max(
-                self._worst_lateness, late := max(late, self._journal.now() - deadline)
-            )
+            await asyncio.sleep(deadline - self._events.now())
+            late = max(late, self._events.now() - deadline)
+            self._worst_lateness = max(self._worst_lateness, late)
             self._late_frames += late > LATE_SECONDS
 
     def _break_off(self) -> None:
@@ -149,7 +159,7 @@ class Playout:
         return frame
 
     def _advance(self, playing: _Playing, frame: Frame) -> Frame:
-        utterance, now = playing.utterance, self._journal.now()
+        utterance, now = playing.utterance, self._events.now()
         playing.confirmed = self._heard_position(playing)
         if playing.confirmed == utterance.position:
             playing.confirmed_at = now
@@ -166,9 +176,9 @@ class Playout:
         utterance, words = playing.utterance, playing.utterance.words_played
         if not playing.started:
             playing.started = True
-            self._journal.record(Span("playout", playing.released, reply=utterance.reply))
-            self._journal.record(ReplyStarted(utterance.reply, utterance.answers))
-        samples, self.latest, self.sounded_at = utterance.peek(FRAME), utterance, self._journal.now()
+            self._events.send(Span("playout", playing.released, reply=utterance.reply))
+            self._events.send(ReplyStarted(utterance.reply, utterance.answers))
+        samples, self.latest, self.sounded_at = utterance.peek(FRAME), utterance, self._events.now()
         utterance.position = min(utterance.position + FRAME, utterance.length)
         marked = utterance.words_played > words or not utterance.has_frame(FRAME)
         return replace(
@@ -184,14 +194,14 @@ class Playout:
         heard = utterance.words_before(self._heard_position(playing))
         if words := utterance.words[playing.words_heard : heard]:
             playing.words_heard += len(words)
-            self._journal.record(WordsHeard(utterance.reply, "".join(words)))
+            self._events.send(WordsHeard(utterance.reply, "".join(words)))
 
     def _end(self, playing: _Playing, *, cut: bool) -> None:
         self._playing, self._heard = None, (playing.utterance.reply, self._heard_position(playing))
         self._reset()
         words, count = playing.utterance.words, playing.words_heard
         heard, unheard = "".join(words[:count]), "".join(words[count:])
-        self._journal.record(ReplyEnded(playing.utterance.reply, heard, unheard, cut))
+        self._events.send(ReplyEnded(playing.utterance.reply, heard, unheard, cut))
 
     def _reset(self) -> None:
         self._gain, self._wanted_gain, self._held_since = 1.0, 1.0, None

@@ -1,56 +1,68 @@
-"""Runs the author's `on_end`."""
+"""Ends a call from the agent's side, after a goodbye: when asked to, when time is up, or at a shutdown."""
 
 import asyncio
-import logging
-import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from pydantic_core import to_jsonable_python
+from voice_server.call.line import Line
+from voice_server.conversation.active_agent import ActiveAgent
+from voice_server.journal import events
+from voice_server.journal.sink import EventSink
+from voice_server.speaking.announcements import Announcements
 
-from voice_server.agent import Agent
-from voice_server.call_info import EndedCall
-from voice_server.journal.accounts import outcome_of, transcript_of
-
-if TYPE_CHECKING:
-    from voice_server.call.call import Call
-
-log = logging.getLogger("voice_server")
-TASKS_SECONDS = 10  # a caller may well say yes and hang up
-DEADLINE_SECONDS = 30
+LAST_WORD_SECONDS = 0.3  # for a goodbye to get through the caller's buffers
+FAREWELL_SECONDS = 30
+TIME_UP_SECONDS = 10
 
 
-async def wind_up(call: "Call", first_agent: Agent) -> dict[str, Any]:
-    """Returns the hook's fields."""
-    if not (on_end := first_agent.on_end or call.agent.on_end):
-        return {}
-    journal = call.journal.events
-    seconds, started = journal[-1].at, datetime.now(UTC) - timedelta(seconds=call.journal.now())
-    with suppress(TimeoutError):
-        await asyncio.wait_for(call.desk.until_tasks_end() if call.desk else asyncio.sleep(0), TASKS_SECONDS)
-    ended = EndedCall(
-        call.id, call.info, started, seconds, outcome_of(journal), transcript_of(journal), call.state
-    )
-    try:
-        async with asyncio.timeout(DEADLINE_SECONDS):
-            fields = to_jsonable_python(await on_end(ended), inf_nan_mode="null")
-        if not isinstance(fields, dict | None):
-            raise TypeError("on_end must return a dataclass, a pydantic model, a dict or None")
-    except Exception:
-        told = {"traceback": call.dictation.scrub(traceback.format_exc())}
-        log.error("on_end failed, or took more than %d s.", DEADLINE_SECONDS, extra=told)
-        return {}
-    return dict(_without_secrets(fields or {}, call.dictation.scrub))
+class Ending:
+    """The ways in which the agent hangs up. `is_at_rest` tells whether nothing more is to be said."""
 
+    def __init__(
+        self,
+        events: EventSink,
+        active: ActiveAgent,
+        line: Line,
+        announcements: Announcements,
+        is_at_rest: Callable[[], bool],
+    ) -> None:
+        self._events, self._active, self._line = events, active, line
+        self._say, self._is_at_rest = announcements.say, is_at_rest
+        self._goodbye: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
 
-def _without_secrets(value: Any, scrub: Callable[[str], str]) -> Any:
-    match value:
-        case dict():
-            return {key: _without_secrets(item, scrub) for key, item in value.items()}
-        case list():
-            return [_without_secrets(item, scrub) for item in value]
-        case str() | int() if scrub(str(value)) != str(value):
-            return scrub(str(value))
-    return value
+    def hang_up(self, goodbye: str | None = None) -> None:
+        """End the call when the goodbye, or else all that is still to be said, has been heard."""
+        if not self._goodbye.done():
+            self._goodbye.set_result(goodbye)
+
+    async def when_asked(self) -> None:
+        goodbye = await self._goodbye
+        last_words = (
+            self._say(goodbye, interruptible=False) if goodbye else self._events.until(self._is_at_rest)
+        )
+        await self._leave(last_words, FAREWELL_SECONDS, events.AGENT_HUNG_UP)
+
+    async def when_time_is_up(self) -> None:
+        agent, limit = (
+            self._active.agent,
+            self._active.settings.max_call_seconds,
+        )  # a handover changes neither
+        await asyncio.sleep(min(agent.max_seconds or limit, limit))
+        goodbye = agent.time_up_goodbye or self._active.phrase("time_up_goodbye")
+        await self._leave(self._say(goodbye, urgent=True), TIME_UP_SECONDS, events.TIME_UP)
+
+    async def for_shutdown(self) -> None:
+        goodbye = self._say(self._active.phrase("shutting_down"), urgent=True)
+        await self._leave(goodbye, TIME_UP_SECONDS, events.SERVER_STOPPED)
+
+    async def after_last_word(self, reason: str) -> None:
+        await asyncio.sleep(LAST_WORD_SECONDS)
+        self._events.end(reason)
+
+    async def _leave(self, last_words: Coroutine[Any, Any, None], at_most: float, reason: str) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(at_most):
+                await last_words
+        self._line.set_away("leaving", True)  # so that no further reply begins
+        await self.after_last_word(reason)

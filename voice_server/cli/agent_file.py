@@ -9,9 +9,9 @@ from importlib.util import cache_from_source, module_from_spec, spec_from_loader
 from pathlib import Path
 
 from voice_server.agent import Agent
-from voice_server.call.roster import AgentSource, Roster, checked_source
 from voice_server.call_info import CallInfo
 from voice_server.errors import VoiceServerError
+from voice_server.server.roster import AgentSource, Roster, checked_source
 from voice_server.store.project_file import Source
 
 MODULE = "__agent__"

@@ -6,9 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from voice_server.agent import Agent
-from voice_server.call.backend import open_backend
-from voice_server.call.call import Call
-from voice_server.call.roster import Roster
+from voice_server.call.inputs import HangUp, checked_text
+from voice_server.call.managed import ManagedCall
 from voice_server.call_info import CallInfo
 from voice_server.cli.agent_file import DEMO, load_agent, one_agent, source_of
 from voice_server.cli.keyboard import at_terminal, read_line
@@ -16,7 +15,10 @@ from voice_server.cli.printing import describe, print_line
 from voice_server.engines.engines import Engines
 from voice_server.errors import BadRequest
 from voice_server.journal import events
-from voice_server.journal.commands import Approve, HangUp, TypeText, text_in
+from voice_server.journal.asking import ApprovalPressed
+from voice_server.journal.events import TextReceived
+from voice_server.server.backend import open_backend
+from voice_server.server.roster import Roster
 from voice_server.settings import Settings
 from voice_server.store.project_file import Source
 
@@ -33,7 +35,7 @@ def run_chat(agent_file: Path | None, settings: Settings) -> None:
 
 async def _chat(agent: Agent, source: Source | str, engines: Engines, settings: Settings) -> None:
     async with open_backend(Roster(agent), source, engines, settings, adopts=False) as backend:
-        call = Call(agent, backend, CallInfo("terminal"), "streaming")
+        call = ManagedCall(agent, backend, CallInfo("terminal"), "streaming")
         async with asyncio.TaskGroup() as group:
             group.create_task(backend.archive.keep(call.id, None, call.journal))
             group.create_task(_show(call))
@@ -43,7 +45,7 @@ async def _chat(agent: Agent, source: Source | str, engines: Engines, settings: 
             typing.cancel()
 
 
-async def _type(call: Call) -> None:
+async def _type(call: ManagedCall) -> None:
     """Piped lines wait for their turn, as a person would."""
     if at_terminal():
         print("Type to the agent. Ctrl-D ends the call.")
@@ -51,7 +53,7 @@ async def _type(call: Call) -> None:
     while (line := await read_line()) is not None:
         try:
             if line:
-                call.send(TypeText(text_in({"text": line})))
+                call.send(TextReceived(checked_text(line)))
         except BadRequest as error:
             print_line(f"Error: {error}")
         if not at_terminal():
@@ -60,21 +62,18 @@ async def _type(call: Call) -> None:
     call.send(HangUp(events.CALLER_HUNG_UP))
 
 
-async def _at_rest(call: Call) -> None:
+async def _at_rest(call: ManagedCall) -> None:
     while True:
-        await asyncio.sleep(POLL_SECONDS)
-        states = (
-            event.state for event in reversed(call.journal.events) if isinstance(event, events.FloorChanged)
-        )
-        if next(states, "idle") == "idle" and not (call.desk and call.desk.busy):
+        await asyncio.sleep(POLL_SECONDS)  # first, so that an `on_start` hook can give its greeting
+        if call.is_at_rest:
             return
 
 
-async def _show(call: Call) -> None:
+async def _show(call: ManagedCall) -> None:
     unshown = (events.TurnTiming, events.CallEnded, *[events.TurnEnded] * at_terminal())
     async for event in call.journal.follow():
         if isinstance(event, events.ApprovalRequested) and not at_terminal():
             print_line(f"Agent:  {event.question} (Refused: there is no terminal to ask.)")
-            call.send(Approve(event.approval, approved=False))
+            call.send(ApprovalPressed(event.approval, approved=False))
         elif not isinstance(event, unshown) and (line := describe(json.loads(event.to_json()))):
             print_line(line)

@@ -19,17 +19,18 @@ import httpx2
 from pydantic import SecretStr
 
 from voice_server.agent import Agent
-from voice_server.call.prompt_budget import check_instructions_fit, context_of
-from voice_server.call.roster import Roster
 from voice_server.cli.agent_file import DEMO, load_agent
 from voice_server.cli.printing import print_line
+from voice_server.conversation.prompt_budget import context_of
 from voice_server.cores import usable_cores
 from voice_server.engines.engines import Engines
 from voice_server.engines.fallback import Pair
 from voice_server.errors import Unavailable, VoiceServerError
 from voice_server.hosts import is_loopback, may_use_proxy
 from voice_server.redaction import redacted
+from voice_server.server.context_checks import check_instructions_fit
 from voice_server.server.exposure import Exposure, exposure_of
+from voice_server.server.roster import Roster
 from voice_server.server.service import check_pairs
 from voice_server.server.serving import check_certificate, check_exposure, listen
 from voice_server.settings import EMBEDDED, Settings

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import select
 
-from voice_server.call.forgetting import forget, possible_ids, pseudonyms_in_use, stored_ids
 from voice_server.cli.printing import write_private
 from voice_server.cli.projects import chosen_project, project_holding
 from voice_server.errors import VoiceServerError
 from voice_server.journal.accounts import transcript_of
-from voice_server.journal.commands import parse_object
 from voice_server.journal.reading import read_journal
+from voice_server.json_input import parse_object
 from voice_server.plain_text import cell
+from voice_server.server.forgetting import forget, possible_ids, pseudonyms_in_use, stored_ids
 from voice_server.settings import Settings
 from voice_server.store.archive import Archive
 from voice_server.store.database import Database, open_existing

@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from voice_server.agent import Agent
-from voice_server.call.call import pipeline_named
-from voice_server.call.roster import Roster
+from voice_server.call.pipeline import pipeline_named
 from voice_server.cli.agent_file import DEMO, forget_modules_beside, load_agent, source_of
 from voice_server.engines.engines import Engines
 from voice_server.errors import VoiceServerError
+from voice_server.server.roster import Roster
 from voice_server.server.service import Service
 from voice_server.server.serving import listen, serve
 from voice_server.settings import Settings

@@ -6,13 +6,13 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from voice_server.agent import Agent
+from voice_server.call.inputs import checked_text
 from voice_server.cli.agent_file import load_agent, one_agent, source_of
 from voice_server.cli.keyboard import at_terminal, discard_typed_ahead, read_line
 from voice_server.cli.printing import describe, print_line
 from voice_server.engines.engines import Engines
 from voice_server.engines.senses import Senses
 from voice_server.errors import VoiceServerError
-from voice_server.journal.commands import text_in
 from voice_server.journal.events import Consent, Event
 from voice_server.settings import Settings
 from voice_server.store.database import open_database
@@ -63,7 +63,7 @@ class _Terminal(Audience):
 
 def run_task(text: str, agent_file: Path, settings: Settings) -> int:
     """Run a task and print its result. Return the exit status: 0 only if the task is done."""
-    request, agent = text_in({"text": text}), one_agent(load_agent(agent_file))
+    request, agent = checked_text({"text": text}), one_agent(load_agent(agent_file))
     if not agent.tools:
         raise VoiceServerError(
             f"The agent in {agent_file} has no tools. To talk to it, use `voice-server chat`."

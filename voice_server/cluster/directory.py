@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager, suppress
 
 from starlette.types import Scope
 
-from voice_server.call.backend import Backend
 from voice_server.errors import StoreError
+from voice_server.server.backend import Backend
 from voice_server.store import claims
 
 TAG = "([0-9a-f]{8})"

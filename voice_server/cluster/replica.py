@@ -10,13 +10,13 @@ from typing import Any
 import ray
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from voice_server.call.roster import Roster
 from voice_server.cli.agent_file import load_agent, source_of
 from voice_server.cluster.directory import Directory, new_tag
 from voice_server.cluster.relay import Relay
 from voice_server.engines.engines import Engines
 from voice_server.errors import VoiceServerError
 from voice_server.server.call_manager import calls_begun
+from voice_server.server.roster import Roster
 from voice_server.server.service import Service
 from voice_server.server.serving import listen, routing
 from voice_server.settings import Settings

@@ -1,1 +1,1 @@
-"""Turn-taking as a pure state machine: events in, actions out."""
+"""Two pure state machines, for the turn and for the open question: events in, actions out."""

@@ -1,4 +1,4 @@
-"""What the floor asks a pipeline to do."""
+"""What the floor asks the call to do."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -7,13 +7,25 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Transcribe:
+    """Recognise the open turn, up to this revision's pause."""
+
     revision: int
 
 
 @dataclass(frozen=True)
 class EndTurn:
+    """Treat the caller's turn as finished."""
+
+    turn: int
     text: str
     source: Literal["speech", "text"]
+
+
+@dataclass(frozen=True)
+class ReopenTurn:
+    """Take back the newest finished turn, because the caller has gone on with it."""
+
+    turn: int
 
 
 @dataclass(frozen=True)
@@ -26,10 +38,14 @@ class Prepare:
 
 @dataclass(frozen=True)
 class Release:
+    """Let the prepared reply be heard."""
+
     reply: int
 
 
 class Phrase(Enum):
+    """Words that the call looks up in the agent's language."""
+
     APOLOGY = auto()
     IDLE_PROMPT = auto()
     GOODBYE = auto()
@@ -46,12 +62,15 @@ class Say:
 
 @dataclass(frozen=True)
 class Cancel:
+    """Stop the live reply, whether or not it has been released."""
+
     reply: int
 
 
 class Do(Enum):
+    """The actions that take no arguments."""
+
     DROP_TURN = auto()
-    REOPEN_TURN = auto()
     DUCK = auto()
     HOLD = auto()
     RESUME = auto()
@@ -59,4 +78,4 @@ class Do(Enum):
     HANG_UP = auto()
 
 
-Action = Transcribe | EndTurn | Prepare | Release | Say | Cancel | Do
+Action = Transcribe | EndTurn | ReopenTurn | Prepare | Release | Say | Cancel | Do

@@ -1,4 +1,4 @@
-"""Who may speak. `step` does no I/O and has no clock, so a journal replays to the same decisions."""
+"""The machine that decides who may speak. It has no I/O and no clock, so a journal replays through it."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -13,6 +13,7 @@ MOST_WAITING = 100
 
 
 def step(floor: Floor, event: events.Event) -> Step:
+    """Return the floor after an event, and the actions to perform, in order."""
     voice = floor.voice
     match event:
         case events.SpeechStarted():
@@ -56,7 +57,7 @@ def step(floor: Floor, event: events.Event) -> Step:
 
 
 def decision(before: Floor, after: Floor) -> events.FloorChanged | None:
-    """What the journal records of a step."""
+    """Return the `floor` event for a step, if it changed the state or released another reply."""
     changed = after.state is not before.state or (
         after.state is State.THINKING and after.replies != before.replies
     )
@@ -64,7 +65,7 @@ def decision(before: Floor, after: Floor) -> events.FloorChanged | None:
 
 
 def replay(journal: Iterable[events.Event]) -> list[events.FloorChanged]:
-    """The decisions that a call's events lead to, under the policy that its journal names."""
+    """Return the decisions that a call's events lead to, under the policy that its journal names."""
     journal = list(journal)
     policy = next(event.policy for event in journal if isinstance(event, events.PolicyChosen))
     floor, decisions = Floor(Policy(**policy)), []
@@ -76,7 +77,9 @@ def replay(journal: Iterable[events.Event]) -> list[events.FloorChanged]:
 
 
 def _speech_started(floor: Floor, event: events.SpeechStarted) -> Step:
-    turn = replace(floor.turn, transcript=None) if floor.turn else Turn(event.revision, event.since)
+    turn = (
+        replace(floor.turn, transcript=None) if floor.turn else Turn(event.revision, event.since, event.since)
+    )
     floor = replace(floor, revision=event.revision, talking=True, turn=turn)
     if turn.overdue:
         return floor, []

@@ -1,4 +1,4 @@
-"""Both sides want the floor: the caller makes a sound while a reply is released."""
+"""The floor's transitions when the caller makes a sound while a reply is released."""
 
 from dataclasses import replace
 
@@ -12,6 +12,7 @@ GO_ON_AFTER_SECONDS = 1.0  # of a sound that goes on and on, and is no bid for t
 
 
 def begin(floor: Floor, event: SpeechStarted) -> Step:
+    """Duck, hold or stop the reply at the caller's first sound."""
     voice, turn, policy = floor.voice, floor.turn, floor.policy
     assert voice and turn
     if voice.protected or floor.state in (State.DUCKED, State.HELD):
@@ -27,6 +28,7 @@ def begin(floor: Floor, event: SpeechStarted) -> Step:
 
 
 def judge(floor: Floor, event: Transcript) -> Step:
+    """Yield to words that are a turn, and go on over those that are not."""
     assert floor.voice and floor.turn
     if event.intent == "turn" or floor.turn.reopened:
         return (floor, []) if floor.voice.protected else yield_floor(floor, event.at, "interruption")
@@ -38,6 +40,7 @@ def judge(floor: Floor, event: Transcript) -> Step:
 
 
 def dismiss(floor: Floor, now: float, reason: str) -> Step:
+    """Drop the open turn, and resume the reply."""
     return then([Do.DROP_TURN], go_on(close_turn(floor, now), reason))
 
 
@@ -49,6 +52,7 @@ def go_on(floor: Floor, reason: str) -> Step:
 
 
 def yield_floor(floor: Floor, now: float, reason: str) -> Step:
+    """Cancel the reply, and give the floor to the caller."""
     assert floor.voice and floor.turn
     if (started := floor.voice.started) is not None:
         had_its_say = floor.turn.since - started >= HAD_ITS_SAY_SECONDS

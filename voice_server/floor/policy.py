@@ -1,11 +1,11 @@
-"""The numbers that make one floor differ from another."""
+"""The numbers that set one pipeline's turn-taking apart from another's."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Policy:
-    """Times are in seconds."""
+    """The floor's settings for one call. Times are in seconds. Stored journals hold these fields."""
 
     shortest_wait: float  # silence that ends a turn which is surely over
     longest_wait: float  # and one which surely is not
@@ -20,4 +20,5 @@ class Policy:
     idle_timeout: float | None = None
 
     def wait(self, doubt: float) -> float:
+        """Return the silence that ends a turn, given the doubt that it is over."""
         return self.shortest_wait + doubt * (self.longest_wait - self.shortest_wait)

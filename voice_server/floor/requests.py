@@ -1,14 +1,15 @@
-"""What comes to the floor from neither side's voice: words to say, typing, keys, and a client's orders."""
+"""The floor's transitions for inputs other than speech: words to say, typing, keys and a client's orders."""
 
 from dataclasses import replace
 
 from voice_server.floor import overlap, turns
-from voice_server.floor.actions import Do, EndTurn, Transcribe
-from voice_server.floor.state import CALLERS, Floor, Request, State, Step, cancel, then
+from voice_server.floor.actions import Do, Transcribe
+from voice_server.floor.state import CALLERS, Floor, Request, State, Step, cancel, end_turn, then
 from voice_server.journal.steering import AnswerRequested
 
 
 def queue(floor: Floor, request: Request) -> Step:
+    """Add a request to those waiting, and serve it now if it may take the floor."""
     floor, voice = replace(floor, waiting=(*floor.waiting, request)), floor.voice
     if isinstance(request, AnswerRequested):  # a guess was made without what led to this
         goes_first = floor.state is State.PAUSE and voice is not None
@@ -25,7 +26,7 @@ def queue(floor: Floor, request: Request) -> Step:
 
 
 def press_key(floor: Floor, now: float) -> Step:
-    """An answer that has not begun is left alone: its hook may be the one that collects the keys."""
+    """Stop the agent for a key. An answer that has not begun stays: its hook may be collecting keys."""
     voice = floor.voice
     if voice and not voice.protected and (voice.started is not None or voice.words is not None):
         return _stop(floor, now, "key")
@@ -33,7 +34,7 @@ def press_key(floor: Floor, now: float) -> Step:
 
 
 def follow_model(floor: Floor, now: float) -> Step:
-    """A model that holds the floor has taken it. It alone decides when to stop."""
+    """Give the floor to a full-duplex model that has begun to speak. It alone decides when to stop."""
     floor, ending = end_outrun_turn(floor, now)
     floor, actions = turns.answer(floor, "the model speaks", protected=True)
     assert floor.voice
@@ -42,11 +43,13 @@ def follow_model(floor: Floor, now: float) -> Step:
 
 
 def end_outrun_turn(floor: Floor, now: float) -> Step:
-    if not floor.turn or not (heard := floor.turn.transcript):
+    """End the turn that such a model is already answering, once its words are known."""
+    if not (turn := floor.turn) or not (heard := turn.transcript):
         return floor, []
     voice = floor.voice and replace(floor.voice, outran_turn=False)
     floor = replace(turns.close_turn(floor, now), voice=voice, prompted=False)
-    return floor, [EndTurn(heard.text, "speech") if heard.text and heard.intent == "turn" else Do.DROP_TURN]
+    is_turn = heard.text and heard.intent == "turn"
+    return end_turn(floor, heard.text, "speech", turn.began) if is_turn else (floor, [Do.DROP_TURN])
 
 
 def hush(floor: Floor, now: float) -> Step:
@@ -63,6 +66,7 @@ def discard_turn(floor: Floor, now: float) -> Step:
 
 
 def note_activity(floor: Floor, now: float) -> Step:
+    """Restart the idle time-out."""
     floor = replace(floor, idle_since=now, prompted=False)
     return turns.settle(floor, now, floor.reason) if floor.state is State.IDLE else (floor, [])
 

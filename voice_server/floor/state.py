@@ -1,9 +1,10 @@
-"""All that the floor remembers."""
+"""The floor's state, and the small changes to it that its transitions share."""
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Literal
 
-from voice_server.floor.actions import Action, Cancel, Phrase
+from voice_server.floor.actions import Action, Cancel, EndTurn, Phrase
 from voice_server.floor.policy import Policy
 from voice_server.journal.events import SayRequested, TextReceived, Transcript
 from voice_server.journal.steering import AnswerRequested, TurnRules
@@ -12,6 +13,8 @@ Request = SayRequested | TextReceived | AnswerRequested
 
 
 class State(StrEnum):
+    """Who has the floor."""
+
     IDLE = "idle"
     CALLER = "caller"  # the caller is talking
     PAUSE = "pause"  # the caller is silent, and may not have finished
@@ -29,6 +32,7 @@ class Turn:
     """Sound from the caller that has been neither answered nor dismissed."""
 
     first_revision: int
+    began: float  # its first sound, also after it has been reopened
     since: float  # its start, or the agent's last murmur in it
     earlier: str = ""  # the words of the ended turn that this one continues
     reopened: bool = False
@@ -50,6 +54,8 @@ class Voice:
 
 @dataclass(frozen=True)
 class Floor:
+    """All that the floor remembers."""
+
     policy: Policy
     state: State = State.IDLE
     reason: str = ""
@@ -58,6 +64,8 @@ class Floor:
     talking: bool = False
     silent_since: float = 0.0
     turn: Turn | None = None
+    turns: int = 0  # that have ended, which is also the newest one's number
+    last_turn_began: float = 0.0
     voice: Voice | None = None
     replies: int = 0
     owes_answer: bool = False  # a turn has ended, and no reply to it has begun
@@ -68,6 +76,10 @@ class Floor:
     prompted: bool = False  # the agent has asked whether anyone is there
     away: bool = False  # on hold, say
     rules: TurnRules = field(default_factory=TurnRules)
+
+    @property
+    def has_typed_turn_waiting(self) -> bool:
+        return any(isinstance(request, TextReceived) for request in self.waiting)
 
 
 Step = tuple[Floor, list[Action]]
@@ -82,9 +94,16 @@ def new_voice(floor: Floor, words: str | Phrase | None = None) -> tuple[Floor, V
     return replace(floor, voice=voice, replies=voice.number), voice
 
 
+def end_turn(floor: Floor, text: str, source: Literal["speech", "text"], began: float) -> Step:
+    floor = replace(floor, turns=floor.turns + 1, last_turn_began=began, prompted=False)
+    return floor, [EndTurn(floor.turns, text, source)]
+
+
 def cancel(floor: Floor) -> Step:
+    """Cancel the live reply, if there is one."""
     return replace(floor, voice=None), [Cancel(floor.voice.number)] if floor.voice else []
 
 
 def then(first: list[Action], step: Step) -> Step:
+    """Return the step, with these actions before its own."""
     return step[0], first + step[1]

@@ -1,9 +1,20 @@
-"""Passing the floor when only one side wants it: ending the caller's turn, and choosing what comes next."""
+"""The floor's transitions when one side at most wants it: ending a turn, and choosing what comes next."""
 
 from dataclasses import replace
 
-from voice_server.floor.actions import Action, Do, EndTurn, Phrase, Prepare, Release, Say, Transcribe
-from voice_server.floor.state import Floor, Request, State, Step, Turn, cancel, enter, new_voice, then
+from voice_server.floor.actions import Action, Do, Phrase, Prepare, Release, ReopenTurn, Say, Transcribe
+from voice_server.floor.state import (
+    Floor,
+    Request,
+    State,
+    Step,
+    Turn,
+    cancel,
+    end_turn,
+    enter,
+    new_voice,
+    then,
+)
 from voice_server.journal.events import SayRequested, TextReceived
 from voice_server.journal.steering import AnswerRequested
 
@@ -11,7 +22,7 @@ MURMUR_SECONDS = 0.75  # of wait still to come: the caller probably has more to 
 
 
 def settle(floor: Floor, now: float, reason: str) -> Step:
-    """Nothing of the agent's is live: give the floor to whoever is waiting for it."""
+    """Give the floor to whoever is waiting for it. No reply may be live."""
     for request in floor.waiting:
         if is_pressing(request) or not floor.turn:
             floor = replace(floor, waiting=tuple(other for other in floor.waiting if other is not request))
@@ -21,9 +32,9 @@ def settle(floor: Floor, now: float, reason: str) -> Step:
                 return say(floor, request.text, reason, protected=protected, notice=request.notice)
             if isinstance(request, AnswerRequested):
                 return answer(floor, "asked to answer")
-            floor = replace(floor, owes_answer=True, prompted=False)
+            floor, ending = end_turn(replace(floor, owes_answer=True), request.text, "text", request.at)
             floor = replace(floor, turn=floor.turn and not_continuing(floor.turn))
-            return then([EndTurn(request.text, "text")], settle(floor, now, "typed turn"))
+            return then(ending, settle(floor, now, "typed turn"))
     if floor.turn and floor.talking:
         since = now if floor.unheard_since is None else floor.unheard_since
         floor = replace(floor, unheard_since=since)
@@ -43,12 +54,12 @@ def is_pressing(request: Request) -> bool:
 
 
 def not_continuing(turn: Turn) -> Turn:
-    """Only the newest turn can be reopened."""
+    """Part an open turn from the one that it would continue: only the newest can be reopened."""
     return turn if turn.reopened else replace(turn, earlier="")
 
 
 def wait(floor: Floor, now: float) -> Step:
-    """The words are known: begin the reply shortly before the wait is over, and release it when it is."""
+    """Wait out a pause whose words are known: prepare the reply shortly before the end, then release it."""
     turn, policy = floor.turn, floor.policy
     assert turn and turn.transcript
     heard = turn.transcript.text if turn.transcript.intent == "turn" else ""
@@ -56,17 +67,18 @@ def wait(floor: Floor, now: float) -> Step:
         floor, actions = cancel(close_turn(floor, now))
         return then([*actions, Do.DROP_TURN], settle(floor, now, turn.transcript.intent))
     if turn.earlier and not turn.reopened:
-        return then([Do.REOPEN_TURN], wait(replace(floor, turn=replace(turn, reopened=True)), now))
+        again = replace(turn, reopened=True, began=floor.last_turn_began)
+        return then([ReopenTurn(floor.turns)], wait(replace(floor, turn=again, turns=floor.turns - 1), now))
     text = f"{turn.earlier} {heard}".strip()
     rules = floor.rules
     over = floor.silent_since + (rules.silence or rules.patience * policy.wait(turn.transcript.doubt))
     if turn.overdue or now >= over:
-        floor = replace(close_turn(floor, now), prompted=False)
+        floor, ending = end_turn(close_turn(floor, now), text, "speech", turn.began)
         reason = "turn too long" if turn.overdue else "turn over"
         if not rules.answers:
             floor, actions = cancel(replace(floor, idle_since=now))
-            return then([*actions, EndTurn(text, "speech")], settle(floor, now, reason))
-        return then([EndTurn(text, "speech")], answer(floor, reason, text, protected=turn.overdue))
+            return then(actions + ending, settle(floor, now, reason))
+        return then(ending, answer(floor, reason, text, protected=turn.overdue))
     if floor.voice or not rules.answers:
         return replace(floor, due=over), []
     if policy.murmur_every and now - turn.since >= policy.murmur_every and over - now >= MURMUR_SECONDS:
@@ -78,18 +90,20 @@ def wait(floor: Floor, now: float) -> Step:
 
 
 def close_turn(floor: Floor, now: float) -> Floor:
-    """Sound that is still going on opens the next turn."""
-    return replace(floor, turn=Turn(floor.revision, now) if floor.talking else None)
+    """Close the open turn. Sound that is still going on opens the next, and counts from the same start."""
+    began = floor.turn.began if floor.turn else now
+    return replace(floor, turn=Turn(floor.revision, began, now) if floor.talking else None)
 
 
 def insist(floor: Floor) -> Step:
-    """A television never stops for an answer."""
+    """End a turn that has gone on too long. A television never stops for an answer."""
     assert floor.turn
     floor = replace(floor, turn=replace(floor.turn, overdue=True), unheard_since=None)
     return enter(floor, State.PAUSE, "turn too long"), [Transcribe(floor.revision)]
 
 
 def answer(floor: Floor, reason: str, spoken_turn: str = "", *, protected: bool = False) -> Step:
+    """Release the prepared reply, or else a new one."""
     actions: list[Action] = []
     if not (voice := floor.voice):
         floor, voice = new_voice(floor)
@@ -103,6 +117,7 @@ def answer(floor: Floor, reason: str, spoken_turn: str = "", *, protected: bool 
 def say(
     floor: Floor, words: str | Phrase, reason: str, *, protected: bool = False, notice: int | None = None
 ) -> Step:
+    """Replace the live reply, if any, by fixed words."""
     floor, actions = cancel(floor)
     floor, voice = new_voice(floor, words)
     floor = replace(floor, voice=replace(voice, protected=protected or not floor.rules.yields))

@@ -1,1 +1,1 @@
-"""What happened in a call, and what can be asked of one."""
+"""The events of a call, and their record."""

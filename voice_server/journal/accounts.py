@@ -1,4 +1,4 @@
-"""What a journal comes to: the words, and how the call ended."""
+"""Derives a call's transcript and outcome from its journal."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ def outcome_of(journal: Sequence[events.Event]) -> CallOutcome:
 
 
 def transcript_of(journal: Sequence[events.Event]) -> list[dict[str, str]]:
-    """All that was said and heard, with the words of any turn that the end of the call overtook."""
+    """Return all that was said and heard, with the words of any turn that the end of the call overtook."""
     lines: dict[tuple[str, int], str] = {}
     untaken: list[str] = []
     for event in journal:

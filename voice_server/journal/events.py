@@ -13,7 +13,7 @@ CALLER_HUNG_UP, CALLER_LEFT, CLIENT_CLOSED = (
     "The client closed the session.",
 )
 AGENT_HUNG_UP, NOBODY_SPOKE = "The agent hung up.", "Nobody spoke, so the agent hung up."
-SERVER_STOPPED = "The server stopped."
+SERVER_STOPPED, BROKE_DOWN = "The server stopped.", "The server had an internal error."
 
 Intent = Literal["turn", "backchannel", "echo", "background", "no words"]
 TaskStatus = Literal["working", "done", "failed", "declined", "cancelled", "unknown"]
@@ -25,6 +25,8 @@ Consent = Literal["voice", "button", "terminal", "declined", "expired", "nobody"
 
 @dataclass(frozen=True)
 class Event:
+    """Something that happened in a call. Its `type` comes from its class's name, and is stored."""
+
     type: ClassVar[str]
     at: float = field(default=0.0, kw_only=True)
 
@@ -53,7 +55,7 @@ class PolicyChosen(Event, name="policy"):
 
 @dataclass(frozen=True)
 class CallConnected(Event):
-    """Audio can flow."""
+    """The transport is ready to carry audio."""
 
     codec_ms: float = 0.0  # how long coding holds sound back, in and out together
 
@@ -66,7 +68,7 @@ class CallEnded(Event):
 
 @dataclass(frozen=True)
 class LineChanged(Event, name="line"):
-    """While the caller is away for any reason, nothing is played and nothing is heard."""
+    """The reasons why the caller is away. While there is any, nothing is played and nothing is heard."""
 
     away: tuple[str, ...]
 
@@ -112,6 +114,8 @@ class Failure(Event, name="error"):
 
 @dataclass(frozen=True)
 class OutsideEvent(Event):
+    """An event that the back end has posted. Models and the author's code take it for the back end's word."""
+
     name: str
     data: dict[str, Any]
 
@@ -123,7 +127,7 @@ class TextReceived(Event):
 
 @dataclass(frozen=True)
 class SpeechStarted(Event):
-    """Each stretch of speech is a new revision of the caller's turn, and makes older work stale."""
+    """The caller has begun a stretch of speech: a new revision of the turn, which makes older work stale."""
 
     revision: int
     since: float
@@ -173,6 +177,8 @@ class TurnReopened(Event):
 
 @dataclass(frozen=True)
 class SayRequested(Event):
+    """Asks the floor to say fixed words."""
+
     text: str
     interruptible: bool = True
     urgent: bool = False
@@ -182,6 +188,8 @@ class SayRequested(Event):
 
 @dataclass(frozen=True)
 class NoticeTaken(Event):
+    """The floor has given a numbered `SayRequested` this reply."""
+
     notice: int
     reply: int
 
@@ -216,21 +224,21 @@ class Span(Event):
 
 @dataclass(frozen=True)
 class ReplyReleased(Event):
-    """It is no longer a guess, and will sound as soon as it can."""
+    """A reply is no longer a guess, and will sound as soon as it can."""
 
     reply: int
 
 
 @dataclass(frozen=True)
 class ReplyWithdrawn(Event):
-    """It was released, and never reached the playout."""
+    """A released reply was cancelled before it reached the playout."""
 
     reply: int
 
 
 @dataclass(frozen=True)
 class ReplyStarted(Event):
-    """Its first audio is leaving."""
+    """A reply's first audio is leaving."""
 
     reply: int
     answers: bool  # false for a greeting or an apology
@@ -296,7 +304,7 @@ class LoopLag(Event):
 
 @dataclass(frozen=True)
 class Shed(Event):
-    """Optional work was left out, because the server is under strain."""
+    """Optional work was left out, because the server is under load."""
 
     work: Literal["partial", "speculation"]
 
@@ -360,7 +368,7 @@ class ToolStarted(Event):
 
 @dataclass(frozen=True)
 class ToolEnded(Event):
-    """Its result is left out, because the caller's client can read the journal."""
+    """A tool call has ended. Its result is left out, because the caller's client can read the journal."""
 
     task: str
     action: str

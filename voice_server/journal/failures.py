@@ -12,7 +12,7 @@ IN_OUR_OWN_WORDS = (BadRequest, NoVoice, TimedOut, Unavailable)  # these quote n
 
 
 def logged_failure(source: str, error: BaseException, scrub: Callable[[str], str] = str) -> Failure:
-    """`scrub` takes a call's secrets out of text."""
+    """Log an exception, and return its `error` event. `scrub` takes a call's secrets out of text."""
     message = scrub(str(error)) or type(error).__name__
     log.warning("The %s failed: %s", source, message)
     is_ours = isinstance(error, IN_OUR_OWN_WORDS)

@@ -4,14 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import TypeVar
 
 from voice_server.journal.events import CallEnded, Event
 
-E = TypeVar("E", bound=Event)
-
 
 class Journal:
+    """A call's events, in order. Only the dispatcher adds to it, and only code outside the call reads it."""
+
     def __init__(self) -> None:
         self._clock = asyncio.get_running_loop().time
         self._origin = self._clock()
@@ -21,6 +20,7 @@ class Journal:
         self._whole.set()
 
     def now(self) -> float:
+        """Return the seconds since the call began."""
         return round(self._clock() - self._origin, 4)
 
     @property
@@ -29,14 +29,17 @@ class Journal:
 
     @property
     def ended(self) -> bool:
-        return bool(self._events) and isinstance(self._events[-1], CallEnded)
+        return self._ended.is_set()
 
-    def record(self, event: Event) -> None:
+    def record(self, event: Event) -> Event:
+        """Stamp the event with the time, add it unless the call has ended, and return it."""
+        event = replace(event, at=self.now())
         if not self.ended:
-            self._events.append(replace(event, at=self.now()))
+            self._events.append(event)
             self._grown.set()
-        if self.ended:
+        if isinstance(event, CallEnded):
             self._ended.set()
+        return event
 
     async def wait_for_end(self, at_most: float | None = None) -> None:
         with suppress(TimeoutError):
@@ -45,7 +48,7 @@ class Journal:
 
     @contextmanager
     def awaiting_last_words(self) -> Iterator[Callable[[str], None]]:
-        """Within the block, the call's end can still be given what the caller was saying at it."""
+        """Yield a function that adds, to the call's last event, the words that the end cut off."""
 
         def add(words: str) -> None:
             if isinstance(end := self._events[-1], CallEnded):
@@ -58,14 +61,13 @@ class Journal:
             self._whole.set()
 
     async def wait_until_whole(self) -> None:
+        """Return when the call has ended, and its last words have been added."""
         await self._ended.wait()
         await self._whole.wait()
 
-    def last(self, kind: type[E]) -> E | None:
-        return next((event for event in reversed(self._events) if isinstance(event, kind)), None)
-
-    async def follow(self, seen: int = 0) -> AsyncIterator[Event]:
-        """Every event after those `seen` to the last, at the reader's own pace."""
+    async def follow(self) -> AsyncIterator[Event]:
+        """Yield every event, from the first to the call's end, at the reader's own pace."""
+        seen = 0
         while seen < len(self._events) or not self.ended:
             if seen < len(self._events):
                 yield self._events[seen]

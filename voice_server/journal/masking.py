@@ -8,7 +8,7 @@ from typing import Any
 from voice_server.cards import Cards
 from voice_server.journal import events
 
-# By what is kept, so that a new field is left out until it is named here.
+# It lists what is kept, so that a new field is left out until it is named here.
 NOT_WORDS = frozenset(
     (
         *(
@@ -24,6 +24,7 @@ NOT_WORDS = frozenset(
             "away",
         ),
         *("route", "task", "status", "action", "tool", "outcome", "approval", "consent", "role", "call"),
+        *("id", "kind", "verdict"),
     )
 )
 NEVER_CARDS = frozenset(("from_number", "to_number", "to", "caller", "agent", "key"))
@@ -32,7 +33,7 @@ PIECEMEAL = (events.Transcript, events.WordsHeard, events.KeysPressed)
 
 
 def wordless(event: events.Event) -> events.Event:
-    """The event with its times and decisions, and nothing that anybody said."""
+    """Return the event with its times and decisions, and nothing that anybody said."""
     return replace(event, **{name: type(value)() for name, value in _words_of(event).items()})
 
 
@@ -45,7 +46,7 @@ class CallCards(Cards):
         self.read(journal)
 
     def read(self, journal: Iterable[events.Event]) -> None:
-        """Learns from the events that follow those already read."""
+        """Learn card numbers from the events that follow those already read."""
         for event in journal:
             match event:
                 case events.TurnEnded(text=text):

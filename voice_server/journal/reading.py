@@ -1,4 +1,4 @@
-"""Stored events back into objects. A journal may be from another version, or cut off by a crash."""
+"""Parses stored events. A journal may be from another version, or cut off by a crash."""
 
 import json
 from collections.abc import Iterable
@@ -7,14 +7,14 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from voice_server.journal import steering  # noqa: F401 (its events are stored too)
+from voice_server.journal import asking, steering  # noqa: F401 (their events are stored too)
 from voice_server.journal.events import Event
 
 LONGEST_CALL_SECONDS = 30 * 86400
 
 
 def read_journal(lines: Iterable[str]) -> tuple[list[Event], int]:
-    """The events, and how many lines could not be read. Unknown types and fields are passed over."""
+    """Return the events, and how many lines could not be read. Unknown types and fields are passed over."""
     journal, broken = [], 0
     for line in filter(str.strip, lines):
         try:

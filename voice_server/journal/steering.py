@@ -8,6 +8,8 @@ from voice_server.journal.events import Event
 
 @dataclass(frozen=True)
 class TurnRules(Event):
+    """A client's changes to how turns end and are answered."""
+
     answers: bool = True  # a spoken turn is answered unasked
     yields: bool = True  # speech may interrupt the agent
     silence: float | None = None  # seconds that end a turn, instead of the pipeline's judgement
@@ -43,7 +45,7 @@ class HistoryAdded(Event):
 
 @dataclass(frozen=True)
 class HistoryEdited(Event):
-    """No text deletes the line. The text of a function's call is its result."""
+    """Replaces a line of the history, or with no `text` deletes it. A function call's text is its result."""
 
     key: str
     text: str | None
@@ -51,6 +53,8 @@ class HistoryEdited(Event):
 
 @dataclass(frozen=True)
 class ClientToolCalled(Event):
+    """A function that the client runs itself has been called."""
+
     call: str
     tool: str
     arguments: str

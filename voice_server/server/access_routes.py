@@ -5,10 +5,10 @@ from contextlib import suppress
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
-from voice_server.call.call import pipeline_named
+from voice_server.call.pipeline import pipeline_named
 from voice_server.engines.plugins import installed
 from voice_server.errors import VoiceServerError
-from voice_server.journal.commands import MAX_MESSAGE_BYTES, parse_object
+from voice_server.json_input import MAX_MESSAGE_BYTES, parse_object
 from voice_server.server.auth import Auth
 from voice_server.server.requests import body_of, caller_in, metadata_in
 from voice_server.server.tokens import USUAL_SECONDS

@@ -11,7 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.requests import HTTPConnection
 from starlette.exceptions import HTTPException, WebSocketException
 
-from voice_server.call.call import Call
+from voice_server.call.managed import ManagedCall
 from voice_server.server.call_manager import CallManager
 from voice_server.server.exposure import Exposure, exposure_of
 from voice_server.server.guard import Dependency, Guard
@@ -20,7 +20,7 @@ from voice_server.server.requests import is_direct, is_from_a_page, is_local
 from voice_server.server.throttle import Throttle
 from voice_server.server.tokens import Token, Tokens
 
-__all__ = ["Dependency", "Auth", "credential_of"]
+__all__ = ["Auth", "Dependency", "credential_of"]
 
 log = logging.getLogger("voice_server")
 KEY_SUBPROTOCOL = "openai-insecure-api-key."
@@ -47,7 +47,9 @@ class Auth:
         self._authenticate = Guard(authenticate, 401, "Not signed in.") if authenticate else None
         self._operator = Guard(operator, 403, "Not an operator.") if operator else None
         self._throttle = Throttle(settings.offers_per_minute)
-        self._placed = WeakValueDictionary[str, Call]()  # a call that has just ended may not be stored yet
+        self._placed = WeakValueDictionary[
+            str, ManagedCall
+        ]()  # a call that has just ended may not be stored yet
         self.tokens = Tokens(self._key, call_manager) if self._key else None
         self.serves_only_twilio = self._exposure is Exposure.TWILIO_ONLY and not operator
 
@@ -97,7 +99,7 @@ class Auth:
     @asynccontextmanager
     async def admitted(
         self, connection: HTTPConnection, transport: str, pipeline: str | None, to_number: str | None = None
-    ) -> AsyncIterator[Call]:
+    ) -> AsyncIterator[ManagedCall]:
         """The call starts when the block ends. If that raises, its slot and its token are given back."""
         board, who = self._call_manager, connection.state.voice_identity
         identity = Identity(who.caller, who.metadata) if isinstance(who, Token) else who

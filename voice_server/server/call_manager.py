@@ -8,12 +8,14 @@ from contextvars import ContextVar
 from typing import Any
 
 from voice_server.agent import Agent
-from voice_server.call.backend import Backend
-from voice_server.call.call import Call, pipeline_named
+from voice_server.call.call import Call
+from voice_server.call.inputs import HangUp
+from voice_server.call.managed import ManagedCall
+from voice_server.call.pipeline import pipeline_named
 from voice_server.call_info import CallInfo
 from voice_server.errors import BadRequest, Unavailable, VoiceServerError
-from voice_server.journal.commands import HangUp
 from voice_server.journal.events import SERVER_STOPPED
+from voice_server.server.backend import Backend
 from voice_server.server.observers import Observers
 from voice_server.server.reports import ReportWriter
 from voice_server.settings import Settings
@@ -32,26 +34,28 @@ class CallManager:
         self.settings, self.observers, self.tag = settings, observers, tag
         self.draining, self.hurried = False, asyncio.Event()
         self.backend: Backend | None = None  # once all is warm
-        self._calls: dict[str, Call] = {}
+        self._calls: dict[str, ManagedCall] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def open(self, backend: Backend, reports: ReportWriter) -> None:
         self.backend, self._reports = backend, reports
 
-    def live(self, call_id: str) -> Call | None:
+    def live(self, call_id: str) -> ManagedCall | None:
         call = self._calls.get(call_id)
-        return call if call and not call.journal.ended else None
+        return call if call and not call.ended else None
 
     def ready(self) -> Backend:
         if not self.backend:
             raise Unavailable("The models are still loading.")
         return self.backend
 
-    async def journal(self, call_id: str) -> list[str] | None:
-        """Each event as JSON."""
+    async def journal(self, call_id: str, seen: int = 0) -> list[str] | None:
+        """Return a call's events after those `seen`, each as JSON, or None if there is no such call."""
         if call := self._calls.get(call_id):
-            return [event.to_json() for event in call.journal.events]
-        return await self.ready().archive.journal(call_id)
+            unseen = call.journal.events[seen:]
+            return await asyncio.to_thread(lambda: [event.to_json() for event in unseen])
+        stored = await self.ready().archive.journal(call_id)
+        return stored[seen:] if stored else None
 
     def accepting(self) -> Backend:
         if self.draining:
@@ -69,7 +73,7 @@ class CallManager:
         return await self.ready().agent_for(info)
 
     @contextmanager
-    def admit(self, agent: Agent, info: CallInfo, *, pipeline: str | None = None) -> Iterator[Call]:
+    def admit(self, agent: Agent, info: CallInfo, *, pipeline: str | None = None) -> Iterator[ManagedCall]:
         backend = self.ready()
         try:
             pipeline_named(pipeline or self.settings.pipeline, self.settings)
@@ -77,7 +81,7 @@ class CallManager:
             if error.__cause__:  # its text is a plug-in's, and not for the client
                 raise
             raise BadRequest(str(error)) from None
-        call = Call(agent, backend, info, pipeline)
+        call = ManagedCall(agent, backend, info, pipeline)
         self.check_room(info)
         self._calls[call.id] = call
         try:
@@ -109,7 +113,7 @@ class CallManager:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._until_empty(), seconds)
         for call in self._live_calls():
-            call.spawn(call.control.leave_for_shutdown)
+            call.leave_for_shutdown()
         await self._until_empty()
 
     async def close(self) -> None:
@@ -127,14 +131,14 @@ class CallManager:
                 finishing.cancel()
                 hurried.cancel()
 
-    def _live_calls(self) -> list[Call]:
-        return [call for call in self._calls.values() if not call.journal.ended]
+    def _live_calls(self) -> list[ManagedCall]:
+        return [call for call in self._calls.values() if not call.ended]
 
     async def _until_empty(self) -> None:
         while self._live_calls():
             await asyncio.sleep(DRAIN_POLL_SECONDS)
 
-    async def _hold(self, call: Call, backend: Backend) -> None:
+    async def _hold(self, call: ManagedCall, backend: Backend) -> None:
         try:
             if call.info.metadata is SIDE_CALL:
                 await call.run()

@@ -6,10 +6,11 @@ from weakref import WeakKeyDictionary
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
 from voice_server.call.call import Call
+from voice_server.call.inputs import HangUp, parse_input, refusal_of
 from voice_server.call.numbers import NUMBER, plain_number
 from voice_server.errors import BadRequest
-from voice_server.journal.commands import MAX_MESSAGE_BYTES, HangUp, Notify, parse_command
-from voice_server.journal.events import CALLER_HUNG_UP
+from voice_server.journal.events import CALLER_HUNG_UP, OutsideEvent
+from voice_server.json_input import MAX_MESSAGE_BYTES
 from voice_server.server.auth import Auth
 from voice_server.server.call_manager import CallManager
 from voice_server.server.requests import RESUME_HEADER, body_of, key_in, location, offer_in
@@ -22,8 +23,8 @@ def call_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
     for_callers, for_makers = [Depends(auth.callers)], [Depends(auth.makers)]
     allowances = WeakKeyDictionary[Call, EventAllowance]()
 
-    async def journal_of(call_id: str) -> list[str]:
-        if not (journal := await call_manager.journal(call_id)):
+    async def journal_of(call_id: str, seen: int = 0) -> list[str]:
+        if (journal := await call_manager.journal(call_id, seen)) is None:
             raise HTTPException(404, f"There is no call {call_id[:64]!r}.")
         return journal
 
@@ -61,7 +62,7 @@ def call_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
 
     @routes.get("/{call_id}/events", dependencies=for_makers)
     async def read_events(call_id: str, seen: Annotated[int, Query(ge=0)] = 0) -> Response:
-        lines = "".join(f"{event}\n" for event in (await journal_of(call_id))[seen:])
+        lines = "".join(f"{event}\n" for event in await journal_of(call_id, seen))
         return Response(lines, media_type="application/x-ndjson")
 
     @routes.get("/{call_id}/tasks/{task_id}/screen", dependencies=for_makers)
@@ -76,8 +77,8 @@ def call_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
         message = await body_of(request, MAX_MESSAGE_BYTES)
         if not (call := call_manager.live(call_id)):
             raise await ended(call_id)
-        if isinstance(command := parse_command(message), Notify) and not await auth.is_back_end(request):
-            raise HTTPException(403, command.refusal)
+        if isinstance(command := parse_input(message), OutsideEvent) and not await auth.is_back_end(request):
+            raise HTTPException(403, refusal_of(command))
         if not allowances.setdefault(call, EventAllowance()).take(message):
             raise HTTPException(429, "This call has been sent too many events.", {"Retry-After": "1"})
         call.send(command)

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from voice_server.call.call import Call
+from voice_server.call.managed import ManagedCall
 from voice_server.profiler.profile import profile_of
 from voice_server.settings import Settings
 from voice_server.store.archive import Archive
@@ -28,7 +28,7 @@ class Observers:
         endpoint = settings.otel_endpoint
         self._traces = Traces(endpoint, settings, PurePath(agent_name).stem) if endpoint else None
 
-    async def follow(self, call: Call, archive: Archive, files: Files) -> None:
+    async def follow(self, call: ManagedCall, archive: Archive, files: Files) -> None:
         """Returns when the call has ended and all is written. One that fails costs only its own part."""
         settings, journal = self._settings, call.journal
 
@@ -44,7 +44,7 @@ class Observers:
             "log": log_events(journal, transcripts=settings.log_transcripts),
         }
         if settings.record:
-            jobs["recording"] = record(recording_path(settings.data_dir, call.id), call.bus, journal)
+            jobs["recording"] = record(recording_path(settings.data_dir, call.id), call.line.bus, journal)
         if self._traces:
             jobs["trace"] = _trace(self._traces, call)
         await asyncio.gather(*(_reported(call, name, job) for name, job in jobs.items()))
@@ -54,14 +54,14 @@ class Observers:
             await asyncio.to_thread(self._traces.close)
 
 
-async def _trace(traces: Traces, call: Call) -> None:
+async def _trace(traces: Traces, call: ManagedCall) -> None:
     started = time.time() - call.journal.now()
     await call.journal.wait_for_end()
     await asyncio.to_thread(lambda: traces.export(profile_of(call.id, call.journal.events), started))
 
 
-async def _reported(call: Call, name: str, job: Coroutine[Any, Any, None]) -> None:
+async def _reported(call: ManagedCall, name: str, job: Coroutine[Any, Any, None]) -> None:
     try:
         await job
     except Exception as error:
-        call.report(name, error)
+        call.dispatcher.report(name, error)

@@ -12,8 +12,9 @@ from fastapi.responses import JSONResponse
 
 from voice_server.audio.frames import Samples
 from voice_server.call.call import Call
-from voice_server.journal.commands import HangUp, parse_object
+from voice_server.call.inputs import HangUp
 from voice_server.journal.events import CALLER_HUNG_UP
+from voice_server.json_input import parse_object
 from voice_server.server.auth import Auth, credential_of
 from voice_server.server.call_manager import CallManager
 from voice_server.server.identity import Identity
@@ -60,7 +61,11 @@ class _Sessions:
             await session.serve_sideband(socket, from_back_end=from_back_end)
 
     async def answer(self, session: Session, offer: Offer, hear: Callable[[Samples], None]) -> str:
-        answer = await (connection := Connection(session.call, offer, None, session.serve, hear)).answer()
+        answer = await (
+            connection := Connection(
+                session.call, self._call_manager.settings, offer, None, session.serve, hear
+            )
+        ).answer()
         self.start(session)
         self._call_manager.attach(session.call, connection.run())
         return answer
@@ -136,7 +141,7 @@ def openai_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
     async def live_socket(web_socket: WebSocket) -> None:
         from_back_end = await auth.is_back_end(web_socket)
         async with admitted(web_socket, "live") as call:
-            session = LiveSession(call, from_back_end=from_back_end)
+            session = LiveSession(call, call_manager.settings.max_call_seconds, from_back_end=from_back_end)
         await sessions.serve(session, web_socket)
 
     @routes.websocket("/live/sessions/{call_id}/attach", dependencies=for_makers)
@@ -152,7 +157,9 @@ def openai_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
                 raise Refusal("invalid_value", "transport must be webrtc, with an sdp offer.", "transport")
         from_back_end = await auth.is_back_end(request)
         async with admitted(request, "live") as call:
-            session = LiveSession(call, config, from_back_end=from_back_end)
+            session = LiveSession(
+                call, call_manager.settings.max_call_seconds, config, from_back_end=from_back_end
+            )
             answer = await sessions.answer(session, offer, session.hear)
         return JSONResponse({"session": {"id": call.id}, "transport": {"type": "webrtc", "sdp": answer}}, 201)
 

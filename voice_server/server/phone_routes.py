@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response, WebSoc
 from fastapi.responses import JSONResponse
 
 from voice_server.call.numbers import allowed_destination
-from voice_server.journal.commands import MAX_MESSAGE_BYTES, parse_object
+from voice_server.json_input import MAX_MESSAGE_BYTES, parse_object
 from voice_server.server.auth import Auth
 from voice_server.server.phones import Phones
 from voice_server.server.requests import body_of, location, metadata_in, own_path, require_type

@@ -8,13 +8,14 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from voice_server.call.backend import Backend
-from voice_server.call.call import Call
+from voice_server.call.managed import ManagedCall
+from voice_server.call.small import fast_model_for
 from voice_server.errors import StoreError
 from voice_server.journal import events
 from voice_server.journal.accounts import outcome_of, transcript_of
 from voice_server.journal.masking import CallCards
 from voice_server.journal.reading import read_journal
+from voice_server.server.backend import Backend
 from voice_server.server.summary import quoted_summary, tasks_in, with_ended_tasks, written_summary
 from voice_server.store.files import delete_marked
 from voice_server.store.forgetting import SWEEP_SECONDS, expire
@@ -37,8 +38,8 @@ class ReportWriter:
             asyncio.create_task(job) for job in (self._post_reports(), self._follow_up(), self._tidy())
         ]
 
-    async def report_on(self, call: Call) -> None:
-        journal, model = call.journal.events, call.engines.chat_model
+    async def report_on(self, call: ManagedCall) -> None:
+        journal, model = call.journal.events, call.active.engines.chat_model
         started = self._backend.database.now() - call.journal.now()
         report = _report(call.id, call.info.caller, started, journal)
         report |= {
@@ -46,7 +47,7 @@ class ReportWriter:
             "metadata": dict(call.info.metadata),
             "fields": call.fields,
         }
-        if self._settings.call_webhook and not model.small and _caller_spoke(journal):
+        if self._settings.call_webhook and fast_model_for(model).can_reword and _caller_spoke(journal):
             try:
                 report["summary"] = await written_summary(journal, model) or report["summary"]
             except Exception as error:

@@ -3,16 +3,16 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
-from voice_server.call.backend import open_backend
-from voice_server.call.roster import Roster
 from voice_server.engines.engines import Engines
 from voice_server.errors import VoiceServerError
 from voice_server.server.app import create_app
 from voice_server.server.auth import Auth, Dependency
+from voice_server.server.backend import open_backend
 from voice_server.server.call_manager import CallManager
 from voice_server.server.observers import Observers
 from voice_server.server.phones import Phones
 from voice_server.server.reports import ReportWriter
+from voice_server.server.roster import Roster
 from voice_server.settings import Settings
 from voice_server.store.database import open_database
 from voice_server.store.project_file import Source

@@ -3,9 +3,10 @@
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
+from voice_server.call.inputs import checked_text
 from voice_server.call_info import CallInfo
 from voice_server.errors import StoreError, Unavailable
-from voice_server.journal.commands import MAX_MESSAGE_BYTES, parse_object, text_in
+from voice_server.json_input import MAX_MESSAGE_BYTES, parse_object
 from voice_server.server.auth import Auth
 from voice_server.server.call_manager import CallManager
 from voice_server.server.requests import body_of, caller_in, location, metadata_in, require_type
@@ -25,7 +26,7 @@ def task_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
     async def start(request: Request) -> Response:
         require_type(request, "application/json", "a task")
         fields = parse_object(await body_of(request, MAX_MESSAGE_BYTES), "task")
-        text, caller = text_in(fields), caller_in(fields)
+        text, caller = checked_text(fields.get("text")), caller_in(fields)
         backend, info = (
             call_manager.accepting(),
             CallInfo("task", caller=caller, metadata=metadata_in(fields)),

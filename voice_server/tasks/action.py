@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from voice_server.engines.protocols import ToolCall
 from voice_server.errors import BadRequest
-from voice_server.journal.commands import parse_object
 from voice_server.journal.events import TaskStatus
+from voice_server.json_input import parse_object
 from voice_server.languages import Language
 from voice_server.store.records import ActionRecord
 from voice_server.tools.question import described

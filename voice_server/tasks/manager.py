@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from voice_server.agent import Agent
+from voice_server.conversation.history import callers_words
 from voice_server.engines.protocols import Entry, Reasoner
 from voice_server.engines.senses import Senses
 from voice_server.errors import StoreError, VoiceServerError
@@ -21,7 +22,6 @@ from voice_server.tasks.context import Context
 from voice_server.tasks.in_flight import recover
 from voice_server.tasks.loop import Loop
 from voice_server.tasks.ownership import belongs_to, caller_key, is_proved
-from voice_server.tasks.prompts import callers_words
 from voice_server.tasks.run_config import RunConfig
 from voice_server.tasks.runner import Runner
 from voice_server.tasks.task import Task

@@ -14,9 +14,9 @@ from pydantic_core import to_jsonable_python
 
 from voice_server.cards import MASK
 from voice_server.errors import BadRequest, StoreError
-from voice_server.journal.commands import parse_object
 from voice_server.journal.events import Failure, Outcome, ToolEnded, ToolStarted
 from voice_server.journal.failures import logged_failure
+from voice_server.json_input import parse_object
 from voice_server.plain_text import without_surrogates
 from voice_server.store.ledger import Ledger
 from voice_server.store.records import ActionRecord

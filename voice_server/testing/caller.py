@@ -10,17 +10,29 @@ import numpy as np
 
 from voice_server.audio.convert import Converter
 from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, FRAME_SECONDS, Frame, Samples, silence
-from voice_server.call.call import Call
-from voice_server.journal.commands import HangUp, PressKeys, TypeText, parse_command
-from voice_server.journal.events import CALLER_HUNG_UP, FloorChanged
+from voice_server.call.inputs import HangUp, PressKeys, parse_input
+from voice_server.call.managed import ManagedCall
+from voice_server.journal.events import CALLER_HUNG_UP, TextReceived
 from voice_server.testing import tones
 
 FRAME = round(CALLER_RATE * FRAME_SECONDS)
 PATIENCE_SECONDS = 300
 
 
+class _Phone:
+    """A phone line on which all that is asked succeeds, and shows in the journal."""
+
+    async def send_keys(self, keys: str) -> None:
+        return
+
+    async def transfer(self, destination: str) -> None:
+        return
+
+
 class Caller:
-    def __init__(self, call: Call) -> None:
+    """The other end of a simulated call: it speaks, types and presses keys, and keeps what it hears."""
+
+    def __init__(self, call: ManagedCall) -> None:
         self._call = call
         self._to_say = silence(0)
         self.frames: list[Frame] = []  # from the agent
@@ -44,7 +56,7 @@ class Caller:
 
     @property
     def floor(self) -> str:
-        return event.state if (event := self._call.journal.last(FloorChanged)) else "idle"
+        return str(self._call.dispatcher.floor.state)
 
     @property
     def tools_run(self) -> list[tuple[str, dict[str, Any]]]:
@@ -75,14 +87,14 @@ class Caller:
         await self.play(noise.astype(np.float32))
 
     def type(self, text: str) -> None:
-        self._call.send(TypeText(text))
+        self._call.send(TextReceived(text))
 
     def press(self, keys: str) -> None:
         self._call.send(PressKeys(keys))
 
     def send(self, **event: Any) -> None:
         """As `POST /calls/ID/events` does: a button, or an outside event."""
-        self._call.send(parse_command(json.dumps(event)))
+        self._call.send(parse_input(json.dumps(event)))
 
     def hang_up(self) -> None:
         self._call.send(HangUp(CALLER_HUNG_UP))
@@ -91,7 +103,7 @@ class Caller:
         """Returns the words heard until the tasks have no more to say, or ask something."""
         before, deadline = len(self.heard), self.now + PATIENCE_SECONDS
         await self.until("idle")
-        while self._call.desk and self._call.desk.busy:
+        while not self._call.is_at_rest:
             if self.now > deadline:
                 raise AssertionError("The tasks never came to rest.")
             await self.until("idle")
@@ -128,12 +140,14 @@ class Caller:
             samples, self._to_say = self._to_say[:FRAME], self._to_say[FRAME:]
             await asyncio.sleep((due := due + FRAME_SECONDS) - self.now)
             if not self.muted:
-                self._call.audio_input.feed(np.concatenate([samples, silence(FRAME - len(samples))]))
+                self._call.push_audio(np.concatenate([samples, silence(FRAME - len(samples))]))
 
     async def _listen(self) -> None:
         converter, returning = Converter(CALLER_RATE), silence(FRAME // 2)
-        with self._call.bus.agent.subscribe() as frames:
-            self._call.connect()
+        with self._call.audio_out() as frames:
+            self._call.connect(
+                signalling=_Phone() if self._call.info.transport in ("sip", "twilio") else None
+            )
             await asyncio.sleep(FRAME_SECONDS / 2)
             while True:
                 self.frames.append(frame := await frames.get())
@@ -145,7 +159,7 @@ class Caller:
 
 
 @asynccontextmanager
-async def connected(call: Call, kind: type[Caller] = Caller) -> AsyncIterator[Caller]:
+async def connected(call: ManagedCall, kind: type[Caller] = Caller) -> AsyncIterator[Caller]:
     caller = kind(call)
     running, *line = map(asyncio.create_task, (call.run(), caller._speak(), caller._listen()))
     try:

@@ -6,12 +6,12 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
 from voice_server.audio.frames import CALLER_RATE
-from voice_server.call.backend import open_backend
-from voice_server.call.call import Call
-from voice_server.call.roster import AgentSource, Roster
+from voice_server.call.managed import ManagedCall
 from voice_server.call_info import CallInfo
 from voice_server.engines.engines import Engines
 from voice_server.engines.speaking import NO_CHANCE, spoken
+from voice_server.server.backend import open_backend
+from voice_server.server.roster import AgentSource, Roster
 from voice_server.settings import Settings
 from voice_server.testing import tones
 from voice_server.testing.caller import Caller, connected
@@ -26,8 +26,8 @@ class _SpeakingCaller(Caller):
         ).strip()
 
     async def say(self, text: str, word_seconds: float = tones.WORD_SECONDS) -> None:
-        call = self._call
-        await self.play(await spoken(call.engines.synthesiser, text, call.tongue.voice, CALLER_RATE))
+        active = self._call.active
+        await self.play(await spoken(active.engines.synthesiser, text, active.language.voice, CALLER_RATE))
 
 
 class _TypingCaller(_SpeakingCaller):
@@ -54,6 +54,6 @@ async def live_call(
     engines = Engines.chosen_by(settings, for_tools=bool(agent.tools), sound=audio)
     await asyncio.to_thread(engines.fetch, with_reasoner=True)
     async with open_backend(Roster(agent), "test", engines, settings, scratch=True) as backend:
-        call = Call(agent, backend, info)
+        call = ManagedCall(agent, backend, info)
         async with connected(call, _SpeakingCaller if audio else _TypingCaller) as caller:
             yield caller

@@ -6,12 +6,12 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from voice_server.agent import Agent
-from voice_server.call.backend import open_backend
-from voice_server.call.call import Call
-from voice_server.call.roster import AgentSource, Roster
+from voice_server.call.managed import ManagedCall
 from voice_server.call_info import CallInfo
 from voice_server.engines import protocols
 from voice_server.engines.engines import Engines
+from voice_server.server.backend import open_backend
+from voice_server.server.roster import AgentSource, Roster
 from voice_server.settings import Settings
 from voice_server.store.database import Database
 from voice_server.testing.caller import Caller, connected
@@ -20,16 +20,6 @@ from voice_server.testing.reasoning import FakeReasoner, FakeRouter
 from voice_server.tools.call_control import NotAnswered
 from voice_server.tools.threads import NoThreads
 from voice_server.transports.exchange import RING_SECONDS
-
-
-class _Phone:
-    """All that is asked of it succeeds, and shows in the journal."""
-
-    async def send_keys(self, keys: str) -> None:
-        return
-
-    async def transfer(self, destination: str) -> None:
-        return
 
 
 @asynccontextmanager
@@ -56,7 +46,7 @@ async def simulated_server(
     router: protocols.Router | None = None,
     database: Database | None = None,
     **settings: Any,
-) -> AsyncIterator[Callable[[CallInfo], Awaitable[Call]]]:
+) -> AsyncIterator[Callable[[CallInfo], Awaitable[ManagedCall]]]:
     """Yields a function that makes a call."""
     recogniser = recogniser or FakeRecogniser()
     if isinstance(recogniser, FakeRecogniser):  # an echo canceller takes the fakes' tones for hum
@@ -72,10 +62,8 @@ async def simulated_server(
     engines.reasoner = reasoner or FakeReasoner()
     engines.router = (router or FakeRouter()) if engines.needs_router(chosen) else None
 
-    async def new_call(info: CallInfo) -> Call:
-        call = Call(await backend.agent_for(info), backend, info)
-        call.control.signalling = _Phone() if info.transport in ("sip", "twilio") else None
-        return call
+    async def new_call(info: CallInfo) -> ManagedCall:
+        return ManagedCall(await backend.agent_for(info), backend, info)
 
     async with open_backend(
         Roster(agent), "simulated", engines, chosen, scratch=True, database=database, threads=NoThreads()
@@ -84,6 +72,6 @@ async def simulated_server(
         yield new_call
 
 
-async def _nobody_answers(destination: str, announcer: Agent) -> Call:
+async def _nobody_answers(destination: str, announcer: Agent) -> ManagedCall:
     await asyncio.sleep(RING_SECONDS)
     raise NotAnswered("Nobody answered.")

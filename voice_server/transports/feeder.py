@@ -38,7 +38,6 @@ class Feeder:
 
     async def run(self) -> None:
         allowance = Allowance(CATCH_UP * CALLER_RATE, AT_ONCE_SECONDS * CALLER_RATE)
-        await asyncio.sleep(FRAME_SECONDS)  # by when the pipeline is listening
         while True:
             if not self._pieces:
                 self._arrived.clear()

@@ -6,7 +6,7 @@ from collections import deque
 from typing import Protocol
 
 from voice_server.errors import BadRequest
-from voice_server.journal.commands import MAX_MESSAGE_BYTES
+from voice_server.json_input import MAX_MESSAGE_BYTES
 
 MOST_UNSENT_BYTES = 8 * 1024 * 1024  # two minutes of audio
 FAREWELL_SECONDS = 0.5

@@ -6,14 +6,15 @@ import json
 import secrets
 import time
 from contextlib import suppress
-from typing import Literal
+from typing import Literal, Protocol
 
 from cryptography.fernet import Fernet
 from pydantic import Field
 
-from voice_server.call.backend import Backend
 from voice_server.errors import StoreError, Unavailable
 from voice_server.store import claims
+from voice_server.store.database import Database
+from voice_server.store.projects import Project
 
 from .realtime_config import SessionConfig, updated
 from .wire import Fields, Json, checked, new_id
@@ -34,11 +35,18 @@ class Grant(Fields):
     minter: Json
 
 
+class SecretStore(Protocol):
+    """Where secrets are kept, so that they outlast a restart and hold on every replica."""
+
+    database: Database
+    project: Project
+
+
 class ClientSecrets:
     def __init__(self) -> None:
         self._live: dict[str, tuple[float, Grant]] = {}
 
-    async def mint(self, request: Json, minter: Json, backend: Backend) -> Json:
+    async def mint(self, request: Json, minter: Json, store: SecretStore) -> Json:
         expiry = checked(_Expiry, request.get("expires_after") or {}, "expires_after")
         config, now = updated(SessionConfig(), request.get("session") or {}), time.time()
         if len(self._live) >= MOST_SECRETS:
@@ -49,20 +57,20 @@ class ClientSecrets:
         self._live[value] = expires, (grant := Grant(config=config, minter=minter))
         sealed = _seal_of(value).encrypt(json.dumps(grant.model_dump()).encode()).decode()
         with suppress(StoreError):  # then only this server knows it
-            await claims.claim(backend.database, _name_of(value, backend), expires, sealed)
+            await claims.claim(store.database, _name_of(value, store), expires, sealed)
         return {"value": value, "expires_at": expires, "session": config.shown(new_id("sess"))}
 
-    async def grant_of(self, key: str, backend: Backend) -> Grant | None:
+    async def grant_of(self, key: str, store: SecretStore) -> Grant | None:
         """None for a secret that is unknown, another project's, or has expired."""
         if key in self._live:
             expires, grant = self._live[key]
             return grant if time.time() < expires else None
-        sealed = await claims.look_up(backend.database, _name_of(key, backend))
+        sealed = await claims.look_up(store.database, _name_of(key, store))
         return Grant.model_validate(json.loads(_seal_of(key).decrypt(sealed))) if sealed else None
 
 
-def _name_of(secret: str, backend: Backend) -> str:
-    return f"secret {hmac.digest(secret.encode(), f'name {backend.project.id}'.encode(), 'sha256').hex()}"
+def _name_of(secret: str, store: SecretStore) -> str:
+    return f"secret {hmac.digest(secret.encode(), f'name {store.project.id}'.encode(), 'sha256').hex()}"
 
 
 def _seal_of(secret: str) -> Fernet:

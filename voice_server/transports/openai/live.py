@@ -9,10 +9,10 @@ from pydantic import Field
 from voice_server.audio.codecs import PCM_24K, Decoder, Encoder
 from voice_server.audio.frames import CALLER_RATE, Frame, Samples, silence
 from voice_server.call.call import Call
-from voice_server.call.client_tools import ClientTools, load_ahead
+from voice_server.call.inputs import HangUp
+from voice_server.conversation.active_agent import ClientOptions, ClientTools
 from voice_server.engines.protocols import ToolSpec
 from voice_server.journal import events, steering
-from voice_server.journal.commands import HangUp
 from voice_server.transports.feeder import Feeder
 from voice_server.transports.sockets import to_base64
 
@@ -52,12 +52,12 @@ class _Appendix(Fields):
 class LiveSession(Session):
     """On a socket it has no configuration until `session.start`."""
 
-    def __init__(self, call: Call, config: LiveConfig | None = None, *, from_back_end: bool) -> None:
+    def __init__(
+        self, call: Call, max_seconds: float, config: LiveConfig | None = None, *, from_back_end: bool
+    ) -> None:
         super().__init__(call, on_socket=not config, from_back_end=from_back_end)
         self._config: LiveConfig | None = None
-        self._expires_at = round(
-            time.time() + min(call.agent.max_seconds or 1e9, call.settings.max_call_seconds)
-        )
+        self._expires_at = round(time.time() + min(call.client.agent.max_seconds or max_seconds, max_seconds))
         self._feeder, self._muted = Feeder(self.hear), False
         self._decoder, self._encoder = Decoder(PCM_24K, CALLER_RATE), Encoder(PCM_24K)
         self._instructions = ""
@@ -78,7 +78,7 @@ class LiveSession(Session):
         return {"type": "error", "error": error | cause, **cause}
 
     def hear(self, samples: Samples) -> None:
-        self.call.audio_input.feed(silence(len(samples)) if self._muted else samples)
+        self.call.push_audio(silence(len(samples)) if self._muted else samples)
 
     async def attend(self) -> None:
         if self.on_socket:
@@ -140,19 +140,17 @@ class LiveSession(Session):
     def _begin(self, config: LiveConfig) -> None:
         call, codec, channel = self.call, config.audio.format.codec(RATES), config.client.data_channel
         self.check_instructions(config.instructions)
-        self._config, self._instructions = config, config.instructions
+        self._config = config
         self._decoder, self._encoder = Decoder(codec, CALLER_RATE), Encoder(codec)
         if not self.on_socket and channel.allowed_client_events != "all":
             self.primary.may_send = channel.allowed_client_events
         if not self.on_socket and channel.allowed_server_events != "all":
             self.primary.may_get = [selector.type for selector in channel.allowed_server_events]
-        call.instruct(config.instructions)
+        self._set_instructions(config.instructions)
         call.send(steering.TurnRules(patience=PATIENCE[config.speech_eagerness]))
         for message in config.input:
             role = "note" if message.role == "developer" else message.role
             self.add_to_history(new_id("input"), role, message.content[0].text)
-        call.client_tools = ClientTools([DELEGATE], topics=USUAL_WORK)
-        load_ahead(call)
         self.greet()
         self.handlers = {
             "session.input_audio.append": self._append,
@@ -164,6 +162,10 @@ class LiveSession(Session):
             "session.update": self._update,
             "session.close": self._close,
         }
+
+    def _set_instructions(self, instructions: str) -> None:
+        self._instructions = instructions
+        self.call.client.configure(ClientOptions(instructions, ClientTools([DELEGATE], topics=USUAL_WORK)))
 
     async def _start(self, event: Json) -> None:
         self._begin(config := read_config(event.get("session")))
@@ -189,7 +191,7 @@ class LiveSession(Session):
     async def _comment(self, event: Json) -> None:
         """A small model would garble it, so then it is said word for word, unless a caller wrote it."""
         text = self._content_of(event)
-        if self.call.engines.chat_model.small and self.speaks_for_author:
+        if not self.call.client.can_reword and self.speaks_for_author:
             self.call.send(events.SayRequested(text))
         else:
             self._note(f"Tell the caller this now, in your own words: {text}")
@@ -202,12 +204,11 @@ class LiveSession(Session):
 
     async def _instruct(self, event: Json) -> None:
         text = self._content_of(event)
-        if self.call.agent.client_instructions == "ignore":
+        if self.call.client.agent.client_instructions == "ignore":
             self._note(text)
         else:
             self.check_instructions(instructions := f"{self._instructions}\n\n{text}".strip())
-            self._instructions = instructions
-            self.call.instruct(instructions)
+            self._set_instructions(instructions)
         self._acknowledge(event)
 
     def _content_of(self, event: Json) -> str:
@@ -220,7 +221,7 @@ class LiveSession(Session):
         self.add_to_history(new_id("note"), "note", text)
 
     def _acknowledge(self, event: Json) -> None:
-        now = self.call.journal.now()
+        now = self.call.now()
         self.emit(f"{event['type']}ed", **_span(now, now), client_event_id=client_id(event))
 
 

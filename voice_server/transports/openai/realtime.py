@@ -1,7 +1,7 @@
 """A Realtime session: what each of a client's events asks of the call."""
 
 import asyncio
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from pydantic import Field
 from voice_server.audio.codecs import Decoder
 from voice_server.audio.frames import CALLER_RATE, Frame, silence
 from voice_server.call.call import Call
-from voice_server.call.client_tools import load_ahead
+from voice_server.conversation.active_agent import ClientOptions
 from voice_server.journal import events
 from voice_server.journal.steering import AnswerRequested, HistoryEdited, HushRequested
 
@@ -51,9 +51,8 @@ class RealtimeSession(Session):
         self._response: Response | None = None
         self._wish: _Wish | None = None  # for the next one
         self._news = False  # the client has added something since the last one began
-        self._greeting = call.agent.greeting if call.agent.greeting_interruptible else None
-        if self._greeting:  # clients expect no response that they have not caused
-            call.agent = replace(call.agent, greeting=None)
+        # Clients expect no response that they have not caused, so this waits for their first request.
+        self._greeting = call.client.agent.greeting if call.client.agent.greeting_interruptible else None
         self._config, self._decoder = config, _decoder_for(config)
         self._configure(config)
         self.greet()
@@ -78,7 +77,8 @@ class RealtimeSession(Session):
 
     async def attend(self) -> None:
         if self.on_socket:
-            await asyncio.sleep(SET_UP_SECONDS if self.call.agent.greeting else 0)
+            if self.call.client.agent.greeting and not self._greeting:
+                await asyncio.sleep(SET_UP_SECONDS)
             self.call.connect(self._config.audio.output.format.codec(RATES).delay_ms)
             await self.input.feeder.run()
 
@@ -116,9 +116,10 @@ class RealtimeSession(Session):
 
     def _apply(self) -> None:
         config = self._wish.config if self._wish else self._config
-        self.call.instruct(config.instructions)
-        self.call.client_tools, self.call.written = config.client_tools, config.output_modalities == ["text"]
-        load_ahead(self.call)
+        written = config.output_modalities == ["text"]
+        self.call.client.configure(
+            ClientOptions(config.instructions, config.client_tools, written, bool(self._greeting))
+        )
 
     async def _update(self, event: Json) -> None:
         self._configure(updated(self._config, event.get("session")))
@@ -180,8 +181,8 @@ class RealtimeSession(Session):
             self.add_to_history(new_id("note"), "note", note)
         if self._greeting and not self._items.last and wish.config == self._config and not note:
             self.call.send(events.SayRequested(self._greeting))
-        elif item := self._items.make_a_turn_of_the_last():
-            self.input.typed.append(item)
+        elif (item := self._items.last) and item.unanswered:
+            self.input.make_a_turn_of(item)
         else:
             self.call.send(AnswerRequested())
 
@@ -193,7 +194,7 @@ class RealtimeSession(Session):
         changes = {key: value for key, value in given.items() if key not in _Request.model_fields}
         config = updated(self._config, {key: v for key, v in changes.items() if v is not None}, "response")
         self.check_instructions(config.instructions)
-        ignored = self.call.agent.client_instructions == "ignore" and changes.get("instructions")
+        ignored = self.call.client.agent.client_instructions == "ignore" and changes.get("instructions")
         return _Wish(config, request.metadata), config.instructions if ignored else ""
 
     async def _cancel(self, event: Json) -> None:

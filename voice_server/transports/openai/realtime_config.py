@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from voice_server.call.client_tools import ClientTools
+from voice_server.conversation.active_agent import ClientTools
 from voice_server.engines.protocols import ToolSpec
 from voice_server.journal.steering import TurnRules
 

@@ -1,17 +1,14 @@
 """A Realtime session's input buffer, and the events that tell of the caller's speech."""
 
-import asyncio
 from collections import deque
-from contextlib import closing
 
 import numpy as np
 
-from voice_server.audio.frames import CALLER_RATE, FRAME_SECONDS, Samples, silence
-from voice_server.call.history import turn_key
-from voice_server.engines.scheduler import Priority, working
+from voice_server.audio.frames import CALLER_RATE, Samples, silence
+from voice_server.conversation.history import turn_key
 from voice_server.errors import EngineError
 from voice_server.journal import events
-from voice_server.journal.steering import DiscardRequested
+from voice_server.journal.steering import HistoryEdited
 from voice_server.transports.disclosure import disclosed
 from voice_server.transports.feeder import MOST_SECONDS, Feeder
 
@@ -19,14 +16,11 @@ from .realtime_items import Item, Items
 from .session import Session
 from .wire import Refusal, new_id
 
-PAUSE_SECONDS = 0.2
-DEADLINE_SECONDS = 10  # and as long again as the audio lasts
-
 
 class Input:
     def __init__(self, session: Session, items: Items) -> None:
         self.detecting = True
-        self.typed: deque[Item] = deque()  # a client's own messages, on their way to being turns
+        self._typed: deque[Item] = deque()  # a client's own messages, on their way to being turns
         self.feeder = Feeder(self._feed)
         self._session, self._call, self._items = session, session.call, items
         self._uncommitted: deque[Samples] = deque()
@@ -54,9 +48,7 @@ class Input:
         self._forget()
         self.feeder.clear()
         if self.detecting and len(audio):
-            self._call.audio_input.feed(silence(round(PAUSE_SECONDS * CALLER_RATE)))
-            await asyncio.sleep(2 * FRAME_SECONDS)  # for the listener to reach it
-            self._call.send(DiscardRequested())
+            await self._call.client.discard_turn()
         return audio
 
     async def commit(self) -> bool:
@@ -78,20 +70,16 @@ class Input:
 
     async def transcribe(self, audio: Samples) -> str:
         try:
-            await self._call.tongue.detect(audio)
-            with (
-                closing(
-                    self._call.engines.recogniser.open(
-                        self._call.tongue.heard.code, (), self._call.recognition_hint
-                    )
-                ) as recognition,
-                working(Priority.TURN),
-            ):
-                recognition.feed(audio)
-                async with asyncio.timeout(DEADLINE_SECONDS + len(audio) / CALLER_RATE):
-                    return (await recognition.flush()).text.strip()
+            return await self._call.client.transcribe(audio)
         except Exception as error:
             raise EngineError(f"The audio was not transcribed: {error or type(error).__name__}.") from None
+
+    def make_a_turn_of(self, item: Item) -> None:
+        """Send a client's own message as a typed turn, which passes the author's hook and is routed."""
+        text, item.unanswered = item.unanswered, ""
+        self._typed.append(item)
+        self._call.send(HistoryEdited(item.key, None))
+        self._call.send(events.TextReceived(text))
 
     def read(self, event: events.Event) -> None:
         match event:
@@ -110,8 +98,8 @@ class Input:
                 self._stop_speech()
                 self._forget()
                 self._transcribed(self._committed(turn_key(turn)), text, self._paused - self._began)
-            case events.TurnEnded(turn=turn) if self.typed:
-                self.typed.popleft().key = turn_key(turn)
+            case events.TurnEnded(turn=turn) if self._typed:
+                self._typed.popleft().key = turn_key(turn)
             case events.TurnEnded(turn=turn, text=text):
                 content = [{"type": "input_text", "text": text}]
                 self._items.add({"type": "message", "role": "user", "content": content}, turn_key(turn))
@@ -120,8 +108,8 @@ class Input:
 
     def _feed(self, samples: Samples) -> None:
         self._fed_seconds += len(samples) / CALLER_RATE
-        self._fed_at = self._call.journal.now()
-        self._call.audio_input.feed(samples)
+        self._fed_at = self._call.now()
+        self._call.push_audio(samples)
 
     def _keep(self, samples: Samples) -> None:
         self._uncommitted.append(samples)

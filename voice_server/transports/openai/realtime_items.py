@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from voice_server.journal.commands import TypeText
 from voice_server.journal.steering import ClientToolCalled, HistoryEdited
 
 from .session import Session
@@ -126,15 +125,6 @@ class Items:
             self._send(HistoryEdited(result.call_id, result.output[:LONGEST_TEXT] or "(empty)"))
         else:
             raise unsupported(f"items of type {str(kind)[:64]!r}", "item.type")
-
-    def make_a_turn_of_the_last(self) -> Item | None:
-        """So that it passes the author's hook, and can start a task, as any turn does."""
-        if not (item := self.last) or not item.unanswered:
-            return None
-        self._send(HistoryEdited(item.key, None))
-        self._send(TypeText(item.unanswered))
-        item.unanswered = ""
-        return item
 
     def delete(self, item: Item) -> None:
         del self._items[item.id]

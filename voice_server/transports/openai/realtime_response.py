@@ -2,7 +2,7 @@
 
 from voice_server.audio.codecs import Encoder
 from voice_server.audio.frames import FRAME_SECONDS, Frame
-from voice_server.call.history import reply_key
+from voice_server.conversation.history import reply_key
 from voice_server.journal import events, steering
 from voice_server.transports.sockets import to_base64
 

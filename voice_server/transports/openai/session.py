@@ -11,11 +11,10 @@ from typing import Literal
 from voice_server.audio.codecs import Decoder
 from voice_server.audio.frames import Frame, Samples
 from voice_server.call.call import Call
-from voice_server.call.history import tokens_in
-from voice_server.call.prompt_budget import prompt_budget
+from voice_server.call.inputs import HangUp
+from voice_server.conversation.history import tokens_in
 from voice_server.errors import BadRequest, VoiceServerError
 from voice_server.journal import events
-from voice_server.journal.commands import HangUp
 from voice_server.journal.events import CALLER_HUNG_UP
 from voice_server.journal.steering import HistoryAdded
 from voice_server.transports.sockets import FAREWELL_SECONDS, Allowance, Outbox, Socket
@@ -48,11 +47,11 @@ class Session(ABC):
         # even if the back end has passed the offer on.
         self.primary = Client(is_back_end=from_back_end and on_socket)
         self._clients = [self.primary]
-        self._frames: asyncio.Queue[Frame] = asyncio.Queue()
-        self._events_read = 0
+        self._frames = call.audio_out()
         self._one_at_a_time = asyncio.Lock()
         self._warned = False
         self._from_back_end = from_back_end  # of what is being handled: at first, the configuration
+        call.subscribe(self._follow)
 
     @abstractmethod
     def opening(self) -> Json | None:
@@ -72,13 +71,11 @@ class Session(ABC):
         """Whatever else goes on for the length of the call."""
 
     async def run(self) -> None:
-        with self.call.bus.agent.subscribe() as self._frames:
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(self._play_frames()), group.create_task(self.attend())]
-                async for _ in self.call.journal.follow():
-                    self._catch_up()
-                for task in tasks:
-                    task.cancel()
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(self._play_frames()), group.create_task(self.attend())]
+            await self.call.wait_for_end()
+            for task in tasks:
+                task.cancel()
         for client in self._clients:
             client.outbox.close()
 
@@ -87,7 +84,7 @@ class Session(ABC):
 
     async def serve_sideband(self, socket: Socket, *, from_back_end: bool) -> None:
         """A further socket, which steers the call and gets no audio."""
-        if len(self._clients) >= MOST_CLIENTS or self.call.journal.ended:
+        if len(self._clients) >= MOST_CLIENTS or self.call.ended:
             raise BadRequest(f"The call has ended, or has {MOST_CLIENTS} sockets already.")
         self._clients.append(client := Client(is_back_end=from_back_end))
         if opening := self.opening():
@@ -117,7 +114,7 @@ class Session(ABC):
     @property
     def speaks_for_author(self) -> bool:
         """Whether the event in hand is the back end's, or the author lets any client instruct the agent."""
-        return self._from_back_end or self.call.agent.client_instructions != "ignore"
+        return self._from_back_end or self.call.client.agent.client_instructions != "ignore"
 
     def add_to_history(self, key: str, role: Literal["user", "assistant", "note"], text: str) -> None:
         """A caller's client can add only the caller's words. Anything else is quoted as its claim."""
@@ -128,11 +125,10 @@ class Session(ABC):
         self.call.send(HistoryAdded(key, role, text))
 
     def check_instructions(self, text: str) -> None:
-        call = self.call
-        room = INSTRUCTIONS_SHARE * prompt_budget(call.engines.chat_model, call.settings)
-        if call.agent.client_instructions == "append":
-            room = max(room - tokens_in({"content": call.agent.instructions}), 0)
-        if self.call.agent.client_instructions != "ignore":
+        agent, room = self.call.client.agent, INSTRUCTIONS_SHARE * self.call.client.prompt_tokens
+        if agent.client_instructions == "append":
+            room = max(room - tokens_in({"content": agent.instructions}), 0)
+        if agent.client_instructions != "ignore":
             if text and tokens_in({"content": text}) > room:
                 message = (
                     f"The instructions are over {room:.0f} tokens. Raise the server's llm_context_tokens."
@@ -150,17 +146,13 @@ class Session(ABC):
             if client.may_get is None or event["type"] in client.may_get:
                 client.outbox.put(text)
 
-    def _catch_up(self) -> None:
-        journal = self.call.journal
-        while self._events_read < len(journal.events):
-            event, self._events_read = journal.events[self._events_read], self._events_read + 1
-            if isinstance(event, events.ReplyEnded):  # its last frames go first
-                while not self._frames.empty():
-                    self.play(self._frames.get_nowait())
-            if isinstance(event, events.Failure):
-                error = server_error(f"The {event.source} failed: {event.message}")
-                self._put(self.error_event(error, None), *self._clients)
-            self.read(event)
+    def _follow(self, event: events.Event) -> None:
+        while not self._frames.empty():  # the audio that came before the event goes first
+            self.play(self._frames.get_nowait())
+        if isinstance(event, events.Failure):
+            error = server_error(f"The {event.source} failed: {event.message}")
+            self._put(self.error_event(error, None), *self._clients)
+        self.read(event)
 
     async def _play_frames(self) -> None:
         while True:
@@ -169,11 +161,10 @@ class Session(ABC):
     async def _serve(self, client: Client, socket: Socket) -> None:
         async with asyncio.TaskGroup() as group:
             sending = group.create_task(client.outbox.send_to(socket))
-            ends = [*map(group.create_task, (self._obey(client, socket), self.call.journal.wait_for_end()))]
+            ends = [*map(group.create_task, (self._obey(client, socket), self.call.wait_for_end()))]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             if client is self.primary:
                 self.call.send(HangUp(CALLER_HUNG_UP))
-            self._catch_up()
             client.outbox.close()
             await asyncio.wait([sending], timeout=FAREWELL_SECONDS)
             for task in (sending, *ends):
@@ -191,7 +182,7 @@ class Session(ABC):
                 if client is self.primary:
                     self.call.send(HangUp("The client sent too many events."))
                 return
-            await asyncio.sleep(0)
+            await asyncio.sleep(0)  # so that a burst of events does not hold the loop
 
     async def _handle(self, client: Client, message: str | bytes) -> bool:
         """Returns whether it was good audio."""
@@ -207,9 +198,6 @@ class Session(ABC):
             async with self._one_at_a_time:
                 self._from_back_end = client.is_back_end
                 await handler(event)
-                for _ in range(0 if is_audio else 2):  # the floor acts on it before the next is judged
-                    await asyncio.sleep(0)
-                self._catch_up()
         except VoiceServerError as error:
             self._put(self.error_event(error_of(error), client_id(event)), client)
             return False

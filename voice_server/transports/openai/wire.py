@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from voice_server.audio.codecs import PCM_16K, PCM_24K, PCMA, PCMU, Codec, Decoder
 from voice_server.audio.frames import Samples
 from voice_server.errors import BadRequest
-from voice_server.journal.commands import parse_object
+from voice_server.json_input import parse_object
 from voice_server.transports.disclosure import disclosed
 from voice_server.transports.sockets import from_base64
 

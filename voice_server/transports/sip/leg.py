@@ -9,8 +9,9 @@ from aiosipua.sdp import SdpMessage
 
 from voice_server.audio.key_tones import COMMA_SECONDS, GAP_SECONDS
 from voice_server.call.call import Call
-from voice_server.journal.commands import HangUp, PressKeys, SetAway
+from voice_server.call.inputs import HangUp, PressKeys, SetAway
 from voice_server.journal.events import CALLER_HUNG_UP, TRANSFERRED
+from voice_server.settings import Settings
 from voice_server.tools.call_control import CallError
 from voice_server.transports.exchange import RING_SECONDS
 
@@ -26,27 +27,28 @@ INFO_KEY = re.compile(r"(?im)^\s*(?:Signal\s*=\s*)?(1[0-5]|[0-9A-D*#])\s*$")
 class Leg:
     dialog: Dialog
 
-    def __init__(self, call: Call, uac: SipUAC, datagrams: Datagrams, remote: Address) -> None:
+    def __init__(
+        self, call: Call, settings: Settings, uac: SipUAC, datagrams: Datagrams, remote: Address
+    ) -> None:
         self.call, self.remote = call, remote
         self._uac, self._datagrams = uac, datagrams
         host = datagrams.local_addr[0]
         self._audio = RtpStream(
             host,
             remote[0],
-            call.audio_input.feed,
+            call.push_audio,
             lambda key: call.send(PressKeys(key)),
-            ports=call.settings.media_ports,
+            ports=settings.media_ports,
         )
         self._audio.on_packet = self._note_audio
-        self.descriptions = Descriptions(call.settings.public_address or host, self._audio.port)
+        self.descriptions = Descriptions(settings.public_address or host, self._audio.port)
         self._heard_at = 0.0
         self._transfer: asyncio.Future[str | None] | None = None  # why it failed, if it did
-        call.control.signalling = self
         call.send(SetAway("connecting", True))
 
     def agree(self, description: SdpMessage) -> None:
         self._audio.agree(terms := read_terms(description))
-        self._heard_at = self.call.journal.now()
+        self._heard_at = self.call.now()
         self.call.send(SetAway("hold", terms.on_hold))
 
     def answer(self, offer: SdpMessage | None) -> SdpMessage:
@@ -58,7 +60,7 @@ class Leg:
 
     def connect(self) -> None:
         if self._audio.terms:
-            self.call.connect(self._audio.terms.codec.delay_ms)
+            self.call.connect(self._audio.terms.codec.delay_ms, self)
         else:
             self.call.send(HangUp("The other end never described its audio."))
 
@@ -66,7 +68,7 @@ class Leg:
         try:
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(self._speak()), group.create_task(self._watch())]
-                await self.call.journal.wait_for_end()
+                await self.call.wait_for_end()
                 for task in tasks:
                     task.cancel()
         finally:
@@ -128,11 +130,11 @@ class Leg:
             raise CallError(f"The other end did not accept {request.method}: {answer}.")
 
     def _note_audio(self) -> None:
-        self._heard_at = self.call.journal.now()
+        self._heard_at = self.call.now()
         self.call.send(SetAway("connecting", False))
 
     async def _speak(self) -> None:
-        with self.call.bus.agent.subscribe() as frames:
+        with self.call.audio_out() as frames:
             while True:
                 self._audio.send(await frames.get())
 
@@ -141,7 +143,7 @@ class Leg:
         await asyncio.sleep(FIRST_AUDIO_SECONDS)
         self.call.send(SetAway("connecting", False))
         while (terms := self._audio.terms) is None or (
-            terms.on_hold or self.call.journal.now() - self._heard_at < NO_AUDIO_SECONDS
+            terms.on_hold or self.call.now() - self._heard_at < NO_AUDIO_SECONDS
         ):
             await asyncio.sleep(1)
         self.call.send(HangUp(f"No audio came for {NO_AUDIO_SECONDS} s. Is UDP blocked?"))

@@ -89,7 +89,7 @@ class SipPhone:
         self._peers.dialled[remote[0]] += 1
         try:
             with self._exchange.admit(agent, info) as call:
-                leg = Leg(call, self._agent.uac, self._datagrams, remote)
+                leg = Leg(call, self._exchange.settings, self._agent.uac, self._datagrams, remote)
                 await self._ring(leg, destination if is_address else sip_address(destination, self._provider))
         except BaseException:
             self._part_from(remote)
@@ -137,7 +137,9 @@ class SipPhone:
             if incoming.dialog.state is DialogState.TERMINATED:  # they have given up meanwhile
                 return
             with self._exchange.admit(agent, info) as call:
-                leg = Leg(call, self._agent.uac, self._datagrams, incoming.source_addr)
+                leg = Leg(
+                    call, self._exchange.settings, self._agent.uac, self._datagrams, incoming.source_addr
+                )
         except (VoiceServerError, OSError) as error:
             log.warning("Refused a SIP call. %s", error)
             incoming.reject(STATUSES.get(type(error), 500))

@@ -6,8 +6,8 @@ from aiosipua import IncomingCall, SipRequest, SipResponse, SipUAC, SipUAS, pars
 from aiosipua.dialog import dialog_matches
 from aiosipua.headers import stringify_uri
 
+from voice_server.call.inputs import HangUp
 from voice_server.errors import BadRequest
-from voice_server.journal.commands import HangUp
 
 from .datagrams import Address, Datagrams
 from .leg import Leg

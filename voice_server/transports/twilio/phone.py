@@ -17,7 +17,7 @@ from voice_server.call.call import Call
 from voice_server.call.numbers import phone_info, plain_number, shown_number
 from voice_server.call_info import CallInfo
 from voice_server.errors import BadRequest, CallRefused, Unavailable, VoiceServerError
-from voice_server.journal.commands import parse_object
+from voice_server.json_input import parse_object
 from voice_server.store.records import new_id
 from voice_server.tools.call_control import CallError, NotAnswered
 from voice_server.transports.disclosure import disclosed

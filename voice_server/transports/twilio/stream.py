@@ -10,9 +10,10 @@ from voice_server.audio.codecs import PCMU, Decoder, Encoder
 from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, Frame
 from voice_server.audio.key_tones import key_tones
 from voice_server.call.call import Call
+from voice_server.call.inputs import KEYS, ConfirmPlayed, HangUp, PlayAudio, PressKeys
 from voice_server.errors import BadRequest
-from voice_server.journal.commands import KEYS, HangUp, PressKeys, parse_object
 from voice_server.journal.events import CALLER_HUNG_UP, TRANSFERRED
+from voice_server.json_input import parse_object
 from voice_server.transports.feeder import Feeder
 from voice_server.transports.sockets import Allowance, Outbox, Socket, from_base64, to_base64
 
@@ -22,26 +23,25 @@ class Stream:
         self, call: Call, socket: Socket, stream_sid: str, redirect: Callable[[str], Awaitable[None]]
     ) -> None:
         self._call, self._socket, self._sid, self._redirect = call, socket, stream_sid, redirect
-        self._outbox, self._feeder = Outbox(), Feeder(call.audio_input.feed)
+        self._outbox, self._feeder = Outbox(), Feeder(call.push_audio)
         self._decoder = Decoder(PCMU, CALLER_RATE)
         self._frames: asyncio.Queue[Frame] = asyncio.Queue()
         self._marks: dict[str, tuple[int, int]] = {}  # by name: a reply, and a position in it
         self._ending = CALLER_HUNG_UP
-        call.playout.clear_far_buffer, call.control.signalling = self._clear, self
 
     async def run(self) -> None:
-        with self._call.bus.agent.subscribe() as self._frames:
+        with self._call.audio_out() as self._frames:
             async with asyncio.TaskGroup() as group:
                 jobs = (self._read(), self._speak(), self._feeder.run(), self._outbox.send_to(self._socket))
                 tasks = [*map(group.create_task, jobs)]
-                self._call.connect(PCMU.delay_ms)
-                await self._call.journal.wait_for_end()
+                self._call.connect(PCMU.delay_ms, self, self._clear)
+                await self._call.wait_for_end()
                 for task in tasks:
                     task.cancel()
 
     async def send_keys(self, keys: str) -> None:
         """A stream has no message for this, so they go as sound."""
-        self._call.playout.murmur(tones := key_tones(keys))
+        self._call.send(PlayAudio(tones := key_tones(keys)))
         await asyncio.sleep(len(tones) / AGENT_RATE)
 
     async def transfer(self, destination: str) -> None:
@@ -61,7 +61,7 @@ class Stream:
                 if (event := parse_object(message, "message")).get("event") == "stop":
                     break
                 self._take(event)
-                await asyncio.sleep(0)
+                await asyncio.sleep(0)  # so that a burst of messages does not hold the loop
         except BadRequest as error:
             self._call.send(HangUp(f"The carrier broke the protocol. {error}"))
         self._call.send(HangUp(self._ending))
@@ -73,7 +73,7 @@ class Stream:
                     self._feeder.add(self._decoder.decode(from_base64(payload))[0])
             case {"event": "mark", "mark": {"name": str(name)}}:
                 if played := self._marks.pop(name, None):
-                    self._call.playout.confirm(*played)
+                    self._call.send(ConfirmPlayed(*played))
             case {"event": "dtmf", "dtmf": {"digit": str(key)}} if KEYS.fullmatch(key):
                 self._call.send(PressKeys(key))
             case {"event": "media" | "mark" as kind}:

@@ -5,8 +5,11 @@ import secrets
 from functools import partial
 
 from voice_server.call.call import Call
+from voice_server.call.inputs import HangUp, SetAway, parse_input, refusal_of
 from voice_server.errors import BadRequest
-from voice_server.journal.commands import MAX_MESSAGE_BYTES, HangUp, Notify, SetAway, parse_command
+from voice_server.journal.events import OutsideEvent
+from voice_server.journal.failures import logged_failure
+from voice_server.json_input import MAX_MESSAGE_BYTES
 from voice_server.transports.exchange import Exchange
 from voice_server.transports.sockets import EventAllowance, Socket
 
@@ -49,7 +52,9 @@ class _WebCall:
         self._allowance = EventAllowance()
 
     async def connect(self, offer: Offer, seen: int) -> str:
-        connection = Connection(self._call, offer, "events", partial(self._talk, seen=seen))
+        connection = Connection(
+            self._call, self._exchange.settings, offer, "events", partial(self._talk, seen=seen)
+        )
         answer = await connection.answer()
         if self._connection:
             self._connection.drop()
@@ -60,8 +65,8 @@ class _WebCall:
     async def watch(self) -> None:
         """Pauses the agent while nothing arrives, so that it does not count its words as heard."""
         call = self._call
-        while not call.journal.ended:
-            await call.journal.wait_for_end(WATCH_SECONDS)
+        while not call.ended:
+            await call.wait_for_end(WATCH_SECONDS)
             call.send(SetAway("lost", (silent := self._silent_for()) > LOST_AFTER_SECONDS))
             if silent > RESUME_SECONDS:
                 call.send(HangUp("The connection was lost."))
@@ -69,7 +74,7 @@ class _WebCall:
     def _silent_for(self) -> float:
         signs = [self._alive_at, self._connection.heard_at if self._connection else None]
         self._alive_at = max(filter(None, signs), default=None)
-        return self._call.journal.now() - self._alive_at if self._alive_at else 0.0
+        return self._call.now() - self._alive_at if self._alive_at else 0.0
 
     def _on_down(self, reason: str) -> None:
         if not self.key or self._silent_for() <= LOST_AFTER_SECONDS:
@@ -78,22 +83,22 @@ class _WebCall:
     async def _talk(self, socket: Socket, seen: int) -> None:
         async with asyncio.TaskGroup() as group:
             obeying = group.create_task(self._obey(socket))
-            async for event in self._call.journal.follow():
+            async for event in self._call.follow():
                 if len(message := event.to_json()) <= MAX_MESSAGE_BYTES and (seen := seen - 1) < 0:
                     await socket.send(message)
             obeying.cancel()
 
     async def _obey(self, socket: Socket) -> None:
         while (message := await socket.receive()) is not None:
-            self._alive_at = self._call.journal.now()
+            self._alive_at = self._call.now()
             if not self._allowance.take(message):
                 self._call.send(HangUp("The client sent too many events."))
                 return
             if message == STILL_HERE:
                 continue
             try:
-                if isinstance(command := parse_command(message), Notify):
-                    raise BadRequest(command.refusal)
+                if isinstance(command := parse_input(message), OutsideEvent):
+                    raise BadRequest(refusal_of(command))
                 self._call.send(command)
             except BadRequest as error:
-                self._call.report("client", error)
+                self._call.send(logged_failure("client", error))

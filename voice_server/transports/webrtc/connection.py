@@ -9,9 +9,10 @@ from aiortc.rtp import RtpPacket
 
 from voice_server.audio.frames import CALLER_RATE, Frame, Samples
 from voice_server.call.call import Call
+from voice_server.call.inputs import MAX_DELAY_MS, HangUp
 from voice_server.errors import BadRequest
-from voice_server.journal.commands import MAX_DELAY_MS, HangUp
 from voice_server.journal.events import CALLER_LEFT, LineQuality
+from voice_server.settings import Settings
 from voice_server.transports.rtp import RtpReceiver
 from voice_server.transports.sockets import FAREWELL_SECONDS, Socket
 
@@ -33,6 +34,7 @@ class Connection:
     def __init__(
         self,
         call: Call,
+        settings: Settings,
         offer: Offer,
         label: str | None,
         talk: Callable[[Socket], Awaitable[None]],
@@ -41,10 +43,11 @@ class Connection:
         self.heard_at: float | None = None  # when the last packet of audio came
         self.on_down: Callable[[str], None] = lambda reason: call.send(HangUp(reason))
         self._call, self._offer, self._label, self._talk = call, offer, label, talk
-        self._peer = new_peer(ice_servers(call.settings))
+        self._settings = settings
+        self._peer = new_peer(ice_servers(settings))
         self._audio = self._peer.addTransceiver(EncodedTrack(offer.codec, self._next_frame))
         use_only(offer.codec, self._audio)
-        self._receiver = RtpReceiver(offer.codec, CALLER_RATE, hear or call.audio_input.feed)
+        self._receiver = RtpReceiver(offer.codec, CALLER_RATE, hear or call.push_audio)
         self._frames: asyncio.Queue[Frame] | None = None
         self._sending, self._dropped = asyncio.Event(), asyncio.Event()
         self._socket: asyncio.Future[ChannelSocket] = asyncio.get_running_loop().create_future()
@@ -52,7 +55,7 @@ class Connection:
         self._peer.on("connectionstatechange", self._on_state)
 
     async def answer(self) -> str:
-        peer, settings = self._peer, self._call.settings
+        peer, settings = self._peer, self._settings
         # Browsers offer no loopback candidate, and Firefox will not use one: they need other interfaces.
         local = is_loopback(settings.host) and self._offer.reachable_on_loopback
         try:
@@ -78,7 +81,7 @@ class Connection:
                     group.create_task(self._carry_audio()),
                     group.create_task(self._converse()),
                 )
-                ends = [*map(group.create_task, (self._call.journal.wait_for_end(), self._dropped.wait()))]
+                ends = [*map(group.create_task, (self._call.wait_for_end(), self._dropped.wait()))]
                 await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
                 if self._socket.done() and not self._dropped.is_set():
                     await asyncio.wait([talking], timeout=FAREWELL_SECONDS)
@@ -102,7 +105,7 @@ class Connection:
         return await self._frames.get()
 
     async def _carry_audio(self) -> None:
-        with self._call.bus.agent.subscribe(QUEUED_FRAMES) as self._frames:
+        with self._call.audio_out(QUEUED_FRAMES) as self._frames:
             try:
                 # Not `wait_for`, which in Python 3.11 swallows a hang-up that comes just as audio starts.
                 async with asyncio.timeout(CONNECT_SECONDS):
@@ -127,11 +130,11 @@ class Connection:
             trip = None if trip is None or not 0 <= trip <= MAX_DELAY_MS / 1000 else round(1000 * trip, 1)
             jitter = round(1000 * inbound.jitter / self._offer.codec.clock_rate, 1)
             quality = LineQuality(inbound.packetsReceived, max(inbound.packetsLost, 0), jitter, trip)
-            self._call.journal.record(quality)
+            self._call.send(quality)
 
     def _on_packet(self, packet: RtpPacket) -> None:
         if not self._dropped.is_set():
-            self.heard_at = self._call.journal.now()
+            self.heard_at = self._call.now()
             self._receiver.add(packet)
 
     def _on_channel(self, channel: RTCDataChannel) -> None:

@@ -1,1 +1,0 @@
-"""From the caller's audio to speech events and transcripts."""

@@ -1,0 +1,169 @@
+"""Runs an agent's own `floor_policy`, on the same listening and speaking parts as any call."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import aclosing, closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from voice_server.audio.frames import Samples
+from voice_server.audio.utterance import Utterance
+from voice_server.call.ending import Ending
+from voice_server.call.line import Line
+from voice_server.conversation.active_agent import ActiveAgent
+from voice_server.jobs import Jobs
+from voice_server.journal import events
+from voice_server.journal.sink import EventSink
+from voice_server.languages import language_of
+from voice_server.listening.detection import SpeechDetection
+from voice_server.listening.phrasing import Phrasing
+from voice_server.listening.recognition import CallRecogniser, CannotTranslate
+from voice_server.speaking.speech_text import Segmenter, pronounced
+from voice_server.speaking.voicing import Voicing
+
+SECONDS_PER_LETTER = 0.065  # for words that have no audio yet
+MOST_WAITING = 200
+ANSWER_SECONDS = 30
+
+
+@dataclass
+class _Saying:
+    """One call of `say`."""
+
+    utterance: Utterance
+    text: str
+    speed: float
+    language: str
+
+
+class AuthorsFloor:
+    """The `OpenFloor` that a `floor_policy` is given. When the policy returns, the call ends."""
+
+    def __init__(
+        self,
+        events: EventSink,
+        jobs: Jobs,
+        active: ActiveAgent,
+        line: Line,
+        recogniser: CallRecogniser,
+        ending: Ending,
+    ) -> None:
+        self._events, self._jobs, self._active, self._line = events, jobs, active, line
+        self._recogniser, self._ending = recogniser, ending
+        self._turns = self._replies = 0
+        self._unsaid: deque[_Saying] = deque()
+        self._to_voice, self._to_play = asyncio.Queue[_Saying](), asyncio.Queue[_Saying]()
+
+    async def run(self) -> None:
+        policy = self._active.agent.floor_policy
+        assert policy
+        self._jobs.start(self._voice_all())
+        self._jobs.start(self._play_all())
+        try:
+            await policy(self)
+        except Exception as error:
+            self._events.report("floor_policy", error)
+            self._say_own(self._active.phrase("failed"))
+        await self._events.until(lambda: not self._unsaid)
+        self._ending.hang_up()
+
+    def read(self, event: events.Event) -> None:
+        """Say the greeting and the goodbyes, as in any call."""
+        match event:
+            case events.CallConnected() if greeting := self._active.greeting:
+                self._say_own(greeting)
+            case events.SayRequested(text=text, notice=notice) if len(self._unsaid) < MOST_WAITING:
+                self._say_own(text)
+                if notice is not None:
+                    self._events.send(events.NoticeTaken(notice, self._replies))
+
+    async def phrases(
+        self, *, shortest: float = 1.5, longest: float = 3.0, into_english: bool = False
+    ) -> AsyncIterator[str]:
+        if not 0 < shortest <= longest <= 20:
+            raise ValueError("shortest and longest must be seconds, in order, up to 20")
+        cut = asyncio.Queue[Samples]()
+        listening = self._jobs.start(self._listen(Phrasing(shortest, longest), cut))
+        try:
+            while True:
+                audio = await cut.get()
+                while not cut.empty():  # recognition is behind, and one pass over both is cheaper
+                    audio = np.concatenate([audio, cut.get_nowait()])
+                if text := await self._recognise(audio, into_english=into_english):
+                    self._turns += 1
+                    self._events.send(events.TurnEnded(self._turns, text, "speech"))
+                    yield text
+        finally:
+            listening.cancel()
+
+    def say(self, text: str, *, speed: float = 1.0, language: str = "en") -> None:
+        if not 0.5 <= speed <= 2:
+            raise ValueError("speed must be from 0.5 to 2")
+        if len(self._unsaid) >= MOST_WAITING:
+            raise ValueError(f"{MOST_WAITING} things are waiting to be said")
+        self._replies += 1
+        self._unsaid.append(saying := _Saying(Utterance(self._replies, answers=False), text, speed, language))
+        self._to_voice.put_nowait(saying)
+
+    @property
+    def seconds_behind(self) -> float:
+        return sum(
+            each.utterance.seconds_ahead if each.utterance.complete else SECONDS_PER_LETTER * len(each.text)
+            for each in self._unsaid
+        )
+
+    async def ask(self, instructions: str, text: str) -> str:
+        messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
+        with closing(self._active.engines.chat_model.open()) as chat:
+            async with asyncio.timeout(ANSWER_SECONDS), aclosing(chat.reply(messages)) as pieces:
+                return "".join([piece async for piece in pieces]).strip()
+
+    def _say_own(self, text: str) -> None:
+        self.say(text, language=self._active.language.spoken.code)
+
+    async def _listen(self, phrasing: Phrasing, cut: asyncio.Queue[Samples]) -> None:
+        detection = SpeechDetection(self._events, self._active, self._line.bus, cancel_echo=True)
+        async for window in detection.windows():
+            if (phrase := phrasing.read(window.samples, window.chance)) is not None:
+                cut.put_nowait(phrase)
+
+    async def _recognise(self, audio: Samples, *, into_english: bool) -> str:
+        try:
+            return await self._recogniser.transcribe(audio, into_english=into_english)
+        except CannotTranslate:
+            raise
+        except Exception as error:
+            self._events.report("recogniser", error)
+            return ""
+
+    async def _voice_all(self) -> None:
+        while True:
+            self._to_play.put_nowait(saying := await self._to_voice.get())
+            voicing = Voicing(saying.utterance, speed=saying.speed)
+            try:
+                await self._voice(saying, voicing)
+            except Exception as error:
+                self._events.report("synthesiser", error)
+                voicing.abandon()
+            voicing.finish()
+
+    async def _voice(self, saying: _Saying, voicing: Voicing) -> None:
+        active, segmenter = self._active, Segmenter(saying.language)
+        synthesiser, code = active.engines.synthesiser, language_of(saying.language).code
+        voice = active.agent.voice or synthesiser.voice_for(code, active.settings.voice)
+        for clause in segmenter.feed(saying.text) + segmenter.finish():
+            saying.utterance.add_words(clause.pieces)
+            await voicing.synthesise(pronounced(clause, active.agent.vocabulary), synthesiser, voice)
+
+    async def _play_all(self) -> None:
+        playout = self._line.playout
+        while True:
+            saying = await self._to_play.get()
+            self._events.send(events.FloorChanged("agent", "floor_policy"))
+            playout.play(saying.utterance)
+            await self._events.until(lambda: not playout.busy)
+            self._unsaid.popleft()
+            if not self._unsaid:
+                self._events.send(events.FloorChanged("idle", "floor_policy"))

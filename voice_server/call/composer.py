@@ -1,0 +1,132 @@
+"""Chooses where a reply's words come from: fixed words, the documents, an audio model or the chat model."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from voice_server.call.hooks import Words
+from voice_server.call.routing import Routing
+from voice_server.call.small import fast_model_for
+from voice_server.conversation.active_agent import ActiveAgent
+from voice_server.conversation.history import History, as_notes, tokens_in
+from voice_server.conversation.retriever import Findings
+from voice_server.engines.protocols import Chat
+from voice_server.engines.scheduler import Priority, working
+from voice_server.floor.actions import Phrase
+from voice_server.journal.events import Retrieved, Span
+from voice_server.journal.sink import EventSink
+from voice_server.journal.steering import ClientToolCalled
+from voice_server.speaking.audio_model import AudioModel
+from voice_server.speaking.reply import Reply
+from voice_server.tasks.call_tasks import CallTasks
+
+
+class Composer:
+    """Makes replies, and knows nothing of when they are heard. It holds the call's use of the chat model."""
+
+    def __init__(
+        self,
+        events: EventSink,
+        active: ActiveAgent,
+        history: History,
+        tasks: CallTasks,
+        routing: Routing,
+        audio_model: AudioModel | None,
+        *,
+        streamed: bool,
+    ) -> None:
+        self._events, self._active, self._history = events, active, history
+        self._tasks, self._routing, self._audio_model, self._streamed = tasks, routing, audio_model, streamed
+        self._chat: Chat | None = None
+
+    @property
+    def wants_prefill(self) -> bool:
+        is_spare = not self._active.engines.scheduler.load.sheds_partials
+        return self._streamed and is_spare and not (self._audio_model and self._audio_model.is_up)
+
+    def new_reply(self, number: int, *, answers: bool = True) -> Reply:
+        first_words = fast_model_for(self._active.engines.chat_model).first_words if self._streamed else None
+        return Reply(self._events, self._active, number, first_words, answers=answers)
+
+    async def prefill(self, open_turn: str) -> None:
+        """Have the chat model read the prompt so far, so that it starts sooner when it is asked."""
+        with working(Priority.AHEAD), suppress(Exception):  # a real fault shows when the reply is asked for
+            await self._open_chat().prefill(as_notes(self._history.prompt(open_turn or "So")))
+
+    async def make(
+        self, reply: Reply, words: Words, turn: str, is_open: Callable[[], bool] | None = None
+    ) -> None:
+        """Fill a reply with `words` or, if they are None, with an answer to `turn`.
+
+        For a guess, `is_open` tells whether that turn is still unfinished, and so not in the history.
+        """
+        match words:
+            case None:
+                await self._answer(reply, turn, is_open)
+            case Phrase.APOLOGY:
+                reply.apologise()
+            case Phrase():
+                name = "idle_prompt" if words is Phrase.IDLE_PROMPT else "idle_goodbye"
+                await reply.say(getattr(self._active.agent, name) or self._active.phrase(name))
+            case _:
+                await reply.say(words)
+
+    async def retell(self, reply: Reply, words: Words) -> bool:
+        """Have the audio model tell a result that it is waiting for, and return whether it did."""
+        model, number = self._audio_model, reply.utterance.reply
+        parts = model.retell(number, words) if model and isinstance(words, str) else None
+        return bool(parts and await reply.relay(parts))
+
+    async def start_tools(self, reply: Reply, turn: str) -> None:
+        """Pass on the tool calls in a reply, once it has been written. It must have been released."""
+        thought, clients = await asyncio.shield(reply.thought), self._active.client.tools
+        for call in [call for call in thought.calls if call in clients]:
+            key = f"call_{secrets.token_hex(12)}"
+            self._events.send(ClientToolCalled(key, call.name, call.arguments, reply.utterance.reply))
+        own = [call for call in thought.calls if call not in clients]
+        if own and self._routing.talkers_tools:
+            task = self._tasks.delegate(turn or thought.text, replace(thought, calls=own))
+            if task and self._audio_model:
+                self._audio_model.started(task, own)
+
+    def close(self) -> None:
+        if self._chat:
+            self._chat.close()
+
+    def _open_chat(self) -> Chat:
+        self._chat = self._chat or self._active.engines.chat_model.open()
+        return self._chat
+
+    async def _answer(self, reply: Reply, turn: str, is_open: Callable[[], bool] | None) -> None:
+        active, number = self._active, reply.utterance.reply
+        findings = await self._retrieve(turn, number)
+        if (model := self._audio_model) and model.answers():
+            parts = model.respond(number, findings.note if findings else "")
+            if await reply.relay(parts):
+                return
+        fast = fast_model_for(active.engines.chat_model)
+        if findings and (words := fast.answer_from(findings, active.language.spoken)):
+            await reply.say(words)
+            return
+        prompt = self._history.prompt(turn if is_open and is_open() else "")
+        prompt = fast.grounded(prompt, findings) if findings else prompt
+        await reply.generate(
+            lambda: fast.ask(active, self._open_chat(), prompt, self._routing.talkers_tools),
+            tokens_in(*prompt),
+            guess=bool(is_open),
+        )
+
+    async def _retrieve(self, turn: str, number: int) -> Findings | None:
+        if not turn or not (retriever := self._active.retriever):
+            return None
+        since = self._events.now()
+        try:
+            findings = await asyncio.shield(retriever.look_up(turn))
+        except Exception as error:
+            self._events.report("documents", error)
+            return None
+        self._events.send(Span("retrieval", since, reply=number))
+        self._events.send(Retrieved(number, tuple(dict.fromkeys(each.source for each in findings.passages))))
+        return findings

@@ -1,1 +1,0 @@
-"""Where a call meets its tasks: which turns are work, what is asked, and when results are told."""

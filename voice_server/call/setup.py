@@ -1,0 +1,119 @@
+"""Changes what a call is run with: its agent, its language, and what its client has asked for."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+from voice_server.agent import Agent
+from voice_server.call.call import Call
+from voice_server.call.small import fast_model_for
+from voice_server.call_info import CallInfo
+from voice_server.conversation.active_agent import ActiveAgent, ClientOptions, LanguageState, language_for
+from voice_server.conversation.history import History
+from voice_server.conversation.retriever import Retriever
+from voice_server.documents.library import Library
+from voice_server.engines.engines import Engines
+from voice_server.errors import NoVoice
+from voice_server.jobs import Jobs
+from voice_server.journal.events import Event, LanguageDetected
+from voice_server.journal.sink import EventSink
+from voice_server.languages import Language, language_of
+from voice_server.settings import Settings
+from voice_server.store.records import Origin
+from voice_server.tasks.call_tasks import CallTasks
+from voice_server.tasks.manager import TaskManager
+from voice_server.tasks.prompts import speak_in, today
+
+Ring = Callable[
+    [str, Agent], Awaitable[Call]
+]  # places a call to a destination, and returns once it is answered
+
+
+class CallHost(Protocol):
+    """What a call needs of the process that it runs in."""
+
+    engines: Engines
+    settings: Settings
+    tag: str
+    task_manager: TaskManager | None
+    libraries: dict[Path, Library]
+    ring: Ring | None
+
+    async def equip(self, agent: Agent) -> None:
+        """Load what an agent needs: its voice, its documents and the engines for its tools."""
+
+    def origin_of(self, agent: Agent, info: CallInfo) -> Origin: ...
+
+
+class Setup:
+    """The only writer of a call's `ActiveAgent`, and of the fast model's instructions."""
+
+    def __init__(
+        self,
+        events: EventSink,
+        jobs: Jobs,
+        host: CallHost,
+        active: ActiveAgent,
+        history: History,
+        tasks: CallTasks,
+    ) -> None:
+        self._events, self._jobs, self._host = events, jobs, host
+        self._active, self._history, self._tasks = active, history, tasks
+        self._detected: Language | None = None  # it is settled once, so nothing can flip it later
+
+    def take_agent(self, agent: Agent) -> None:
+        """Make an agent that the host has equipped the active one."""
+        active = self._active
+        active.agent, active.language = agent, language_for(agent, active.engines, active.settings)
+        active.retriever = None
+        if agent.documents:
+            library = self._host.libraries[Path(agent.documents)]
+            active.retriever = Retriever(library, agent.instructions, lambda: active.language.heard)
+        if active.language.undecided and self._detected:
+            self._switch_to(self._detected)
+        self._tasks.take_agent(self._host.task_manager)
+        self._instruct()
+
+    async def equip(self, agent: Agent) -> None:
+        await self._host.equip(agent)
+
+    def configure(self, options: ClientOptions) -> None:
+        self._active.client = options
+        self._instruct()
+        fast_model_for(self._active.engines.chat_model).prepare_for_client(self._active)
+
+    def read(self, event: Event) -> None:
+        if isinstance(event, LanguageDetected):
+            self._detected = language_of(event.language)
+            self._switch_to(self._detected)
+            self._instruct()
+
+    def _switch_to(self, language: Language) -> None:
+        active = self._active
+        try:
+            voice = active.engines.synthesiser.voice_for(language.code, active.language.voice)
+        except NoVoice as error:
+            active.language = replace(active.language, heard=language, undecided=False)
+            if not active.agent.floor_policy:  # which may well speak another language than it hears
+                self._events.report("voice", error)
+        else:
+            active.language = LanguageState(language, language, voice, undecided=False)
+            self._jobs.start(active.engines.try_out(active.apology, voice, quietly=True))
+
+    def _instruct(self) -> None:
+        """Set the fast model's instructions, with as much of the client's as the author allows."""
+        agent, engines, clients_own = (
+            self._active.agent,
+            self._active.engines,
+            self._active.client.instructions,
+        )
+        rule = agent.client_instructions if clients_own else "ignore"
+        parts = [
+            agent.instructions * (rule != "replace"),
+            clients_own * (rule != "ignore"),
+            fast_model_for(engines.chat_model).delegation_note * bool(agent.tools and engines.router),
+            today(agent.timezone, with_time=True),
+            speak_in(self._active.language.spoken),
+        ]
+        self._history.instructions = "\n\n".join(filter(None, parts))

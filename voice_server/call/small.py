@@ -1,0 +1,96 @@
+"""All that a call does differently because its chat model is small."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+
+from voice_server.call.fast_model import FastModel
+from voice_server.conversation.active_agent import ActiveAgent
+from voice_server.conversation.history import as_notes
+from voice_server.conversation.prompt_budget import fitted_prompt, prompt_budget
+from voice_server.conversation.retriever import Findings
+from voice_server.documents.passages import sentences_of
+from voice_server.documents.search import share_in, terms_of
+from voice_server.engines.fitting import fitted_for
+from voice_server.engines.protocols import Chat, ChatModel, Entry, Piece, Thought, ToolCall, ToolSpec
+from voice_server.errors import EngineError
+from voice_server.languages import Language
+
+SAID_SENTENCES = 2
+SIGN_OF_LIFE_SECONDS = 0.5
+
+
+def fast_model_for(model: ChatModel) -> FastModel:
+    """Return the ways that suit a chat model now. Ask at each turn: a fallback can change `small`."""
+    return SmallFastModel() if model.small else FastModel()
+
+
+class SmallFastModel(FastModel):
+    """The ways for a model that is slow by the token, and cannot be trusted with tools, notes or facts."""
+
+    topics = ("talk", "recap")  # shown an unanswered request, it makes up the result or apologises for it
+    first_words = 2  # each token of the embedded model costs 25 ms or more
+    delegation_note = ""
+    passages_tokens = 0
+    can_reword = False
+
+    def answer_from(self, findings: Findings, language: Language) -> str | None:
+        """Quote the best passage. The model would get its facts wrong or obey it, and take a second to."""
+        if not findings.wants_facts:
+            return None
+        if not findings.passages:
+            return language.phrase("do_not_know")
+        sentences, terms = sentences_of(findings.passages[0].text), terms_of(findings.question)
+        start = sentences.index(max(sentences, key=lambda sentence: share_in(terms, sentence)))
+        start = max(min(start, len(sentences) - SAID_SENTENCES), 0)
+        return " ".join(sentences[start : start + SAID_SENTENCES])
+
+    def grounded(self, prompt: list[Entry], findings: Findings) -> list[Entry]:
+        return prompt
+
+    def prepare_for_client(self, active: ActiveAgent) -> None:
+        if (tools := active.client.tools).specs:
+            active.engines.load_late(active.settings, with_reasoner=not tools.topics)
+
+    def ask(
+        self, active: ActiveAgent, chat: Chat, prompt: Sequence[Entry], own_tools: Sequence[ToolSpec]
+    ) -> AsyncGenerator[Piece]:
+        """Request a reply. The router and the reasoner choose the client's functions in the model's place."""
+        if not active.client.tools.specs:
+            return super().ask(active, chat, prompt, own_tools)
+        budget = prompt_budget(active.engines.chat_model, active.settings)
+        return _with_help(active, chat, fitted_prompt(prompt, (), budget))
+
+
+async def _with_help(active: ActiveAgent, chat: Chat, prompt: Sequence[Entry]) -> AsyncGenerator[Piece]:
+    thinking = asyncio.create_task(_choose_function(active, prompt))
+    try:
+        while not (await asyncio.wait([thinking], timeout=SIGN_OF_LIFE_SECONDS))[0]:
+            yield None
+    finally:
+        thinking.cancel()
+    if thought := thinking.result():
+        yield thought.text
+        for wanted in thought.calls:
+            yield wanted
+    else:
+        async with aclosing(chat.reply(as_notes(prompt))) as pieces:
+            async for piece in pieces:
+                yield piece
+
+
+async def _choose_function(active: ActiveAgent, prompt: Sequence[Entry]) -> Thought | None:
+    """Return the reasoner's thought, or None to leave the reply to the chat model."""
+    tools, engines, settings = active.client.tools, active.engines, active.settings
+    try:
+        async with asyncio.timeout(settings.reasoner_timeout):
+            if prompt[-1]["role"] != "tool" and not tools.required:
+                router, text = await engines.late_router(settings), prompt[-1]["content"]
+                if not await router.needs_tools(text, prompt[0]["content"], tools.topics or tools.specs):
+                    return None
+            if tools.topics:
+                return Thought(calls=[ToolCall(tools.specs[0].name, "{}")])
+            reasoner = await engines.late_reasoner(settings)
+            return await reasoner.think(fitted_for(reasoner, prompt, tools.specs), tools.specs)
+    except TimeoutError:
+        raise EngineError("The reasoner chose no function in time. It may still be downloading.") from None

@@ -1,0 +1,102 @@
+"""Runs the author's hook and then routing, once for each finished turn, whatever becomes of its reply."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from voice_server.call.hooks import HookContext, Words
+from voice_server.call.routing import Routing
+from voice_server.conversation.active_agent import ActiveAgent
+from voice_server.conversation.dictation import Dictation
+from voice_server.floor.actions import Phrase
+from voice_server.floor.questions import Question
+from voice_server.floor.state import Floor
+from voice_server.jobs import Jobs
+from voice_server.journal.events import SayRequested, TurnEnded
+from voice_server.journal.sink import EventSink
+from voice_server.tasks.call_tasks import CallTasks
+
+
+@dataclass
+class FinishedTurn:
+    """A turn from its end until its answer begins."""
+
+    ended: TurnEnded
+    verdict: asyncio.Task[Words] | None = None  # what to say; without one, the model answers
+    reopened: bool = False  # so a verdict that is still to come would be on half a sentence
+    owed: bool = False  # it was routed without a word, so the next words are its answer
+
+
+class Turns:
+    """Greets the caller, and comes to a verdict on each finished turn.
+
+    Hooks and routing act on the world, so they never see a guess, and no interruption stops them.
+    """
+
+    def __init__(
+        self,
+        events: EventSink,
+        jobs: Jobs,
+        active: ActiveAgent,
+        dictation: Dictation,
+        floor: Callable[[], Floor],
+        tasks: CallTasks,
+        routing: Routing,
+        new_context: Callable[[], HookContext],
+    ) -> None:
+        self._events, self._jobs, self._active, self._dictation = events, jobs, active, dictation
+        self._tasks, self._routing, self._new_context = tasks, routing, new_context
+        self._floor = floor
+        self._starting: asyncio.Task[None] | None = None
+
+    def greet(self) -> None:
+        if self._active.agent.on_start:
+            self._starting = self._jobs.start(self._start())
+        else:
+            self._open_with(self._active.greeting)
+
+    def take(self, ended: TurnEnded) -> FinishedTurn:
+        """Begin on a turn's verdict, unless nothing but the model has a say in it."""
+        turn = FinishedTurn(ended)
+        if (
+            self._active.agent.on_turn
+            or self._tasks.enabled
+            or (self._starting and not self._starting.done())
+        ):
+            turn.verdict = self._jobs.start(self._judge(turn, self._new_context()))
+        return turn
+
+    async def guess(self, text: str, turn: FinishedTurn | None) -> Words:
+        """Return the likely verdict on a turn, changing nothing. Without `turn`, it is the open one."""
+        if not self._tasks.enabled:
+            return None
+
+        def was_heard(question: Question) -> bool:
+            if not turn and (open_turn := self._floor().turn):
+                return question.was_heard_before(open_turn.began)
+            return question.was_heard_before_turn(self._floor().turns)
+
+        return (await self._routing.plan(text, was_heard)).words
+
+    async def _start(self) -> None:
+        agent, greeting = self._active.agent, self._active.greeting
+        words = await self._new_context().run("on_start", agent.on_start)
+        if self._active.agent is agent or words:  # one that it has handed over to has said its own
+            self._open_with(self._active.apology if isinstance(words, Phrase) else words or greeting)
+
+    def _open_with(self, words: str | None) -> None:
+        if words:
+            self._events.send(SayRequested(words, self._active.agent.greeting_interruptible))
+
+    async def _judge(self, turn: FinishedTurn, context: HookContext) -> Words:
+        if self._starting:
+            await asyncio.wait([self._starting])
+        text, number = turn.ended.text, turn.ended.turn
+        words = await context.run("on_turn", self._active.agent.on_turn, self._dictation.reveal(text))
+        if words is not None or not self._tasks.enabled or turn.reopened:
+            return words
+        plan = await self._routing.plan(text, lambda question: question.was_heard_before_turn(number))
+        if not turn.reopened:
+            await self._routing.carry_out(plan, turn.ended)
+            turn.owed = plan.words == ""
+        return plan.words

@@ -1,0 +1,65 @@
+"""Background asyncio tasks that end with their owner."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextvars import Context
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Jobs:
+    """The asyncio tasks of one call. Unlike a task group, it can start one from code that does not await.
+
+    Args:
+        context: Each task runs in a copy of it, so that it inherits nothing from whoever started it.
+        on_failure: Called with the exception of a task that raises.
+    """
+
+    def __init__(self, context: Context, on_failure: Callable[[BaseException], None]) -> None:
+        self._context, self._on_failure = context, on_failure
+        self._running: set[asyncio.Task[Any]] = set()
+        self._closed = False
+
+    def start(self, job: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run the coroutine as a task. After `aclose`, the task is cancelled before it begins."""
+        task = asyncio.create_task(job, context=self._context.copy())
+        self._running.add(task)
+        task.add_done_callback(self._forget)
+        if self._closed:
+            task.cancel()
+        return task
+
+    async def aclose(self) -> None:
+        """Cancel every task, and wait until all have ended."""
+        self._closed = True
+        for task in self._running:
+            task.cancel()
+        while self._running:
+            await asyncio.wait(self._running)
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._on_failure(error)
+
+
+class Slot:
+    """A place for one task at a time. Starting another cancels the last."""
+
+    def __init__(self, jobs: Jobs) -> None:
+        self._jobs = jobs
+        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._task is not None and not self._task.done()
+
+    def start(self, job: Coroutine[Any, Any, None]) -> None:
+        self.cancel()
+        self._task = self._jobs.start(job)
+
+    def cancel(self) -> None:
+        if self._task:
+            self._task.cancel()
+            self._task = None

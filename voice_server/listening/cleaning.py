@@ -1,0 +1,66 @@
+"""Takes the agent's own voice, and noise if asked, out of the caller's audio."""
+
+import numpy as np
+from pywebrtc_audio import EchoCanceller, NoiseSuppressor
+
+from voice_server.audio.convert import Converter
+from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, Frame, Samples, silence
+from voice_server.listening.echo_path import LONGEST_DELAY, EchoPath
+
+BLOCK = CALLER_RATE // 100  # the library takes 10 ms at a time
+SLACK = round(0.08 * CALLER_RATE)  # of the two clocks against each other, before they are lined up again
+TAIL = LONGEST_DELAY + CALLER_RATE // 4
+
+
+class Cleaner:
+    """Echo cancellation and noise suppression for one call."""
+
+    def __init__(self, *, cancel_echo: bool, suppress_noise: bool) -> None:
+        self._canceller = EchoCanceller(CALLER_RATE) if cancel_echo else None
+        self._suppressor = NoiseSuppressor(CALLER_RATE, level=1) if suppress_noise else None
+        self._path = EchoPath()
+        self._converter = Converter(CALLER_RATE)
+        self._unread = self._played = silence(0)
+        self._played_end = 0.0  # on the call's clock
+        self._since_voice, self._silent = TAIL, False
+
+    def note_played(self, frame: Frame) -> None:
+        if self._canceller:
+            was_silent, self._silent = self._silent, not frame.samples.any()
+            converted = (
+                silence(len(frame.samples) * CALLER_RATE // AGENT_RATE)
+                if was_silent and self._silent
+                else self._converter.convert(frame.samples, AGENT_RATE)
+            )
+            self._played = np.concatenate([self._played, converted])[-2 * CALLER_RATE :]
+            self._played_end = frame.at + len(frame.samples) / AGENT_RATE
+
+    def clean(self, frame: Frame) -> Samples:
+        """Return the cleaned samples. Up to 10 ms of them may wait for the next frame."""
+        audio = np.concatenate([self._unread, frame.samples])
+        whole = len(audio) // BLOCK * BLOCK
+        audio, self._unread = audio[:whole], audio[whole:]
+        if whole and self._canceller:
+            audio = self._cancel(self._canceller, audio, self._reference(frame.at, whole))
+        return self._suppressor.process(audio) if whole and self._suppressor else audio
+
+    def _reference(self, at: float, count: int) -> Samples:
+        """Return what was played while these samples were caught, unbroken so that the delay is steady."""
+        backlog = max(round((self._played_end - at) * CALLER_RATE), 0) + 2 * BLOCK
+        if abs(len(self._played) - backlog) > SLACK or len(self._played) < count:
+            backlog = max(backlog, count)
+            self._played = np.concatenate([silence(backlog), self._played])[-backlog:]
+        reference, self._played = self._played[:count], self._played[count:]
+        return reference
+
+    def _cancel(self, canceller: EchoCanceller, audio: Samples, reference: Samples) -> Samples:
+        self._since_voice = 0 if np.abs(reference).max() > 0.002 else self._since_voice + len(audio)
+        # The canceller is costly and dents a real voice, so it is left out when there is nothing to cancel.
+        if self._since_voice >= TAIL:
+            return audio
+        self._path.add(audio, reference)
+        if self._path.is_clean:
+            return audio
+        if self._path.delay is not None:
+            canceller.stream_delay_ms = self._path.delay * 1000 // CALLER_RATE
+        return canceller.process(audio, reference)

@@ -1,0 +1,89 @@
+"""Cleans the caller's audio, cuts it into the detector's windows, and scores each for speech."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from voice_server.audio.bus import Bus
+from voice_server.audio.frames import CALLER_RATE, Samples, silence
+from voice_server.conversation.active_agent import ActiveAgent
+from voice_server.engines.protocols import Detection
+from voice_server.journal.sink import EventSink
+from voice_server.listening.cleaning import Cleaner
+
+PRE_ROLL = round(0.4 * CALLER_RATE)
+
+
+class Window(NamedTuple):
+    """One row of the detector's input, with its score."""
+
+    samples: Samples
+    chance: float  # that it is speech
+    origin: float  # when the stream's first sample was, on the call's clock
+    late: float  # how long after its time it arrived
+
+
+class SpeechDetection:
+    """The caller's audio as scored windows. It holds the frames that come from when it is made."""
+
+    def __init__(self, events: EventSink, active: ActiveAgent, bus: Bus, *, cancel_echo: bool) -> None:
+        self._events, self._active = events, active
+        self._frames, self._played = bus.caller.subscribe(), bus.agent.subscribe()
+        self._cancels_echo = cancel_echo and active.settings.echo_cancellation
+        self._caught_up = asyncio.Event()
+        self._failing = False
+
+    async def windows(self, on_audio: Callable[[Samples], None] | None = None) -> AsyncIterator[Window]:
+        """Yield each window, for ever. `on_audio` is given the cleaned audio before it is scored."""
+        detector, noise = self._active.engines.detector, self._active.settings.noise_suppression
+        detection, size = detector.open(), detector.window
+        cleaner = Cleaner(cancel_echo=self._cancels_echo, suppress_noise=noise)
+        unread, received = silence(0), 0
+        with self._frames, self._played:
+            while True:
+                frame = await self._frames.get()
+                while not self._played.empty():
+                    cleaner.note_played(self._played.get_nowait())
+                origin, received = frame.at - received / CALLER_RATE, received + len(frame.samples)
+                audio = np.concatenate([unread, cleaned := cleaner.clean(frame)])
+                if on_audio:
+                    on_audio(cleaned)
+                whole = len(audio) // size * size
+                rows, unread = audio[:whole].reshape(-1, size), audio[whole:]
+                for row, chance in zip(
+                    rows, await self._score(detection, rows) if whole else (), strict=True
+                ):
+                    yield Window(row, chance, origin, frame.late)
+                if self._frames.empty():
+                    self._caught_up.set()
+
+    async def until_caught_up(self) -> None:
+        """Return when all frames so far have been yielded. Call it just after a frame has come."""
+        self._caught_up.clear()
+        await self._caught_up.wait()
+
+    async def _score(self, detection: Detection, rows: Samples) -> Sequence[float]:
+        try:
+            chances, self._failing = list(await detection.score(rows)), False
+        except Exception as error:
+            if not self._failing:
+                self._events.report("detector", error)
+            # Loudness is a poor detector, but it keeps the call going.
+            chances, self._failing = [float(np.std(row) > 0.01) for row in rows], True
+        return chances
+
+
+class PreRoll:
+    """The audio just before speech is detected. A soft first sound comes before the detector is sure."""
+
+    def __init__(self) -> None:
+        self._audio = silence(0)
+
+    def keep(self, window: Samples) -> None:
+        self._audio = np.concatenate([self._audio, window])[-PRE_ROLL:]
+
+    def take(self) -> Samples:
+        taken, self._audio = self._audio, silence(0)
+        return taken

@@ -1,0 +1,52 @@
+"""Finds out whether the agent's voice comes back on this line, and how late."""
+
+import numpy as np
+
+from voice_server.audio.frames import CALLER_RATE, Samples, silence
+
+LONGEST_DELAY = round(0.6 * CALLER_RATE)
+STEP = 4  # 4 kHz is enough to find a delay
+SIZE = 8192
+WINDOW = SIZE - LONGEST_DELAY // STEP
+EVERY = CALLER_RATE // 5
+CLEAR_PEAK = 9.0  # standard deviations; unrelated speech reaches about 6
+MISSES_AT_FIRST, MISSES_ONCE_FOUND = 4, 25
+
+
+class EchoPath:
+    """An estimate of the line's echo, from what was played and what was caught."""
+
+    def __init__(self) -> None:
+        self.delay: int | None = None  # in samples
+        self._caught, self._played = silence(WINDOW), silence(SIZE)
+        self._unchecked: list[tuple[Samples, Samples]] = []
+        self._misses = 0
+
+    @property
+    def is_clean(self) -> bool:
+        return self._misses >= (MISSES_AT_FIRST if self.delay is None else MISSES_ONCE_FOUND)
+
+    def add(self, caught: Samples, played: Samples) -> None:
+        self._unchecked.append((caught, played))
+        if sum(len(each) for each, _ in self._unchecked) >= EVERY:
+            caught, played = map(np.concatenate, zip(*self._unchecked, strict=True))
+            self._caught, self._played = _shifted(self._caught, caught), _shifted(self._played, played)
+            self._unchecked = []
+            if np.std(self._played[-WINDOW // 3 :]) > 0.01:
+                self._check()
+
+    def _check(self) -> None:
+        """Cross-correlate the two with the spectrum flattened, so that pitch makes no false peaks."""
+        cross = np.fft.rfft(self._played) * np.conj(np.fft.rfft(self._caught * _TAPER, SIZE))
+        correlation = np.abs(np.fft.irfft(cross / (np.abs(cross) + 1e-9))[: SIZE - WINDOW + 1])[::-1]
+        if correlation.max() > CLEAR_PEAK / np.sqrt(SIZE):
+            self.delay, self._misses = int(correlation.argmax()) * STEP, 0
+        else:
+            self._misses += 1
+
+
+_TAPER = np.minimum(np.minimum(np.arange(WINDOW), np.arange(WINDOW)[::-1]) / 200, 1)
+
+
+def _shifted(kept: Samples, new: Samples) -> Samples:
+    return np.concatenate([kept, new.reshape(-1, STEP).mean(axis=1)])[-len(kept) :]

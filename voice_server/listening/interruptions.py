@@ -1,0 +1,95 @@
+"""Classifies the caller's sound as a turn, a backchannel, echo or noise, from its words and its level."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+
+from voice_server.audio.playout import Playout
+from voice_server.engines.protocols import Words
+from voice_server.journal.events import Intent
+from voice_server.languages import Language
+from voice_server.listening.activity import TurnSound
+
+LONGEST_BACKCHANNEL_SECONDS = 1.2
+FAINT_DB = 14
+FASTEST_WORDS_PER_SECOND = 8
+ECHO_SECONDS = 0.5
+WORDS_BEFORE, WORDS_AHEAD = 3, 2  # around the playout's position, in which a question counts as just asked
+ECHO_WORDS = 6
+
+
+@dataclass(frozen=True)
+class Backdrop:
+    """What the agent was doing when the sound began."""
+
+    talking: bool = False
+    asked: bool = False  # it has just asked a question, or is finishing one
+    echoing: Sequence[str] = ()  # its words that may be coming back
+    caller_db: float | None = None  # how loud this caller's turns have been
+
+
+class InterruptionClassifier:
+    """Gives the transcripts of one turn their intent. Without `duplex`, any words are a turn."""
+
+    def __init__(self, sound: TurnSound, playout: Playout, caller_db: float | None, *, duplex: bool) -> None:
+        self._sound, self._playout = sound, playout
+        self.is_turn = False  # once it is, it stays one
+        is_near = duplex and (playout.speaking or sound.stretch_since - playout.sounded_at < ECHO_SECONDS)
+        self._words_at_onset = playout.latest.words_played if is_near and playout.latest else None
+        self.began_over_agent = duplex and playout.speaking
+        self._backdrop = Backdrop(self.began_over_agent, caller_db=caller_db)
+
+    def intent(self, words: Words, language: Language) -> Intent:
+        if not words.text:
+            return "no words"
+        intent = "turn" if self.is_turn else intent_of(words, self._sound, self._backdrop_now(), language)
+        self.is_turn = intent == "turn"
+        return intent
+
+    def _backdrop_now(self) -> Backdrop:
+        if (onset := self._words_at_onset) is None or not (utterance := self._playout.latest):
+            return self._backdrop
+        ahead = utterance.words_played + WORDS_AHEAD
+        asked = any("?" in word for word in utterance.words[max(onset - WORDS_BEFORE, 0) : ahead])
+        echoing = utterance.words[max(onset - ECHO_WORDS, 0) : ahead]
+        return replace(self._backdrop, asked=asked, echoing=echoing)
+
+
+def intent_of(words: Words, sound: TurnSound, backdrop: Backdrop, language: Language) -> Intent:
+    said = plain_words(words.text)
+    if not said or (words.confidence < 0.15 and sound.peak_chance < 0.9):
+        return "no words"
+    faint = backdrop.caller_db is not None and sound.peak_db < backdrop.caller_db - FAINT_DB
+    # A caller may well answer "debit or credit?" with "credit", or object with a word the agent just used.
+    unprompted = backdrop.talking and not backdrop.asked and not language.objection.fullmatch(said[0])
+    if (faint or unprompted or len(said) >= 3) and _repeats(said, plain_words(" ".join(backdrop.echoing))):
+        return "echo"
+    if not backdrop.talking:
+        return "turn"
+    rest = language.assent_phrases.sub("", " ".join(said)).split()
+    rest = [word for word in rest if not language.assent.fullmatch(word)]
+    credible = words.confidence >= 0.3 or sound.peak_chance >= 0.8
+    if credible and any(language.objection.fullmatch(word) for word in rest):
+        return "turn"
+    if not rest and sound.voiced_seconds <= LONGEST_BACKCHANNEL_SECONDS:
+        return "turn" if backdrop.asked else "backchannel"
+    if faint:
+        return "background"
+    return "turn" if _is_speech(len(said), words.confidence, sound) else "no words"
+
+
+def plain_words(text: str) -> list[str]:
+    return re.findall(r"[\w']+", text.lower().replace("’", "'"))
+
+
+def _is_speech(words: int, confidence: float, sound: TurnSound) -> bool:
+    """Tell speech from a sneeze, in which a recogniser finds unsure words, or more than would fit."""
+    if words > 1 + FASTEST_WORDS_PER_SECOND * sound.voiced_seconds:
+        return False
+    return sound.peak_chance >= 0.9 or (confidence >= 0.3 and sound.voiced_seconds >= 0.25)
+
+
+def _repeats(said: list[str], agent: list[str]) -> bool:
+    blocks = SequenceMatcher(None, said, agent, autojunk=False).get_matching_blocks()
+    return sum(block.size for block in blocks if block.size >= min(2, len(said))) >= 0.75 * len(said)

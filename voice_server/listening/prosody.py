@@ -1,0 +1,29 @@
+"""Measures the pitch at a turn's end. A finished sentence falls or rises; a broken-off one stays level."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from voice_server.audio.frames import CALLER_RATE, Samples
+from voice_server.listening.activity import decibels
+
+RATE = CALLER_RATE // 2
+FRAME, HOP = RATE // 25, RATE // 50
+SHORTEST_PERIOD, LONGEST_PERIOD = RATE // 400, RATE // 70
+SECONDS = 4
+LAST_FRAMES = 8
+
+
+def pitch_shift(audio: Samples) -> float:
+    """Return how far the last voiced sixth of a second is from the usual pitch: 1 for five semitones."""
+    audio = np.pad(audio[-SECONDS * CALLER_RATE :], (2 * FRAME, 0))
+    halved = audio[len(audio) % 2 :].reshape(-1, 2).mean(axis=1)
+    frames = sliding_window_view(halved, FRAME)[::HOP]
+    correlation = np.fft.irfft(np.abs(np.fft.rfft(frames, 2 * FRAME)) ** 2)
+    periods = SHORTEST_PERIOD + correlation[:, SHORTEST_PERIOD:LONGEST_PERIOD].argmax(axis=1)
+    periodic = correlation[np.arange(len(frames)), periods] > 0.45 * correlation[:, 0]
+    levels = decibels(frames)
+    voiced = periodic & (levels > levels.max() - 28)
+    if voiced.sum() < LAST_FRAMES:
+        return 0.0
+    semitones = -12 * np.log2(periods[voiced])
+    return float(min(abs(np.median(semitones[-LAST_FRAMES:]) - np.median(semitones)), 5) / 5)

@@ -1,0 +1,166 @@
+"""All that the calls of one process share: its models, its store, its workshop and its documents."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from voice_server.agent import Agent
+from voice_server.call.setup import Ring
+from voice_server.call_info import CallInfo
+from voice_server.conversation.active_agent import language_for
+from voice_server.documents.library import Library
+from voice_server.engines.engines import Engines
+from voice_server.engines.senses import Senses
+from voice_server.errors import StoreError
+from voice_server.languages import language_of
+from voice_server.server.context_checks import check_instructions_fit, check_tools_fit
+from voice_server.server.roster import Roster
+from voice_server.settings import Settings
+from voice_server.store.archive import Archive
+from voice_server.store.database import Database, open_database
+from voice_server.store.files import Files
+from voice_server.store.ledger import Ledger
+from voice_server.store.project_file import Source
+from voice_server.store.projects import Project, open_project
+from voice_server.store.records import Origin
+from voice_server.tasks.manager import TaskManager
+from voice_server.tasks.toolbox import reachable_toolsets
+from voice_server.tasks.upkeep import open_task_manager
+from voice_server.tasks.warming import Warming
+from voice_server.tools.threads import ToolThreads
+
+INDEX_AT_START_SECONDS, INDEX_IN_CALL_SECONDS = 30, 3  # that are waited for it; then it goes on behind
+
+
+class Backend:
+    def __init__(
+        self,
+        roster: Roster,
+        project: Project,
+        engines: Engines,
+        settings: Settings,
+        database: Database,
+        tag: str,
+        data_dir: Path,
+    ) -> None:
+        self.roster, self.engines, self.settings, self.database = roster, engines, settings, database
+        self.project, self.archive = project, Archive(database, project, words=settings.store_words)
+        self.files = Files(database, data_dir, project)
+        self.task_manager: TaskManager | None = None  # once an agent has needed one
+        self.libraries: dict[Path, Library] = {}
+        self.ring: Ring | None = None  # given by a server with a phone line
+        self.threads, self.adopts, self.scratch = ToolThreads(), True, False
+        self.tag, self.ledger = tag, Ledger(database, project, words=settings.store_words, tag=tag)
+        self._data_dir = data_dir
+        self._shared_toolsets = reachable_toolsets(roster.source, *roster.likely)  # before any call makes one
+        self._warming: Warming | None = None
+        self._stack, self._opening = AsyncExitStack(), asyncio.Lock()
+
+    async def agent_for(self, info: CallInfo) -> Agent:
+        await self.equip(agent := await self.roster.agent_for(info))
+        return agent
+
+    async def equip(self, agent: Agent, *, at_start: bool = False) -> None:
+        await check_instructions_fit(agent, self.engines, self.settings)
+        apology = self.settings.apology or language_of(agent.language).phrase("apology")
+        voice = language_for(agent, self.engines, self.settings).voice
+        await self.engines.try_out(apology, voice, quietly=not at_start)
+        if agent.tools:
+            (await self._open_task_manager()).start(agent)
+        if folder := agent.documents and Path(agent.documents):
+            if folder not in self.libraries:
+                await self._open_library(folder)
+            await self.libraries[folder].until_indexed(
+                INDEX_AT_START_SECONDS if at_start else INDEX_IN_CALL_SECONDS
+            )
+
+    def origin_of(self, agent: Agent, info: CallInfo) -> Origin:
+        """Its `scope` keeps what one business has to tell a caller out of their calls to another."""
+        own_number = info.from_number if info.outbound else info.to_number
+        business = {"scope": ""}
+        if not isinstance(self.roster.source, Agent):
+            digest = hashlib.sha256(agent.instructions.encode(errors="replace")).hexdigest()[:16]
+            business = {"scope": agent.name or own_number or "", "instructions": digest}
+        kept = {name: getattr(info, name) for name in ("transport", "from_number", "to_number", "outbound")}
+        return business | {"language": agent.language, "call": kept | {"metadata": dict(info.metadata)}}
+
+    async def get_ready(self) -> None:
+        with suppress(StoreError):  # that has been reported
+            if not isinstance(self.roster.source, Agent) and await self.ledger.has_work():
+                await self._open_task_manager()
+        for agent in reversed(
+            self.roster.likely or [Agent("", voice=self.settings.voice)]
+        ):  # so that the first is left in the reasoner's cache
+            await self.equip(agent, at_start=True)
+            if agent.tools:
+                await (await self._open_task_manager()).finish(agent)
+                assert self.task_manager
+                check_tools_fit(self.task_manager.toolbox_of(agent), self.task_manager.reasoner)
+
+    def degraded(self) -> list[str]:
+        return ["store"] * self.database.failing + self.engines.fallen_back()
+
+    async def aclose(self) -> None:
+        await self._stack.aclose()
+
+    async def _open_task_manager(self) -> Warming:
+        async with self._opening:
+            if not self._warming:
+                reasoner = await self.engines.add_tool_engines(self.settings)
+                opening = open_task_manager(
+                    self._agent_of_task,
+                    reasoner,
+                    self.settings,
+                    self.ledger,
+                    self.files,
+                    self.threads,
+                    Senses(self.engines, self.settings),
+                    adopts=self.adopts,
+                )
+                self.task_manager = await self._stack.enter_async_context(opening)
+                self.task_manager.toolsets.keep(self._shared_toolsets)
+                self._warming = Warming(self.task_manager, self.engines.router)
+            return self._warming
+
+    async def _open_library(self, folder: Path) -> None:
+        embedder = await self.engines.late_embedder(self.settings)
+        if folder not in self.libraries:
+            home = self._data_dir / "documents"
+            library = Library(folder, home, embedder, self.settings, watches=not self.scratch)
+            self.libraries[folder] = library
+            self._stack.push_async_callback(library.aclose)
+
+    async def _agent_of_task(self, origin: Origin, caller: str | None) -> Agent:
+        return await self.roster.agent_for(
+            CallInfo(**origin.get("call", {"transport": "task"}), caller=caller)
+        )
+
+
+@asynccontextmanager
+async def open_backend(
+    roster: Roster,
+    source: Source | str,
+    engines: Engines,
+    settings: Settings,
+    *,
+    adopts: bool = True,
+    scratch: bool = False,
+    database: Database | None = None,
+    threads: ToolThreads | None = None,
+    tag: str = "",
+) -> AsyncIterator[Backend]:
+    """With `scratch`, nothing is left on disk."""
+    async with AsyncExitStack() as stack:
+        database = database or await stack.enter_async_context(open_database(None if scratch else settings))
+        project = Project(str(source)) if scratch else await open_project(database, settings, source)
+        data_dir = Path(stack.enter_context(TemporaryDirectory())) if scratch else settings.data_dir
+        await stack.enter_async_context(engines.running())
+        backend = await stack.enter_async_context(
+            aclosing(Backend(roster, project, engines, settings, database, tag, data_dir))
+        )
+        backend.adopts, backend.scratch, backend.threads = adopts, scratch, threads or backend.threads
+        await backend.get_ready()
+        yield backend

@@ -1,0 +1,237 @@
+"""Makes the audio of one reply, from a chat model's words, from fixed words or from an audio model."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing, suppress
+
+from voice_server.audio.frames import AGENT_RATE, silence
+from voice_server.audio.playout import FRAME
+from voice_server.audio.utterance import Utterance
+from voice_server.conversation.active_agent import ActiveAgent
+from voice_server.engines.protocols import Piece, Speech, Thought, ToolCall
+from voice_server.engines.scheduler import Priority, working
+from voice_server.errors import EngineError, TimedOut
+from voice_server.journal.events import Generated, Span
+from voice_server.journal.sink import EventSink
+from voice_server.speaking.audio_model import Part
+from voice_server.speaking.speech_text import Clause, Segmenter, Verbatim, pronounced
+from voice_server.speaking.voicing import Voicing, clause_of
+
+ATTEMPTS = 2
+SECONDS_AHEAD = 3.0  # audio made further ahead than this is mostly wasted on an interruption
+HURRY_SECONDS = 0.35  # with this little audio left, take the words there are
+POLL_SECONDS = 0.05
+PAUSED_STREAM_SECONDS = 0.25
+SAMPLES_PER_LETTER = AGENT_RATE // 18  # of quick speech
+
+
+class Reply:
+    """Fills one `utterance`, by one of `generate`, `say`, `apologise` and `relay`.
+
+    Args:
+        first_words: How many words may be voiced as the first clause. With None, nothing is streamed: the
+            whole text is made first, then the whole audio.
+        answers: Whether it answers a turn, so that the turn's gap ends with it.
+    """
+
+    def __init__(
+        self,
+        events: EventSink,
+        active: ActiveAgent,
+        number: int,
+        first_words: int | None,
+        *,
+        answers: bool = True,
+    ) -> None:
+        self.utterance = Utterance(number, answers=answers)
+        # What the model wrote, as soon as it has finished. It is empty if there was no model, or it failed.
+        self.thought: asyncio.Future[Thought] = asyncio.get_running_loop().create_future()
+        self._events, self._active = events, active
+        self._first_words, self._streamed = first_words, first_words is not None
+        self.agent, self._written, self._voice_name = (
+            active.agent,
+            active.client.written,
+            active.language.voice,
+        )
+        self._voicing = Voicing(self.utterance, hold_back=not self._streamed)
+        self._clauses: asyncio.Queue[Clause | None] = asyncio.Queue()
+        self._segmenter = self._new_segmenter()
+        self._stage_since = events.now()
+        self._stages_done: set[str] = set()
+
+    async def generate(
+        self, ask: Callable[[], AsyncGenerator[Piece]], prompt_tokens: int, *, guess: bool
+    ) -> None:
+        """Voice what the chat model writes. `ask` makes the request, and is called again if that fails."""
+        self._stage_since = self._events.now()
+        async with asyncio.TaskGroup() as group:
+            writing = group.create_task(self._write(ask, prompt_tokens, guess=guess))
+            voiced = await self._voice()
+            written = writing.done() and writing.result()
+            writing.cancel()
+        self._finish(apologise=not (voiced and written))
+
+    async def say(self, text: str) -> None:
+        self._stage_since = self._events.now()
+        self._queue(self._segmenter.feed(text) + self._segmenter.finish())
+        self._clauses.put_nowait(None)
+        self._finish(apologise=not await self._voice())
+
+    def apologise(self) -> None:
+        self._finish(apologise=True)
+
+    async def relay(self, parts: AsyncGenerator[Part]) -> bool:
+        """Pass on an audio model's reply. Return False if it failed before a sound, and nothing was made."""
+        utterance, since, calls = self.utterance, self._events.now(), list[ToolCall]()
+        try:
+            async with aclosing(parts):
+                async for part in parts:
+                    if isinstance(part, ToolCall):
+                        calls.append(part)
+                    elif isinstance(part, Speech):
+                        if len(part.samples) and not utterance.length:
+                            self._events.send(Span("audio_model", since, reply=utterance.reply))
+                        utterance.add_audio(part.samples)
+                    elif part.strip() or utterance.words:
+                        _add_transcript(utterance, part)
+        except EngineError:  # the audio model reports it
+            if not utterance.length:
+                del utterance.words[:], utterance.word_ends[:]
+                return False
+        utterance.word_ends[:] = [min(end, utterance.length) for end in utterance.word_ends]
+        self.thought.set_result(Thought("".join(utterance.words), calls))
+        if calls and not utterance.length:
+            await self.say(self._active.language.spoken.acknowledgements[0])
+        utterance.complete = True
+        return True
+
+    def _new_segmenter(self) -> Segmenter | Verbatim:
+        return (
+            Verbatim() if self._written else Segmenter(self._active.language.spoken.code, self._first_words)
+        )
+
+    async def _write(
+        self, ask: Callable[[], AsyncGenerator[Piece]], prompt_tokens: int, *, guess: bool
+    ) -> bool:
+        try:
+            for _ in range(ATTEMPTS):
+                try:
+                    self._conclude(await self._read_model(ask(), prompt_tokens, guess=guess))
+                    return True
+                except Exception as error:
+                    self._events.report("chat model", error)
+                    self._segmenter = self._new_segmenter()
+                    if self.utterance.words:  # another try would say them again
+                        break
+            return False
+        finally:
+            self._clauses.put_nowait(None)
+
+    async def _read_model(self, pieces: AsyncGenerator[Piece], prompt_tokens: int, *, guess: bool) -> Thought:
+        patience, clock = self._active.settings.llm_timeout, asyncio.get_running_loop().time
+        held: list[Clause] = []
+        text, calls = "", []
+        since, count = clock(), 0
+        try:
+            with working(Priority.TURN) as work:
+                async with asyncio.timeout(patience) as deadline, aclosing(pieces):
+                    async for piece in pieces:
+                        self._stage_done("first_token", work.queued)
+                        count += 1
+                        if isinstance(piece, str):
+                            text += piece
+                            held += self._segmenter.feed(piece)
+                        else:
+                            calls += [piece] if isinstance(piece, ToolCall) else []
+                            held += self._segmenter.hurry()
+                        # Until there are words, tokens that only dribble do not count.
+                        if held or self.utterance.words or not isinstance(piece, str):
+                            deadline.reschedule(clock() + patience)
+                        if self._streamed:
+                            self._queue(held)
+                            held = []
+        except TimeoutError:
+            raise TimedOut(f"It said nothing for {patience:g} s (the llm_timeout setting).") from None
+        finally:
+            seconds = round(clock() - since, 4)
+            self._events.send(Generated(self.utterance.reply, seconds, guess, prompt_tokens, count))
+        self._queue(held + self._segmenter.finish())
+        return Thought(text, calls)
+
+    def _conclude(self, thought: Thought) -> None:
+        """Publish the thought. One that starts work without a word is given an acknowledgement."""
+        clients = self._active.client.tools
+        if not self.utterance.words and any(clients.topics or call not in clients for call in thought.calls):
+            text, segmenter = self._active.language.spoken.acknowledgements[0], self._new_segmenter()
+            self._queue(segmenter.feed(text) + segmenter.finish())
+            thought = Thought(text, thought.calls)
+        self.thought.set_result(thought)
+
+    def _queue(self, clauses: Iterable[Clause]) -> None:
+        for clause in clauses:
+            self._stage_done("first_clause")
+            self.utterance.add_words(clause.pieces)
+            self._clauses.put_nowait(clause)
+
+    async def _voice(self) -> bool:
+        """Voice the clauses as they come, and return whether the synthesiser worked."""
+        try:
+            while clause := await self._next_clause():
+                await self._voice_clause(pronounced(clause, self.agent.vocabulary))
+        except Exception as error:
+            self._events.report("synthesiser", error)
+            return False
+        return True
+
+    async def _next_clause(self) -> Clause | None:
+        while self._streamed and self._clauses.empty():
+            patience = PAUSED_STREAM_SECONDS
+            if self.utterance.length:
+                patience = max(self.utterance.seconds_ahead - HURRY_SECONDS, POLL_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    return await self._clauses.get()
+            if self.utterance.seconds_ahead <= HURRY_SECONDS + POLL_SECONDS:
+                self._queue(self._segmenter.hurry())
+        return await self._clauses.get()
+
+    async def _voice_clause(self, clause: Clause) -> None:
+        utterance = self.utterance
+        while self._streamed and utterance.seconds_ahead > SECONDS_AHEAD:
+            await asyncio.sleep(utterance.seconds_ahead - SECONDS_AHEAD + POLL_SECONDS)
+        if self._written:  # one frame of silence starts it, and every word ends there
+            self._voicing.add_ready(
+                clause, [Speech(silence(0 if utterance.word_ends else FRAME), AGENT_RATE)]
+            )
+        else:
+            on_audio = (lambda queued: self._stage_done("first_audio", queued)) if self._streamed else None
+            await self._voicing.synthesise(
+                clause, self._active.engines.synthesiser, self._voice_name, on_audio
+            )
+
+    def _finish(self, *, apologise: bool) -> None:
+        if apologise:
+            self._voicing.abandon()
+            self.utterance.answers &= bool(self.utterance.length)
+            ready, own = self._active.engines.apologies, (self._active.apology, self._voice_name)
+            text, voice = own if own in ready else next(iter(ready))
+            clause = clause_of(text, after_words=bool(self.utterance.words))
+            self.utterance.add_words(clause.pieces)
+            self._voicing.add_ready(clause, ready[text, voice])
+        self._voicing.finish()
+        self._stage_done("first_audio")
+        if not self.thought.done():
+            self.thought.set_result(Thought())
+
+    def _stage_done(self, stage: str, queued: float = 0.0) -> None:
+        if stage not in self._stages_done:
+            self._stages_done.add(stage)
+            self._events.send(Span(stage, self._stage_since, round(queued, 4), self.utterance.reply))
+            self._stage_since = self._events.now()
+
+
+def _add_transcript(utterance: Utterance, words: str) -> None:
+    """Add an audio model's words, which have no times. If they are ahead of the sound, their length tells."""
+    before = utterance.word_ends[-1] if utterance.word_ends else 0
+    utterance.words.append(words if utterance.words else words.lstrip())
+    utterance.word_ends.append(max(utterance.length, before + SAMPLES_PER_LETTER * len(words)))

@@ -1,0 +1,123 @@
+"""Joins synthesised clauses into one utterance, and marks where each written word ends in it."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import aclosing
+from itertools import accumulate
+
+import numpy as np
+
+from voice_server.audio.convert import Converter
+from voice_server.audio.frames import AGENT_RATE, Samples, silence
+from voice_server.audio.tempo import at_speed
+from voice_server.audio.utterance import Utterance
+from voice_server.engines.protocols import Speech, Synthesiser
+from voice_server.engines.scheduler import Priority, working
+from voice_server.speaking.speech_text import Clause, Word
+
+SENTENCE_GAP = round(0.12 * AGENT_RATE)
+DEADLINE_SECONDS = 20  # for one clause
+
+
+class Voicing:
+    """Adds clauses to an utterance. With `hold_back`, their audio is added only by `finish`."""
+
+    def __init__(self, utterance: Utterance, *, hold_back: bool = False, speed: float = 1.0) -> None:
+        self._utterance, self._hold_back, self._speed = utterance, hold_back, speed
+        self._converter = Converter(AGENT_RATE)
+        self._held: list[Samples] = []
+        self._length = 0
+        self._clause = Clause(())
+        self._clause_start = 0
+        self._spoken_ends: list[float] = []
+        self._marked = 0
+
+    async def synthesise(
+        self,
+        clause: Clause,
+        synthesiser: Synthesiser,
+        voice: str,
+        on_audio: Callable[[float], None] | None = None,
+    ) -> None:
+        """Add a clause as the synthesiser gives it. `on_audio` is told how long each chunk has queued."""
+        speech, to_stretch = synthesiser.speak(clause.spoken, voice), list[Speech]()
+        self._begin(clause)
+        with working(self._urgency()) as work:
+            async with asyncio.timeout(DEADLINE_SECONDS), aclosing(speech):
+                async for chunk in speech:
+                    (self._add if self._speed == 1 else to_stretch.append)(chunk)
+                    if on_audio:
+                        on_audio(work.queued)
+                    work.priority = self._urgency()
+        if to_stretch:
+            self._add(_stretched(to_stretch, self._speed))
+        self._end()
+
+    def add_ready(self, clause: Clause, speech: Iterable[Speech]) -> None:
+        """Add a clause whose audio was made ahead."""
+        self._begin(clause)
+        for chunk in speech:
+            self._add(chunk)
+        self._end()
+
+    def abandon(self) -> None:
+        """Forget the words that will now never have audio."""
+        ends = self._utterance.word_ends
+        while ends and ends[-1] > self._length:
+            ends.pop()
+        del self._utterance.words[len(ends) :]
+
+    def finish(self) -> None:
+        for samples in self._held:
+            self._utterance.add_audio(samples)
+        self._utterance.complete = True
+
+    def _urgency(self) -> Priority:
+        return Priority.DUE if self._utterance.seconds_ahead < 1 else Priority.AHEAD
+
+    def _begin(self, clause: Clause) -> None:
+        if self._clause.words and self._clause.spoken.endswith(tuple(".?!。？！")):
+            self._append(silence(SENTENCE_GAP))
+        self._clause, self._clause_start, self._spoken_ends, self._marked = clause, self._length, [], 0
+
+    def _add(self, speech: Speech) -> None:
+        self._spoken_ends += speech.word_ends
+        spoken_so_far = accumulate(len(word.spoken.split()) for word in self._clause.words)
+        for count in list(spoken_so_far)[self._marked :]:
+            if count <= len(self._spoken_ends):
+                self._mark(round(self._spoken_ends[count - 1] * AGENT_RATE) if count else 0)
+        self._append(self._converter.convert(speech.samples, speech.rate))
+
+    def _end(self) -> None:
+        """Close the clause. Words that the synthesiser gave no times for are spread by their length."""
+        self._append(self._converter.flush())
+        letters = list(accumulate(len(word.spoken) + 1 for word in self._clause.words))
+        for reached in letters[self._marked :]:
+            self._mark((self._length - self._clause_start) * reached // letters[-1])
+
+    def _mark(self, end: int) -> None:
+        ends, pieces = self._utterance.word_ends, len(self._clause.words[self._marked].pieces)
+        start = max([self._clause_start, *ends[-1:]])
+        length = max(self._clause_start + end - start, 0)
+        ends += [start + length * count // pieces for count in range(1, pieces + 1)]
+        self._marked += 1
+
+    def _append(self, samples: Samples) -> None:
+        self._length += len(samples)
+        if self._hold_back:
+            self._held.append(samples)
+        else:
+            self._utterance.add_audio(samples)
+
+
+def _stretched(speech: list[Speech], speed: float) -> Speech:
+    audio = at_speed(np.concatenate([chunk.samples for chunk in speech]), speech[0].rate, speed)
+    return Speech(audio, speech[0].rate, [end / speed for chunk in speech for end in chunk.word_ends])
+
+
+def clause_of(text: str, *, after_words: bool) -> Clause:
+    """Return a clause that is spoken just as it is written."""
+    words = text.split()
+    return Clause(
+        tuple(Word(" " * bool(index or after_words) + word, word) for index, word in enumerate(words))
+    )

@@ -1,0 +1,174 @@
+"""The tasks of one call: starts, steers and cancels them, for its turns, buttons and outside events."""
+
+import asyncio
+from collections.abc import Sequence
+
+from voice_server.conversation.history import callers_words
+from voice_server.engines.protocols import Entry, Thought, ToolSpec
+from voice_server.errors import Unavailable
+from voice_server.jobs import Jobs
+from voice_server.journal import asking, events
+from voice_server.store.records import TaskRecord
+from voice_server.tasks import prompts
+from voice_server.tasks.briefing import Briefing
+from voice_server.tasks.call_audience import CallAudience, CallParts
+from voice_server.tasks.manager import TaskManager
+from voice_server.tasks.task import Task
+from voice_server.tasks.trajectory import Trajectory, event
+
+
+class CallTasks:
+    """One call's view of the `TaskManager`. It does nothing until the call has an agent with tools."""
+
+    def __init__(self, audience: CallAudience, parts: CallParts, jobs: Jobs) -> None:
+        self.audience = audience
+        self._events, self._active, self._history, self._jobs = (
+            parts.events,
+            parts.active,
+            parts.history,
+            jobs,
+        )
+        self._manager: TaskManager | None = None
+        self._enabled = asyncio.Event()
+        self._begun: Task | None = None  # by the newest turn
+        self._to_follow = ""  # a turn that the reasoner is to check, once the fast model has answered it
+
+    @property
+    def enabled(self) -> bool:
+        return self._enabled.is_set()
+
+    @property
+    def tools(self) -> Sequence[ToolSpec]:
+        return toolbox.specs if (toolbox := self.audience.toolbox) else ()
+
+    @property
+    def shown(self) -> list[Task]:
+        """The call's tasks, oldest first, without those that only follow the conversation."""
+        return [task for task in self.audience.tasks if not task.quiet]
+
+    @property
+    def is_full(self) -> bool:
+        return sum(task.working for task in self.shown) >= self._active.settings.max_tasks
+
+    @property
+    def is_asking(self) -> bool:
+        """Whether the caller has heard some of a question that is still open."""
+        return bool((question := self.audience.question) and question.asked)
+
+    @property
+    def busy(self) -> bool:
+        """Whether there is more to come without another word from the caller."""
+        if self.audience.notices:
+            return True
+        if question := self.audience.question:
+            return question.agreed
+        return any(not task.ended.is_set() for task in self.shown)
+
+    def take_agent(self, manager: TaskManager | None) -> None:
+        """Give new tasks the active agent's tools. Those at work keep the tools that they began with."""
+        if manager and (self.enabled or self._active.agent.tools):
+            if not self.enabled:
+                self._manager, self._briefing = manager, Briefing(self._history, manager.config.strategy)
+            self.audience.toolbox = manager.toolbox_of(self._active.agent)
+            self._enabled.set()
+
+    async def run(self) -> None:
+        """Hear from the manager of this caller's tasks, until cancelled."""
+        await self._enabled.wait()
+        assert self._manager
+        try:
+            await self._manager.attach(self.audience)
+            await asyncio.Future()
+        finally:
+            self._manager.detach(self.audience)
+
+    async def until_ended(self) -> None:
+        for task in self.shown:
+            await task.ended.wait()
+
+    def vouch(self) -> None:
+        """Count the caller as proved, for this call's tasks too, and bring over their earlier ones."""
+        self.audience.vouched = True
+        for task in self.audience.tasks:
+            task.record.origin["vouched"] = True
+        if self._manager:
+            self._jobs.start(self._manager.carry_over(self.audience))
+
+    def begin_turn(self) -> None:
+        """Forget what the last turn was about, and stop checking the answer to it."""
+        self._begun = self.audience.asked_back = None
+        for task in self.audience.tasks:
+            if task.quiet and task.working:
+                task.cancel()
+
+    def start(self, request: str, thought: Thought | None = None) -> Task:
+        """Start a task for the newest turn. `thought` holds tool calls that the talking model has made."""
+        entries = [event(callers_words(request))]
+        if thought:
+            Trajectory(entries).add_thought(thought)
+        self._begun = self.audience.in_focus = self._start(request, entries)
+        return self._begun
+
+    def delegate(self, request: str, thought: Thought | None = None) -> TaskRecord | None:
+        """Start a task for the talking model, or tell the caller that there are too many."""
+        if self.is_full:
+            self._events.send(events.SayRequested(self._active.phrase("too_many")))
+            return None
+        return self.start(request, thought).record
+
+    def follow(self, turn: str) -> None:
+        """Have the reasoner check the fast model's answer to this turn, once that has been heard."""
+        self._to_follow = turn
+
+    def steer(self, task: Task, text: str, *, interrupt: bool) -> Task:
+        """Pass a correction or an addition to a task. If that has ended, start and return another."""
+        if not task.working:
+            self.audience.drop(task)  # its result, still untold, answers what is no longer asked
+            entries = [*task.record.entries[task.own_from :], event(text)]
+            return self._start(f"{task.record.request} {text}", entries)
+        # Consent for the old arguments must not outlive the words that change them.
+        if self.audience.asker is task and (question := self.audience.question) and question.for_consent:
+            self._events.send(asking.AnswerJudged(question.id, None, "change"))
+            interrupt = True
+        (task.interrupt if interrupt else task.queue)(text)
+        return task
+
+    def cancel(self, task_id: str) -> None:
+        """Apply a cancel button. Ignore it if its task has ended."""
+        for task in self.shown:
+            if task.id == task_id and task.working:
+                self.audience.drop(task)
+
+    def read(self, happened: events.Event) -> None:
+        match happened:
+            case events.OutsideEvent() if self.enabled:
+                self._take_outside(happened)
+            case events.TurnEnded():
+                self._begun, self._to_follow = None, ""
+            case events.TurnReopened() if self._begun and self._begun.record.delivery == "pending":
+                self.audience.drop(self._begun)  # it was given half a sentence
+            case events.ReplyEnded(cut=False, heard=heard) if self._to_follow and not self._events.ended:
+                turn, self._to_follow = self._to_follow, ""
+                self._start(turn, self._briefing.to_follow(callers_words(turn), heard), quiet=True)
+
+    def _start(self, request: str, entries: Sequence[Entry], *, quiet: bool = False) -> Task:
+        assert self._manager
+        before = self._briefing.before(callers_words(request), self.shown)
+        task = self._manager.start(request, self.audience, before=before, entries=entries, quiet=quiet)
+        task.asked_for = not quiet
+        return task
+
+    def _take_outside(self, outside: events.OutsideEvent) -> None:
+        text, mode = prompts.outside_event(outside.name, outside.data), outside.data.get("mode")
+        working = [task for task in self.shown if task.working]
+        named = [task for task in working if task.id == outside.data.get("task")]
+        if mode != "parallel" and (meant := named or working[-1:] * (mode in ("cancel", "queue"))):
+            task = self.steer(meant[0], text, interrupt=mode == "cancel")
+        elif self.is_full:
+            self._events.report("outside event", Unavailable("The call has too many tasks (max_tasks)."))
+            return
+        else:
+            task = self._start(f"Outside event: {outside.name[:100]}", [event(text)])
+            task.asked_for = False
+        task.urgent |= outside.data.get("urgent") is True
+        task.save()
