@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from voice_server.floor.state import State
-from voice_server.journal import steering  # noqa: F401
+from voice_server.journal import asking, steering  # noqa: F401
 from voice_server.journal.events import Event
 from voice_server.settings import Settings
 
@@ -23,6 +23,11 @@ def test_every_event_is_named():
 
 def test_every_state_is_in_the_diagram():
     assert set(re.findall(r"--> (\w+)", (DOCS / "turn-taking.md").read_text())) == set(State)
+
+
+def test_the_files_that_the_architecture_names_exist():
+    named = re.findall(r"`(\w+/\w+\.py)`", (DOCS / "architecture.md").read_text())
+    assert named and [name for name in named if not (DOCS.parent / "voice_server" / name).exists()] == []
 
 
 def test_links_between_the_pages_lead_somewhere():

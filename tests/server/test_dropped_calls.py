@@ -13,4 +13,4 @@ async def test_calls_dropped_in_every_state_leave_nothing_and_each_gets_its_last
         before, after = await dropped(server, len(cases), cases), await dropped(server, 50, cases)
     assert (after["slots"], after["calls ended"]) == (0, len(cases) + 50)
     assert after["tasks"] <= before["tasks"] and after["files and sockets"] <= before["files and sockets"]
-    assert after["threads"] <= before["threads"] + 6  # the default pool fills up as it is needed
+    assert after["threads"] <= before["threads"] + 2  # the default pool grows as it is needed

@@ -10,7 +10,7 @@ import pytest
 from aiortc.rtp import RtpPacket
 from aiosipua import SipMessage
 from scenarios import AGENT, STORY
-from servers import eventually, fake_server, in_real_time, newest_journal, of_type
+from servers import eventually, fake_server, in_real_time, journal_in, newest_journal, of_type
 
 from benchmarks.transports.callers import by_sip, free_udp_port
 from voice_server import Agent, CallError
@@ -125,7 +125,10 @@ async def test_keys_come_once_by_rtp_without_a_marker_or_by_info_and_junk_change
             wire.press(2000, 1, [1, 1, 1])
             wire.press(160, 1, [1])
             wire.press(4000, 2, [0])
-            await asyncio.sleep(0.2)
+            # Keys by INFO come on another socket, and could overtake these.
+            events = f"/calls/{(await http.get('/calls')).json()[0]['id']}/events"
+            while len(of_type(journal_in(await http.get(events)), "keys_pressed")) < 3:
+                await asyncio.sleep(0.02)
             for number, body in [
                 (2, "Signal=3\r\nDuration=160\r\n"),
                 (2, "Signal=3\r\n"),
