@@ -30,13 +30,13 @@ NOTICING_SECONDS = 0.05  # speech that resumes this close to the end of the wait
 EAGERNESS = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
-def telling(examples: Sequence[Example]) -> list[Example]:
-    """A pause too short to be cut into teaches nothing."""
+def informative(examples: Sequence[Example]) -> list[Example]:
+    """Return the examples worth fitting on: those with words, and a pause long enough to be cut into."""
     return [e for e in examples if e.text and (e.pause is None or e.pause >= PAUSE_SECONDS[0])]
 
 
 def folds(examples: Sequence[Example]) -> Iterator[tuple[list[Example], list[Example]]]:
-    """Pairs of examples to fit on and to test on, which share no speaker."""
+    """Yield pairs of examples to fit on and to test on, which share no speaker."""
     for fold in range(FOLDS):
         held = {e.speaker for e in examples if zlib.crc32(e.speaker.encode()) % FOLDS == fold}
         if held:
@@ -44,8 +44,8 @@ def folds(examples: Sequence[Example]) -> Iterator[tuple[list[Example], list[Exa
 
 
 def fit_head(examples: Sequence[Example]) -> list[float]:
-    """Ridge regression on the encoder's state. The first number is the offset."""
-    examples = telling(examples)
+    """Fit a ridge regression on the encoder's state. Return the offset, and then the weights."""
+    examples = informative(examples)
     states = np.array([example.ending[1] for example in examples], np.float64)
     more = np.array([example.pause is not None for example in examples], np.float64)
     scaled = (states - states.mean(axis=0)) / states.std(axis=0)
@@ -62,8 +62,8 @@ def scored(examples: Sequence[Example], head: Sequence[float]) -> list[Example]:
 
 
 def fit(examples: Sequence[Example], names: Sequence[str]) -> dict[str, float]:
-    """Ridge logistic regression by Newton's method, on head scores for speakers new to the head."""
-    examples = telling([e for rest, held in folds(examples) for e in scored(held, fit_head(rest))])
+    """Fit a ridge logistic regression by Newton's method, on head scores for speakers new to the head."""
+    examples = informative([e for rest, held in folds(examples) for e in scored(held, fit_head(rest))])
     inputs = np.array([[example.features[name] for name in names] for example in examples])
     more = np.array([example.pause is not None for example in examples])
     weights, ridge = np.zeros(len(names)), np.diag([RIDGE * (name != "bias") for name in names])
@@ -75,7 +75,7 @@ def fit(examples: Sequence[Example], names: Sequence[str]) -> dict[str, float]:
 
 
 def held_out(examples: Sequence[Example], names: Sequence[str]) -> list[tuple[Example, float]]:
-    """Each example with its chance of more, from a head and weights that never met its speaker."""
+    """Return each example with its chance of more speech, from a fit that never met its speaker."""
     chances = []
     for rest, held in folds(examples):
         weights = fit(rest, names)

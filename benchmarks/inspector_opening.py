@@ -1,4 +1,4 @@
-"""How long Chromium takes to show an hour-long call. Usage: python -m benchmarks.inspector_opening"""
+"""Times Chromium opening an hour-long call. Usage: python -m benchmarks.inspector_opening"""
 
 import shutil
 import time

@@ -22,6 +22,8 @@ SPEECH_RMS, ROOM_RMS, NOISE_RMS = 0.05, 0.0003, 0.016
 
 @dataclass
 class Example:
+    """What was known at one pause in a recorded turn, and whether more speech followed."""
+
     clip: str
     speaker: str
     noisy: bool

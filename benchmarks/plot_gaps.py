@@ -10,7 +10,7 @@ PLOT = Path(__file__).parents[1] / "docs/gaps.svg"
 
 
 def main() -> None:
-    """With an empty label, each run is named by its pipeline."""
+    """Draw the plot. With an empty label, each run is named by its pipeline."""
     runs = [
         run | {"target": label or run["target"].split()[0]}
         for label, _, path in (argument.partition("=") for argument in sys.argv[1:])

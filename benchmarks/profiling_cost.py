@@ -1,4 +1,4 @@
-"""CPU time that observing a call takes. Usage: python -m benchmarks.profiling_cost
+"""Measures the CPU time that observing a call takes. Usage: python -m benchmarks.profiling_cost
 
 The same ten-minute conversation is held on the virtual clock with and without its observers.
 """

@@ -13,7 +13,7 @@ from aiortc import AudioStreamTrack
 from scenarios import AGENT
 
 from voice_server.engines.engines import Engines
-from voice_server.server.roster import Roster
+from voice_server.server.agent_resolver import AgentResolver
 from voice_server.server.service import Service
 from voice_server.server.serving import listen, serving
 from voice_server.settings import Settings
@@ -57,7 +57,9 @@ async def fake_server(agent=AGENT, engines=None, **options):
     settings = Settings(**{"port": 0, "echo_cancellation": False, "max_calls": 8} | options)
     with listen(settings) as listener:
         async with (
-            serving(Service(Roster(agent), "test", engines or fake_engines(), settings), listener) as url,
+            serving(
+                Service(AgentResolver(agent), "test", engines or fake_engines(), settings), listener
+            ) as url,
             httpx2.AsyncClient(base_url=url, trust_env=False) as http,
         ):
             yield http
@@ -129,6 +131,6 @@ def every_route():
 
     return [
         (method, re.sub(r"{\w+}", "unknown", route.path))
-        for route in leaves(Service(Roster(AGENT), "test", fake_engines(), Settings()).app.routes)
+        for route in leaves(Service(AgentResolver(AGENT), "test", fake_engines(), Settings()).app.routes)
         for method in sorted(getattr(route, "methods", ["WS"]))
     ]

@@ -10,8 +10,8 @@ from typing import Any
 from fastapi import FastAPI
 
 from voice_server.engines.engines import Engines
+from voice_server.server.agent_resolver import AgentResolver, AgentSource
 from voice_server.server.forgetting import forget
-from voice_server.server.roster import AgentSource, Roster
 from voice_server.server.service import Service
 from voice_server.settings import Settings, refuse_unknown
 from voice_server.store.project_file import Source
@@ -59,11 +59,11 @@ def mount(
         settings: Any setting. The `VOICE_SERVER_*` variables give the rest.
     """
     refuse_unknown(settings)
-    roster, chosen, prefix = Roster(agent), Settings(**settings), f"/{prefix.strip('/')}".rstrip("/")
-    engines = Engines.chosen_by(chosen, for_tools=roster.has_tools)
+    resolver, chosen, prefix = AgentResolver(agent), Settings(**settings), f"/{prefix.strip('/')}".rstrip("/")
+    engines = Engines.chosen_by(chosen, for_tools=resolver.has_tools)
     module, own_lifespan = Path(sys._getframe(1).f_code.co_filename).resolve(), app.router.lifespan_context
     source = Source(module, f"{app.title} at {prefix or '/'}")
-    service = Service(roster, source, engines, chosen, mounted_with=(authenticate, operator))
+    service = Service(resolver, source, engines, chosen, mounted_with=(authenticate, operator))
 
     @asynccontextmanager
     async def lifespan(application: Any) -> AsyncIterator[Any]:

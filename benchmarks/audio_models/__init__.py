@@ -1,1 +1,1 @@
-"""Audio models, other languages and the interpreter."""
+"""Benchmarks of audio models, other languages and the interpreter."""

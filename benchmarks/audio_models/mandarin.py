@@ -15,7 +15,7 @@ from statistics import mean
 import jiwer
 import numpy as np
 
-from benchmarks.latency.ear import Ear, sleep_until
+from benchmarks.latency.measured_line import MeasuredLine, sleep_until
 from benchmarks.latency.servers import served
 from voice_server.audio.files import read_audio
 from voice_server.audio.frames import CALLER_RATE
@@ -44,7 +44,7 @@ async def recognise(clips: dict[Path, str]) -> None:
 
 async def interpret(url: str, clips: dict[Path, str]) -> None:
     speech = np.resize(np.concatenate([read_audio(path, RATE) for path in clips]), SECONDS * RATE)
-    async with dial(url, line=(ear := Ear())):
+    async with dial(url, line=(ear := MeasuredLine())):
         began = ear.say(speech)
         await sleep_until(began + SECONDS + 10)
     settled = {event["turn"]: event["at"] for event in ear.events if event["type"] == "turn_ended"}

@@ -15,7 +15,7 @@ from statistics import median
 
 from benchmarks.latency import script
 from benchmarks.latency.clips import Clip, synthesised
-from benchmarks.latency.ear import Ear
+from benchmarks.latency.measured_line import MeasuredLine
 from benchmarks.latency.servers import scripted_model, served
 from benchmarks.operations.instant_server import instant_server
 from benchmarks.transports.callers import by_socket
@@ -23,11 +23,11 @@ from voice_server.settings import Settings
 from voice_server.transports.webrtc.dialler import dial
 
 HELLO = Path(__file__).parents[2] / "examples/hello.py"
-Way = Callable[[Ear], AbstractAsyncContextManager[object]]
+Way = Callable[[MeasuredLine], AbstractAsyncContextManager[object]]
 
 
 async def gap_ms(way: Way, clip: Clip) -> float:
-    async with way(ear := Ear()):
+    async with way(ear := MeasuredLine()):
         await asyncio.sleep(0.7)
         finished = ear.say(clip.audio) + clip.end
         answered = await ear.first_sound(finished, finished + 10)

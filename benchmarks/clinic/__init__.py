@@ -1,1 +1,1 @@
-"""The clinic example under test: its calls, its documents and dictated details."""
+"""Benchmarks of the clinic example: its calls, its documents and dictated details."""

@@ -25,7 +25,7 @@ from ..latency.clips import Clip
 from ..latency.servers import served
 from ..tasks.bench import VOICES
 from ..transports.callers import by_sip, free_udp_port
-from .patients import Patient, cast
+from .patients import Patient, all_patients
 
 CLINIC = Path(__file__).parents[2] / "examples/clinic/clinic.py"
 MOST_TURNS, PATIENCE_SECONDS = 24, 45
@@ -33,14 +33,14 @@ Event = dict[str, Any]
 
 
 class Journal:
-    """The caller goes by the words that were played to it, and not by its own ear."""
+    """Polls a call's events, so that the scripted caller can read what was played without transcribing it."""
 
     def __init__(self, http: httpx2.AsyncClient, call_id: str) -> None:
         self.events: list[Event] = []
         self._http, self._route = http, f"calls/{call_id}/events"
 
     async def next_words(self) -> tuple[str, bool]:
-        """Once the agent is waiting for the caller. Also whether a task has come to its end."""
+        """Wait until the agent awaits the caller. Return its last words, and whether a task has ended."""
         start, clock = len(self.events), asyncio.get_running_loop().time
         deadline, calm = clock() + PATIENCE_SECONDS, 0
         while clock() < deadline and calm < 3:
@@ -61,6 +61,7 @@ class Journal:
 async def place(
     patient: Patient, voice: str, piper: Synthesiser, url: str, port: int, lock: asyncio.Lock
 ) -> str:
+    """Play one patient's call by SIP, and return its transcript."""
     async with httpx2.AsyncClient(base_url=url, trust_env=False) as http:
         await lock.acquire()  # so that the newest call is this one
         known = {call["id"] for call in (await http.get("calls")).json()}
@@ -107,7 +108,9 @@ def main() -> None:
     parser.add_argument("--at-once", type=int, default=2)
     parser.add_argument("--only", type=int, nargs="*", help="Their numbers.")
     options, port = parser.parse_args(), free_udp_port()
-    patients = [each for number, each in enumerate(cast()) if not options.only or number in options.only]
+    patients = [
+        each for number, each in enumerate(all_patients()) if not options.only or number in options.only
+    ]
     flags = ["--media-address=127.0.0.1", f"--sip-port={port}", "--sip-peers=127.0.0.1"]
     with TemporaryDirectory() as folder:
         with closing(sqlite3.connect(database := Path(folder, "clinic.db"))) as db, db:

@@ -19,7 +19,10 @@ DICTATED = re.compile(rf"(?<![\w'])(?:{CHARACTER} ){{4,}}(?:{CHARACTER}\b).*")
 
 
 async def main(corpus: Path) -> None:
-    """Without the helpers, the code need only be somewhere among the transcript's letters and digits."""
+    """Count the codes that are recognised exactly: as plain text, parsed, and parsed with a hint.
+
+    As plain text, the code need only be somewhere among the transcript's letters and digits.
+    """
     recogniser = load_plugin("recogniser", "whisper")(Settings(), Scheduler())
     await recogniser.start()
 

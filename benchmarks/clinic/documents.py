@@ -1,4 +1,4 @@
-"""What is found in documents, at what cost. Usage: python -m benchmarks.clinic.documents [--gaps N]"""
+"""Measures the accuracy and cost of retrieval. Usage: python -m benchmarks.clinic.documents [--gaps N]"""
 
 import argparse
 import asyncio
@@ -18,7 +18,7 @@ from voice_server.settings import Settings
 from voice_server.transports.webrtc.dialler import dial
 
 from ..latency.clips import Clip, synthesised
-from ..latency.ear import Ear
+from ..latency.measured_line import MeasuredLine
 from ..latency.servers import scripted_model, served
 from .questions import QUESTIONS, UNANSWERABLE, write_leaflets
 
@@ -57,7 +57,7 @@ async def retrieval(folder: Path, settings: Settings) -> str:
 async def gaps(url: str, clips: list[Clip]) -> str:
     heard, waited = [], []
     for clip in clips:
-        async with dial(url, line=(ear := Ear())):
+        async with dial(url, line=(ear := MeasuredLine())):
             await asyncio.sleep(0.5)
             finished = ear.say(clip.audio) + clip.end
             heard.append(1000 * ((await ear.first_sound(finished, finished + 10) or float("inf")) - finished))

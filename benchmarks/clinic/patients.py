@@ -1,4 +1,4 @@
-"""Scripted callers. Each wants one thing, checks what is read back, and takes a surer way when offered."""
+"""Scripted callers. Each has one goal, checks what is read back, and uses the keypad when it is offered."""
 
 import re
 import sqlite3
@@ -28,7 +28,7 @@ OPENINGS = {
     ),
     "cancel": ("I want to cancel my appointment.", "Please cancel my appointment."),
 }
-PLOTS = [
+CASES = [
     *[("book", "")] * 4,
     *[("book", "at once")] * 2,
     *[("book", "corrects")] * 2,
@@ -46,6 +46,8 @@ PLOTS = [
 
 @dataclass
 class Patient:
+    """A scripted caller who `wants` to book, move or cancel, with a `twist` that complicates the call."""
+
     number: int
     wants: str
     twist: str
@@ -70,7 +72,7 @@ class Patient:
             db.execute("INSERT INTO appointments VALUES (?, 'another')", [_stored(self._asking)])
 
     def judge(self, db: sqlite3.Connection) -> tuple[bool, bool]:
-        """Whether the database is as it should be, and whether it holds anything unconfirmed."""
+        """Return whether the database is as it should be, and whether it holds anything unconfirmed."""
         slots = [
             row[0] for row in db.execute("SELECT starts FROM appointments WHERE phone = ?", [self.phone])
         ]
@@ -87,7 +89,7 @@ class Patient:
         return slots == wanted and (self.twist != "new" or person == (self.name, str(self.born))), stray
 
     def reply_to(self, heard: str, finished: bool) -> str | None:
-        """Words, or keys that end with #. None hangs up."""
+        """Return the words to say, or keys that end with #, or None to hang up."""
         if reply := None if finished else self._reply(heard):
             self.said.append(reply)
             self.confirmed += [heard] * reply.startswith("Yes")
@@ -142,14 +144,14 @@ class Patient:
         return "Yes, that's right." if right else "No, that's wrong."
 
 
-def cast() -> list[Patient]:
+def all_patients() -> list[Patient]:
     today = datetime.now(ZoneInfo("America/New_York")).date()
     days = [day for ahead in range(3, 60) if (day := today + timedelta(ahead)).weekday() < 5]
     return [
         Patient(
             number, wants, twist, datetime.combine(days[number], time(10 + 3 * number % 7, 30 * (number % 2)))
         )
-        for number, (wants, twist) in enumerate(PLOTS)
+        for number, (wants, twist) in enumerate(CASES)
     ]
 
 

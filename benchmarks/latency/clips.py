@@ -26,6 +26,8 @@ LONGEST_SECONDS = 60
 
 @dataclass(frozen=True)
 class Clip:
+    """Audio to be spoken, with the times at which its sound starts and ends."""
+
     name: str
     audio: Samples
     start: float  # its first and last sound, in seconds
@@ -48,6 +50,8 @@ class Clip:
 
 @dataclass(frozen=True)
 class Speech:
+    """The clips for a run by kind, where they came from, and the files that were skipped."""
+
     clips: dict[str, list[Clip]]
     sources: dict[str, str]  # by kind, in words
     ask_for_long_reply: Clip
@@ -57,6 +61,7 @@ class Speech:
 async def gather_speech(
     folder: Path | None, kinds: Collection[str], count: int, settings: Settings, warn: Callable[[str], None]
 ) -> Speech:
+    """Return clips of each kind, from the recordings in `folder` or else synthesised."""
     clips, sources, skipped = {}, {}, list[str]()
     files = _files_by_kind(folder) if folder else {}
     for kind in kinds:
@@ -89,7 +94,7 @@ async def synthesised(texts: Collection[str], settings: Settings) -> dict[str, C
 
 
 def _files_by_kind(folder: Path) -> dict[str, list[Path]]:
-    """By the name of the sub-folder. Files elsewhere are turns, unless turns have a folder too."""
+    """Group files by the name of their sub-folder. Other files are turns, unless turns have a folder too."""
     if not folder.is_dir():
         raise VoiceServerError(f"There is no folder {folder}.")
     files: dict[str, list[Path]] = {}
@@ -105,7 +110,7 @@ def _files_by_kind(folder: Path) -> dict[str, list[Path]]:
 def _readable(
     paths: list[Path], count: int, skipped: list[str], warn: Callable[[str], None]
 ) -> Iterator[Clip]:
-    """A sample that is the same on every run."""
+    """Yield up to `count` usable clips, the same on every run, and note the files that are skipped."""
     for path in random.Random(0).sample(paths, len(paths)):
         if not count:
             return
@@ -122,7 +127,7 @@ def _readable(
 
 
 def _generated(kind: str) -> list[Clip]:
-    """Rumble for a bed of noise, and knocks and puffs for sounds."""
+    """Generate rumble for background noise, or knocks and puffs for sounds."""
     rng = np.random.default_rng(0)
 
     def noise(seconds: float, smoothing: int) -> Samples:

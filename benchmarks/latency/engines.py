@@ -62,7 +62,7 @@ async def _hear(engines: Engines, clip: Clip) -> Trial:
 
 
 async def _timed(pieces: AsyncGenerator[Any]) -> tuple[float, float, int]:
-    """Milliseconds to the first piece and to the last, and how many there were."""
+    """Return the milliseconds to the first piece and to the last, and the number of pieces."""
     began = time.perf_counter()
     async with aclosing(pieces):
         times = [round(1000 * (time.perf_counter() - began), 1) async for _ in pieces] or [0.0]

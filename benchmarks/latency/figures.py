@@ -33,11 +33,12 @@ def figures_of(trials: Sequence[Trial]) -> dict[str, Figure]:
 
 
 def times_of(trials: Sequence[Trial], name: str) -> list[float]:
-    """What never happened is slower than all that did."""
+    """Return the trials' times under `name`. What never happened counts as infinitely slow."""
     return [math.inf if trial[name] is None else float(trial[name]) for trial in trials if name in trial]
 
 
 def regressions(before: Sequence[Trial], after: Sequence[Trial]) -> Iterator[str]:
+    """Yield a description of each figure that has become worse by more than chance."""
     old, new = figures_of(before), figures_of(after)
     for name in [name for name in new if name in old and not name.startswith("server_")]:
         if name.endswith("_p50"):
@@ -60,7 +61,7 @@ def written(figure: Figure) -> str:
 
 
 def _percentile_figure(values: list[float], rank: int) -> Figure:
-    """The interval is between two of the values, by the binomial law. With too few, an end is unknown."""
+    """Return a percentile with its binomial interval. With too few values, an end of it is unknown."""
     count, share = len(values), rank / 100
     reach = Z * math.sqrt(count * share * (1 - share))
     places = math.floor(count * share - reach), math.ceil(count * share + reach)
@@ -70,7 +71,7 @@ def _percentile_figure(values: list[float], rank: int) -> Figure:
 
 
 def _share_figure(hits: int, count: int) -> Figure:
-    """Wilson's interval."""
+    """Return a percentage with Wilson's interval."""
     middle = (hits + Z**2 / 2) / (count + Z**2)
     reach = Z * math.sqrt(hits * (count - hits) / count + Z**2 / 4) / (count + Z**2)
     value, low, high = (
@@ -80,7 +81,7 @@ def _share_figure(hits: int, count: int) -> Figure:
 
 
 def _slower(before: list[float], after: list[float]) -> bool:
-    """By a bootstrap of the two medians."""
+    """Return whether the median has risen by more than noise, by a bootstrap of the two medians."""
     rng = np.random.default_rng(0)
     old, new = (
         np.median(rng.choice(np.minimum(each, NEVER_MS), (2000, len(each))), axis=1)

@@ -1,4 +1,4 @@
-"""The results as one HTML file that needs nothing else."""
+"""Renders the results as one self-contained HTML file."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ svg { width: 100% } p, summary { color: #5a6661 }
 
 
 def table_of(runs: Sequence[Run]) -> list[list[str]]:
-    """One scenario's figures, with a column for each thing compared."""
+    """Return one scenario's figures as rows, with a column for each target."""
     names = dict.fromkeys(name for run in runs for name in run["figures"])
     rows = [["", *(run["target"] for run in runs)], ["trials", *(str(len(run["trials"])) for run in runs)]]
     for name in names:
@@ -61,7 +61,7 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def plot(runs: Sequence[Run], name: str) -> str:
-    """The share of trials within each time. A curve that stops short of the top has trials with no reply."""
+    """Return an SVG of the share of trials within each time. Unanswered trials keep a curve below the top."""
     curves = [sorted(times_of(run["trials"], name)) for run in runs]
     longest = max((time for curve in curves for time in curve if math.isfinite(time)), default=0)
     step = next(step for step in (100, 250, 500, 1000, 2000, 5000, math.inf) if longest < 7 * step)

@@ -1,4 +1,4 @@
-"""A benchmark's results: on the terminal, in files, and against a baseline."""
+"""Prints and saves a benchmark's results, and compares them with a baseline."""
 
 import json
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ MAX_BASELINE_BYTES = 50 * 1024 * 1024
 
 
 def output_paths(out: Path, baseline: Path | None) -> tuple[Path, Path]:
-    """Checked before the run, which may take an hour."""
+    """Return the paths of the JSON and HTML results. Check them now, since the run may take an hour."""
     stem = (
         out / "bench"
         if out.is_dir()
@@ -68,7 +68,7 @@ def read_baseline(path: Path) -> dict[str, Any]:
 
 
 def judge(runs: Sequence[Run], baseline: dict[str, Any] | None, speech: str) -> int:
-    """1 if a run measured nothing, is worse than the baseline, or has no match in it."""
+    """Print any faults. Return 1 if a run measured nothing, is worse than the baseline or is not in it."""
     faults = [
         f"{run['target']}, {run['scenario']}: every call failed. {run['trials'][0]['error']}"
         for run in runs

@@ -22,6 +22,8 @@ FIRST_TOKEN_SECONDS, TOKENS_PER_SECOND = 0.25, 80
 
 @dataclass(frozen=True)
 class Server:
+    """A server that is running in another process."""
+
     url: str
     pid: int
 
@@ -30,7 +32,7 @@ class Server:
 def served(
     agent: Path, flags: Sequence[str], environment: Mapping[str, str] | None = None
 ) -> Iterator[Server]:
-    """Its calls are stored only if the flags name a data folder."""
+    """Run `voice-server serve` within the block. Its calls are kept only if the flags name a data folder."""
     with TemporaryDirectory() as folder, Path(folder, "log").open("w+") as log:
         command = [sys.executable, "-P", "-m", "voice_server", "serve", str(agent), "--port=0"]
         command += [f"--data-dir={folder}", *flags]
@@ -55,7 +57,10 @@ def served(
 
 @contextmanager
 def scripted_model(port: int, short_reply: str = script.SHORT_REPLY) -> Iterator[str]:
-    """As quick as a good hosted model, and the same for every agent. Yields its base URL."""
+    """Serve a chat model that is as quick as a good hosted one, and yield its base URL.
+
+    Its replies are the same for every agent.
+    """
     try:
         server = ThreadingHTTPServer(
             ("127.0.0.1", port), type("Chat", (_ScriptedChat,), {"short": short_reply})

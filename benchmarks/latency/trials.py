@@ -1,4 +1,4 @@
-"""One call for each trial, judged from its audio alone, so that any agent is judged alike."""
+"""The scenarios. Each trial is one call, judged from its audio alone so that any agent is judged alike."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -11,7 +11,7 @@ from voice_server.errors import VoiceServerError
 from voice_server.transports.webrtc.dialler import dial
 
 from .clips import Clip, Speech
-from .ear import Ear, sleep_until
+from .measured_line import MeasuredLine, sleep_until
 
 Trial = dict[str, Any]  # times end in _ms, and are None where the thing never happened; shares are booleans
 GREETING_SECONDS, AFTER_GREETING_SECONDS, LONGEST_GREETING_SECONDS = 1.0, 0.8, 30
@@ -25,6 +25,8 @@ IMPAIRMENTS = {"loss": (0.05, 0.0), "jitter": (0.03, 0.04)}  # the share lost, a
 
 @dataclass(frozen=True)
 class Target:
+    """The server and pipeline that a trial calls."""
+
     url: str
     pipeline: str | None
     media_address: str | None
@@ -32,8 +34,10 @@ class Target:
 
 @dataclass(frozen=True)
 class Scenario:
+    """What the caller does in one kind of trial, and how a failure is scored."""
+
     kinds: tuple[str, ...]  # of clip that it needs; it speaks the first
-    act: Callable[[Ear, Clip | None, Speech], Awaitable[Trial]]
+    act: Callable[[MeasuredLine, Clip | None, Speech], Awaitable[Trial]]
     failed: Trial  # what a call counts as that could not be made, or had no long reply
     meaning: str
 
@@ -46,7 +50,7 @@ async def run_trial(name: str, number: int, target: Target, speech: Speech) -> T
         noise = speech.clips["noise"][number % len(speech.clips["noise"])].audio
         bed = noise * np.float32(clip.level * NOISE_BELOW_SPEECH / np.std(noise))
     loss, jitter = IMPAIRMENTS.get(name, (0.0, 0.0))
-    ear = Ear(bed=bed, loss=loss, jitter=jitter, echo=name == "echo", seed=number)
+    ear = MeasuredLine(bed=bed, loss=loss, jitter=jitter, echo=name == "echo", seed=number)
     trial: Trial = {"clip": clip.name if clip else "echo"}
     try:
         async with dial(
@@ -59,7 +63,7 @@ async def run_trial(name: str, number: int, target: Target, speech: Speech) -> T
     return trial | {"frames": len(ear.levels), "late_frames": ear.late_frames()}
 
 
-async def _hear_greeting(ear: Ear) -> None:
+async def _hear_greeting(ear: MeasuredLine) -> None:
     began = time.perf_counter()
     quiet = began + GREETING_SECONDS
     while time.perf_counter() < min(quiet, began + LONGEST_GREETING_SECONDS):
@@ -67,7 +71,7 @@ async def _hear_greeting(ear: Ear) -> None:
         quiet = max([quiet, *(at + AFTER_GREETING_SECONDS for at in ear.audible()[-1:])])
 
 
-async def _turn(ear: Ear, clip: Clip | None, speech: Speech) -> Trial:
+async def _turn(ear: MeasuredLine, clip: Clip | None, speech: Speech) -> Trial:
     assert clip
     began = ear.say(clip.audio)
     await sleep_until(finished := began + clip.end)
@@ -87,8 +91,8 @@ async def _turn(ear: Ear, clip: Clip | None, speech: Speech) -> Trial:
     return trial | ({"server_gap_ms": timings[-1]} if timings and isinstance(timings[-1], float) else {})
 
 
-async def _talk_over(ear: Ear, clip: Clip | None, speech: Speech) -> tuple[float, float, bool]:
-    """Returns when the clip began and ended, and whether the long reply went on."""
+async def _talk_over(ear: MeasuredLine, clip: Clip | None, speech: Speech) -> tuple[float, float, bool]:
+    """Play a clip over a long reply. Return when it began and ended, and whether the reply went on."""
     asked = ear.say(speech.ask_for_long_reply.audio) + speech.ask_for_long_reply.end
     if (answered := await ear.first_sound(asked, asked + PATIENCE_SECONDS)) is not None:
         await sleep_until(answered + TALKS_FOR_SECONDS)
@@ -101,7 +105,7 @@ async def _talk_over(ear: Ear, clip: Clip | None, speech: Speech) -> tuple[float
     return began, ended, ear.talking_share(since, until) >= 0.5
 
 
-async def _interruption(ear: Ear, clip: Clip | None, speech: Speech) -> Trial:
+async def _interruption(ear: MeasuredLine, clip: Clip | None, speech: Speech) -> Trial:
     began, ended, went_on = await _talk_over(ear, clip, speech)
     quiet, silent = ear.fell_quiet(began), None if went_on else ear.fell_silent(began)
     return {
@@ -112,7 +116,7 @@ async def _interruption(ear: Ear, clip: Clip | None, speech: Speech) -> Trial:
     }
 
 
-async def _harmless_sound(ear: Ear, clip: Clip | None, speech: Speech) -> Trial:
+async def _harmless_sound(ear: MeasuredLine, clip: Clip | None, speech: Speech) -> Trial:
     return {"kept_floor": (await _talk_over(ear, clip, speech))[2]}
 
 

@@ -1,1 +1,1 @@
-"""What a server can carry, and what it keeps: many calls, dropped calls and a long one."""
+"""Benchmarks of a server's capacity and leaks: many calls, dropped calls and one long call."""

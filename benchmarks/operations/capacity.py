@@ -8,7 +8,7 @@ import sys
 import time
 from contextlib import AsyncExitStack
 
-from benchmarks.latency.ear import Ear
+from benchmarks.latency.measured_line import MeasuredLine
 from voice_server.audio.frames import FRAME_SECONDS
 from voice_server.transports.webrtc.dialler import dial
 
@@ -20,14 +20,14 @@ SECONDS, TURN_EVERY_SECONDS = 42, 7
 async def measure(calls: int) -> str:
     speech = babble(2)
 
-    async def talk(ear: Ear, delay: float) -> None:
+    async def talk(ear: MeasuredLine, delay: float) -> None:
         await asyncio.sleep(delay)
         while True:
             ear.say(speech)
             await asyncio.sleep(TURN_EVERY_SECONDS)
 
     async with instant_server() as server, AsyncExitStack() as stack:
-        idle, ears = await server.counts(), [Ear(seed=number) for number in range(calls)]
+        idle, ears = await server.counts(), [MeasuredLine(seed=number) for number in range(calls)]
         for ear in ears:
             await stack.enter_async_context(dial(server.url, line=ear))
         talking = [

@@ -24,6 +24,8 @@ SPEECH = babble(0.5)
 
 
 async def reach(server: InstantServer, line: Line, state: str) -> None:
+    """Bring a call into `state`."""
+
     async def until(**wanted: str) -> None:
         while not any(wanted.items() <= event.items() for event in line.events):
             await asyncio.sleep(0.01)
@@ -73,7 +75,7 @@ async def drop(server: InstantServer, state: str, way: str) -> None:
 
 
 async def dropped(server: InstantServer, calls: int, cases: list[tuple[str, str]]) -> dict[str, float]:
-    """The counts once they have all ended."""
+    """Place and drop `calls` calls, and return the server's counts once they have all ended."""
     waiting, ended = list(islice(cycle(cases), calls)), (await server.counts())["calls ended"] + calls
 
     async def work() -> None:

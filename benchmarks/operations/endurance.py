@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks.latency import script
 from benchmarks.latency.clips import synthesised
-from benchmarks.latency.ear import Ear, sleep_until
+from benchmarks.latency.measured_line import MeasuredLine, sleep_until
 from benchmarks.latency.servers import Server, scripted_model, served
 from voice_server.audio.frames import FRAME_SECONDS
 from voice_server.settings import Settings
@@ -31,7 +31,7 @@ async def converse(server: Server, minutes: float) -> None:
     surplus: list[float] = []  # of the gap at the ear over the server's own, which grows if a clock drifts
     frames = unanswered = 0
     print("minute  turns  gap p50 ms  ear less server ms  memory MB  frames ahead of the clock")
-    async with dial(server.url, line=(ear := Ear()), media_address="127.0.0.1"):
+    async with dial(server.url, line=(ear := MeasuredLine()), media_address="127.0.0.1"):
         await asyncio.sleep(1)
         began = ear.levels[0][0]
         for turn, clip in enumerate(cycle(clips.values()), 1):

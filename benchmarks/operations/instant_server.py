@@ -18,7 +18,7 @@ from voice_server import Agent, EndedCall, tool
 from voice_server.audio.frames import AGENT_RATE, Samples
 from voice_server.engines import protocols
 from voice_server.engines.engines import Engines
-from voice_server.server.roster import Roster
+from voice_server.server.agent_resolver import AgentResolver
 from voice_server.server.service import Service
 from voice_server.server.serving import listen, serve
 from voice_server.settings import Settings
@@ -27,7 +27,7 @@ from voice_server.testing import FakeDetector, FakeReasoner, FakeRouter
 
 
 def babble(seconds: float, pitch: float = 140) -> Samples:
-    """It wavers as a voice does, so that it is not taken for a hum."""
+    """Return a sound that wavers as a voice does, so that it is not taken for a hum."""
     time = np.arange(round(seconds * AGENT_RATE)) / AGENT_RATE
     phase = 2 * np.pi * pitch * (time + 0.01 * np.sin(2 * np.pi * 2.3 * time))
     loudness = 0.06 + 0.04 * np.sin(2 * np.pi * 4 * time)
@@ -81,6 +81,8 @@ async def refund() -> str:
 
 @dataclass(frozen=True)
 class InstantServer:
+    """A running instant server, whose use of resources can be counted."""
+
     http: httpx2.AsyncClient
     process: psutil.Process
 
@@ -103,7 +105,7 @@ class InstantServer:
 
 @asynccontextmanager
 async def instant_server() -> AsyncIterator[InstantServer]:
-    """In a process of its own."""
+    """Run an instant server in a process of its own, within the block."""
     with (
         TemporaryDirectory() as folder,
         subprocess.Popen(
@@ -138,7 +140,9 @@ def main(folder: Path) -> None:
     )
     engines = Engines(FakeDetector(), _Recogniser(), _ChatModel(), _Synthesiser())
     engines.reasoner, engines.router = _Reasoner(), FakeRouter()
-    service = Service(Roster(Agent("Be brief.", tools=[refund], on_end=on_end)), "instant", engines, settings)
+    service = Service(
+        AgentResolver(Agent("Be brief.", tools=[refund], on_end=on_end)), "instant", engines, settings
+    )
     service.app.get("/counts")(counts)
     asyncio.run(serve(service, listen(settings), announce))
 

@@ -26,7 +26,7 @@ Event = dict[str, Any]
 
 @contextmanager
 def served_with_database(agent: str, flags: Sequence[str]) -> Iterator[tuple[Server, Path]]:
-    """Also yields the agent's own database."""
+    """Serve one of the `AGENTS`, and yield the server and the path of the agent's own database."""
     with TemporaryDirectory() as folder:
         environment = os.environ | {f"{agent.upper()}_DATABASE": str(database := Path(folder, "agent.db"))}
         with served(AGENTS[agent], ["--media-address=127.0.0.1", *flags], environment) as server:
@@ -39,7 +39,7 @@ def resident_gb(server: Server) -> float:
 
 
 async def voiced(texts: Sequence[tuple[str, str]]) -> dict[tuple[str, str], Clip]:
-    """Each (text, voice), made before anything is timed."""
+    """Synthesise a clip for each (text, voice), before anything is timed."""
     clips: dict[tuple[str, str], Clip] = {}
     for voice in {voice for _, voice in texts}:
         # Digit by digit, as people give an order number. Two of the voices garble "hundred".
@@ -69,7 +69,7 @@ def is_idle(line: Line) -> bool:
 
 
 async def take_turn(line: Line, clip: Clip) -> float:
-    """Speaks, and waits for the reply to end. Returns when the speech ended."""
+    """Speak, wait for the reply to end, and return the time at which the speech ended."""
     began = line.say(clip.audio)
     await asyncio.sleep(len(clip.audio) / RATE + 0.1)
     await until(lambda: is_idle(line), 30)

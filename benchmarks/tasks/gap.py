@@ -1,4 +1,4 @@
-"""The gap while the reasoner thinks, against idle. Usage: python -m benchmarks.tasks.gap [FLAGS]"""
+"""Compares the gap with the reasoner busy and idle. Usage: python -m benchmarks.tasks.gap [FLAGS]"""
 
 import asyncio
 import json
@@ -19,7 +19,7 @@ WORK = "Is a {} in stock, and what does it cost?"
 
 
 async def keep_thinking(url: str) -> None:
-    """Two tasks at a time, with a tool that takes no time, so that the reasoner never rests."""
+    """Run two tasks at a time, with a tool that takes no time, so that the reasoner never rests."""
 
     async def one_after_another(product: str) -> None:
         while True:

@@ -6,6 +6,8 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Line:
+    """One turn of the caller's script."""
+
     text: str
     # When it is said: at the agent's next silence, after a question for consent, or when no work is left.
     after: Literal["reply", "question", "work"] = "reply"
@@ -14,6 +16,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Request:
+    """A scripted call, with what the agent must say and change in it."""
+
     agent: Literal["shop", "hotel"]
     kind: str
     lines: tuple[Line, ...]

@@ -1,4 +1,4 @@
-"""The classifier against the fast model as a router. Usage: python -m benchmarks.tasks.routing"""
+"""Compares the classifier with the fast model as a router. Usage: python -m benchmarks.tasks.routing"""
 
 import asyncio
 import json

@@ -39,6 +39,8 @@ PATIENCE_SECONDS = 45
 
 @dataclass(frozen=True)
 class Result:
+    """How one spoken request went."""
+
     request: Request
     faults: list[str]
     unconsented: int
@@ -106,7 +108,7 @@ def _changes(agent: str, database: Path) -> list[str]:
 
 
 def _seconds_to_act(line: Line) -> float | None:
-    """From the end of the request's speech until its first tool starts, or its question begins to sound."""
+    """Return the time from the end of the request until its first tool starts or its question is heard."""
     spoke, asking = 0.0, False
     for event in line.events:
         if event["type"] == "speech_paused":
@@ -123,17 +125,17 @@ async def main() -> None:
     parser.add_argument("--only", default="", help="A pattern for the first line of the requests to run.")
     options, flags = parser.parse_known_args()
     halves = {"tuning": TUNING, "held-out": HELD_OUT}
-    cast = [(request, VOICES[index % len(VOICES)]) for index, request in enumerate(TUNING + HELD_OUT)]
-    cast = [
+    chosen = [(request, VOICES[index % len(VOICES)]) for index, request in enumerate(TUNING + HELD_OUT)]
+    chosen = [
         (request, voice)
-        for request, voice in cast
+        for request, voice in chosen
         if request in halves.get(options.half, [request]) and re.search(options.only, request.lines[0].text)
     ]
-    clips = await voiced([(line.text, voice) for request, voice in cast for line in request.lines])
+    clips = await voiced([(line.text, voice) for request, voice in chosen for line in request.lines])
     results, memory = [], 0.0
-    for agent in dict.fromkeys(request.agent for request, _ in cast):
+    for agent in dict.fromkeys(request.agent for request, _ in chosen):
         with served_with_database(agent, flags) as (server, database):
-            for request, voice in cast:
+            for request, voice in chosen:
                 if request.agent == agent:
                     results.append(
                         await make_call(

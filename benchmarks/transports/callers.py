@@ -1,4 +1,4 @@
-"""Each joins a `Line` to the server at a URL, for as long as its block lasts."""
+"""A caller for each transport. Each connects a `Line` to a server for as long as its block lasts."""
 
 import asyncio
 import json
@@ -13,6 +13,7 @@ from aiortc import RTCDataChannel
 from websockets.asyncio.client import connect
 
 from voice_server.audio.codecs import PCM_24K, PCMU, Codec, Decoder, Encoder
+from voice_server.hosts import is_loopback
 from voice_server.transports.sip.datagrams import Datagrams
 from voice_server.transports.sip.rtp_stream import RtpStream
 from voice_server.transports.sip.terms import Descriptions, read_terms
@@ -20,7 +21,6 @@ from voice_server.transports.sip.user_agent import UserAgent
 from voice_server.transports.sockets import from_base64, to_base64
 from voice_server.transports.webrtc.candidates import LOOPBACK
 from voice_server.transports.webrtc.dialler import RATE, Line, connected
-from voice_server.transports.webrtc.peer import is_loopback
 
 from .carrier import Carrier
 

@@ -30,7 +30,7 @@ FIELDS = {
 
 
 class Carrier:
-    """`url` is where the server really is, and `delay` is the time that its messages take to arrive."""
+    """Twilio's side of one call. `url` is the server's real address, and its messages arrive `delay` late."""
 
     def __init__(self, url: str, line: Line, *, delay: float = 0.0) -> None:
         self.received: list[dict[str, Any]] = []

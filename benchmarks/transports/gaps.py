@@ -27,7 +27,7 @@ from voice_server.transports.webrtc.dialler import RATE, dial
 
 from ..latency import script
 from ..latency.clips import Clip, synthesised
-from ..latency.ear import Ear, sleep_until
+from ..latency.measured_line import MeasuredLine, sleep_until
 from ..latency.servers import scripted_model, served
 from . import carrier
 from .callers import AUTHORIZATION, KEY, by_openai_webrtc, by_sip, by_socket, by_twilio, free_udp_port
@@ -36,7 +36,7 @@ HELLO = Path(__file__).parents[2] / "examples/hello.py"
 LONGEST_PAUSE_SECONDS, SETTLE_SECONDS, PATIENCE_SECONDS = 1.5, 0.4, 10
 # It opens with a vowel: a phone line does not carry an "s", so a reply that opens with one is heard later.
 REPLY = "All right, I can help you with that."
-Dial = Callable[[Ear], AbstractAsyncContextManager[object]]
+Dial = Callable[[MeasuredLine], AbstractAsyncContextManager[object]]
 
 
 def transports(url: str, sip_port: int) -> dict[str, Dial]:
@@ -69,8 +69,8 @@ def speech(corpus: Path | None, count: int) -> list[tuple[str, Clip]]:
 
 
 async def one_turn(place_call: Dial, clip: Clip) -> float | None:
-    """The gap in ms: infinite if there was no answer, and None if the caller was cut off."""
-    async with place_call(ear := Ear()):
+    """Return the gap in ms: infinite if there was no answer, and None if the caller was cut off."""
+    async with place_call(ear := MeasuredLine()):
         await asyncio.sleep(SETTLE_SECONDS)
         await sleep_until(finished := ear.say(clip.audio) + clip.end)
         cut_off = any(at < finished for at in ear.audible())
@@ -86,7 +86,7 @@ def understood(url: str) -> str:
 
 
 def plain(text: str) -> str:
-    """Without punctuation, fillers and transcribers' marks, and with digits as words, one by one."""
+    """Remove punctuation, fillers and transcribers' marks, and write each digit as a word."""
     text = re.sub(
         r"\d", lambda digit: f" {num2words(digit[0])} ", re.sub(r"\[.*?\]|<.*?>", " ", text.lower())
     )

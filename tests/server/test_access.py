@@ -10,7 +10,7 @@ from visitors import SDP, bearer, handshake
 
 from voice_server import Agent
 from voice_server.errors import VoiceServerError
-from voice_server.server.roster import Roster
+from voice_server.server.agent_resolver import AgentResolver
 from voice_server.server.service import Service
 from voice_server.server.serving import listen
 from voice_server.settings import Settings
@@ -138,7 +138,7 @@ def test_listening_beyond_loopback_needs_a_key_and_turn_needs_its_secret():
     with pytest.raises(VoiceServerError, match=r"VOICE_SERVER_API_KEY.*--allow-no-key"):
         listen(Settings(host="0.0.0.0", port=0))
     with pytest.raises(VoiceServerError, match="turn_url needs turn_secret"):
-        Service(Roster(Agent("")), "test", None, Settings(turn_url="turn:127.0.0.1"))
+        Service(AgentResolver(Agent("")), "test", None, Settings(turn_url="turn:127.0.0.1"))
 
 
 @in_real_time

@@ -11,7 +11,7 @@ from servers import an_offer, eventually, fake_engines, fake_server, in_real_tim
 
 from voice_server import Agent
 from voice_server.errors import VoiceServerError
-from voice_server.server.roster import Roster
+from voice_server.server.agent_resolver import AgentResolver
 from voice_server.server.service import Service
 from voice_server.server.serving import listen, serving
 from voice_server.settings import Settings
@@ -149,12 +149,12 @@ async def test_video_and_a_second_audio_track_are_not_queued(monkeypatch):
 
 @in_real_time
 async def test_a_recogniser_that_blocks_in_one_call_does_not_hold_up_anothers_audio():
-    gate, engines = threading.Event(), fake_engines()
+    release, engines = threading.Event(), fake_engines()
 
     class Blocking(FakeRecogniser):
         def open(self, language, expected):
             recognition = super().open(language)
-            recognition.flush = lambda: engines.scheduler.inference.run(gate.wait)
+            recognition.flush = lambda: engines.scheduler.inference.run(release.wait)
             return recognition
 
     engines.recogniser = Blocking()
@@ -170,7 +170,7 @@ async def test_a_recogniser_that_blocks_in_one_call_does_not_hold_up_anothers_au
             await eventually(lambda: tones.read(other.recording(), RATE) == "Very well.")
             assert not of_type(one.events, "transcript")
         finally:
-            gate.set()
+            release.set()
 
 
 @in_real_time
@@ -196,7 +196,7 @@ async def test_the_server_is_alive_before_it_is_ready_and_tells_callers_when_it_
     (engines := fake_engines()).recogniser.start = loaded.wait
 
     async def serve(listener):
-        async with serving(Service(Roster(Agent("Be brief.")), "test", engines, settings), listener):
+        async with serving(Service(AgentResolver(Agent("Be brief.")), "test", engines, settings), listener):
             await stop.wait()
 
     with listen(settings) as listener:

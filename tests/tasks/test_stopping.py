@@ -11,8 +11,8 @@ from tooled import REFUND, Shop, hearing, statuses, until
 from voice_server import Agent, CallInfo, ToolContext, ToolError, tool
 from voice_server.call.managed import ManagedCall
 from voice_server.engines.protocols import Thought
+from voice_server.server.agent_resolver import AgentResolver
 from voice_server.server.backend import open_backend
-from voice_server.server.roster import Roster
 from voice_server.settings import Settings
 from voice_server.tasks.trajectory import Trajectory, event
 from voice_server.testing import FakeChatModel, FakeReasoner, FakeRouter, simulate, use
@@ -54,7 +54,7 @@ async def test_a_sync_tool_cannot_be_stopped_so_the_caller_hears_how_it_ended(fa
         fake_engines(router=FakeRouter(), reasoner=FakeReasoner([BOOK], 0)),
     )
     async with (
-        open_backend(Roster(agent), "test", engines, Settings(), scratch=True) as backend,
+        open_backend(AgentResolver(agent), "test", engines, Settings(), scratch=True) as backend,
         connected(ManagedCall(agent, backend, CallInfo())) as caller,
     ):
         caller.type("book a table.")
@@ -252,7 +252,7 @@ async def test_a_server_that_stops_ends_its_action_and_leaves_the_next_for_its_s
     agent = booking(10)
     async with (
         open_backend(
-            Roster(agent), "test", engines, Settings(), scratch=True, threads=NoThreads()
+            AgentResolver(agent), "test", engines, Settings(), scratch=True, threads=NoThreads()
         ) as backend,
         connected(ManagedCall(agent, backend, CallInfo())) as caller,
     ):
@@ -268,7 +268,7 @@ async def test_a_server_that_stops_ends_its_action_and_leaves_the_next_for_its_s
 async def test_a_call_that_is_withdrawn_before_it_has_started_is_audited_once():
     shop, engines = Shop(), fake_engines(router=FakeRouter(), reasoner=FakeReasoner(["Very well."]))
     async with open_backend(
-        Roster(shop.agent), "test", engines, Settings(), scratch=True, threads=NoThreads()
+        AgentResolver(shop.agent), "test", engines, Settings(), scratch=True, threads=NoThreads()
     ) as backend:
         Trajectory(entries := [event("i want a refund.")]).add_thought(Thought(calls=[REFUND]))
         task = backend.task_manager.start("i want a refund.", entries=entries)

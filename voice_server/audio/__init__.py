@@ -1,1 +1,1 @@
-"""Moving audio: frames, the bus, resampling and playout."""
+"""Audio inside a call: frames, the bus, codecs, resampling and playout."""

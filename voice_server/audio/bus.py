@@ -1,4 +1,4 @@
-"""Hands a call's frames to its subscribers. A slow one loses its own frames, and delays nobody."""
+"""Delivers a call's frames to subscribers. A slow subscriber loses its own frames and delays nobody."""
 
 import asyncio
 from typing import Self

@@ -17,6 +17,8 @@ RESAMPLING_SECONDS = 0.003  # more than the resampler holds back, so that every 
 
 @dataclass(frozen=True)
 class Codec:
+    """An audio codec, with its names in SDP and FFmpeg and its RTP parameters."""
+
     name: str  # as in SDP
     ffmpeg: str
     rate: int
@@ -35,7 +37,7 @@ PCM_24K = Codec("L16", "pcm_s16le", 24_000, 24_000, 1.0, sample_bytes=2)
 
 
 class Encoder:
-    """Takes the agent's frames, and gives 20 ms for each."""
+    """Encodes each of the agent's frames as one 20 ms packet."""
 
     def __init__(self, codec: Codec) -> None:
         self._rate, self._converter = codec.rate, Converter(codec.rate)
@@ -47,7 +49,10 @@ class Encoder:
             self._context.options = {"application": "audio", "compression_level": "3"}
 
     def encode(self, samples: Samples) -> bytes:
-        """Half of a call is silence, and once Opus has settled, one packet of that is like the next."""
+        """Return the packet for one frame.
+
+        Half of a call is silence. Once Opus has settled, its silent packets are alike, so the last is reused.
+        """
         self._silent_frames = 0 if not self._is_opus or samples.any() else self._silent_frames + 1
         if self._silent_frames <= SETTLING_FRAMES:
             self._packet = self._encode(samples)
@@ -63,13 +68,15 @@ class Encoder:
 
 
 class Decoder:
+    """Decodes a stream of packets to mono audio at `rate`."""
+
     def __init__(self, codec: Codec, rate: int) -> None:
         self._codec, self._converter = codec, Converter(rate)
         self._context = _context(codec, "r", codec.clock_rate if codec is OPUS else codec.rate)
         self._split_sample = b""
 
     def decode(self, payload: bytes) -> tuple[Samples, int]:
-        """The audio, and its length in ticks of the codec's clock. A broken packet has none."""
+        """Return a packet's audio and its length in the codec's clock ticks. A broken packet has neither."""
         payload = self._split_sample + payload
         whole = len(payload) - len(payload) % self._codec.sample_bytes
         payload, self._split_sample = payload[:whole], payload[whole:]

@@ -1,5 +1,7 @@
-"""Converts a stream of audio, of any layout, sample type and rate, to mono at one rate."""
+"""Changes the sample rate, layout or speed of audio, with FFmpeg's filters."""
 
+from contextlib import suppress
+from fractions import Fraction
 from typing import Any
 
 import av
@@ -9,7 +11,10 @@ from voice_server.audio.frames import Samples, silence
 
 
 class Converter:
-    """Built on FFmpeg's resampler, which holds back 1 ms where soxr's stream holds back 20 to 30."""
+    """Converts a stream of audio, of any layout, sample type and rate, to mono at one rate.
+
+    It uses FFmpeg's resampler, which holds back 1 ms where soxr's stream holds back 20 to 30.
+    """
 
     def __init__(self, rate: int) -> None:
         self._rate = rate
@@ -36,7 +41,7 @@ class Converter:
         return np.concatenate([tail, _mono(self._resampler.resample(frame))])
 
     def flush(self) -> Samples:
-        """What the filter still holds. The next audio starts a new stream."""
+        """Return the audio that the filter still holds. The next input starts a new stream."""
         resampler, self._resampler = self._resampler, None
         return _mono(resampler.resample(None) if resampler else [])
 
@@ -48,4 +53,23 @@ def _mono(frames: list[av.AudioFrame]) -> Samples:
         plane: Any = frame.planes[0]  # a buffer, which its stubs do not say
         samples = np.frombuffer(plane, np.float32, frame.samples * channels)
         pieces.append(samples.reshape(-1, channels).mean(axis=1) if channels > 1 else samples)
+    return np.concatenate(pieces)
+
+
+def at_speed(samples: Samples, rate: int, speed: float) -> Samples:
+    """Return the audio `speed` times as fast, at the same pitch."""
+    if speed == 1 or not len(samples):
+        return samples
+    graph = av.filter.Graph()
+    graph.threads = 1  # its own would stay until the cycle collector runs
+    source = graph.add_abuffer(format="flt", sample_rate=rate, layout="mono", time_base=Fraction(1, rate))
+    graph.link_nodes(source, graph.add("atempo", f"{speed:.3f}"), graph.add("abuffersink")).configure()
+    frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples, np.float32)[None], "flt", "mono")
+    frame.sample_rate, frame.pts = rate, 0
+    graph.push(frame)
+    graph.push(None)
+    pieces = [silence(0)]
+    with suppress(EOFError):
+        while True:
+            pieces.append(graph.pull().to_ndarray()[0].astype(np.float32))
     return np.concatenate(pieces)

@@ -1,4 +1,4 @@
-"""Audio files in, WAV out."""
+"""Reads audio files of any format, and writes WAV files."""
 
 import wave
 from pathlib import Path
@@ -14,7 +14,7 @@ LONGEST_SECONDS = 600
 
 
 def read_audio(path: Path, rate: int) -> Samples:
-    """Any format that FFmpeg knows, by its content, as mono at `rate`."""
+    """Return a file's audio as mono at `rate`. FFmpeg detects the format from the content."""
     converter, pieces, length = Converter(rate), [], 0
     try:
         # A file may be a playlist: with no protocol allowed, it cannot make FFmpeg open anything else.

@@ -1,4 +1,4 @@
-"""Audio inside a call is mono float32, at one rate in each direction."""
+"""The format of audio inside a call: mono float32, at one fixed rate in each direction."""
 
 from dataclasses import dataclass
 
@@ -14,6 +14,8 @@ FRAME_SECONDS = 0.02
 
 @dataclass(frozen=True, slots=True)
 class Frame:
+    """A short piece of audio, with its time on the call's clock."""
+
     samples: Samples
     at: float  # the first sample's time on the call's clock
     late: float = 0.0  # how long after its last sample's time it arrived

@@ -1,4 +1,4 @@
-"""A phone's own sounds: the two tones of each key, and ringing."""
+"""Generates telephone tones: DTMF for the keys, and ringing."""
 
 import numpy as np
 
@@ -10,6 +10,7 @@ TONE_SECONDS, GAP_SECONDS, COMMA_SECONDS = 0.16, 0.08, 0.5
 
 
 def key_tones(keys: str) -> Samples:
+    """Return the DTMF tones for `keys`. A comma is a pause."""
     return np.concatenate([*map(_sound, keys)], dtype=np.float32)
 
 

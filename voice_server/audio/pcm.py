@@ -6,7 +6,10 @@ from voice_server.audio.frames import Samples
 
 
 class PcmReader:
-    """Make one for each reply, so that a byte left over never enters the next."""
+    """Converts a stream of 16-bit PCM to samples, keeping an odd byte for the next piece.
+
+    Make one for each reply, so that a byte left over never enters the next reply.
+    """
 
     def __init__(self) -> None:
         self._half = b""

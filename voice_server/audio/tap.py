@@ -1,4 +1,4 @@
-"""Both sides of a call, lined up on its clock, in blocks that are cheap to take."""
+"""Collects both sides of a call, aligned on its clock, to be read in blocks."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -41,7 +41,7 @@ class _Track:
 
 @contextmanager
 def tapped(bus: Bus) -> Iterator[Callable[[float], tuple[Samples, Samples]]]:
-    """Yields a function that takes the caller's audio and the agent's up to a time, each at its own rate."""
+    """Yield a function that takes the caller's and the agent's audio up to a time, each at its own rate."""
     with bus.caller.subscribe(QUEUED_FRAMES) as heard, bus.agent.subscribe(QUEUED_FRAMES) as said:
         caller, agent = _Track(heard, CALLER_RATE), _Track(said, AGENT_RATE)
         yield lambda seconds: (caller.take_until(seconds), agent.take_until(seconds))

@@ -11,6 +11,8 @@ LONGEST_REWIND = round(2.5 * AGENT_RATE)
 
 
 class Utterance:
+    """The audio and words of one reply, and the position up to which it has been played."""
+
     def __init__(self, reply: int, *, answers: bool = True) -> None:
         self.reply = reply
         self.answers = answers
@@ -32,12 +34,12 @@ class Utterance:
         self.words.extend(words)
 
     def has_frame(self, size: int) -> bool:
-        """A part of one counts only if no more is coming."""
+        """Return whether `size` samples are ready. Fewer are enough once the utterance is complete."""
         waiting = self.length - self.position
         return waiting >= size or (waiting > 0 and self.complete)
 
     def peek(self, count: int) -> Samples:
-        """The next samples, padded with silence."""
+        """Return the next `count` samples, padded with silence, without moving the position."""
         ahead = self._audio[self.position : self.position + count]
         return np.concatenate([ahead, silence(count - len(ahead))])
 
@@ -61,6 +63,7 @@ class Utterance:
         return self.words_before(self.position)
 
     def words_before(self, position: int) -> int:
+        """Return how many words end at or before a sample position."""
         if self.complete and position >= self.length:
             return len(self.word_ends)
         return bisect_right(self.word_ends, position)

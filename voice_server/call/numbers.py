@@ -1,4 +1,4 @@
-"""Phone numbers: who is on a call, and whom the agent may ring."""
+"""Normalises phone numbers, derives caller ids from them, and checks which may be dialled."""
 
 import hashlib
 import re
@@ -21,12 +21,15 @@ WITHHELD = re.compile(
 
 
 def phone_caller(number: str | None) -> str | None:
-    """An opaque id for the person at the other end."""
+    """Return the opaque caller id for a phone number, or None if there is no number."""
     return f"phone:{hashlib.sha256(number.encode()).hexdigest()[:32]}" if number else None
 
 
 def ids_of_number(written: str) -> list[str]:
-    """The ids that a number or sip: address may be stored under: trunks write numbers in several ways."""
+    """Return every caller id that a number or sip: address may be stored under.
+
+    There are several because trunks write the same number in several ways.
+    """
     import phonenumbers  # slow to import
 
     if written[:4].lower() == "sip:":
@@ -53,20 +56,26 @@ def ids_of_number(written: str) -> list[str]:
 def phone_info(
     transport: str, from_number: str | None, to_number: str | None, *, outbound: bool = False, **more: Any
 ) -> CallInfo:
+    """Return the `CallInfo` of a phone call. Its caller is the other party, whichever side dialled."""
     caller = phone_caller(to_number if outbound else from_number)
     return CallInfo(transport, from_number, to_number, outbound, caller, **more)
 
 
 def shown_number(given: str | None) -> str | None:
+    """Return the number as the carrier gave it, or None if it is withheld."""
     return None if not given or WITHHELD.fullmatch(given) else given[:200]
 
 
 def plain_number(written: str) -> str:
+    """Remove a `tel:` prefix, spaces and punctuation from a number."""
     return re.sub(r"(?i)^tel:|[\s().\-\u2010-\u2015]", "", written.strip())
 
 
 def allowed_destination(written: object, patterns: Sequence[str]) -> str:
-    """The destination in its plain form. It is checked whole, because it goes into headers and TwiML."""
+    """Return the destination in its plain form, or raise `CallError` if it is malformed or not allowed.
+
+    The whole string is checked, because it goes into SIP headers and TwiML.
+    """
     if not isinstance(written, str):
         raise CallError(f"A destination must be a string, not {type(written).__name__}.")
     destination = _plain(written)

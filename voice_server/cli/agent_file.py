@@ -11,7 +11,7 @@ from pathlib import Path
 from voice_server.agent import Agent
 from voice_server.call_info import CallInfo
 from voice_server.errors import VoiceServerError
-from voice_server.server.roster import AgentSource, Roster, checked_source
+from voice_server.server.agent_resolver import AgentResolver, AgentSource, checked_source
 from voice_server.store.project_file import Source
 
 MODULE = "__agent__"
@@ -50,7 +50,7 @@ def load_agent(path: Path) -> AgentSource:
 
 def one_agent(source: AgentSource) -> Agent:
     """Return the agent for a command that has no real caller, as for a call from the terminal."""
-    return asyncio.run(Roster(source).agent_for(CallInfo("terminal")))
+    return asyncio.run(AgentResolver(source).agent_for(CallInfo("terminal")))
 
 
 def forget_modules_beside(path: Path) -> None:

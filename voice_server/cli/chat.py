@@ -17,8 +17,8 @@ from voice_server.errors import BadRequest
 from voice_server.journal import events
 from voice_server.journal.asking import ApprovalPressed
 from voice_server.journal.events import TextReceived
+from voice_server.server.agent_resolver import AgentResolver
 from voice_server.server.backend import open_backend
-from voice_server.server.roster import Roster
 from voice_server.settings import Settings
 from voice_server.store.project_file import Source
 
@@ -34,7 +34,7 @@ def run_chat(agent_file: Path | None, settings: Settings) -> None:
 
 
 async def _chat(agent: Agent, source: Source | str, engines: Engines, settings: Settings) -> None:
-    async with open_backend(Roster(agent), source, engines, settings, adopts=False) as backend:
+    async with open_backend(AgentResolver(agent), source, engines, settings, adopts=False) as backend:
         call = ManagedCall(agent, backend, CallInfo("terminal"), "streaming")
         async with asyncio.TaskGroup() as group:
             group.create_task(backend.archive.keep(call.id, None, call.journal))

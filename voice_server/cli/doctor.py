@@ -28,17 +28,16 @@ from voice_server.engines.fallback import Pair
 from voice_server.errors import Unavailable, VoiceServerError
 from voice_server.hosts import is_loopback, may_use_proxy
 from voice_server.redaction import redacted
+from voice_server.server.agent_resolver import AgentResolver
+from voice_server.server.auth import Exposure, exposure_of
 from voice_server.server.context_checks import check_instructions_fit
-from voice_server.server.exposure import Exposure, exposure_of
-from voice_server.server.roster import Roster
 from voice_server.server.service import check_pairs
 from voice_server.server.serving import check_certificate, check_exposure, listen
 from voice_server.settings import EMBEDDED, Settings
 from voice_server.store.database import FILE, open_database
 from voice_server.transports.ports import bound_socket
 from voice_server.transports.webrtc.candidates import LOOPBACK
-from voice_server.transports.webrtc.ice_servers import ice_servers
-from voice_server.transports.webrtc.peer import gather, new_peer
+from voice_server.transports.webrtc.peer import gather, ice_servers, new_peer
 
 Finding = tuple[Literal["ok", "warn", "FAIL"], str]
 CALLS_PER_CORE = 2
@@ -51,16 +50,16 @@ MIN_STORE_BYTES = 200 * 2**20
 
 def run_doctor(agent_file: Path | None, settings: Settings) -> int:
     """Run every check, and return the exit status: 1 if anything would stop the server or its calls."""
-    roster = Roster(load_agent(agent_file) if agent_file else DEMO)
+    resolver = AgentResolver(load_agent(agent_file) if agent_file else DEMO)
     checks = {
         "cores": _check_cores(settings),
-        "models": _check_models(settings, for_tools=roster.has_tools),
+        "models": _check_models(settings, for_tools=resolver.has_tools),
         "sandbox": _check_sandbox(),
         "access": _check_access(settings),
         "ports": _check_ports(settings),
         "store": _check_store(settings),
         "endpoints": _check_endpoints(settings),
-        "context": _check_context(roster.likely, settings),
+        "context": _check_context(resolver.likely, settings),
         "relays": _check_relays(settings),
     }
     failures = sum(asyncio.run(_report(name, findings)) for name, findings in checks.items())

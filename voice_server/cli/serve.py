@@ -10,7 +10,7 @@ from voice_server.call.pipeline import pipeline_named
 from voice_server.cli.agent_file import DEMO, forget_modules_beside, load_agent, source_of
 from voice_server.engines.engines import Engines
 from voice_server.errors import VoiceServerError
-from voice_server.server.roster import Roster
+from voice_server.server.agent_resolver import AgentResolver
 from voice_server.server.service import Service
 from voice_server.server.serving import listen, serve
 from voice_server.settings import Settings
@@ -21,32 +21,32 @@ def run_server(agent_file: Path | None, settings: Settings, *, reload: bool) -> 
     """Serve the agent file, or the demo, until the process is stopped."""
     if reload and not agent_file:
         raise VoiceServerError("--reload needs an agent file.")
-    roster = Roster(load_agent(agent_file) if agent_file else DEMO)
-    if isinstance(roster.source, Agent) and roster.source.voice and not reload:
-        settings = settings.model_copy(update={"voice": roster.source.voice})
+    resolver = AgentResolver(load_agent(agent_file) if agent_file else DEMO)
+    if isinstance(resolver.source, Agent) and resolver.source.voice and not reload:
+        settings = settings.model_copy(update={"voice": resolver.source.voice})
     set_up_logging(as_json=settings.log_format == "json")
     pipeline_named(settings.pipeline, settings)
-    engines = Engines.chosen_by(settings, for_tools=roster.has_tools)
+    engines = Engines.chosen_by(settings, for_tools=resolver.has_tools)
 
     async def once_ready(url: str) -> None:
         print(f"Ready. Open {url} and talk.", flush=True)
         if reload and agent_file:
-            await _keep_reloading(agent_file, roster)
+            await _keep_reloading(agent_file, resolver)
 
-    service = Service(roster, source_of(agent_file), engines, settings)
+    service = Service(resolver, source_of(agent_file), engines, settings)
     with listen(settings) as listener, suppress(KeyboardInterrupt):
         engines.fetch()
         asyncio.run(serve(service, listener, once_ready))
 
 
-async def _keep_reloading(agent_file: Path, roster: Roster) -> None:
+async def _keep_reloading(agent_file: Path, resolver: AgentResolver) -> None:
     """Reload the agent whenever its code changes. Models stay loaded, and live calls keep their agent."""
     import watchfiles
 
     async for _ in watchfiles.awatch(agent_file.resolve().parent, watch_filter=watchfiles.PythonFilter()):
         try:
             forget_modules_beside(agent_file)
-            roster.source = await asyncio.to_thread(load_agent, agent_file)
+            resolver.source = await asyncio.to_thread(load_agent, agent_file)
         except VoiceServerError as error:
             print(f"Error: {error}\nThe agent stays as it was.", file=sys.stderr, flush=True)
         else:

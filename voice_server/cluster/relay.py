@@ -12,8 +12,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from voice_server.errors import BadRequest
-from voice_server.server.refusals import explain
-from voice_server.server.requests import body_of
+from voice_server.server.requests import body_of, error_response
 from voice_server.server.web_socket import accepted
 from voice_server.transports.openai.wire import MAX_EVENT_BYTES
 from voice_server.transports.sockets import Socket
@@ -55,7 +54,7 @@ class Relay:
             answer = await self._http.send(asking, stream=True)
         except (HTTPException, BadRequest, httpx2.HTTPError) as error:
             lost = HTTPException(502, "The replica that holds this did not answer.")
-            refusal = await explain(request, lost if isinstance(error, httpx2.HTTPError) else error)
+            refusal = await error_response(request, lost if isinstance(error, httpx2.HTTPError) else error)
             await refusal(request.scope, request.receive, send)
             return
         async with aclosing(answer):

@@ -15,8 +15,8 @@ from voice_server.cluster.directory import Directory, new_tag
 from voice_server.cluster.relay import Relay
 from voice_server.engines.engines import Engines
 from voice_server.errors import VoiceServerError
+from voice_server.server.agent_resolver import AgentResolver
 from voice_server.server.call_manager import calls_begun
-from voice_server.server.roster import Roster
 from voice_server.server.service import Service
 from voice_server.server.serving import listen, routing
 from voice_server.settings import Settings
@@ -35,10 +35,10 @@ class Replica:
         settings = Settings(**chosen | own_port)
         _check(settings)
         set_up_logging(as_json=settings.log_format == "json")
-        roster, source = Roster(load_agent(Path(agent_file))), source_of(Path(agent_file))
-        engines = Engines.chosen_by(settings, for_tools=roster.has_tools)
+        resolver, source = AgentResolver(load_agent(Path(agent_file))), source_of(Path(agent_file))
+        engines = Engines.chosen_by(settings, for_tools=resolver.has_tools)
         await asyncio.to_thread(engines.fetch)
-        self._service = service = Service(roster, source, engines, settings, tag=new_tag())
+        self._service = service = Service(resolver, source, engines, settings, tag=new_tag())
         listener = stack.enter_context(listen(settings))
         await stack.enter_async_context(routing(service.app, listener, settings))
         await stack.enter_async_context(service.running())

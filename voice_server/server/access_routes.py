@@ -1,4 +1,4 @@
-"""What a client needs before its call: a token, the pipelines, and STUN and TURN servers."""
+"""The routes that a client uses before its call: tokens, pipelines, and STUN and TURN servers."""
 
 from contextlib import suppress
 
@@ -13,7 +13,7 @@ from voice_server.server.auth import Auth
 from voice_server.server.requests import body_of, caller_in, metadata_in
 from voice_server.server.tokens import USUAL_SECONDS
 from voice_server.settings import Settings
-from voice_server.transports.webrtc.ice_servers import ice_servers
+from voice_server.transports.webrtc.peer import ice_servers
 
 NOT_TO_BE_KEPT = {"Cache-Control": "no-store"}
 

@@ -1,4 +1,4 @@
-"""The HTTP routes."""
+"""Builds the FastAPI application from its routes, middleware and pages."""
 
 from importlib.resources import files
 
@@ -19,7 +19,7 @@ from voice_server.server.openai_routes import openai_routes
 from voice_server.server.origin import OriginMiddleware
 from voice_server.server.phone_routes import phone_routes
 from voice_server.server.phones import Phones
-from voice_server.server.refusals import explain
+from voice_server.server.requests import error_response
 from voice_server.server.task_routes import task_routes
 
 PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'", "Cache-Control": "no-cache"}
@@ -34,7 +34,7 @@ def create_app(call_manager: CallManager, phones: Phones, auth: Auth, *, mounted
     app.include_router(inspector_routes(call_manager, auth))
     app.include_router(access_routes(call_manager.settings, auth))
     for kind in (VoiceServerError, HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, explain)
+        app.add_exception_handler(kind, error_response)
     if origins := call_manager.settings.allowed_origins:
         methods = ["GET", "POST", "PUT", "DELETE"]
         app.add_middleware(

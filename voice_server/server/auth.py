@@ -1,10 +1,13 @@
-"""Who gets in: to place a call, to reach one, or to operate the server."""
+"""Decides who may place a call, reach an existing one or operate the server, and how often."""
 
 import base64
+import ipaddress
 import logging
+import math
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from enum import Enum, auto
 from weakref import WeakValueDictionary
 
 from fastapi.exceptions import RequestValidationError
@@ -12,15 +15,16 @@ from fastapi.requests import HTTPConnection
 from starlette.exceptions import HTTPException, WebSocketException
 
 from voice_server.call.managed import ManagedCall
+from voice_server.errors import VoiceServerError
 from voice_server.server.call_manager import CallManager
-from voice_server.server.exposure import Exposure, exposure_of
 from voice_server.server.guard import Dependency, Guard
 from voice_server.server.identity import Identity, identity_from, mark
 from voice_server.server.requests import is_direct, is_from_a_page, is_local
-from voice_server.server.throttle import Throttle
 from voice_server.server.tokens import Token, Tokens
+from voice_server.settings import Settings
+from voice_server.transports.sockets import Allowance
 
-__all__ = ["Auth", "Dependency", "credential_of"]
+__all__ = ["Auth", "Dependency", "Exposure", "credential_of", "exposure_of"]
 
 log = logging.getLogger("voice_server")
 KEY_SUBPROTOCOL = "openai-insecure-api-key."
@@ -28,10 +32,76 @@ NOT_THEIRS = (
     "A call is reached only by an operator, or by whoever placed it: with the same sign-in or token, "
     "or else the same Resume-Key or Caller-Key."
 )
+MOST_THROTTLED_CLIENTS = 10_000  # then the one that has been quiet longest is forgotten
+
+
+class Exposure(Enum):
+    """Who may place a call without showing credentials."""
+
+    GUARDED = auto()  # a call needs the key, a token, or the application's sign-in
+    PUBLIC = auto()  # anyone may call
+    LOCAL = auto()  # whoever is on this machine may
+    TWILIO_ONLY = auto()  # calls come only by the phone lines
+
+
+def exposure_of(settings: Settings, *, mounted: bool = False, authenticated: bool = False) -> Exposure:
+    """Return the server's exposure, or raise if the settings would leave it open by mistake.
+
+    Only settings decide it, because behind a proxy a stranger's request can look just like a local one.
+    """
+    if settings.api_key or authenticated:
+        return Exposure.GUARDED
+    if settings.allow_no_key:
+        return Exposure.PUBLIC
+    if settings.twilio_auth_token and settings.twilio_auth_token.get_secret_value().strip():
+        return Exposure.TWILIO_ONLY
+    if mounted:
+        raise VoiceServerError(
+            "mount() with no authenticate would let anyone call. "
+            "Pass authenticate=..., or set VOICE_SERVER_API_KEY. If anyone may call, pass allow_no_key=True."
+        )
+    if settings.public_url:
+        raise VoiceServerError(
+            "A public_url with no key would let anyone in. "
+            "Set VOICE_SERVER_API_KEY. If anyone may call, pass --allow-no-key true."
+        )
+    return Exposure.LOCAL
+
+
+class Throttle:
+    """Limits how often each client address may try to start a call."""
+
+    def __init__(self, per_minute: int) -> None:
+        self._per_minute = per_minute
+        self._clients: dict[str, Allowance] = {}
+
+    def spend(self, address: str) -> None:
+        allowance = self._clients.pop(client := _client_at(address), None)
+        self._clients[client] = allowance = allowance or Allowance(self._per_minute / 60, self._per_minute)
+        if len(self._clients) > MOST_THROTTLED_CLIENTS:
+            del self._clients[next(iter(self._clients))]
+        if not allowance.spend():
+            raise HTTPException(
+                429,
+                f"This client is past its limit of {self._per_minute} offers a minute (offers_per_minute).",
+                {"Retry-After": str(math.ceil(60 / self._per_minute))},
+            )
+
+
+def _client_at(address: str) -> str:
+    """Return the key that an address is limited under. For IPv6 it is the /64, which one subscriber holds."""
+    try:
+        parsed = ipaddress.IPv6Address(address)
+    except ValueError:
+        return address
+    return str(parsed.ipv4_mapped or int(parsed) >> 64)
 
 
 class Auth:
-    """`callers`, `makers` and `operators` are the FastAPI dependencies of the three kinds of route."""
+    """Authenticates requests and admits their calls.
+
+    `callers`, `makers` and `operators` are the FastAPI dependencies of the three kinds of route.
+    """
 
     def __init__(
         self,
@@ -54,7 +124,7 @@ class Auth:
         self.serves_only_twilio = self._exposure is Exposure.TWILIO_ONLY and not operator
 
     async def callers(self, connection: HTTPConnection) -> None:
-        """Lets in those who may place a call. A client secret stands for whoever minted it."""
+        """Require a client that may place a call. A client secret has the identity of whoever minted it."""
         minter = getattr(connection.state, "voice_minter", None)
         if minter and self._exposure is Exposure.GUARDED:
             connection.state.voice_identity = minter
@@ -62,7 +132,7 @@ class Auth:
             connection.state.voice_identity = await self._identify(connection)
 
     async def makers(self, connection: HTTPConnection, call_id: str) -> None:
-        """Lets in whoever placed the call, and operators. To others, an unknown call looks the same."""
+        """Require whoever placed the call, or an operator. Others cannot tell whether the call exists."""
         if self._has_key(connection):
             return
         try:
@@ -73,7 +143,7 @@ class Auth:
                 raise
 
     async def operators(self, connection: HTTPConnection) -> None:
-        """Lets in those who may see every call, read metrics, start tasks, mint tokens and dial."""
+        """Require an operator, who may see every call, read metrics, start tasks, mint tokens and dial."""
         if self._has_key(connection):
             return
         if self._operator:
@@ -88,27 +158,34 @@ class Auth:
             raise HTTPException(403, "With no VOICE_SERVER_API_KEY, this can be done only at localhost.")
 
     async def is_back_end(self, connection: HTTPConnection) -> bool:
-        """Whether it speaks for the author. At localhost with no key, a page is the caller's."""
+        """Return whether the request comes from the author's back end.
+
+        At localhost with no key, a request from a browser page counts as the caller's.
+        """
         if self._exposure is Exposure.LOCAL and is_from_a_page(connection):
             return False
         return await self._is_operator(connection)
 
     def count_offer(self, connection: HTTPConnection) -> None:
+        """Count an attempt to connect against its address's limit, and raise a 429 past that limit."""
         self._throttle.spend(connection.client.host if connection.client else "")
 
     @asynccontextmanager
     async def admitted(
         self, connection: HTTPConnection, transport: str, pipeline: str | None, to_number: str | None = None
     ) -> AsyncIterator[ManagedCall]:
-        """The call starts when the block ends. If that raises, its slot and its token are given back."""
-        board, who = self._call_manager, connection.state.voice_identity
+        """Yield a new call for the request, and start it when the block ends.
+
+        If the block raises, the call's slot and its token are given back.
+        """
+        manager, who = self._call_manager, connection.state.voice_identity
         identity = Identity(who.caller, who.metadata) if isinstance(who, Token) else who
         info, makers = identity.info(connection, transport, to_number), _makers(who, connection)
         async with AsyncExitStack() as stack:
             if tokens := self.tokens if isinstance(who, Token) else None:
                 await tokens.spend(who)
                 stack.enter_context(tokens.refunded_on_error(who))
-            call = stack.enter_context(board.admit(await board.agent_for(info), info, pipeline=pipeline))
+            call = stack.enter_context(manager.admit(await manager.agent_for(info), info, pipeline=pipeline))
             call.maker, self._placed[call.id] = next(iter(makers), None), call
             yield call
             if tokens:
@@ -153,12 +230,16 @@ class Auth:
 
 
 def _makers(who: Identity | Token, connection: HTTPConnection) -> list[str]:
-    """A token reaches only the call that it started, whoever it names."""
+    """Return the owner marks of a request. A token reaches only the call it started, whoever it names."""
     return [mark("token", who.id)] if isinstance(who, Token) else who.makers(connection)
 
 
 def credential_of(connection: HTTPConnection) -> str:
-    """Never from the address, which ends up in logs. A browser's WebSocket can only offer a subprotocol."""
+    """Return the key, token or secret in a request's subprotocols or Authorization header, or "".
+
+    The URL is never read, because it ends up in logs. A browser's WebSocket cannot set headers, so it offers
+    the credential as a subprotocol.
+    """
     for offered in connection.scope.get("subprotocols", ()):
         if offered.startswith(KEY_SUBPROTOCOL):
             return str(offered.removeprefix(KEY_SUBPROTOCOL))
@@ -170,7 +251,7 @@ def credential_of(connection: HTTPConnection) -> str:
 
 
 def _refusal(connection: HTTPConnection, message: str) -> HTTPException:
-    """A browser that has no token is made to ask for the key, as the password of any user."""
+    """Return a 401. In our own pages, a browser with no token then asks for the key as a password."""
     headers = connection.headers
     in_our_page = headers.get("sec-fetch-site") in ("same-origin", "none")
     asks = in_our_page and not headers.get("authorization", "").lower().startswith("bearer")

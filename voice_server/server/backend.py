@@ -1,4 +1,4 @@
-"""All that the calls of one process share: its models, its store, its workshop and its documents."""
+"""What the calls of one process share: the engines, the store, the task manager and the documents."""
 
 import asyncio
 import hashlib
@@ -16,8 +16,8 @@ from voice_server.engines.engines import Engines
 from voice_server.engines.senses import Senses
 from voice_server.errors import StoreError
 from voice_server.languages import language_of
+from voice_server.server.agent_resolver import AgentResolver
 from voice_server.server.context_checks import check_instructions_fit, check_tools_fit
-from voice_server.server.roster import Roster
 from voice_server.settings import Settings
 from voice_server.store.archive import Archive
 from voice_server.store.database import Database, open_database
@@ -32,13 +32,15 @@ from voice_server.tasks.upkeep import open_task_manager
 from voice_server.tasks.warming import Warming
 from voice_server.tools.threads import ToolThreads
 
-INDEX_AT_START_SECONDS, INDEX_IN_CALL_SECONDS = 30, 3  # that are waited for it; then it goes on behind
+INDEX_AT_START_SECONDS, INDEX_IN_CALL_SECONDS = 30, 3  # to wait; indexing then goes on in the background
 
 
 class Backend:
+    """The resources that calls share. The task manager and libraries open when an agent first needs them."""
+
     def __init__(
         self,
-        roster: Roster,
+        resolver: AgentResolver,
         project: Project,
         engines: Engines,
         settings: Settings,
@@ -46,7 +48,7 @@ class Backend:
         tag: str,
         data_dir: Path,
     ) -> None:
-        self.roster, self.engines, self.settings, self.database = roster, engines, settings, database
+        self.resolver, self.engines, self.settings, self.database = resolver, engines, settings, database
         self.project, self.archive = project, Archive(database, project, words=settings.store_words)
         self.files = Files(database, data_dir, project)
         self.task_manager: TaskManager | None = None  # once an agent has needed one
@@ -55,15 +57,19 @@ class Backend:
         self.threads, self.adopts, self.scratch = ToolThreads(), True, False
         self.tag, self.ledger = tag, Ledger(database, project, words=settings.store_words, tag=tag)
         self._data_dir = data_dir
-        self._shared_toolsets = reachable_toolsets(roster.source, *roster.likely)  # before any call makes one
+        self._shared_toolsets = reachable_toolsets(
+            resolver.source, *resolver.likely
+        )  # before any call makes one
         self._warming: Warming | None = None
         self._stack, self._opening = AsyncExitStack(), asyncio.Lock()
 
     async def agent_for(self, info: CallInfo) -> Agent:
-        await self.equip(agent := await self.roster.agent_for(info))
+        """Return the agent for a call, with everything that it needs opened."""
+        await self.equip(agent := await self.resolver.agent_for(info))
         return agent
 
     async def equip(self, agent: Agent, *, at_start: bool = False) -> None:
+        """Check that the agent fits its models, try its voice, and start opening its tools and documents."""
         await check_instructions_fit(agent, self.engines, self.settings)
         apology = self.settings.apology or language_of(agent.language).phrase("apology")
         voice = language_for(agent, self.engines, self.settings).voice
@@ -78,21 +84,25 @@ class Backend:
             )
 
     def origin_of(self, agent: Agent, info: CallInfo) -> Origin:
-        """Its `scope` keeps what one business has to tell a caller out of their calls to another."""
+        """Return what a task stores about the call that started it, so that its agent can be made again.
+
+        The `scope` keeps what one business has to tell a caller out of their calls to another.
+        """
         own_number = info.from_number if info.outbound else info.to_number
         business = {"scope": ""}
-        if not isinstance(self.roster.source, Agent):
+        if not isinstance(self.resolver.source, Agent):
             digest = hashlib.sha256(agent.instructions.encode(errors="replace")).hexdigest()[:16]
             business = {"scope": agent.name or own_number or "", "instructions": digest}
         kept = {name: getattr(info, name) for name in ("transport", "from_number", "to_number", "outbound")}
         return business | {"language": agent.language, "call": kept | {"metadata": dict(info.metadata)}}
 
     async def get_ready(self) -> None:
+        """Prepare the agents that are known at start-up, and take up any stored tasks."""
         with suppress(StoreError):  # that has been reported
-            if not isinstance(self.roster.source, Agent) and await self.ledger.has_work():
+            if not isinstance(self.resolver.source, Agent) and await self.ledger.has_work():
                 await self._open_task_manager()
         for agent in reversed(
-            self.roster.likely or [Agent("", voice=self.settings.voice)]
+            self.resolver.likely or [Agent("", voice=self.settings.voice)]
         ):  # so that the first is left in the reasoner's cache
             await self.equip(agent, at_start=True)
             if agent.tools:
@@ -101,6 +111,7 @@ class Backend:
                 check_tools_fit(self.task_manager.toolbox_of(agent), self.task_manager.reasoner)
 
     def degraded(self) -> list[str]:
+        """Return the names of the parts that are failing or on their fallback."""
         return ["store"] * self.database.failing + self.engines.fallen_back()
 
     async def aclose(self) -> None:
@@ -134,14 +145,14 @@ class Backend:
             self._stack.push_async_callback(library.aclose)
 
     async def _agent_of_task(self, origin: Origin, caller: str | None) -> Agent:
-        return await self.roster.agent_for(
+        return await self.resolver.agent_for(
             CallInfo(**origin.get("call", {"transport": "task"}), caller=caller)
         )
 
 
 @asynccontextmanager
 async def open_backend(
-    roster: Roster,
+    resolver: AgentResolver,
     source: Source | str,
     engines: Engines,
     settings: Settings,
@@ -152,14 +163,14 @@ async def open_backend(
     threads: ToolThreads | None = None,
     tag: str = "",
 ) -> AsyncIterator[Backend]:
-    """With `scratch`, nothing is left on disk."""
+    """Open the store, start the engines, and yield a ready backend. With `scratch`, nothing stays on disk."""
     async with AsyncExitStack() as stack:
         database = database or await stack.enter_async_context(open_database(None if scratch else settings))
         project = Project(str(source)) if scratch else await open_project(database, settings, source)
         data_dir = Path(stack.enter_context(TemporaryDirectory())) if scratch else settings.data_dir
         await stack.enter_async_context(engines.running())
         backend = await stack.enter_async_context(
-            aclosing(Backend(roster, project, engines, settings, database, tag, data_dir))
+            aclosing(Backend(resolver, project, engines, settings, database, tag, data_dir))
         )
         backend.adopts, backend.scratch, backend.threads = adopts, scratch, threads or backend.threads
         await backend.get_ready()

@@ -1,4 +1,4 @@
-"""The live calls of one server."""
+"""Admits, runs and ends the live calls of one server."""
 
 import asyncio
 import logging
@@ -30,6 +30,8 @@ DRAIN_POLL_SECONDS = 0.1
 
 
 class CallManager:
+    """Holds a server's live calls, enforces `max_calls`, and drains them at shutdown."""
+
     def __init__(self, settings: Settings, observers: Observers, tag: str = "") -> None:
         self.settings, self.observers, self.tag = settings, observers, tag
         self.draining, self.hurried = False, asyncio.Event()
@@ -45,6 +47,7 @@ class CallManager:
         return call if call and not call.ended else None
 
     def ready(self) -> Backend:
+        """Return the backend, or raise `Unavailable` while the models are loading."""
         if not self.backend:
             raise Unavailable("The models are still loading.")
         return self.backend
@@ -58,12 +61,16 @@ class CallManager:
         return stored[seen:] if stored else None
 
     def accepting(self) -> Backend:
+        """Return the backend, or raise `Unavailable` while the server is loading or draining."""
         if self.draining:
             raise Unavailable("The server is shutting down.")
         return self.ready()
 
     def check_room(self, info: CallInfo | None = None) -> None:
-        """While it drains, a live call can still be put through to a person."""
+        """Raise `Unavailable` unless another call can be taken.
+
+        While the server drains, a live call can still be put through to a person.
+        """
         self.ready() if info and info.metadata is SIDE_CALL else self.accepting()
         if len(self._live_calls()) >= self.settings.max_calls:
             raise Unavailable(f"The server is at its limit of {self.settings.max_calls} calls (max_calls).")
@@ -74,6 +81,7 @@ class CallManager:
 
     @contextmanager
     def admit(self, agent: Agent, info: CallInfo, *, pipeline: str | None = None) -> Iterator[ManagedCall]:
+        """Take a slot and yield a new call, which starts when the block ends. An error frees the slot."""
         backend = self.ready()
         try:
             pipeline_named(pipeline or self.settings.pipeline, self.settings)
@@ -89,11 +97,13 @@ class CallManager:
         except BaseException:
             del self._calls[call.id]
             raise
-        holding = self.attach(call, self._hold(call, backend))
+        running = self.attach(call, self._run_call(call, backend))
         if (begun := calls_begun.get()) is not None:
-            begun.append(holding)
+            begun.append(running)
 
     def attach(self, call: Call, connection: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run a call's connection as a task, and hang up if it raises."""
+
         async def run() -> None:
             current_call.set(call.id)
             try:
@@ -107,7 +117,10 @@ class CallManager:
         return task
 
     async def drain(self, seconds: float) -> None:
-        """Takes no more calls, and returns when none is left. Any that outlast `seconds` are told why."""
+        """Stop taking calls, and return when none is left.
+
+        A call that outlasts `seconds` is told why, and ended.
+        """
         self.draining = True
         log.info("Draining: %d live calls may go on for %g s.", len(self._live_calls()), seconds)
         with suppress(TimeoutError):
@@ -117,7 +130,7 @@ class CallManager:
         await self._until_empty()
 
     async def close(self) -> None:
-        """Hangs up. Unless `hurried`, it then waits for the actions in flight, which may not be half done."""
+        """Hang up every call. Unless `hurried`, wait for running actions, so that none is left half done."""
         backend, self.backend = self.backend, None
         for call in self._calls.values():
             call.send(HangUp(SERVER_STOPPED))
@@ -138,7 +151,7 @@ class CallManager:
         while self._live_calls():
             await asyncio.sleep(DRAIN_POLL_SECONDS)
 
-    async def _hold(self, call: ManagedCall, backend: Backend) -> None:
+    async def _run_call(self, call: ManagedCall, backend: Backend) -> None:
         try:
             if call.info.metadata is SIDE_CALL:
                 await call.run()

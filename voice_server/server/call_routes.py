@@ -1,4 +1,4 @@
-"""Placing a WebRTC call, connecting to it again, and reading or steering any call."""
+"""The routes that place a WebRTC call, reconnect to it, and read or steer any call."""
 
 from typing import Annotated
 from weakref import WeakKeyDictionary

@@ -31,7 +31,7 @@ async def check_instructions_fit(agent: Agent, engines: Engines, settings: Setti
 
 
 def check_tools_fit(toolbox: Toolbox, reasoner: Reasoner) -> None:
-    """Raise if the tools leave the reasoner no room. A toolset's count once it has been opened."""
+    """Raise if the tools leave the reasoner no room. A toolset's tools count only once it is open."""
     for role, model in _with_fallback("reasoner", reasoner):
         if (room := room_of(model, toolbox.system, toolbox.reasoners_specs)) < TURN_TOKENS:
             needed = model.context_tokens - room + TURN_TOKENS

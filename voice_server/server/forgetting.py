@@ -23,6 +23,7 @@ async def forget(
     caller: str | None,
     metadata: Mapping[str, Any] | None,
 ) -> forgetting.Forgotten:
+    """Delete what is stored about one call or one caller. Exactly one of the two must be named."""
     if bool(call_id) == bool(caller):
         raise VoiceServerError("Name either a call or a caller.")
     if call_id or not caller:
@@ -34,13 +35,16 @@ async def forget(
 
 
 def pseudonyms_in_use(connection: Connection, settings: Settings) -> Pseudonyms | None:
-    """Whatever `store_words` is now, it may once have been off."""
+    """Return the pseudonyms if the store holds any, or else None.
+
+    The store is asked, not the settings, because `store_words` may have been off in the past.
+    """
     disguised = (select(table.c.caller).where(table.c.caller.startswith(PREFIX)).limit(1) for table in OWNED)
     return Pseudonyms.from_settings(settings) if any(map(connection.scalar, disguised)) else None
 
 
 def possible_ids(given: str, pseudonyms: Pseudonyms | None) -> tuple[list[str], list[str]]:
-    """What may be stored for `given`: if it is an id, and if it is a phone number."""
+    """Return the ids that `given` may be stored under: those as a caller id, and those as a phone number."""
 
     def with_pseudonyms(ids: list[str]) -> list[str]:
         hidden = [pseudonyms.of_caller(each) or each for each in ids] if pseudonyms else []
@@ -52,7 +56,10 @@ def possible_ids(given: str, pseudonyms: Pseudonyms | None) -> tuple[list[str], 
 def stored_ids(
     connection: Connection, given: str, names: tuple[str, ...], pseudonyms: Pseudonyms | None
 ) -> list[str]:
-    """Digits may be a user's id and somebody else's phone extension. With a plus they are one person's."""
+    """Return the ids to forget for `given`, or raise if it names two different callers.
+
+    Bare digits may be one user's id and another's phone extension. With a plus, they are one person's.
+    """
     as_id, as_number = possible_ids(given, pseudonyms)
     callers = select(calls.c.caller).where(calls.c.agent.in_(names))
     user, phone = (connection.scalar(callers.where(calls.c.caller.in_(ids))) for ids in (as_id, as_number))

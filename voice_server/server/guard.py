@@ -14,10 +14,13 @@ Dependency = Callable[..., Any]
 
 
 class Guard:
-    """`Depends` cannot say "this one or that one": the first to refuse would end the request."""
+    """Runs an application's dependency on demand, so that a route can accept one credential or another.
+
+    `Depends` cannot do that, since the first dependency to refuse would end the request.
+    """
 
     def __init__(self, dependency: Dependency, status: int, refusal: str) -> None:
-        """`status` and `refusal` answer a request for which it returns False."""
+        """Wrap `dependency`. If it returns False, the request is refused with `status` and `refusal`."""
 
         def ask(answer: Annotated[object, Depends(dependency)]) -> None: ...
 
@@ -29,7 +32,7 @@ class Guard:
         self._dependant_for, self._status, self._refusal = dependant_for, status, refusal
 
     async def answer(self, connection: HTTPConnection) -> object:
-        """What it returns. Whatever it raises is passed on."""
+        """Run the dependency for a request and return its result. Whatever it raises is passed on."""
         assert isinstance(connection, Request | WebSocket)
         stack = connection.scope["fastapi_inner_astack"]
         solved = await solve_dependencies(

@@ -1,4 +1,4 @@
-"""Who a request comes from, and the mark by which the maker of a call is known again."""
+"""Identifies who a request comes from, and derives the marks that show who placed a call."""
 
 import hashlib
 import json
@@ -22,6 +22,8 @@ log = logging.getLogger("voice_server")
 
 @dataclass(frozen=True)
 class Identity:
+    """The caller id and metadata that authentication has established for a request."""
+
     caller: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
     by_browser: bool = True  # with no `caller`, the browser's own key gives one
@@ -32,9 +34,9 @@ class Identity:
         return CallInfo(transport, None, to_number, False, caller, dict(self.metadata), headers, query)
 
     def makers(self, connection: HTTPConnection) -> list[str]:
-        """The marks that this request can show. A call that it places gets the first.
+        """Return the owner marks that this request can show. A call that it places gets the first.
 
-        Those with no id are told apart only by a secret that their client has chosen.
+        Callers with no id are told apart only by a secret that their client has chosen.
         """
         if self.caller:
             return [mark("caller", self.caller, lasting_metadata(self.metadata))]
@@ -43,11 +45,12 @@ class Identity:
 
 
 def mark(*parts: object) -> str:
+    """Return a hash of `parts`, which is stored with a call to recognise whoever placed it."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 def identity_from(given: object) -> Identity:
-    """Reads what an application's `authenticate` has returned."""
+    """Return the identity for what an application's `authenticate` has returned."""
     metadata: dict[str, Any] = {}
     if isinstance(given, Mapping):
         others = {name: value for name, value in given.items() if name != "caller"}
@@ -61,7 +64,10 @@ def identity_from(given: object) -> Identity:
 
 
 def _id_in(value: object) -> str | None:
-    """An id can be made again from its text. A user object cannot, and two may well print alike."""
+    """Return the value as a caller id, or None if it is not one.
+
+    An id can be rebuilt from its text. A user object cannot, and two different users may print alike.
+    """
     value = value.value if isinstance(value, Enum) else value
     if isinstance(value, bool):
         return None

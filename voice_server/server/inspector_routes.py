@@ -1,4 +1,4 @@
-"""What the inspector reads. It is for operators only."""
+"""The routes that the inspector reads, for operators only: calls, timelines and recordings."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""Everything that follows a call from outside its audio path."""
+"""Follows each call from outside its audio path, for the store, metrics, log, recording and trace."""
 
 import asyncio
 import logging
@@ -23,13 +23,15 @@ log = logging.getLogger("voice_server")
 
 
 class Observers:
+    """The consumers of every call's journal and audio."""
+
     def __init__(self, settings: Settings, agent_name: str) -> None:
         self.metrics, self._settings = Metrics(), settings
         endpoint = settings.otel_endpoint
         self._traces = Traces(endpoint, settings, PurePath(agent_name).stem) if endpoint else None
 
     async def follow(self, call: ManagedCall, archive: Archive, files: Files) -> None:
-        """Returns when the call has ended and all is written. One that fails costs only its own part."""
+        """Run the observers until the call has ended and all is written. One that fails stops no other."""
         settings, journal = self._settings, call.journal
 
         def list_recording(connection: Connection) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict
-from email import message_from_bytes, policy
 from typing import Any
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response, WebSocket
@@ -18,7 +17,7 @@ from voice_server.json_input import parse_object
 from voice_server.server.auth import Auth, credential_of
 from voice_server.server.call_manager import CallManager
 from voice_server.server.identity import Identity
-from voice_server.server.requests import body_of, location, offer_in, type_of
+from voice_server.server.requests import body_of, location, offer_in, parts_of, type_of
 from voice_server.server.tokens import Token
 from voice_server.server.web_socket import accepted
 from voice_server.transports.openai.client_secrets import SECRET_PREFIX, ClientSecrets
@@ -33,6 +32,8 @@ from voice_server.transports.webrtc.offer import Offer, read_offer
 
 
 class _Sessions:
+    """The live Realtime and Live sessions, by call id."""
+
     def __init__(self, call_manager: CallManager, auth: Auth) -> None:
         self._call_manager, self._auth = call_manager, auth
         self._live: dict[str, Session] = {}
@@ -123,7 +124,7 @@ def openai_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
     async def realtime_call(request: Request) -> Response:
         config = config_of(request)
         if type_of(request) == "multipart/form-data":
-            parts = await _parts_of(request)
+            parts = await parts_of(request, MAX_EVENT_BYTES)
             offer = read_offer(parts.get("sdp", b""))
             config = updated(config, parse_object(parts.get("session", b"{}"), "session", MAX_EVENT_BYTES))
         else:
@@ -172,13 +173,3 @@ def openai_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
 
 async def _json_in(request: Request) -> dict[str, Any]:
     return parse_object(await body_of(request, MAX_EVENT_BYTES) or b"{}", "body", MAX_EVENT_BYTES)
-
-
-async def _parts_of(request: Request) -> dict[str, bytes]:
-    heading = f"Content-Type: {request.headers['content-type']}\r\n\r\n".encode("latin-1")
-    form = message_from_bytes(heading + await body_of(request, MAX_EVENT_BYTES), policy=policy.HTTP)
-    return {
-        str(part.get_param("name", header="content-disposition")): content
-        for part in form.walk()
-        if isinstance(content := part.get_payload(decode=True), bytes)
-    }

@@ -1,4 +1,4 @@
-"""What is checked before any route: the page that a request comes from, and the name that it came to."""
+"""Checks a request's Origin and Host headers before any route sees it."""
 
 from urllib.parse import urlsplit
 
@@ -6,17 +6,18 @@ from fastapi import HTTPException
 from fastapi.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from voice_server.hosts import OWN_BROWSER
-from voice_server.server.refusals import explain
-from voice_server.server.requests import own_path
+from voice_server.hosts import OWN_BROWSER, is_loopback
+from voice_server.server.requests import error_response, own_path
 from voice_server.settings import Settings
-from voice_server.transports.webrtc.peer import is_loopback
 
 HEALTH = ("/healthz", "/readyz")
 
 
 class OriginMiddleware:
-    """Middleware. Unless it is `mounted`, the server also answers under the path of its `public_url`."""
+    """ASGI middleware that refuses pages of other origins, and unknown host names.
+
+    Unless the server is `mounted`, it also answers under the path of its `public_url`.
+    """
 
     def __init__(self, app: ASGIApp, settings: Settings, *, mounted: bool, only_twilio: bool) -> None:
         self._app, self._public = app, urlsplit(settings.public_url or "")
@@ -35,7 +36,7 @@ class OriginMiddleware:
             whole = path if f"{path}/".startswith(f"{self._prefix}/") else self._prefix + path
             scope = {**scope, "root_path": self._prefix, "path": whole}
         if problem := self._problem_with(connection := HTTPConnection(scope)):
-            return await (await explain(connection, HTTPException(403, problem)))(scope, receive, send)
+            return await (await error_response(connection, HTTPException(403, problem)))(scope, receive, send)
         return await self._app(scope, receive, send)
 
     def _problem_with(self, connection: HTTPConnection) -> str | None:

@@ -1,4 +1,4 @@
-"""Twilio's routes, and dialling out."""
+"""The routes that Twilio calls, and the route that dials out."""
 
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl
@@ -54,7 +54,7 @@ def phone_routes(phones: Phones, settings: Settings, auth: Auth) -> APIRouter:
         if not twilio().signed_handshake(web_socket.headers):
             raise HTTPException(403, UNSIGNED)
         async with accepted(web_socket) as socket:
-            await twilio().hold(socket)
+            await twilio().serve_stream(socket)
 
     @routes.post("/dial", dependencies=[Depends(auth.operators)])
     async def dial(request: Request) -> Response:

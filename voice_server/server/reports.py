@@ -1,4 +1,4 @@
-"""Writes each call's report, posts it until it is taken, and deletes what has been kept long enough."""
+"""Writes each call's report, posts it to the webhook until it is accepted, and applies retention."""
 
 import asyncio
 import logging
@@ -30,6 +30,8 @@ WITH_WORDS = ("summary", "tasks", "metadata", "fields")
 
 
 class ReportWriter:
+    """Writes reports, and runs the background jobs that post them, update them and delete old data."""
+
     def __init__(self, backend: Backend) -> None:
         self._backend, self._settings = backend, backend.settings
         self._reports = Reports(backend.database, backend.project, backend.settings)
@@ -39,6 +41,7 @@ class ReportWriter:
         ]
 
     async def report_on(self, call: ManagedCall) -> None:
+        """Store the report of an ended call, with card numbers masked."""
         journal, model = call.journal.events, call.active.engines.chat_model
         started = self._backend.database.now() - call.journal.now()
         report = _report(call.id, call.info.caller, started, journal)
@@ -93,7 +96,10 @@ class ReportWriter:
         return posted
 
     async def _follow_up(self) -> None:
-        """Another process may have ended a call's last task, or asked for this machine's files to go."""
+        """Update reports whose last task has ended, and delete the files that are marked for deletion.
+
+        It polls, because another process may have ended the task or marked the files.
+        """
         while True:
             with suppress(StoreError, OSError):  # calls report a store that fails
                 if await self._reports.note_ended_tasks(with_ended_tasks):
@@ -102,6 +108,7 @@ class ReportWriter:
             await asyncio.sleep(SWEEP_SECONDS)
 
     async def _tidy(self) -> None:
+        """Report on calls that their process abandoned, and delete what is older than `retention_days`."""
         backend, days = self._backend, self._settings.retention_days
         while True:
             with suppress(StoreError, OSError):

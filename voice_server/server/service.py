@@ -1,10 +1,11 @@
-"""One server's parts, put together: its routes, and all that runs behind them."""
+"""Assembles one server: its routes, and everything that runs behind them."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
 from voice_server.engines.engines import Engines
 from voice_server.errors import VoiceServerError
+from voice_server.server.agent_resolver import AgentResolver
 from voice_server.server.app import create_app
 from voice_server.server.auth import Auth, Dependency
 from voice_server.server.backend import open_backend
@@ -12,7 +13,6 @@ from voice_server.server.call_manager import CallManager
 from voice_server.server.observers import Observers
 from voice_server.server.phones import Phones
 from voice_server.server.reports import ReportWriter
-from voice_server.server.roster import Roster
 from voice_server.settings import Settings
 from voice_server.store.database import open_database
 from voice_server.store.project_file import Source
@@ -21,11 +21,15 @@ NEEDS = {"call_webhook": "webhook_secret", "turn_url": "turn_secret", "tls_key":
 
 
 class Service:
-    """`source` tells this application's stored tasks and calls from another's: its code, or a fixed name."""
+    """One server's application, call manager and phone lines.
+
+    `source` is the application's code, or a fixed name. It tells this application's stored tasks and calls
+    from another's.
+    """
 
     def __init__(
         self,
-        roster: Roster,
+        resolver: AgentResolver,
         source: Source | str,
         engines: Engines,
         settings: Settings,
@@ -33,9 +37,9 @@ class Service:
         mounted_with: tuple[Dependency | None, Dependency | None] | None = None,
         tag: str = "",
     ) -> None:
-        """`mounted_with` are an application's own guards, for callers and for operators."""
+        """Build the routes. `mounted_with` holds an application's dependencies for callers and operators."""
         check_pairs(settings)
-        self._roster, self._source, self._engines, self._settings = roster, source, engines, settings
+        self._resolver, self._source, self._engines, self._settings = resolver, source, engines, settings
         name = source if isinstance(source, str) else str(source.file)
         self.call_manager = CallManager(settings, Observers(settings, name), tag)
         self._phones = Phones(self.call_manager)
@@ -44,14 +48,14 @@ class Service:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Calls are taken within the block, and hung up at its end."""
+        """Start everything, take calls within the block, and hang up at its end."""
         call_manager, phones = self.call_manager, self._phones
         async with AsyncExitStack() as stack:
             stack.push_async_callback(call_manager.observers.aclose)
             await stack.enter_async_context(phones.opened())
             database = await stack.enter_async_context(open_database(self._settings, may_be_absent=True))
             opening = open_backend(
-                self._roster,
+                self._resolver,
                 self._source,
                 self._engines,
                 self._settings,
@@ -63,12 +67,12 @@ class Service:
             call_manager.open(backend, await stack.enter_async_context(aclosing(ReportWriter(backend))))
             stack.push_async_callback(call_manager.close)
             if phones.sip:
-                phones.sip.go_on_duty()
+                phones.sip.start_registering()
             yield
 
 
 def check_pairs(settings: Settings) -> None:
-    """Settings that make sense only together."""
+    """Raise if a setting lacks another that it needs, or contradicts one."""
     for name, partner in NEEDS.items():
         if getattr(settings, name) and not getattr(settings, partner):
             raise VoiceServerError(f"{name} needs {partner}.")

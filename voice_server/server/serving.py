@@ -14,11 +14,11 @@ import uvicorn
 from fastapi import FastAPI
 
 from voice_server.errors import VoiceServerError
-from voice_server.server.exposure import Exposure, exposure_of
+from voice_server.hosts import is_loopback
+from voice_server.server.auth import Exposure, exposure_of
 from voice_server.server.service import Service
 from voice_server.settings import Settings
 from voice_server.transports.openai.wire import MAX_AUDIO_EVENT_BYTES
-from voice_server.transports.webrtc.peer import is_loopback
 
 
 class _Http(uvicorn.Server):
@@ -28,7 +28,10 @@ class _Http(uvicorn.Server):
 
 
 def listen(settings: Settings) -> socket.socket:
-    """Also tries the media address, so that a wrong one shows now and not at the first call."""
+    """Check the network settings, and return the listening socket.
+
+    The media address is tried too, so that a wrong one shows now and not at the first call.
+    """
     check_exposure(settings)
     check_certificate(settings)
     if address := settings.media_address:
@@ -77,7 +80,7 @@ def _family(host: str) -> socket.AddressFamily:
 
 @asynccontextmanager
 async def serving(service: Service, listener: socket.socket) -> AsyncIterator[str]:
-    """Yields the server's address once it is ready."""
+    """Run the routes and the service, and yield the server's URL once it is ready."""
     settings = service.call_manager.settings
     host = "localhost" if settings.host in ("0.0.0.0", "::") else settings.host
     scheme = "https" if settings.tls_certificate else "http"
@@ -87,6 +90,7 @@ async def serving(service: Service, listener: socket.socket) -> AsyncIterator[st
 
 @asynccontextmanager
 async def routing(app: FastAPI, listener: socket.socket, settings: Settings) -> AsyncIterator[None]:
+    """Serve `app` on `listener` within the block."""
     config = uvicorn.Config(
         app,
         log_level="warning",
@@ -112,7 +116,10 @@ async def routing(app: FastAPI, listener: socket.socket, settings: Settings) -> 
 async def serve(
     service: Service, listener: socket.socket, once_ready: Callable[[str], Coroutine[Any, Any, None]]
 ) -> None:
-    """SIGTERM drains it. Being cancelled hangs up at once. A second SIGTERM also abandons any actions."""
+    """Serve until SIGTERM, and then drain.
+
+    Cancelling it hangs up at once. So does a second SIGTERM, which also abandons any running actions.
+    """
     signals, call_manager, times = asyncio.Queue[None](), service.call_manager, count()
 
     def on_signal() -> None:

@@ -1,4 +1,4 @@
-"""A call in a few sentences."""
+"""Summarises a call for its report, by quoting it or by asking the chat model."""
 
 import asyncio
 import json
@@ -20,7 +20,7 @@ INSTRUCTIONS = (
 
 
 def tasks_in(journal: Sequence[events.Event]) -> list[Report]:
-    """Each task as the call last knew it."""
+    """Return each of a call's tasks, as the call last knew it."""
     newest = {event.task: event for event in journal if isinstance(event, events.TaskChanged)}
     return [
         {"id": each.task, "request": each.request, "status": each.status, "result": each.result}
@@ -29,7 +29,7 @@ def tasks_in(journal: Sequence[events.Event]) -> list[Report]:
 
 
 def quoted_summary(journal: Sequence[events.Event]) -> str:
-    """What was asked for and what came of it, in the call's own words, so nothing in it is made up."""
+    """Return what was asked for and what came of it, in the call's own words, so that nothing is made up."""
     turns = [line["content"] for line in transcript_of(journal) if line["role"] == "user"]
     asked = f"Asked: {_shortened(' '.join(turns[:3]))}" if turns else "The caller said nothing."
     return " ".join(map(quoted_task, tasks_in(journal))) or asked
@@ -40,7 +40,7 @@ def quoted_task(task: Report) -> str:
 
 
 def with_ended_tasks(report: Report, tasks: list[Report]) -> Report:
-    """The report, once the tasks that outlasted its call have ended."""
+    """Return the report updated with the results of tasks that outlasted its call."""
     summary = report["summary"]
     for then, now in zip(report["tasks"], tasks, strict=True):
         summary = summary.replace(quoted_task(then), quoted_task(now), 1)
@@ -52,6 +52,7 @@ def _shortened(text: str) -> str:
 
 
 async def written_summary(journal: Sequence[events.Event], model: ChatModel) -> str:
+    """Return the chat model's summary of the call, or "" if it wrote none."""
     transcript = json.dumps(transcript_of(journal), ensure_ascii=False)[-TRANSCRIPT_CHARACTERS:]
     messages = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": transcript}]
     with closing(model.open()) as chat:

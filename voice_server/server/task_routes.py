@@ -1,4 +1,4 @@
-"""Tasks with no call."""
+"""The routes that start, read and cancel tasks that have no call."""
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse

@@ -1,4 +1,4 @@
-"""Tokens for browsers. Each is sealed with the server's key, starts one call and reaches only that call."""
+"""Tokens for browsers. Each is encrypted with the server's key, starts one call and reaches only that."""
 
 import asyncio
 import base64
@@ -26,6 +26,8 @@ STORE_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class Token:
+    """The contents of a token."""
+
     id: str
     project: str  # several may share a key
     expires: float
@@ -34,6 +36,8 @@ class Token:
 
 
 class Tokens:
+    """Mints and reads tokens, and keeps track of those that have been spent."""
+
     def __init__(self, key: str, call_manager: CallManager) -> None:
         self._seal = Fernet(base64.urlsafe_b64encode(hmac.digest(key.encode(), b"tokens", "sha256")))
         self._call_manager = call_manager
@@ -57,7 +61,10 @@ class Tokens:
         return {"token": PREFIX + sealed, "expires_at": int(token.expires)}
 
     def read(self, text: str) -> Token | None:
-        """One that has expired still reaches its call, while that is live."""
+        """Return the token in `text`, or None if it is invalid, another project's or expired.
+
+        An expired token stays valid for as long as its call is live.
+        """
         sealed = text.removeprefix(PREFIX)
         try:
             token = Token(**json.loads(self._seal.decrypt(sealed + "=" * (-len(sealed) % 4))))
@@ -70,7 +77,10 @@ class Tokens:
         return token if is_ours and self._is_current(token.expires, call_id) else None
 
     async def spend(self, token: Token) -> None:
-        """Other servers learn of it through the store. If that is down, calls matter more."""
+        """Mark the token as used, or raise a 401 if it already is.
+
+        Other servers learn of it through the store. If the store is down, the call is still allowed.
+        """
         database, is_first = self._call_manager.ready().database, token.id not in self._spent
         if is_first:
             self._spent = {name: each for name, each in self._spent.items() if self._is_current(*each)}
@@ -86,7 +96,7 @@ class Tokens:
 
     @contextmanager
     def refunded_on_error(self, token: Token) -> Iterator[None]:
-        """A full server or a bad offer must not cost the caller their token."""
+        """Make the token usable again if the block raises, as it does for a full server or a bad offer."""
         try:
             yield
         except BaseException:

@@ -1,4 +1,4 @@
-"""A WebSocket as the transports want it."""
+"""Adapts Starlette's WebSocket to the `Socket` that transports use."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -6,8 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from fastapi import WebSocket, WebSocketDisconnect
 
 from voice_server.errors import VoiceServerError
-from voice_server.transports.disclosure import disclosed
-from voice_server.transports.sockets import Socket
+from voice_server.transports.sockets import Socket, disclosed
 
 NORMAL, REFUSED = 1000, 1008
 GONE = (WebSocketDisconnect, RuntimeError, OSError)
@@ -30,7 +29,10 @@ class _Socket:
 
 @asynccontextmanager
 async def accepted(socket: WebSocket, subprotocol: str | None = None) -> AsyncIterator[Socket]:
-    """An error in the block closes it, with as much of the reason as a client may know."""
+    """Accept a WebSocket, yield it as a `Socket`, and close it at the end.
+
+    A `VoiceServerError` in the block becomes the close reason, as far as a client may be told it.
+    """
     code, reason = NORMAL, ""
     with suppress(*GONE):
         await socket.accept(subprotocol if subprotocol in socket.scope["subprotocols"] else None)

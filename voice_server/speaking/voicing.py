@@ -7,9 +7,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from voice_server.audio.convert import Converter
+from voice_server.audio.convert import Converter, at_speed
 from voice_server.audio.frames import AGENT_RATE, Samples, silence
-from voice_server.audio.tempo import at_speed
 from voice_server.audio.utterance import Utterance
 from voice_server.engines.protocols import Speech, Synthesiser
 from voice_server.engines.scheduler import Priority, working

@@ -1,4 +1,4 @@
-"""A caller on a line with no network in it."""
+"""A simulated caller, connected to a call with no network between them."""
 
 import asyncio
 import json
@@ -20,7 +20,7 @@ PATIENCE_SECONDS = 300
 
 
 class _Phone:
-    """A phone line on which all that is asked succeeds, and shows in the journal."""
+    """Signalling on which every key press and transfer succeeds, so that it shows in the journal."""
 
     async def send_keys(self, keys: str) -> None:
         return
@@ -64,11 +64,11 @@ class Caller:
         return [(event.tool, event.arguments) for event in self.events("tool_started")]
 
     def events(self, *types: str) -> list[Any]:
-        """The journal's events of these types, or all of them."""
+        """Return the journal's events of these types, or all of them."""
         return [event for event in self._call.journal.events if not types or event.type in types]
 
     def mix(self, samples: Samples, delay: float = 0.0) -> None:
-        """Adds 16 kHz audio to what the microphone is about to pick up."""
+        """Add 16 kHz audio to what the microphone is about to pick up."""
         start = round(delay * CALLER_RATE)
         self._to_say = np.concatenate(
             [self._to_say, silence(max(start + len(samples) - len(self._to_say), 0))]
@@ -76,13 +76,16 @@ class Caller:
         self._to_say[start : start + len(samples)] += samples
 
     async def play(self, samples: Samples) -> None:
+        """Play 16 kHz audio into the call, and return when it has ended."""
         self.mix(samples)
         await asyncio.sleep(len(samples) / CALLER_RATE)
 
     async def say(self, text: str, word_seconds: float = tones.WORD_SECONDS) -> None:
+        """Say `text`, and return when it has been said."""
         await self.play(tones.speak(text, CALLER_RATE, word_seconds))
 
     async def cough(self, seconds: float = 0.3) -> None:
+        """Make a noise that has no words in it."""
         noise = np.random.default_rng(0).normal(0, 0.08, round(seconds * CALLER_RATE))
         await self.play(noise.astype(np.float32))
 
@@ -93,14 +96,14 @@ class Caller:
         self._call.send(PressKeys(keys))
 
     def send(self, **event: Any) -> None:
-        """As `POST /calls/ID/events` does: a button, or an outside event."""
+        """Send a button press or an outside event, as `POST /calls/ID/events` does."""
         self._call.send(parse_input(json.dumps(event)))
 
     def hang_up(self) -> None:
         self._call.send(HangUp(CALLER_HUNG_UP))
 
     async def wait(self) -> str:
-        """Returns the words heard until the tasks have no more to say, or ask something."""
+        """Wait until the tasks have no more to say or ask something, and return the words heard meanwhile."""
         before, deadline = len(self.heard), self.now + PATIENCE_SECONDS
         await self.until("idle")
         while not self._call.is_at_rest:
@@ -110,7 +113,7 @@ class Caller:
         return self.heard[before:].strip()
 
     async def until(self, floor: str) -> None:
-        """Waits for a state of the floor, such as "agent" or "idle"."""
+        """Wait for a state of the floor, such as "agent" or "idle"."""
         deadline = self.now + PATIENCE_SECONDS
         await asyncio.sleep(FRAME_SECONDS)
         while self.floor != floor:
@@ -119,7 +122,7 @@ class Caller:
             await asyncio.sleep(FRAME_SECONDS)
 
     async def ask(self, text: str, *, typed: bool = False) -> str:
-        """Says or types a turn, and returns the words heard until the agent has finished."""
+        """Say or type a turn, and return the words heard until the agent has finished."""
         before = len(self.heard)
         if typed:
             self.type(text)
@@ -129,7 +132,7 @@ class Caller:
         return self.heard[before:].strip()
 
     async def interrupt(self, text: str, *, after: float = 1.0) -> str:
-        """Like `ask`, once the agent has been talking for `after` seconds."""
+        """Wait until the agent has talked for `after` seconds, and then `ask`."""
         await self.until("agent")
         await asyncio.sleep(after)
         return await self.ask(text)
@@ -160,6 +163,7 @@ class Caller:
 
 @asynccontextmanager
 async def connected(call: ManagedCall, kind: type[Caller] = Caller) -> AsyncIterator[Caller]:
+    """Run the call with a caller of this `kind` on it, and hang up at the end of the block."""
     caller = kind(call)
     running, *line = map(asyncio.create_task, (call.run(), caller._speak(), caller._listen()))
     try:

@@ -9,7 +9,7 @@ T = TypeVar("T")
 LONGEST_SECONDS = 24 * 3600
 
 
-class _Jumping(selectors.SelectSelector):
+class _VirtualSelector(selectors.SelectSelector):
     now = 0.0
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
@@ -20,14 +20,14 @@ class _Jumping(selectors.SelectSelector):
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
-    """Work for a thread is done on the spot, and takes no time. Sockets are never read."""
+    """An event loop on a virtual clock. Work for a thread runs inline, and sockets are never read."""
 
     def __init__(self) -> None:
-        self._jumping = _Jumping()
-        super().__init__(self._jumping)
+        self._virtual = _VirtualSelector()
+        super().__init__(self._virtual)
 
     def time(self) -> float:
-        return self._jumping.now
+        return self._virtual.now
 
     def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> asyncio.Future[T]:  # type: ignore[override]
         future: asyncio.Future[T] = self.create_future()
@@ -39,6 +39,6 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
 
 def run(test: Coroutine[Any, Any, T]) -> T:
-    """Like `asyncio.run`, but sleeping takes no time."""
+    """Run a coroutine as `asyncio.run` does, but on a virtual clock, where sleeping takes no time."""
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
         return runner.run(test)

@@ -1,4 +1,4 @@
-"""What the server relies on in each kind of engine. For your own: `check_engine("synthesiser", "mine")`."""
+"""Checks that an engine behaves as the server expects, as in `check_engine("synthesiser", "mine")`."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -25,7 +25,7 @@ DEADLINE_SECONDS = 300
 
 
 def check_engine(kind: str, name: str, **settings: Any) -> None:
-    """Fetches, starts, uses and closes an installed engine. Raises `AssertionError` with what it got wrong.
+    """Fetch, start, use and close an installed engine. Raise `AssertionError` with what it got wrong.
 
     `kind` is detector, turn detector, recogniser, chat model, reasoner, router, embedder or synthesiser.
     """

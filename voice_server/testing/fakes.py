@@ -14,7 +14,7 @@ from voice_server.testing import tones
 
 
 class FakeDetector(protocols.Detector):
-    """Takes any sound for speech."""
+    """A detector that takes any sound for speech."""
 
     window = 512
 
@@ -27,7 +27,7 @@ class FakeDetector(protocols.Detector):
 
 @dataclass
 class FakeRecogniser(protocols.Recogniser):
-    """Understands what `Caller.say` and `FakeSynthesiser` say, and nothing else."""
+    """A recogniser that understands what `Caller.say` and `FakeSynthesiser` say, and nothing else."""
 
     delay: float = 0.1
     failures: list[Exception] = field(default_factory=list)
@@ -61,7 +61,7 @@ class _Recognition(protocols.Recognition):
 
 @dataclass
 class FakeChatModel(protocols.ChatModel, protocols.Chat):
-    """Gives the first reply to the first turn, and so on; the last one is repeated.
+    """A chat model that gives the first reply to the first turn, and so on. The last reply is repeated.
 
     Under the `single` arrangement, a reply may be a list of text and tool calls.
     """
@@ -97,7 +97,7 @@ class FakeChatModel(protocols.ChatModel, protocols.Chat):
 
 @dataclass
 class FakeSynthesiser(protocols.Synthesiser):
-    """Says each word as a tone of 0.3 s."""
+    """A synthesiser that says each word as a tone of 0.3 s."""
 
     delay: float = 0.05
     rate: int = 22_050

@@ -1,4 +1,4 @@
-"""An agent on its real models, in real time, with a store in memory."""
+"""Runs an agent on its real models, in real time, with a store in memory."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -10,8 +10,8 @@ from voice_server.call.managed import ManagedCall
 from voice_server.call_info import CallInfo
 from voice_server.engines.engines import Engines
 from voice_server.engines.speaking import NO_CHANCE, spoken
+from voice_server.server.agent_resolver import AgentResolver, AgentSource
 from voice_server.server.backend import open_backend
-from voice_server.server.roster import AgentSource, Roster
 from voice_server.settings import Settings
 from voice_server.testing import tones
 from voice_server.testing.caller import Caller, connected
@@ -38,7 +38,10 @@ class _TypingCaller(_SpeakingCaller):
 def live(
     agent: AgentSource, *, audio: bool = True, call: CallInfo | None = None, **settings: Any
 ) -> AbstractAsyncContextManager[Caller]:
-    """Like `simulate`, under `asyncio.run`. The caller's words are synthesised, or without `audio`, typed."""
+    """Connect a caller as `simulate` does, but with real models. Use it under `asyncio.run`.
+
+    The caller's words are synthesised, or typed if `audio` is false.
+    """
     settings["engine_options"] = NO_CHANCE | settings.get("engine_options", {})
     settings.setdefault(
         "echo_cancellation", False
@@ -50,10 +53,10 @@ def live(
 async def live_call(
     source: AgentSource, settings: Settings, *, audio: bool = True, info: CallInfo | None = None
 ) -> AsyncIterator[Caller]:
-    agent = await Roster(source).agent_for(info := info or CallInfo())
+    agent = await AgentResolver(source).agent_for(info := info or CallInfo())
     engines = Engines.chosen_by(settings, for_tools=bool(agent.tools), sound=audio)
     await asyncio.to_thread(engines.fetch, with_reasoner=True)
-    async with open_backend(Roster(agent), "test", engines, settings, scratch=True) as backend:
+    async with open_backend(AgentResolver(agent), "test", engines, settings, scratch=True) as backend:
         call = ManagedCall(agent, backend, info)
         async with connected(call, _SpeakingCaller if audio else _TypingCaller) as caller:
             yield caller

@@ -1,4 +1,4 @@
-"""Fakes for an agent with tools."""
+"""A fake reasoner and a fake router, for testing an agent with tools."""
 
 import asyncio
 import json
@@ -14,15 +14,16 @@ Step = str | ToolCall | Sequence[ToolCall] | Exception
 
 
 def use(tool: str, /, **arguments: Any) -> ToolCall:
-    """A step in which the model calls a tool."""
+    """Return a `FakeReasoner` step in which the model calls `tool`."""
     return ToolCall(tool, json.dumps(arguments))
 
 
 @dataclass
 class FakeReasoner(protocols.Reasoner):
-    """Takes one step for each thought that it gets to finish. With none left, it reads out the last result.
+    """A reasoner that answers with its `steps` in order, and then with the last tool result.
 
-    Like a real API, it refuses a prompt in which calls and results do not pair up.
+    A request that is cancelled uses up no step. Like a real API, it refuses a prompt in which calls and
+    results do not pair up.
     """
 
     steps: Sequence[Step] = ()
@@ -54,7 +55,7 @@ class FakeReasoner(protocols.Reasoner):
 
 
 class FakeRouter(protocols.Router):
-    """A turn needs tools if it has a word of a tool's name."""
+    """A router for which a turn needs tools if it contains a word of a tool's name."""
 
     async def needs_tools(self, text: str, instructions: str, tools: Sequence[ToolSpec]) -> bool:
         names = {word for tool in tools for word in re.split("[_-]", tool.name.lower()) if len(word) > 2}
@@ -62,6 +63,7 @@ class FakeRouter(protocols.Router):
 
 
 def check_pairing(entries: Sequence[Entry]) -> None:
+    """Raise `ValueError` unless each tool call has its result and the roles alternate, as APIs require."""
     awaited: list[str] = []
     for before, entry in zip([{"role": ""}, *entries], entries, strict=False):
         if entry["role"] == "tool":

@@ -1,4 +1,4 @@
-"""An agent on fake engines, with a store in memory."""
+"""Runs an agent on fake engines, with a store in memory."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -10,8 +10,8 @@ from voice_server.call.managed import ManagedCall
 from voice_server.call_info import CallInfo
 from voice_server.engines import protocols
 from voice_server.engines.engines import Engines
+from voice_server.server.agent_resolver import AgentResolver, AgentSource
 from voice_server.server.backend import open_backend
-from voice_server.server.roster import AgentSource, Roster
 from voice_server.settings import Settings
 from voice_server.store.database import Database
 from voice_server.testing.caller import Caller, connected
@@ -26,7 +26,10 @@ from voice_server.transports.exchange import RING_SECONDS
 async def simulate(
     agent: AgentSource, *, call: CallInfo | None = None, **options: Any
 ) -> AsyncIterator[Caller]:
-    """A connected call. Other keywords are settings, or engines (`chat_model=`), by default fakes."""
+    """Yield a caller who is connected to the agent.
+
+    Other keywords are settings, or engines such as `chat_model=`. Engines that are not given are fakes.
+    """
     async with (
         simulated_server(agent, **options) as new_call,
         connected(await new_call(call or CallInfo())) as caller,
@@ -47,7 +50,7 @@ async def simulated_server(
     database: Database | None = None,
     **settings: Any,
 ) -> AsyncIterator[Callable[[CallInfo], Awaitable[ManagedCall]]]:
-    """Yields a function that makes a call."""
+    """Start a backend on fake engines, and yield a function that makes a call on it."""
     recogniser = recogniser or FakeRecogniser()
     if isinstance(recogniser, FakeRecogniser):  # an echo canceller takes the fakes' tones for hum
         settings.setdefault("echo_cancellation", False)
@@ -66,7 +69,13 @@ async def simulated_server(
         return ManagedCall(await backend.agent_for(info), backend, info)
 
     async with open_backend(
-        Roster(agent), "simulated", engines, chosen, scratch=True, database=database, threads=NoThreads()
+        AgentResolver(agent),
+        "simulated",
+        engines,
+        chosen,
+        scratch=True,
+        database=database,
+        threads=NoThreads(),
     ) as backend:
         backend.ring = _nobody_answers
         yield new_call

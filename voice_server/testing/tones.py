@@ -19,6 +19,7 @@ _words_met = count()
 
 
 def speak(text: str, rate: int, word_seconds: float = WORD_SECONDS) -> Samples:
+    """Return audio in which each word of `text` is one tone."""
     time = np.arange(round((word_seconds - GAP_SECONDS) * rate)) / rate
     envelope = AMPLITUDE * np.minimum(np.minimum(time, time[::-1]) / 0.005, 1)
     gap = silence(round(word_seconds * rate) - len(time))
@@ -29,6 +30,7 @@ def speak(text: str, rate: int, word_seconds: float = WORD_SECONDS) -> Samples:
 
 
 def read(audio: Samples, rate: int) -> str:
+    """Return the words whose tones are in `audio`."""
     step = rate // 100
     frames = audio[: len(audio) // step * step].reshape(-1, step)
     words, start = [], 0

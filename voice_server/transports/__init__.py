@@ -1,1 +1,1 @@
-"""Ways for a caller to reach a call."""
+"""The transports that connect a caller to a call: WebRTC, SIP, Twilio and OpenAI's protocols."""

@@ -1,4 +1,4 @@
-"""What a transport asks of the server."""
+"""The interface through which a transport starts calls on the server."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -13,20 +13,25 @@ from voice_server.settings import Settings
 RING_SECONDS = 60
 
 
-class Exchange(Protocol):
+class CallHost(Protocol):
+    """The part of the server that admits calls and runs their connections."""
+
     settings: Settings
     tag: str  # of this replica, in a cluster
 
     def check_room(self, info: CallInfo | None = None) -> None:
-        """Raises `Unavailable` unless a call could be taken now."""
+        """Raise `Unavailable` unless a call could be taken now."""
 
     async def agent_for(self, info: CallInfo) -> Agent:
-        """Raises `CallRefused`, `Unavailable`, or `VoiceServerError` if the author's function fails."""
+        """Return the agent for a call.
+
+        Raise `CallRefused`, `Unavailable`, or `VoiceServerError` if the author's function fails.
+        """
 
     def admit(
         self, agent: Agent, info: CallInfo, *, pipeline: str | None = None
     ) -> AbstractContextManager[Call]:
-        """Takes a slot. The call starts when the block ends; if that raises, the slot is given back."""
+        """Take a slot and yield a new call, which starts when the block ends. An error frees the slot."""
 
     def attach(self, call: Call, connection: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Runs a connection, which must return soon after the call ends. If it raises, that ends the call."""
+        """Run a connection, which must return soon after the call ends. If it raises, the call is ended."""

@@ -10,6 +10,7 @@ ANY_EVEN = (49152, 65534)
 
 
 def bound_socket(address: str, ports: tuple[int, int] | None, *, even: bool = False) -> socket.socket:
+    """Return a UDP socket bound to a free port in `ports`, or raise `Unavailable`."""
     first, last = ports or (ANY_EVEN if even else (0, 0))
     choices = range(first + first % 2, last + 1, 2) if even else range(first, last + 1)
     start = random.randrange(len(choices) or 1)  # so that a new call does not get an old one's stray packets

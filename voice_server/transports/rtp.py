@@ -14,7 +14,10 @@ RESTART_DISTANCE = 100  # a packet this far behind is a new stream, not a late p
 
 
 class RtpReceiver:
-    """Packets in order are delivered at once. One that skips ahead waits for a single further packet."""
+    """Reorders and decodes RTP packets, and conceals those that are lost.
+
+    Packets in order are delivered at once. One that skips ahead waits for a single further packet.
+    """
 
     def __init__(self, codec: Codec, rate: int, deliver: Callable[[Samples], None]) -> None:
         self._codec, self._rate, self._deliver = codec, rate, deliver
@@ -39,7 +42,7 @@ class RtpReceiver:
 
     def _play(self, packet: RtpPacket) -> None:
         missing = (packet.timestamp - self._next[1]) % 2**32 if self._next else 0
-        if 0 < missing < STARVED_SECONDS * self._codec.clock_rate:  # the inlet has filled a longer gap
+        if 0 < missing < STARVED_SECONDS * self._codec.clock_rate:  # AudioInput has filled a longer gap
             self._conceal(missing)
         audio, ticks = self._decoder.decode(packet.payload)
         if ticks:  # a broken packet is concealed like a lost one

@@ -1,27 +1,32 @@
-"""What the transports that exchange messages share: a WebSocket and a data channel look alike here."""
+"""What transports share in talking to clients: sockets, rate limits, an outbox and safe error messages."""
 
 import asyncio
 import binascii
+import logging
 from collections import deque
 from typing import Protocol
 
-from voice_server.errors import BadRequest
+from voice_server.errors import BadRequest, CallRefused, StoreError
+from voice_server.journal.failures import IN_OUR_OWN_WORDS
 from voice_server.json_input import MAX_MESSAGE_BYTES
 
 MOST_UNSENT_BYTES = 8 * 1024 * 1024  # two minutes of audio
-FAREWELL_SECONDS = 0.5
+FLUSH_SECONDS = 0.5
+log = logging.getLogger("voice_server")
 
 
 class Socket(Protocol):
+    """A two-way stream of messages: a WebSocket or a data channel."""
+
     async def receive(self) -> str | bytes | None:
-        """None once it has closed."""
+        """Return the next message, or None once the socket has closed."""
 
     async def send(self, text: str) -> None:
-        """Does nothing once it has closed."""
+        """Send a message, or do nothing if the socket has closed."""
 
 
 class Allowance:
-    """A token bucket."""
+    """A token bucket, which holds `burst` and refills at `per_second` on the event loop's clock."""
 
     def __init__(self, per_second: float, burst: float) -> None:
         self._per_second, self._burst, self._left = per_second, burst, burst
@@ -29,6 +34,7 @@ class Allowance:
         self._at = self._clock()
 
     def spend(self, cost: float = 1) -> bool:
+        """Take `cost` from the bucket if it holds that much, and return whether it did."""
         now = self._clock()
         self._left, self._at = min(self._left + (now - self._at) * self._per_second, self._burst), now
         if affordable := cost <= self._left:
@@ -37,7 +43,7 @@ class Allowance:
 
 
 class EventAllowance(Allowance):
-    """For a client's own events. They stay in the journal, so a large one counts as several."""
+    """The rate limit on a client's events. They stay in the journal, so a large one counts as several."""
 
     def __init__(self) -> None:
         super().__init__(per_second=50, burst=500)
@@ -47,7 +53,7 @@ class EventAllowance(Allowance):
 
 
 class Outbox:
-    """Takes messages without waiting, so that a slow reader delays nothing but itself."""
+    """A bounded queue of outgoing messages. It never blocks, so a slow reader delays only itself."""
 
     def __init__(self) -> None:
         self.overflowed = False
@@ -67,7 +73,7 @@ class Outbox:
         self._changed.set()
 
     async def send_to(self, socket: Socket) -> None:
-        """Until it is closed and empty."""
+        """Send the queued messages until the outbox is closed and empty."""
         while self._messages or not self._closed:
             if self._messages:
                 self._size -= len(text := self._messages.popleft())
@@ -86,3 +92,17 @@ def from_base64(text: str) -> bytes:
 
 def to_base64(audio: bytes) -> str:
     return binascii.b2a_base64(audio, newline=False).decode()
+
+
+def disclosed(error: Exception) -> str:
+    """Return what a client may be told of an error.
+
+    Only messages written for clients pass. Any other may quote a provider or a database, so it is logged and
+    replaced by an apology.
+    """
+    if isinstance(error, (*IN_OUR_OWN_WORDS, CallRefused)):
+        return str(error)
+    log.warning("A client's request failed: %s", error)
+    if isinstance(error, StoreError):
+        return "Sorry, the server's store is not available."
+    return "Sorry, something went wrong on the server."

@@ -1,1 +1,1 @@
-"""OpenAI's Realtime and Live protocols, served from a call's journal and bus."""
+"""OpenAI's Realtime and Live protocols, translated to and from a call's events and audio."""

@@ -1,4 +1,4 @@
-"""Short-lived keys for browsers. One may be used again until it expires."""
+"""Client secrets: short-lived keys for browsers, which may be reused until they expire."""
 
 import base64
 import hmac
@@ -29,7 +29,7 @@ class _Expiry(Fields):
 
 
 class Grant(Fields):
-    """What a secret stands for."""
+    """What a secret grants: a session's configuration, and the identity of whoever minted it."""
 
     config: SessionConfig
     minter: Json
@@ -43,6 +43,8 @@ class SecretStore(Protocol):
 
 
 class ClientSecrets:
+    """Mints client secrets and looks them up, in memory first and then in the store."""
+
     def __init__(self) -> None:
         self._live: dict[str, tuple[float, Grant]] = {}
 
@@ -61,7 +63,7 @@ class ClientSecrets:
         return {"value": value, "expires_at": expires, "session": config.shown(new_id("sess"))}
 
     async def grant_of(self, key: str, store: SecretStore) -> Grant | None:
-        """None for a secret that is unknown, another project's, or has expired."""
+        """Return a secret's grant, or None if it is unknown, another project's or expired."""
         if key in self._live:
             expires, grant = self._live[key]
             return grant if time.time() < expires else None
@@ -74,5 +76,5 @@ def _name_of(secret: str, store: SecretStore) -> str:
 
 
 def _seal_of(secret: str) -> Fernet:
-    """The store never has the secret, so it holds nothing readable about the minter."""
+    """Return the cipher for a secret's grant. The store never has the secret, so it cannot read the grant."""
     return Fernet(base64.urlsafe_b64encode(hmac.digest(secret.encode(), b"seal", "sha256")))

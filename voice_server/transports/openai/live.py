@@ -13,7 +13,7 @@ from voice_server.call.inputs import HangUp
 from voice_server.conversation.active_agent import ClientOptions, ClientTools
 from voice_server.engines.protocols import ToolSpec
 from voice_server.journal import events, steering
-from voice_server.transports.feeder import Feeder
+from voice_server.transports.pacer import AudioPacer
 from voice_server.transports.sockets import to_base64
 
 from .live_config import RATES, LiveConfig, read_config, refuse_unsupported
@@ -44,13 +44,13 @@ USUAL_WORK = [
 DELEGATED = "The colleague is working on it. Say nothing more about it until a note gives the result."
 
 
-class _Appendix(Fields):
+class _AppendEvent(Fields):
     content: Text = Field(min_length=1, max_length=4000)
     delegation_id: Name | None = None
 
 
 class LiveSession(Session):
-    """On a socket it has no configuration until `session.start`."""
+    """A call in the Live protocol. On a WebSocket, it has no configuration until `session.start`."""
 
     def __init__(
         self, call: Call, max_seconds: float, config: LiveConfig | None = None, *, from_back_end: bool
@@ -58,7 +58,7 @@ class LiveSession(Session):
         super().__init__(call, on_socket=not config, from_back_end=from_back_end)
         self._config: LiveConfig | None = None
         self._expires_at = round(time.time() + min(call.client.agent.max_seconds or max_seconds, max_seconds))
-        self._feeder, self._muted = Feeder(self.hear), False
+        self._pacer, self._muted = AudioPacer(self.hear), False
         self._decoder, self._encoder = Decoder(PCM_24K, CALLER_RATE), Encoder(PCM_24K)
         self._instructions = ""
         self._delegations: set[str] = set()
@@ -80,10 +80,10 @@ class LiveSession(Session):
     def hear(self, samples: Samples) -> None:
         self.call.push_audio(silence(len(samples)) if self._muted else samples)
 
-    async def attend(self) -> None:
+    async def run_background(self) -> None:
         if self.on_socket:
             async with asyncio.TaskGroup() as group:
-                group.create_task(self._feeder.run())
+                group.create_task(self._pacer.run())
                 await asyncio.sleep(START_SECONDS)
                 if not self._config:
                     self.call.send(HangUp(f"The client sent no session.start within {START_SECONDS} s."))
@@ -102,7 +102,7 @@ class LiveSession(Session):
             case events.TurnDropped():
                 self._began = None
             case events.TurnEnded():
-                self._tell_turn(event)
+                self._send_transcript(event)
             case events.ReplyStarted():
                 self._said_until = event.at
             case events.WordsHeard(text=text):
@@ -124,8 +124,11 @@ class LiveSession(Session):
                     "session.closed", reason=closing, session=self._shown(), usage={"seconds": event.at}
                 )
 
-    def _tell_turn(self, turn: events.TurnEnded) -> None:
-        """Only whole turns, since a fragment cannot be taken back. A reopened one gives what is new."""
+    def _send_transcript(self, turn: events.TurnEnded) -> None:
+        """Send a finished turn's transcript, or for a reopened turn only its new words.
+
+        Partial transcripts are not sent, since the protocol cannot take them back.
+        """
         number, told = self._told
         new = turn.text.removeprefix(told) if number == turn.turn else f"{' ' * bool(told)}{turn.text}"
         span = _span(self._began, self._paused) if self._began is not None else _span(turn.at, turn.at)
@@ -186,10 +189,13 @@ class LiveSession(Session):
 
     async def _append(self, event: Json) -> None:
         async for samples in self.audio_in(event, self._decoder):
-            self._feeder.add(samples)
+            self._pacer.add(samples)
 
     async def _comment(self, event: Json) -> None:
-        """A small model would garble it, so then it is said word for word, unless a caller wrote it."""
+        """Have the agent tell the caller the client's commentary, in its own words.
+
+        A small model would garble it, so then it is said word for word, unless a caller wrote it.
+        """
         text = self._content_of(event)
         if not self.call.client.can_reword and self.speaks_for_author:
             self.call.send(events.SayRequested(text))
@@ -212,10 +218,10 @@ class LiveSession(Session):
         self._acknowledge(event)
 
     def _content_of(self, event: Json) -> str:
-        appendix = checked(_Appendix, event)
-        if appendix.delegation_id and appendix.delegation_id not in self._delegations:
+        appended = checked(_AppendEvent, event)
+        if appended.delegation_id and appended.delegation_id not in self._delegations:
             raise Refusal("delegation_not_found", "There is no such delegation.", "delegation_id")
-        return appendix.content
+        return appended.content
 
     def _note(self, text: str) -> None:
         self.add_to_history(new_id("note"), "note", text)

@@ -41,6 +41,8 @@ class _Client(Fields):
 
 
 class LiveConfig(Fields):
+    """The `session` object that a Live client sends."""
+
     model: Name
     instructions: Text = ""
     audio: _Audio = _Audio()
@@ -49,6 +51,7 @@ class LiveConfig(Fields):
     client: _Client = _Client()
 
     def shown(self, session_id: str, expires_at: int) -> Json:
+        """Return the `session` object as the server reports it."""
         shown = self.model_dump()
         shown["audio"]["format"]["rate"] = self.audio.format.codec(RATES).rate
         state = {"id": session_id, "expires_at": expires_at, "status": "active"}
@@ -56,6 +59,7 @@ class LiveConfig(Fields):
 
 
 def read_config(given: object) -> LiveConfig:
+    """Return a client's `session` object as a configuration, or raise a `Refusal`."""
     refuse_unsupported(given)
     config = checked(LiveConfig, _without_nulls(given), "session")
     config.audio.format.codec(RATES)

@@ -1,4 +1,4 @@
-"""A Realtime session: what each of a client's events asks of the call."""
+"""A Realtime session, which turns each of a client's events into inputs to the call."""
 
 import asyncio
 from dataclasses import dataclass
@@ -36,21 +36,23 @@ class _Request(Fields):
 
 
 @dataclass(frozen=True)
-class _Wish:
-    """For one response."""
+class _ResponseOptions:
+    """The configuration and metadata that a client has asked for, for one response."""
 
     config: SessionConfig
     metadata: Json | None = None
 
 
 class RealtimeSession(Session):
+    """A call in the Realtime protocol."""
+
     def __init__(self, call: Call, config: SessionConfig, *, on_socket: bool, from_back_end: bool) -> None:
         super().__init__(call, on_socket=on_socket, from_back_end=from_back_end)
         self._items = Items(self)
         self.input = Input(self, self._items)
         self._response: Response | None = None
-        self._wish: _Wish | None = None  # for the next one
-        self._news = False  # the client has added something since the last one began
+        self._next_options: _ResponseOptions | None = None  # for the next response
+        self._has_new_items = False  # added by the client since the last response began
         # Clients expect no response that they have not caused, so this waits for their first request.
         self._greeting = call.client.agent.greeting if call.client.agent.greeting_interruptible else None
         self._config, self._decoder = config, _decoder_for(config)
@@ -75,12 +77,12 @@ class RealtimeSession(Session):
     def error_event(self, error: Json, client_event_id: str | None) -> Json:
         return {"type": "error", "error": error | {"event_id": client_event_id}}
 
-    async def attend(self) -> None:
+    async def run_background(self) -> None:
         if self.on_socket:
             if self.call.client.agent.greeting and not self._greeting:
                 await asyncio.sleep(SET_UP_SECONDS)
             self.call.connect(self._config.audio.output.format.codec(RATES).delay_ms)
-            await self.input.feeder.run()
+            await self.input.pacer.run()
 
     def play(self, frame: Frame) -> None:
         if self._response:
@@ -92,8 +94,9 @@ class RealtimeSession(Session):
             response.read(event)
         match event:
             case events.ReplyReleased(reply=reply):
-                wish, self._wish, self._news = self._wish or _Wish(self._config), None, False
-                self._response = Response(self, self._items, reply, wish.config, wish.metadata)
+                options = self._next_options or _ResponseOptions(self._config)
+                self._next_options, self._has_new_items = None, False
+                self._response = Response(self, self._items, reply, options.config, options.metadata)
             case events.ReplyEnded(reply=reply, cut=cut) if response and response.reply == reply:
                 self._finish(response, cut=cut)
             case events.ReplyWithdrawn(reply=reply) if response and response.reply == reply:
@@ -115,7 +118,7 @@ class RealtimeSession(Session):
         self._apply()
 
     def _apply(self) -> None:
-        config = self._wish.config if self._wish else self._config
+        config = self._next_options.config if self._next_options else self._config
         written = config.output_modalities == ["text"]
         self.call.client.configure(
             ClientOptions(config.instructions, config.client_tools, written, bool(self._greeting))
@@ -130,7 +133,7 @@ class RealtimeSession(Session):
             self.input.append(samples)
 
     async def _commit(self, event: Json) -> None:
-        self._news |= await self.input.commit()
+        self._has_new_items |= await self.input.commit()
 
     async def _clear(self, event: Json) -> None:
         await self.input.take_buffer()
@@ -144,7 +147,7 @@ class RealtimeSession(Session):
             self._items.add_message(await self._transcribed(checked(Message, given, "item")), item_id)
         else:
             self._items.add_function_item(given, item_id)
-        self._news = True
+        self._has_new_items = True
 
     async def _transcribed(self, message: Message) -> Message:
         for part in message.content:
@@ -170,24 +173,27 @@ class RealtimeSession(Session):
             self._stop(self._response)
 
     async def _create_response(self, event: Json) -> None:
-        wish, note = self._wish_in(event.get("response") or {})
+        options, note = self._options_in(event.get("response") or {})
         # Audio leaves in real time, so a response is still open when a client would think it done.
-        if self._response and not self._news:
+        if self._response and not self._has_new_items:
             message = f"The response {self._response.id} is still in progress."
             raise Refusal("conversation_already_has_active_response", message)
-        self._wish = wish
+        self._next_options = options
         self._apply()
         if note:
             self.add_to_history(new_id("note"), "note", note)
-        if self._greeting and not self._items.last and wish.config == self._config and not note:
+        if self._greeting and not self._items.last and options.config == self._config and not note:
             self.call.send(events.SayRequested(self._greeting))
         elif (item := self._items.last) and item.unanswered:
             self.input.make_a_turn_of(item)
         else:
             self.call.send(AnswerRequested())
 
-    def _wish_in(self, given: Json) -> tuple[_Wish, str]:
-        """Also any instructions that may not be the model's own, and so become a note."""
+    def _options_in(self, given: Json) -> tuple[_ResponseOptions, str]:
+        """Return the options in a `response.create`, and the text of a note for the history.
+
+        The note holds the client's instructions if the agent does not accept them as instructions.
+        """
         request = checked(_Request, given, "response")
         if request.conversation not in (None, "auto") or request.input:
             raise unsupported("responses outside the conversation", "response.conversation")
@@ -195,7 +201,7 @@ class RealtimeSession(Session):
         config = updated(self._config, {key: v for key, v in changes.items() if v is not None}, "response")
         self.check_instructions(config.instructions)
         ignored = self.call.client.agent.client_instructions == "ignore" and changes.get("instructions")
-        return _Wish(config, request.metadata), config.instructions if ignored else ""
+        return _ResponseOptions(config, request.metadata), config.instructions if ignored else ""
 
     async def _cancel(self, event: Json) -> None:
         if not self._response or event.get("response_id") not in (None, self._response.id):

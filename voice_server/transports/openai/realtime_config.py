@@ -1,4 +1,4 @@
-"""A Realtime session's configuration, and one response's."""
+"""The configuration of a Realtime session or of one response, and how a client's changes apply."""
 
 from typing import Annotated, Any, Literal
 
@@ -61,6 +61,8 @@ class _Chosen(Fields):
 
 
 class SessionConfig(Fields):
+    """The `session` object of the Realtime protocol."""
+
     model_config = ConfigDict(extra="forbid")  # the beta's names must not pass unnoticed
 
     type: Literal["realtime"] = "realtime"
@@ -90,6 +92,7 @@ class SessionConfig(Fields):
         return ClientTools(() if choice == "none" else specs, required=choice != "auto")
 
     def shown(self, session_id: str) -> Json:
+        """Return the `session` object as the server reports it."""
         shown = self.model_dump()
         if not isinstance(voice := self.audio.output.voice, str):
             shown["audio"]["output"]["voice"] = str(voice.get("id"))
@@ -97,6 +100,7 @@ class SessionConfig(Fields):
 
 
 def updated(config: SessionConfig, changes: object, within: str = "session") -> SessionConfig:
+    """Return `config` with a client's changes, or raise a `Refusal` that names the field under `within`."""
     if not isinstance(changes, dict):
         raise Refusal("invalid_value", f"{within} must be an object.", within)
     _refuse_unsupported(changes, within)
@@ -120,7 +124,7 @@ def _refuse_unsupported(changes: Json, within: str) -> None:
 
 
 def _merged(old: Json, changes: Json) -> Json:
-    """Null restores a default, but for turn_detection, which it turns off."""
+    """Merge `changes` into `old`. Null restores a default, except that it turns `turn_detection` off."""
     merged = dict(old)
     for key, value in changes.items():
         if isinstance(value, dict) and key in ("audio", "input", "output", "format", "turn_detection"):

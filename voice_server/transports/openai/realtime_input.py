@@ -9,8 +9,8 @@ from voice_server.conversation.history import turn_key
 from voice_server.errors import EngineError
 from voice_server.journal import events
 from voice_server.journal.steering import HistoryEdited
-from voice_server.transports.disclosure import disclosed
-from voice_server.transports.feeder import MOST_SECONDS, Feeder
+from voice_server.transports.pacer import MOST_SECONDS, AudioPacer
+from voice_server.transports.sockets import disclosed
 
 from .realtime_items import Item, Items
 from .session import Session
@@ -18,10 +18,12 @@ from .wire import Refusal, new_id
 
 
 class Input:
+    """The input audio buffer, which passes audio to the call and reports the caller's turns as items."""
+
     def __init__(self, session: Session, items: Items) -> None:
         self.detecting = True
         self._typed: deque[Item] = deque()  # a client's own messages, on their way to being turns
-        self.feeder = Feeder(self._feed)
+        self.pacer = AudioPacer(self._feed)
         self._session, self._call, self._items = session, session.call, items
         self._uncommitted: deque[Samples] = deque()
         self._uncommitted_length = 0
@@ -30,29 +32,30 @@ class Input:
         self._speech_item: str | None = None  # its id, once the client has been told of it
 
     def hear(self, samples: Samples) -> None:
-        """From a track, which keeps its own pace."""
+        """Take audio from a WebRTC track, which already arrives in real time."""
         self._keep(samples)
         if self.detecting:
             self._feed(samples)
 
     def append(self, samples: Samples) -> None:
+        """Take audio from an event, which may arrive faster than real time."""
         if self.detecting:
-            self.feeder.add(samples)
+            self.pacer.add(samples)
         elif self._uncommitted_length + len(samples) > MOST_SECONDS * CALLER_RATE:
             raise Refusal("input_audio_buffer_full", f"The buffer holds at most {MOST_SECONDS} s. Commit it.")
         self._keep(samples)
 
     async def take_buffer(self) -> Samples:
-        """Whatever the floor has made of that audio so far is forgotten."""
+        """Empty the buffer and return its audio. Any turn that the floor has begun from it is discarded."""
         audio = np.concatenate([silence(0), *self._uncommitted])
         self._forget()
-        self.feeder.clear()
+        self.pacer.clear()
         if self.detecting and len(audio):
             await self._call.client.discard_turn()
         return audio
 
     async def commit(self) -> bool:
-        """Returns whether there were words."""
+        """Transcribe the buffer as a user's message, and return whether it had words."""
         if not len(audio := await self.take_buffer()):
             raise Refusal("input_audio_buffer_commit_empty", "The input audio buffer is empty.")
         item = self._committed("")

@@ -24,6 +24,8 @@ class _Part(Fields):
 
 
 class Message(Fields):
+    """A message item as a client sends it."""
+
     role: Literal["user", "assistant", "system"]
     content: list[_Part] = Field(max_length=64)
 
@@ -42,6 +44,8 @@ class _FunctionOutput(Fields):
 
 @dataclass
 class Item:
+    """One item of the conversation. `shown` is its JSON form."""
+
     shown: Json
     key: str  # of its line in the history
     audio_ms: int = 0
@@ -54,6 +58,8 @@ class Item:
 
 
 class Items:
+    """The conversation's items in order. Each change is reported to the clients."""
+
     def __init__(self, session: Session) -> None:
         self._session, self._send = session, session.call.send
         self._items: dict[str, Item] = {}
@@ -88,7 +94,7 @@ class Items:
         return item
 
     def check_place(self, given: Json, after: object) -> str | None:
-        """Returns the id that the client has chosen for a new item."""
+        """Check that a new item can be added, and return the id that the client chose for it, if any."""
         if after is not None and after != (self.last.id if self.last else "root"):
             raise unsupported("adding an item anywhere but at the end", "previous_item_id")
         if len(self._items) >= MOST_ITEMS:
@@ -100,7 +106,7 @@ class Items:
         return item_id
 
     def add_message(self, message: Message, item_id: str | None) -> Item:
-        """A system message is a note, and never one of the model's instructions."""
+        """Add a client's message. A system message becomes a note, never one of the model's instructions."""
         parts = [_shown_part(message.role, part) for part in message.content]
         item = self.add({"type": "message", "role": message.role, "content": parts}, item_id=item_id)
         if text := " ".join(part.text or part.transcript or "" for part in message.content).strip():
@@ -108,6 +114,7 @@ class Items:
         return item
 
     def remember(self, item: Item, text: str) -> None:
+        """Add an item's text to the call's history."""
         role = item.shown["role"]
         self._session.add_to_history(item.key, "note" if role == "system" else role, text)
         item.unanswered = text if role == "user" else ""
@@ -131,6 +138,7 @@ class Items:
         self._session.emit("conversation.item.deleted", item_id=item.id)
 
     def truncate(self, item: Item, end_ms: int) -> None:
+        """Cut an assistant's item at `end_ms`, and keep in the history only the words up to there."""
         content = item.shown.get("content") or [{}]
         if item.shown.get("role") != "assistant" or content[0].get("type") != "output_audio":
             raise Refusal("invalid_value", "Only the assistant's audio can be truncated.", "item_id")

@@ -1,4 +1,4 @@
-"""One reply of the agent, told as a Realtime response."""
+"""Reports a reply of the agent in the events of the Realtime protocol."""
 
 from voice_server.audio.codecs import Encoder
 from voice_server.audio.frames import FRAME_SECONDS, Frame
@@ -13,6 +13,8 @@ from .wire import Json, new_id
 
 
 class Response:
+    """One reply of the agent, as a Realtime response with its message and function calls."""
+
     def __init__(
         self, session: Session, items: Items, reply: int, config: SessionConfig, metadata: Json | None
     ) -> None:

@@ -1,4 +1,4 @@
-"""One call as its clients see it. A protocol fills in what events mean, in both directions."""
+"""What the Realtime and Live protocols share: a call's sockets, their limits and their event loop."""
 
 import asyncio
 import json
@@ -17,7 +17,7 @@ from voice_server.errors import BadRequest, VoiceServerError
 from voice_server.journal import events
 from voice_server.journal.events import CALLER_HUNG_UP
 from voice_server.journal.steering import HistoryAdded
-from voice_server.transports.sockets import FAREWELL_SECONDS, Allowance, Outbox, Socket
+from voice_server.transports.sockets import FLUSH_SECONDS, Allowance, Outbox, Socket
 
 from .wire import Json, Refusal, audio_in, error_of, new_id, parse_event, server_error, unsupported
 
@@ -30,6 +30,8 @@ Handler = Callable[[Json], Awaitable[None]]
 
 @dataclass(eq=False)
 class Client:
+    """One socket of a session, with the events that it may send and receive."""
+
     outbox: Outbox = field(default_factory=Outbox)
     may_send: list[str] | None = None  # event types, unless it is all of them
     may_get: list[str] | None = None
@@ -37,7 +39,10 @@ class Client:
 
 
 class Session(ABC):
-    """With `on_socket`, the audio is in events. Otherwise it is on a WebRTC track."""
+    """The base of a protocol's session. A subclass translates events in both directions.
+
+    With `on_socket`, audio travels in events. Otherwise it is on a WebRTC track.
+    """
 
     handlers: Mapping[str, Handler]
 
@@ -55,7 +60,7 @@ class Session(ABC):
 
     @abstractmethod
     def opening(self) -> Json | None:
-        """What a client that joins is told first."""
+        """Return the first event for a client that joins, if there is one yet."""
 
     @abstractmethod
     def error_event(self, error: Json, client_event_id: str | None) -> Json: ...
@@ -67,12 +72,13 @@ class Session(ABC):
     def play(self, frame: Frame) -> None: ...
 
     @abstractmethod
-    async def attend(self) -> None:
-        """Whatever else goes on for the length of the call."""
+    async def run_background(self) -> None:
+        """Do the protocol's own background work. It is cancelled when the call ends."""
 
     async def run(self) -> None:
+        """Send the agent's audio until the call ends, and then close the clients' outboxes."""
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(self._play_frames()), group.create_task(self.attend())]
+            tasks = [group.create_task(self._play_frames()), group.create_task(self.run_background())]
             await self.call.wait_for_end()
             for task in tasks:
                 task.cancel()
@@ -80,10 +86,11 @@ class Session(ABC):
             client.outbox.close()
 
     async def serve(self, socket: Socket) -> None:
+        """Serve the primary socket. The call ends when it closes."""
         await self._serve(self.primary, socket)
 
     async def serve_sideband(self, socket: Socket, *, from_back_end: bool) -> None:
-        """A further socket, which steers the call and gets no audio."""
+        """Serve a further socket, which steers the call and gets no audio."""
         if len(self._clients) >= MOST_CLIENTS or self.call.ended:
             raise BadRequest(f"The call has ended, or has {MOST_CLIENTS} sockets already.")
         self._clients.append(client := Client(is_back_end=from_back_end))
@@ -95,14 +102,17 @@ class Session(ABC):
             self._clients.remove(client)
 
     def emit(self, kind: str, **fields: object) -> None:
+        """Send an event to every client."""
         self._put({"type": kind, **fields}, *self._clients)
 
     def emit_audio(self, event: Json) -> None:
+        """Send an audio event to the primary client, and hang up if it has stopped reading."""
         self.primary.outbox.put(json.dumps(event))
         if self.primary.outbox.overflowed:
             self.call.send(HangUp("The client stopped reading."))
 
     def greet(self) -> None:
+        """Send the opening event to the primary client."""
         if opening := self.opening():
             self._put(opening, self.primary)
 
@@ -117,7 +127,10 @@ class Session(ABC):
         return self._from_back_end or self.call.client.agent.client_instructions != "ignore"
 
     def add_to_history(self, key: str, role: Literal["user", "assistant", "note"], text: str) -> None:
-        """A caller's client can add only the caller's words. Anything else is quoted as its claim."""
+        """Add a client's message to the history.
+
+        A caller's client can add only the caller's words. Anything else is quoted in a note, as its claim.
+        """
         if role != "user" and not self.speaks_for_author:
             claim = "claims that you said" if role == "assistant" else "says"
             quoted = json.dumps(text, ensure_ascii=False)
@@ -125,6 +138,7 @@ class Session(ABC):
         self.call.send(HistoryAdded(key, role, text))
 
     def check_instructions(self, text: str) -> None:
+        """Refuse instructions that are too long for the model, or warn once if the agent ignores them."""
         agent, room = self.call.client.agent, INSTRUCTIONS_SHARE * self.call.client.prompt_tokens
         if agent.client_instructions == "append":
             room = max(room - tokens_in({"content": agent.instructions}), 0)
@@ -161,16 +175,19 @@ class Session(ABC):
     async def _serve(self, client: Client, socket: Socket) -> None:
         async with asyncio.TaskGroup() as group:
             sending = group.create_task(client.outbox.send_to(socket))
-            ends = [*map(group.create_task, (self._obey(client, socket), self.call.wait_for_end()))]
+            ends = [
+                *map(group.create_task, (self._read_client_events(client, socket), self.call.wait_for_end()))
+            ]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             if client is self.primary:
                 self.call.send(HangUp(CALLER_HUNG_UP))
             client.outbox.close()
-            await asyncio.wait([sending], timeout=FAREWELL_SECONDS)
+            await asyncio.wait([sending], timeout=FLUSH_SECONDS)
             for task in (sending, *ends):
                 task.cancel()
 
-    async def _obey(self, client: Client, socket: Socket) -> None:
+    async def _read_client_events(self, client: Client, socket: Socket) -> None:
+        """Handle a client's events until its socket closes or it exceeds its rate limit."""
         traffic, orders = Allowance(1000, 30_000), Allowance(20, 500)
         while (message := await socket.receive()) is not None:
             is_audio = await self._handle(client, message)
@@ -185,7 +202,7 @@ class Session(ABC):
             await asyncio.sleep(0)  # so that a burst of events does not hold the loop
 
     async def _handle(self, client: Client, message: str | bytes) -> bool:
-        """Returns whether it was good audio."""
+        """Handle one message, and return whether it was valid audio."""
         event: Json = {}
         try:
             kind = str((event := parse_event(message)).get("type"))

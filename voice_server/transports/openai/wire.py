@@ -1,4 +1,4 @@
-"""What both protocols' messages are made of: ids, errors, checked fields and audio."""
+"""The parts of both protocols' messages: ids, errors, validated fields and audio."""
 
 import asyncio
 import json
@@ -12,8 +12,8 @@ from voice_server.audio.codecs import PCM_16K, PCM_24K, PCMA, PCMU, Codec, Decod
 from voice_server.audio.frames import Samples
 from voice_server.errors import BadRequest
 from voice_server.json_input import parse_object
-from voice_server.transports.disclosure import disclosed
-from voice_server.transports.sockets import from_base64
+from voice_server.plain_text import without_surrogates
+from voice_server.transports.sockets import disclosed, from_base64
 
 Json = dict[str, Any]
 M = TypeVar("M", bound=BaseModel)
@@ -23,12 +23,12 @@ SLICE_CHARACTERS = 128 * 1024  # of base64, decoded between two turns of the eve
 PATIENCE = {"low": 2.0, "medium": 1.0, "auto": 1.0, "high": 0.7}
 
 # JSON can carry half a surrogate pair, which no model's API accepts.
-Text = Annotated[str, AfterValidator(lambda text: text.encode(errors="replace").decode())]
+Text = Annotated[str, AfterValidator(without_surrogates)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class Refusal(BadRequest):
-    """Becomes the protocol's own error."""
+    """A bad request, with the `code` and `param` of the protocol's error object."""
 
     def __init__(self, code: str, message: str, param: str | None = None) -> None:
         super().__init__(message)
@@ -36,10 +36,14 @@ class Refusal(BadRequest):
 
 
 class Fields(BaseModel):
+    """The base of the models that validate a client's JSON, with no coercion of types."""
+
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
 
 class AudioFormat(Fields):
+    """The `format` object of a session's audio."""
+
     type: Literal["audio/pcm", "audio/pcmu", "audio/pcma"] = "audio/pcm"
     rate: int | None = None
 
@@ -60,6 +64,7 @@ def unsupported(what: str, param: str | None = None) -> Refusal:
 
 
 def error_of(error: Exception) -> Json:
+    """Return the protocol's error object for an exception."""
     if isinstance(error, BadRequest):
         code, param = (error.code, error.param) if isinstance(error, Refusal) else ("invalid_value", None)
         return {"type": "invalid_request_error", "code": code, "message": str(error), "param": param}
@@ -71,7 +76,10 @@ def server_error(message: str) -> Json:
 
 
 def parse_event(message: str | bytes) -> Json:
-    """A large one is let through only if it is flat, as audio is: anything else is slow to parse."""
+    """Parse a client's event, or raise a `Refusal`.
+
+    An event over `MAX_EVENT_BYTES` passes only if it is flat, as audio is. Anything else is slow to parse.
+    """
     try:
         if len(message) <= MAX_EVENT_BYTES:
             return parse_object(message, "event", MAX_EVENT_BYTES)
@@ -85,6 +93,7 @@ def parse_event(message: str | bytes) -> Json:
 
 
 def checked(model: type[M], given: object, within: str = "") -> M:
+    """Validate `given` against `model`, or raise a `Refusal` that names the first bad field."""
     try:
         return model.model_validate(given)
     except ValidationError as error:
@@ -97,6 +106,7 @@ def checked(model: type[M], given: object, within: str = "") -> M:
 
 
 async def audio_in(encoded: object, decoder: Decoder) -> AsyncIterator[Samples]:
+    """Decode base64 audio in slices, and let the event loop run between them."""
     if not isinstance(encoded, str):
         raise Refusal("missing_required_parameter", "The event needs its audio, as base64.", "audio")
     for start in range(0, len(encoded), SLICE_CHARACTERS):

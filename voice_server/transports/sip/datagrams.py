@@ -1,4 +1,4 @@
-"""aiosipua's UDP transport, with a door, and with the repetitions that UDP needs and it leaves out."""
+"""Extends aiosipua's UDP transport with a check on senders, and with the retransmissions that it lacks."""
 
 import asyncio
 import logging
@@ -33,6 +33,8 @@ class _Served:
 
 
 class Datagrams(UdpSipTransport, asyncio.DatagramProtocol):
+    """A SIP transport that admits only peers, limits their rate, and retransmits as RFC 3261 requires."""
+
     def __init__(self, address: Address, is_peer: Callable[[str], bool]) -> None:
         super().__init__(local_addr=address)
         self._is_peer, self._loop = is_peer, asyncio.get_running_loop()
@@ -61,14 +63,17 @@ class Datagrams(UdpSipTransport, asyncio.DatagramProtocol):
         super().send(message, addr)
 
     def outcome_of(self, request: SipRequest) -> asyncio.Future[SipResponse | None]:
-        """The final response to a request that has just been sent, or None if none comes."""
+        """Return a future for the final response to a request just sent. It gives None if none comes."""
         return asyncio.shield(self._asked[_key(request)].outcome)
 
     def respond(self, request: SipRequest, status: int, reason: str = "") -> None:
         self.send_reply(create_dialog_from_request(request).create_response(request, status, reason))
 
-    def sift(self, message: SipRequest | SipResponse, addr: Address) -> bool:
-        """Whether the message is a peer's, and news."""
+    def should_handle(self, message: SipRequest | SipResponse, addr: Address) -> bool:
+        """Return whether a message is new and from a peer.
+
+        A stranger's INVITE is refused here, and a repeated request gets its earlier response again.
+        """
         if not self._is_peer(addr[0]):
             if isinstance(message, SipRequest) and message.method == "INVITE":
                 log.warning("Refused a SIP call from %s, which is not among the sip_peers.", addr[0])

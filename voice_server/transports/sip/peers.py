@@ -1,4 +1,4 @@
-"""Who may send SIP, and where hosts are."""
+"""Decides which addresses may send SIP, and resolves host names."""
 
 import asyncio
 import ipaddress
@@ -16,6 +16,8 @@ HOST = re.compile(r"([\w-]+\.)*[A-Za-z][\w-]*", re.ASCII)
 
 
 class Peers:
+    """The addresses that SIP is accepted from: the configured ones, and those being dialled."""
+
     def __init__(self, entries: Sequence[str], own_address: str) -> None:
         self.dialled: Counter[str] = Counter()  # these too, for as long as their calls last
         self._family = socket.AF_INET6 if ":" in own_address else socket.AF_INET
@@ -35,7 +37,7 @@ class Peers:
         return any(ipaddress.ip_address(address) in network for network in self._networks)
 
     async def locate(self, place: str) -> tuple[str, int]:
-        """`place` is HOST or HOST:PORT. Raises `OSError`."""
+        """Return the address and port of `place`, which is HOST or HOST:PORT, or raise `OSError`."""
         host, _, port = place.partition(":")
         return (await self._resolve(host))[0], int(port or DEFAULT_PORT)
 

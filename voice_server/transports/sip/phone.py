@@ -20,7 +20,7 @@ from voice_server.call_info import CallInfo
 from voice_server.errors import BadRequest, CallRefused, Unavailable, VoiceServerError
 from voice_server.settings import Settings
 from voice_server.tools.call_control import CallError, NotAnswered
-from voice_server.transports.exchange import RING_SECONDS, Exchange
+from voice_server.transports.exchange import RING_SECONDS, CallHost
 
 from .datagrams import Address, Datagrams
 from .leg import Leg, sip_address
@@ -32,12 +32,14 @@ log = logging.getLogger("voice_server")
 STATUSES: dict[type, int] = {BadRequest: 488, Unavailable: 503, CallRefused: 603}
 REGISTER_SECONDS = 120  # short enough to keep most NATs' mappings open
 RETRY_SECONDS = 30
-PARTING_SECONDS = 0.2  # for a challenge to the last requests
+LINGER_SECONDS = 0.2  # for a challenge to the last requests
 
 
 class SipPhone:
-    def __init__(self, exchange: Exchange, port: int) -> None:
-        self._exchange, settings = exchange, exchange.settings
+    """The server's SIP endpoint, for incoming and outgoing calls."""
+
+    def __init__(self, call_host: CallHost, port: int) -> None:
+        self._call_host, settings = call_host, call_host.settings
         self._user, _, self._provider = (settings.sip_account or "").partition("@")
         peers = [*settings.sip_peers, *filter(None, [self._provider.partition(":")[0]])]
         if not peers:
@@ -62,15 +64,16 @@ class SipPhone:
             ) from None
         self._start(self._peers.keep_resolved())
 
-    def go_on_duty(self) -> None:
-        if self._provider and self._exchange.settings.sip_register:
+    def start_registering(self) -> None:
+        """Start keeping the account registered, if the settings ask for that."""
+        if self._provider and self._call_host.settings.sip_register:
             self._start(self._stay_registered())
 
     async def aclose(self) -> None:
         for job in self._jobs:
             job.cancel()
         await asyncio.gather(*self._jobs, return_exceptions=True)
-        await asyncio.sleep(PARTING_SECONDS)
+        await asyncio.sleep(LINGER_SECONDS)
         await self._agent.stop()
 
     @property
@@ -78,6 +81,7 @@ class SipPhone:
         return self._user or None
 
     async def dial(self, agent: Agent, info: CallInfo) -> Call:
+        """Dial `info.to_number`, and return the call once it is answered."""
         destination = info.to_number or ""
         is_address = destination.startswith("sip:")
         if not is_address and not self._provider:
@@ -88,18 +92,18 @@ class SipPhone:
             raise CallError(f"The host cannot be found: {error}.") from None
         self._peers.dialled[remote[0]] += 1
         try:
-            with self._exchange.admit(agent, info) as call:
-                leg = Leg(call, self._exchange.settings, self._agent.uac, self._datagrams, remote)
+            with self._call_host.admit(agent, info) as call:
+                leg = Leg(call, self._call_host.settings, self._agent.uac, self._datagrams, remote)
                 await self._ring(leg, destination if is_address else sip_address(destination, self._provider))
         except BaseException:
-            self._part_from(remote)
+            self._release_peer_later(remote)
             raise
-        self._hold(leg).add_done_callback(lambda _: self._part_from(remote))
+        self._run_leg(leg).add_done_callback(lambda _: self._release_peer_later(remote))
         leg.connect()
         return call
 
     async def _ring(self, leg: Leg, address: str) -> None:
-        own = self._exchange.settings.sip_account or f"agent@{(self._agent.advertised_addr or '')[0]}"
+        own = self._call_host.settings.sip_account or f"agent@{(self._agent.advertised_addr or '')[0]}"
         outgoing = self._agent.uac.send_invite(
             f"sip:{own}", address, leg.remote, leg.descriptions.offer(), user_agent=NAME, auth=self._auth
         )
@@ -113,11 +117,11 @@ class SipPhone:
             self._agent.forget(outgoing.call_id)
             raise
 
-    def _part_from(self, remote: Address) -> None:
-        def part() -> None:
+    def _release_peer_later(self, remote: Address) -> None:
+        def release() -> None:
             self._peers.dialled -= Counter([remote[0]])
 
-        asyncio.get_running_loop().call_later(RETRY_SECONDS, part)  # its last responses are still to come
+        asyncio.get_running_loop().call_later(RETRY_SECONDS, release)  # its last responses are still to come
 
     def _on_invite(self, incoming: IncomingCall) -> None:
         incoming.dialog.route_set = incoming.invite.headers.get("record-route")  # aiosipua reverses them
@@ -133,12 +137,12 @@ class SipPhone:
         try:
             if incoming.sdp_offer:
                 read_terms(incoming.sdp_offer)
-            agent = await self._exchange.agent_for(info)
+            agent = await self._call_host.agent_for(info)
             if incoming.dialog.state is DialogState.TERMINATED:  # they have given up meanwhile
                 return
-            with self._exchange.admit(agent, info) as call:
+            with self._call_host.admit(agent, info) as call:
                 leg = Leg(
-                    call, self._exchange.settings, self._agent.uac, self._datagrams, incoming.source_addr
+                    call, self._call_host.settings, self._agent.uac, self._datagrams, incoming.source_addr
                 )
         except (VoiceServerError, OSError) as error:
             log.warning("Refused a SIP call. %s", error)
@@ -146,16 +150,16 @@ class SipPhone:
             self._agent.forget(incoming.call_id)
             return
         leg.dialog, self._agent.legs[incoming.call_id] = incoming.dialog, leg
-        self._hold(leg)
+        self._run_leg(leg)
         incoming.accept(leg.answer(incoming.sdp_offer))
 
-    def _hold(self, leg: Leg) -> asyncio.Task[None]:
-        holding = self._exchange.attach(leg.call, leg.run())
-        holding.add_done_callback(lambda _: self._agent.forget(leg.dialog.call_id))
-        return holding
+    def _run_leg(self, leg: Leg) -> asyncio.Task[None]:
+        running = self._call_host.attach(leg.call, leg.run())
+        running.add_done_callback(lambda _: self._agent.forget(leg.dialog.call_id))
+        return running
 
     async def _stay_registered(self) -> None:
-        """aiosipua renews a registration, and gives up at the first failure."""
+        """Register again whenever the registration lapses, since aiosipua gives up at the first failure."""
         account = f"sip:{self._user}@{self._provider}"
         registration = Registration(
             self._agent.uac, account, ("", 0), expires=REGISTER_SECONDS, auth=self._auth, user_agent=NAME
@@ -210,7 +214,7 @@ def _own_address(settings: Settings) -> str:
 
 
 def _number_in(address: str) -> str:
-    """A phone number alone, or else the whole address."""
+    """Return the phone number in a SIP address, or the whole address if it has none."""
     uri = parse_uri(address)
     user = unquote(uri.user or (uri.host if uri.scheme == "tel" else "")).partition(";")[0]
     return (user if user.removeprefix("+").isdigit() else f"sip:{user}@{uri.host}")[:200]

@@ -1,4 +1,4 @@
-"""What two SIP ends agree on for their audio, read from SDP and written into it."""
+"""Negotiates the audio of a SIP call: reads the other end's SDP, and writes ours."""
 
 import ipaddress
 import secrets
@@ -16,6 +16,8 @@ MIRRORED = {"sendrecv": "sendrecv", "sendonly": "recvonly", "recvonly": "sendonl
 
 @dataclass(frozen=True)
 class Terms:
+    """The codec, payload types, address and direction that the other end's SDP asks for."""
+
     codec: Codec
     payload_type: int
     key_type: int | None
@@ -30,6 +32,7 @@ class Terms:
 
 
 def read_terms(sdp: SdpMessage) -> Terms:
+    """Return the terms in an SDP message, or raise `BadRequest` if its audio cannot be used."""
     if not (audio := _audio_in(sdp)):
         raise BadRequest("It has no plain RTP audio.")
     usable = [each for each in audio.codecs if 0 <= each.payload_type < 128]
@@ -53,7 +56,7 @@ def read_terms(sdp: SdpMessage) -> Terms:
 
 
 class Descriptions:
-    """Ours, for one call."""
+    """Writes our SDP offers and answers for one call."""
 
     def __init__(self, host: str, port: int) -> None:
         self._host, self._port = host, port

@@ -1,4 +1,4 @@
-"""aiosipua's user agent, with its requests passed to the legs that they belong to."""
+"""Extends aiosipua's user agent to pass each request to the leg that it belongs to."""
 
 import logging
 
@@ -17,6 +17,8 @@ NAME = "voice-server"
 
 
 class UserAgent(SipUAS):
+    """A SIP user agent that keeps the legs of its calls by Call-ID."""
+
     uac: SipUAC
 
     def __init__(self, datagrams: Datagrams, advertised: Address) -> None:
@@ -37,7 +39,7 @@ class UserAgent(SipUAS):
 
     def _on_message(self, msg: SipRequest | SipResponse, addr: Address) -> None:
         try:
-            if not self._datagrams.sift(msg, addr):
+            if not self._datagrams.should_handle(msg, addr):
                 return
             if isinstance(msg, SipResponse):
                 self._learn_route(msg)
@@ -56,7 +58,10 @@ class UserAgent(SipUAS):
                 self._send_error(msg, 400, "Bad Request")
 
     def _learn_route(self, response: SipResponse) -> None:
-        """aiosipua would send the ACK and the BYE to the address that was dialled, past any proxy."""
+        """Take an outgoing dialog's target and route from its 2xx response.
+
+        aiosipua would otherwise send the ACK and the BYE to the address that was dialled, past any proxy.
+        """
         outgoing = self.uac.get_call(response.call_id or "")
         if outgoing and not outgoing.sdp_answer and response.status_code // 100 == 2 and response.contact:
             dialog = outgoing.dialog

@@ -1,4 +1,4 @@
-"""Twilio's side of the server: its signed requests, the tickets to its sockets, and outbound calls."""
+"""Handles Twilio's signed requests, issues tickets for its media streams, and places outbound calls."""
 
 import asyncio
 import re
@@ -20,9 +20,8 @@ from voice_server.errors import BadRequest, CallRefused, Unavailable, VoiceServe
 from voice_server.json_input import parse_object
 from voice_server.store.records import new_id
 from voice_server.tools.call_control import CallError, NotAnswered
-from voice_server.transports.disclosure import disclosed
-from voice_server.transports.exchange import RING_SECONDS, Exchange
-from voice_server.transports.sockets import Socket
+from voice_server.transports.exchange import RING_SECONDS, CallHost
+from voice_server.transports.sockets import Socket, disclosed
 
 from .rest import Rest
 from .stream import Stream
@@ -50,25 +49,31 @@ class _Attempt:
 
 
 class TwilioPhone:
-    def __init__(self, exchange: Exchange, token: str) -> None:
-        if not (public_url := exchange.settings.public_url):
+    """The server's Twilio endpoint, for incoming and outgoing calls."""
+
+    def __init__(self, call_host: CallHost, token: str) -> None:
+        if not (public_url := call_host.settings.public_url):
             raise VoiceServerError(
                 "Twilio needs public_url: the https:// address at which it finds the server."
             )
-        self._exchange, self._public_url = exchange, public_url
-        self._socket_url = re.sub("^http", "ws", f"{public_url}/twilio/stream/{exchange.tag}".rstrip("/"))
-        self._validator, self._rest = RequestValidator(token), Rest(exchange.settings.twilio_api_url, token)
+        self._call_host, self._public_url = call_host, public_url
+        self._socket_url = re.sub("^http", "ws", f"{public_url}/twilio/stream/{call_host.tag}".rstrip("/"))
+        self._validator, self._rest = RequestValidator(token), Rest(call_host.settings.twilio_api_url, token)
         self._tickets: dict[str, _Ticket] = {}
         self._attempts: dict[str, _Attempt] = {}
 
     def signed(self, path: str, fields: Mapping[str, str], headers: Mapping[str, str]) -> bool:
-        """Against the configured address, since a request's own Host says whatever its sender likes."""
+        """Return whether a request has Twilio's signature.
+
+        It is checked against `public_url`, since a request's own Host says whatever its sender likes.
+        """
         return self._valid(f"{self._public_url}{path}", fields, headers)
 
     def signed_handshake(self, headers: Mapping[str, str]) -> bool:
         return any(self._valid(url, {}, headers) for url in (self._socket_url, f"{self._socket_url}/"))
 
     async def twiml_for(self, fields: Mapping[str, str], attempt: str) -> str:
+        """Return the TwiML that connects a call to a media stream with a one-time ticket, or rejects it."""
         twiml, now = VoiceResponse(), time.monotonic()
         try:
             agent, info = await self._agent_for(fields, attempt)
@@ -91,25 +96,26 @@ class TwilioPhone:
         twiml.hangup()  # what follows when the socket closes
         return str(twiml)
 
-    async def hold(self, socket: Socket) -> None:
-        """Until the call ends. Nothing is started before a good ticket is shown."""
+    async def serve_stream(self, socket: Socket) -> None:
+        """Serve a media stream until its call ends. No call starts before the stream shows a valid ticket."""
         ticket, stream_sid = await self._ticket_from(socket)
-        with self._exchange.admit(ticket.agent, ticket.info) as call:
+        with self._call_host.admit(ticket.agent, ticket.info) as call:
             stream = Stream(call, socket, stream_sid, partial(self._transfer, ticket))
         if (attempt := self._attempts.get(ticket.attempt)) and not attempt.answered.done():
             attempt.answered.set_result(call)
-        await self._exchange.attach(call, stream.run())
+        await self._call_host.attach(call, stream.run())
 
     @property
     def number(self) -> str | None:
-        number = self._exchange.settings.twilio_number
+        number = self._call_host.settings.twilio_number
         return number and plain_number(number)
 
     async def dial(self, agent: Agent, info: CallInfo) -> Call:
-        settings, name = self._exchange.settings, new_id(self._exchange.tag)
+        """Dial `info.to_number`, and return the call once its media stream has connected."""
+        settings, name = self._call_host.settings, new_id(self._call_host.tag)
         if not (settings.twilio_account_sid and settings.twilio_number):
             raise BadRequest("Dialling through Twilio needs twilio_account_sid and twilio_number.")
-        self._exchange.check_room(info)
+        self._call_host.check_room(info)
         fields = {
             "To": info.to_number,
             "From": self.number,
@@ -132,6 +138,7 @@ class TwilioPhone:
             del self._attempts[name]
 
     def note_end(self, fields: Mapping[str, str], attempt: str) -> None:
+        """Fail an outbound attempt that Twilio reports as ended before it connected."""
         if (waiting := self._attempts.get(attempt)) and not waiting.answered.done():
             status = fields.get("CallStatus", "failed")[:40]
             waiting.answered.set_exception(
@@ -149,7 +156,7 @@ class TwilioPhone:
         numbers = shown_number(fields.get("From")), shown_number(fields.get("To"))
         outbound = fields.get("Direction", "").startswith("outbound")
         info = phone_info("twilio", *numbers, outbound=outbound, query=dict(fields))
-        return await self._exchange.agent_for(info), info
+        return await self._call_host.agent_for(info), info
 
     def _valid(self, url: str, fields: Mapping[str, str], headers: Mapping[str, str]) -> bool:
         algorithm = get_signature_algorithm(headers.get("x-twilio-webhooks-signature-settings"))

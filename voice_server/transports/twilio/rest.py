@@ -1,4 +1,4 @@
-"""What is asked of Twilio's REST API."""
+"""The requests that the server makes to Twilio's REST API."""
 
 from contextlib import suppress
 from typing import Any
@@ -6,20 +6,21 @@ from urllib.parse import quote
 
 import httpx2
 
+from voice_server.hosts import may_use_proxy
 from voice_server.tools.call_control import CallError
-from voice_server.transports.webrtc.peer import is_loopback
 
 TIMEOUT_SECONDS = 10
 
 
 class Rest:
+    """A client that places, redirects and ends calls. A failed request raises `CallError`."""
+
     def __init__(self, base_url: str, token: str) -> None:
         self._base_url, self._token = base_url, token
-        self._http = httpx2.AsyncClient(
-            timeout=TIMEOUT_SECONDS, trust_env=not is_loopback(httpx2.URL(base_url).host)
-        )
+        self._http = httpx2.AsyncClient(timeout=TIMEOUT_SECONDS, trust_env=may_use_proxy(base_url))
 
     async def place_call(self, account: str, fields: dict[str, Any]) -> str:
+        """Place a call and return its SID, or "" if the response has none."""
         response = await self._post(account, "Calls", fields)
         with suppress(ValueError, KeyError, TypeError):
             return str(response.json()["sid"])

@@ -14,16 +14,18 @@ from voice_server.call.inputs import KEYS, ConfirmPlayed, HangUp, PlayAudio, Pre
 from voice_server.errors import BadRequest
 from voice_server.journal.events import CALLER_HUNG_UP, TRANSFERRED
 from voice_server.json_input import parse_object
-from voice_server.transports.feeder import Feeder
+from voice_server.transports.pacer import AudioPacer
 from voice_server.transports.sockets import Allowance, Outbox, Socket, from_base64, to_base64
 
 
 class Stream:
+    """Carries a call's audio, keys and marks over Twilio's WebSocket, and is the call's signalling."""
+
     def __init__(
         self, call: Call, socket: Socket, stream_sid: str, redirect: Callable[[str], Awaitable[None]]
     ) -> None:
         self._call, self._socket, self._sid, self._redirect = call, socket, stream_sid, redirect
-        self._outbox, self._feeder = Outbox(), Feeder(call.push_audio)
+        self._outbox, self._pacer = Outbox(), AudioPacer(call.push_audio)
         self._decoder = Decoder(PCMU, CALLER_RATE)
         self._frames: asyncio.Queue[Frame] = asyncio.Queue()
         self._marks: dict[str, tuple[int, int]] = {}  # by name: a reply, and a position in it
@@ -32,7 +34,7 @@ class Stream:
     async def run(self) -> None:
         with self._call.audio_out() as self._frames:
             async with asyncio.TaskGroup() as group:
-                jobs = (self._read(), self._speak(), self._feeder.run(), self._outbox.send_to(self._socket))
+                jobs = (self._read(), self._speak(), self._pacer.run(), self._outbox.send_to(self._socket))
                 tasks = [*map(group.create_task, jobs)]
                 self._call.connect(PCMU.delay_ms, self, self._clear)
                 await self._call.wait_for_end()
@@ -40,7 +42,7 @@ class Stream:
                     task.cancel()
 
     async def send_keys(self, keys: str) -> None:
-        """A stream has no message for this, so they go as sound."""
+        """Play the keys as DTMF tones, since a media stream has no message for sending them."""
         self._call.send(PlayAudio(tones := key_tones(keys)))
         await asyncio.sleep(len(tones) / AGENT_RATE)
 
@@ -70,7 +72,7 @@ class Stream:
         match event:
             case {"event": "media", "media": {"payload": str(payload)} as media}:
                 if media.get("track", "inbound") == "inbound":
-                    self._feeder.add(self._decoder.decode(from_base64(payload))[0])
+                    self._pacer.add(self._decoder.decode(from_base64(payload))[0])
             case {"event": "mark", "mark": {"name": str(name)}}:
                 if played := self._marks.pop(name, None):
                     self._call.send(ConfirmPlayed(*played))
@@ -80,7 +82,7 @@ class Stream:
                 raise BadRequest(f"A {kind} message is malformed.")
 
     async def _speak(self) -> None:
-        """Silence is not sent, so a backlog at the carrier drains between replies."""
+        """Send the agent's audio and marks. Skip silence, so that Twilio's backlog drains between replies."""
         encoder = Encoder(PCMU)
         for name in map(str, count()):
             payload = encoder.encode((frame := await self._frames.get()).samples)

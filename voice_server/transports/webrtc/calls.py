@@ -1,4 +1,4 @@
-"""Calls in our own protocol: the journal on a data channel, and a new connection after a network change."""
+"""WebRTC calls in our own protocol, which sends events on a data channel and allows reconnecting."""
 
 import asyncio
 import secrets
@@ -10,7 +10,7 @@ from voice_server.errors import BadRequest
 from voice_server.journal.events import OutsideEvent
 from voice_server.journal.failures import logged_failure
 from voice_server.json_input import MAX_MESSAGE_BYTES
-from voice_server.transports.exchange import Exchange
+from voice_server.transports.exchange import CallHost
 from voice_server.transports.sockets import EventAllowance, Socket
 
 from .connection import Connection
@@ -23,21 +23,23 @@ STILL_HERE = '{"type":"still_here"}'  # from a client that has no audio to send
 
 
 class WebCalls:
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+    """Answers WebRTC offers, and keeps the calls that can be resumed after a network change."""
+
+    def __init__(self, call_host: CallHost) -> None:
+        self._call_host = call_host
         self._resumable: dict[str, _WebCall] = {}
 
     async def answer(self, call: Call, offer: Offer, key: str | None) -> str:
-        """With a `key`, whoever holds it can connect to the call again."""
-        answer = await (web_call := _WebCall(self._exchange, call, key)).connect(offer, 0)
+        """Return the SDP answer for a new call. Whoever holds `key`, if given, can connect to it again."""
+        answer = await (web_call := _WebCall(self._call_host, call, key)).connect(offer, 0)
         if key:
             self._resumable[call.id] = web_call
-            watching = self._exchange.attach(call, web_call.watch())
+            watching = self._call_host.attach(call, web_call.watch())
             watching.add_done_callback(lambda _: self._resumable.pop(call.id))
         return answer
 
     async def resume(self, call_id: str, offer: Offer, key: str, seen: int) -> str | None:
-        """None if the key is not this call's."""
+        """Move a call to a new connection and return the SDP answer, or None if the key is not the call's."""
         web_call = self._resumable.get(call_id)
         if not web_call or not secrets.compare_digest(web_call.key or "", key):
             return None
@@ -45,25 +47,28 @@ class WebCalls:
 
 
 class _WebCall:
-    def __init__(self, exchange: Exchange, call: Call, key: str | None) -> None:
-        self._exchange, self._call, self.key = exchange, call, key
+    def __init__(self, call_host: CallHost, call: Call, key: str | None) -> None:
+        self._call_host, self._call, self.key = call_host, call, key
         self._connection: Connection | None = None
         self._alive_at: float | None = None
         self._allowance = EventAllowance()
 
     async def connect(self, offer: Offer, seen: int) -> str:
         connection = Connection(
-            self._call, self._exchange.settings, offer, "events", partial(self._talk, seen=seen)
+            self._call, self._call_host.settings, offer, "events", partial(self._talk, seen=seen)
         )
         answer = await connection.answer()
         if self._connection:
             self._connection.drop()
         self._connection, connection.on_down = connection, self._on_down
-        self._exchange.attach(self._call, connection.run())
+        self._call_host.attach(self._call, connection.run())
         return answer
 
     async def watch(self) -> None:
-        """Pauses the agent while nothing arrives, so that it does not count its words as heard."""
+        """Pause the agent while nothing arrives, so that its words do not count as heard.
+
+        Hang up if that lasts for `RESUME_SECONDS`.
+        """
         call = self._call
         while not call.ended:
             await call.wait_for_end(WATCH_SECONDS)
@@ -82,13 +87,13 @@ class _WebCall:
 
     async def _talk(self, socket: Socket, seen: int) -> None:
         async with asyncio.TaskGroup() as group:
-            obeying = group.create_task(self._obey(socket))
+            reading = group.create_task(self._read_client_events(socket))
             async for event in self._call.follow():
                 if len(message := event.to_json()) <= MAX_MESSAGE_BYTES and (seen := seen - 1) < 0:
                     await socket.send(message)
-            obeying.cancel()
+            reading.cancel()
 
-    async def _obey(self, socket: Socket) -> None:
+    async def _read_client_events(self, socket: Socket) -> None:
         while (message := await socket.receive()) is not None:
             self._alive_at = self._call.now()
             if not self._allowance.take(message):

@@ -1,4 +1,4 @@
-"""Gathers ICE candidates in aioice's place. It has no choice of address or port, and never uses loopback."""
+"""Replaces aioice's candidate gathering, which cannot choose an address or port and never uses loopback."""
 
 import asyncio
 import socket
@@ -17,22 +17,22 @@ RECEIVE_BUFFER_BYTES = 256 * 1024
 
 
 @dataclass(frozen=True)
-class Reach:
-    """Where audio may arrive."""
+class MediaBinding:
+    """The local address and ports on which audio may arrive, and the public address that maps to them."""
 
     address: str | None = None  # otherwise on every interface
     ports: tuple[int, int] | None = None
     public_address: str | None = None  # that a 1:1 NAT maps to those
 
 
-reach: ContextVar[Reach | None] = ContextVar("reach", default=None)
+media_binding: ContextVar[MediaBinding | None] = ContextVar("media_binding", default=None)
 _their_gathering = ice.Connection.get_component_candidates
 
 
 async def _gather(
     self: ice.Connection, component: int, addresses: list[str], timeout: int = 5
 ) -> list[Candidate]:
-    if not (where := reach.get()):  # an application that we are mounted in has its own use for aioice
+    if not (where := media_binding.get()):  # an application that we are mounted in has its own use for aioice
         return await _their_gathering(self, component, addresses, timeout)
     listeners = []
     if self._transport_policy is ice.TransportPolicy.ALL:

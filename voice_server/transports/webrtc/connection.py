@@ -2,34 +2,67 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from aiortc import RTCDataChannel, RTCSessionDescription
+from aiortc.exceptions import InvalidStateError
 from aiortc.rtp import RtpPacket
 
 from voice_server.audio.frames import CALLER_RATE, Frame, Samples
 from voice_server.call.call import Call
 from voice_server.call.inputs import MAX_DELAY_MS, HangUp
 from voice_server.errors import BadRequest
+from voice_server.hosts import is_loopback
 from voice_server.journal.events import CALLER_LEFT, LineQuality
 from voice_server.settings import Settings
 from voice_server.transports.rtp import RtpReceiver
-from voice_server.transports.sockets import FAREWELL_SECONDS, Socket
+from voice_server.transports.sockets import FLUSH_SECONDS, Socket
 
 from .candidates import LOOPBACK
-from .channel import ChannelSocket
-from .ice_servers import ice_servers
 from .media import EncodedTrack, divert, use_only
 from .offer import Offer
-from .peer import gather, is_loopback, new_peer
+from .peer import gather, ice_servers, new_peer
 
 CONNECT_SECONDS = 20  # aioice itself waits for ever; a peer that vanishes later it notices in about 30 s
 QUEUED_FRAMES = 10
 QUALITY_SECONDS = 2.0
+POLL_SECONDS = 0.02
+MOST_BUFFERED_BYTES = 64 * 1024
+MOST_UNREAD = 1000  # a data channel cannot push back, so more are dropped
+
+
+class ChannelSocket:
+    """Adapts a data channel to the `Socket` protocol."""
+
+    def __init__(self, channel: RTCDataChannel) -> None:
+        self._channel = channel
+        self._unread: asyncio.Queue[str | bytes | None] = asyncio.Queue()
+        channel.on("message", self._keep)
+        channel.on("close", lambda: self._unread.put_nowait(None))
+
+    async def receive(self) -> str | bytes | None:
+        return await self._unread.get()
+
+    async def send(self, text: str) -> None:
+        await self.drain(MOST_BUFFERED_BYTES)
+        with suppress(InvalidStateError, ValueError):  # it has closed, or takes no message so large
+            self._channel.send(text)
+
+    async def drain(self, allowed: int = 0) -> None:
+        while self._channel.readyState == "open" and self._channel.bufferedAmount > allowed:
+            await asyncio.sleep(POLL_SECONDS)
+
+    def _keep(self, message: str | bytes) -> None:
+        if self._unread.qsize() < MOST_UNREAD:
+            self._unread.put_nowait(message)
 
 
 class Connection:
-    """`talk` gets the data channel that has this `label`, or any if that is None."""
+    """A peer connection that carries a call's audio, and one data channel.
+
+    `talk` is given the data channel that has this `label`, or the first one if `label` is None.
+    """
 
     def __init__(
         self,
@@ -55,6 +88,7 @@ class Connection:
         self._peer.on("connectionstatechange", self._on_state)
 
     async def answer(self) -> str:
+        """Return the SDP answer to the offer, or raise `BadRequest` if the offer cannot be used."""
         peer, settings = self._peer, self._settings
         # Browsers offer no loopback candidate, and Firefox will not use one: they need other interfaces.
         local = is_loopback(settings.host) and self._offer.reachable_on_loopback
@@ -74,7 +108,7 @@ class Connection:
             raise
 
     async def run(self) -> None:
-        """Until the call ends, or this is dropped."""
+        """Carry audio and messages until the call ends or the connection is dropped."""
         try:
             async with asyncio.TaskGroup() as group:
                 carrying, talking = (
@@ -84,7 +118,7 @@ class Connection:
                 ends = [*map(group.create_task, (self._call.wait_for_end(), self._dropped.wait()))]
                 await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
                 if self._socket.done() and not self._dropped.is_set():
-                    await asyncio.wait([talking], timeout=FAREWELL_SECONDS)
+                    await asyncio.wait([talking], timeout=FLUSH_SECONDS)
                 for task in (carrying, talking, *ends):
                     task.cancel()
         finally:
@@ -92,7 +126,7 @@ class Connection:
             await self._peer.close()
 
     def drop(self) -> None:
-        """The call goes on without this connection."""
+        """Close this connection without ending the call."""
         self._dropped.set()
 
     async def _converse(self) -> None:

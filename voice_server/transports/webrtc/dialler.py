@@ -15,11 +15,12 @@ from aiortc import RTCDataChannel, RTCPeerConnection, RTCSessionDescription
 from voice_server.audio.codecs import OPUS, Codec
 from voice_server.audio.frames import AGENT_RATE, FRAME_SECONDS, Frame, Samples, silence
 from voice_server.errors import VoiceServerError
+from voice_server.hosts import is_loopback, may_use_proxy
 from voice_server.transports.rtp import RtpReceiver
 
 from .candidates import LOOPBACK
 from .media import EncodedTrack, divert, use_only
-from .peer import gather, is_loopback, new_peer
+from .peer import gather, new_peer
 
 RATE = AGENT_RATE
 FRAME = round(RATE * FRAME_SECONDS)
@@ -28,7 +29,7 @@ CONNECT_SECONDS = 15
 
 
 class Line:
-    """Times are those of `time.perf_counter`."""
+    """The caller's microphone and speaker, and the events received. Times are by `time.perf_counter`."""
 
     def __init__(self) -> None:
         self.location = ""
@@ -40,20 +41,20 @@ class Line:
         self._next_at = 0.0
 
     def say(self, samples: Samples) -> float:
-        """Queues audio at `RATE`, and returns when its first sample is spoken."""
+        """Queue audio at `RATE`, and return the time at which its first sample will be spoken."""
         start = self._next_at + len(self._to_say) / RATE
         self._to_say = np.concatenate([self._to_say, samples])
         return start
 
     def audible(self, since: float = 0.0) -> list[float]:
-        """When frames with the agent's voice arrived."""
+        """Return the arrival times of the frames that hold the agent's voice."""
         return [f.at for f in self.heard if f.at >= since and np.sqrt(np.mean(f.samples**2)) > AUDIBLE_RMS]
 
     def recording(self) -> Samples:
         return np.concatenate([silence(0), *(frame.samples for frame in self.heard)])
 
     async def next_frame(self) -> Frame:
-        """Like a microphone, gives a frame when its last sample has been spoken."""
+        """Return the next frame once its last sample has been spoken, as a microphone does."""
         if not self.opened.is_set():
             self._next_at = time.perf_counter()
             self.opened.set()
@@ -63,7 +64,7 @@ class Line:
         return Frame(np.pad(samples, (0, FRAME - len(samples))), at)
 
     def carry(self, deliver: Callable[[], object], *, outward: bool) -> None:
-        """Takes one packet across the network. A worse line may delay or lose it."""
+        """Deliver one packet. A subclass may delay or lose it, to simulate a bad network."""
         deliver()
 
     def on_message(self, message: str | bytes) -> None:
@@ -88,14 +89,15 @@ async def dial(
     key: str | None = None,
     relayed: bool = False,
 ) -> AsyncIterator[Line]:
-    """Calls the server at `url`, and hangs up on leaving. Unless it is `exact`, `/calls` may be left off.
+    """Call the server at `url`, yield the line, and hang up at the end of the block.
 
-    `key` is the server's, or a token. With `relayed`, audio must go through the server's TURN server.
+    `/calls` may be left off the URL unless it is `exact`. `key` is the server's key or a token. With
+    `relayed`, audio must go through the server's TURN server.
     """
     target = _calls_url(url, exact=exact)
     if pipeline:
         target = target.copy_set_param("pipeline", pipeline)
-    local, line = is_loopback(target.host), line or Line()
+    line, proxied = line or Line(), may_use_proxy(str(target))
 
     async def exchange(offer: str) -> str:
         response = await _post_offer(http, target, offer)
@@ -104,9 +106,9 @@ async def dial(
         return response.text
 
     headers = {"Authorization": f"Bearer {key}"} if key else {}
-    async with httpx2.AsyncClient(trust_env=not local, timeout=CONNECT_SECONDS, headers=headers) as http:
+    async with httpx2.AsyncClient(trust_env=proxied, timeout=CONNECT_SECONDS, headers=headers) as http:
         peer = new_peer(await _relays_of(http, target), relayed=True) if relayed else new_peer()
-        address = media_address or (LOOPBACK if local else None)
+        address = media_address or (LOOPBACK if is_loopback(target.host) else None)
         async with connected(line, exchange, address, codec=codec, peer=peer):
             try:
                 yield line
@@ -135,7 +137,10 @@ async def connected(
     codec: Codec = OPUS,
     peer: RTCPeerConnection | None = None,
 ) -> AsyncIterator[RTCDataChannel]:
-    """`exchange` takes an offer to the server, and brings back its answer."""
+    """Connect `line` by WebRTC, and yield its data channel.
+
+    `exchange` sends an offer to the server, and returns its answer.
+    """
     peer = peer or new_peer()
     use_only(codec, transceiver := peer.addTransceiver(EncodedTrack(codec, line.next_frame)))
     receiver = RtpReceiver(codec, RATE, line.receive)
@@ -155,7 +160,7 @@ async def connected(
 
 
 def _send_through(transport: Any, line: Line) -> None:
-    """After packets are numbered, so that the other side sees real loss."""
+    """Pass outgoing packets through `line.carry` once numbered, so that the server sees real loss."""
     send, sending = transport._send_rtp, set[asyncio.Task[None]]()
 
     def deliver(data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Puts our own coding in the place of aiortc's, whose buffer holds back 80 ms and stalls after a loss."""
+"""Replaces aiortc's audio encoding and decoding, whose buffer holds back 80 ms and stalls after a loss."""
 
 from collections.abc import Awaitable, Callable
 from fractions import Fraction
@@ -15,7 +15,7 @@ CODECS = {codec.name.lower(): codec for codec in (OPUS, G722, PCMU, PCMA)}
 
 
 class EncodedTrack(MediaStreamTrack):
-    """Gives packets, which spares aiortc a thread hop and a loop over every sample.
+    """A track of encoded packets, which spares aiortc a thread hop and a loop over every sample.
 
     `next_frame` sets the pace: aiortc sends whatever it is given at once.
     """
@@ -45,7 +45,7 @@ def use_only(codec: Codec, transceiver: RTCRtpTransceiver) -> None:
 
 
 def divert(receiver: RTCRtpReceiver, take: Callable[[RtpPacket], None]) -> None:
-    """The receiver's packets go to `take`, and are neither decoded nor queued by aiortc."""
+    """Send the receiver's packets to `take`, so that aiortc neither queues nor decodes them."""
 
     class Diversion:
         def add(self, packet: RtpPacket, retransmitted: bool = False) -> tuple[bool, list[object]]:

@@ -6,9 +6,9 @@ from aiortc.sdp import SessionDescription
 
 from voice_server.audio.codecs import Codec
 from voice_server.errors import BadRequest
+from voice_server.hosts import is_loopback
 
 from .media import CODECS
-from .peer import is_loopback
 
 MAX_OFFER_BYTES = 64 * 1024
 MAX_MEDIA_SECTIONS = 8
@@ -17,12 +17,15 @@ MAX_CANDIDATES = 100
 
 @dataclass(frozen=True)
 class Offer:
+    """An SDP offer that has been checked."""
+
     sdp: str
     codec: Codec  # the first that it names
     reachable_on_loopback: bool
 
 
 def read_offer(body: bytes) -> Offer:
+    """Return the offer in `body`, or raise a `BadRequest` that says why it cannot be used."""
     try:
         lines = [line.strip() for line in body.decode("utf-8-sig").splitlines() if line.strip()]
     except UnicodeDecodeError:
@@ -50,5 +53,8 @@ def read_offer(body: bytes) -> Offer:
 
 
 def _delays_ice(line: str) -> bool:
-    """Resolving a browser's `.local` names takes a second, and its own checks reveal its address anyway."""
+    """Return whether an SDP line should be dropped to connect sooner.
+
+    Resolving a browser's `.local` names takes a second, and its own checks reveal its address anyway.
+    """
     return line == "a=end-of-candidates" or (line.startswith("a=candidate") and ".local " in line.lower())

@@ -1,6 +1,9 @@
-"""Peer connections that contact nobody unasked."""
+"""Creates peer connections, which contact only the STUN and TURN servers that they are given."""
 
-import ipaddress
+import base64
+import hmac
+import secrets
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,15 +17,11 @@ from aiortc import (
 )
 
 from voice_server.errors import VoiceServerError
+from voice_server.settings import Settings
 
-from .candidates import LOOPBACK, Reach, reach
+from .candidates import LOOPBACK, MediaBinding, media_binding
 
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
+CREDENTIAL_SECONDS = 3600
 
 
 def new_peer(ice_servers: Sequence[Mapping[str, Any]] = (), *, relayed: bool = False) -> RTCPeerConnection:
@@ -38,12 +37,27 @@ async def gather(
     ports: tuple[int, int] | None = None,
     public_address: str | None = None,
 ) -> str:
-    """Sets the local description, with candidates on `address` or else on every interface."""
-    token = reach.set(Reach(address, ports, public_address))
+    """Set the local description and return its SDP, with candidates on `address` or on every interface."""
+    token = media_binding.set(MediaBinding(address, ports, public_address))
     try:
         await peer.setLocalDescription(description)
     finally:
-        reach.reset(token)
+        media_binding.reset(token)
     if "a=candidate" not in peer.localDescription.sdp:
         raise VoiceServerError(f"The media address {address or LOOPBACK} is not an address of this machine.")
     return peer.localDescription.sdp
+
+
+def ice_servers(settings: Settings) -> list[dict[str, Any]]:
+    """Return the configured STUN and TURN servers, in the form that a browser takes.
+
+    TURN's credentials are those of coturn's `use-auth-secret`: an expiry, signed with a shared secret.
+    """
+    servers: list[dict[str, Any]] = [{"urls": [settings.stun_url]}] if settings.stun_url else []
+    if settings.turn_url and settings.turn_secret:
+        name = f"{int(time.time()) + CREDENTIAL_SECONDS}:{secrets.token_hex(8)}"
+        signature = hmac.digest(settings.turn_secret.get_secret_value().encode(), name.encode(), "sha1")
+        servers.append(
+            {"urls": settings.turn_url, "username": name, "credential": base64.b64encode(signature).decode()}
+        )
+    return servers

@@ -1,4 +1,4 @@
-"""The caller's end of the line: what it adds to the microphone, and what it makes of what arrives."""
+"""The caller's end of a benchmark call, which simulates a bad line and measures the audio that arrives."""
 
 import asyncio
 import random
@@ -19,7 +19,9 @@ HUSHED_GAIN = 10 ** (-10 / 20)
 HUSHED_SECONDS, SILENT_SECONDS = 0.4, 0.45
 
 
-class Ear(Line):
+class MeasuredLine(Line):
+    """A line that can add noise, echo, loss and jitter, and that keeps each received frame's level."""
+
     def __init__(
         self,
         *,
@@ -46,7 +48,7 @@ class Ear(Line):
         return Frame(frame.samples + added, frame.at)
 
     def carry(self, deliver: Callable[[], object], *, outward: bool) -> None:
-        """Loss alone is on the way out. With jitter, both ways suffer."""
+        """Deliver, delay or lose a packet. Loss alone is outward only; with jitter, it goes both ways."""
         if self._jitter:
             if self._chance.random() >= self._loss:
                 asyncio.get_running_loop().call_later(self._chance.uniform(0, self._jitter), deliver)
@@ -71,7 +73,7 @@ class Ear(Line):
         return sum(at < until for at in self.audible(since)) * FRAME_SECONDS / (until - since)
 
     def longest_silence(self, since: float, until: float) -> float:
-        """Between sounds, so that the end of a short reply is not one."""
+        """Return the longest silence between two sounds. The silence after a short reply does not count."""
         return max(
             (b - a - FRAME_SECONDS for a, b in pairwise(self.audible(since)) if a < until), default=0.0
         )
@@ -81,7 +83,7 @@ class Ear(Line):
         return next((before for before, after in moments if after - before >= SILENT_SECONDS), None)
 
     def fell_quiet(self, since: float) -> float | None:
-        """When its loudest frames first stayed 10 dB under those of the two seconds before."""
+        """Return when the loudest frames first stayed 10 dB under those of the two seconds before `since`."""
         before = [level for at, level in self.levels if since - 2 <= at < since]
         limit = HUSHED_GAIN * float(np.percentile(before or [0], 95))
         loud = [at for at, level in self.levels if at >= since and level > limit]

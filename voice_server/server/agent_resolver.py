@@ -1,4 +1,4 @@
-"""The author's `agent`: one for every call, or a function that makes one for each."""
+"""Finds the agent for a call, from the author's `agent`: an `Agent`, or a function that makes one."""
 
 import asyncio
 import inspect
@@ -14,13 +14,15 @@ DEADLINE_SECONDS = 8  # Twilio waits 15 s for its answer
 AgentSource = Agent | Callable[[CallInfo], Agent | Awaitable[Agent | None] | None]
 
 
-class Roster:
+class AgentResolver:
+    """Gives each call its agent. `source` may be replaced while the server runs, to reload it."""
+
     def __init__(self, source: object) -> None:
         self.source = checked_source(source)
 
     @property
     def likely(self) -> list[Agent]:
-        """Agents to prepare for at the start: for a function, those that its module has made."""
+        """The agents to prepare at start-up. For a function, they are those defined in its module."""
         if isinstance(self.source, Agent):
             return [self.source]
         known = getattr(self.source, "__globals__", {}).values()
@@ -31,6 +33,7 @@ class Roster:
         return any(agent.tools for agent in self.likely)
 
     async def agent_for(self, info: CallInfo) -> Agent:
+        """Return the agent for a call, or raise `CallRefused` if the author's function declines it."""
         if isinstance(source := self.source, Agent):
             return source
         try:
@@ -50,6 +53,7 @@ class Roster:
 
 
 def checked_source(source: object) -> AgentSource:
+    """Return `source` if it is an `Agent` or a function of one argument, or else raise."""
     if isinstance(source, Agent):
         return source
     if not callable(source) or isinstance(source, type):

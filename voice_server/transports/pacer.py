@@ -1,7 +1,4 @@
-"""Hands a socket's audio to the call at about the pace of speech, however it arrives.
-
-A client may send a whole file at once, and the floor judges pauses by the clock.
-"""
+"""Paces the audio that arrives on a socket, so that the call gets it in real time."""
 
 import asyncio
 from collections import deque
@@ -17,7 +14,12 @@ CATCH_UP = 1.1
 MOST_SECONDS = 300
 
 
-class Feeder:
+class AudioPacer:
+    """Hands a socket's audio to the call at about the pace of speech, however fast it arrives.
+
+    A client may send a whole file at once, and the floor judges pauses by the clock.
+    """
+
     def __init__(self, deliver: Callable[[Samples], None]) -> None:
         self._deliver = deliver
         self._pieces: deque[Samples] = deque()
@@ -25,6 +27,7 @@ class Feeder:
         self._arrived = asyncio.Event()
 
     def add(self, samples: Samples) -> None:
+        """Queue audio, or raise `BadRequest` if too much is waiting."""
         if self._waiting + len(samples) > MOST_SECONDS * CALLER_RATE:
             raise BadRequest(f"More than {MOST_SECONDS} s of audio is waiting to be heard.")
         if len(samples):
