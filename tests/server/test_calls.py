@@ -152,7 +152,7 @@ async def test_a_recogniser_that_blocks_in_one_call_does_not_hold_up_anothers_au
     release, engines = threading.Event(), fake_engines()
 
     class Blocking(FakeRecogniser):
-        def open(self, language, expected):
+        def open(self, language, expected=(), hint=""):
             recognition = super().open(language)
             recognition.flush = lambda: engines.scheduler.inference.run(release.wait)
             return recognition
