@@ -22,10 +22,10 @@ install: .venv/installed
 run: install
 	$(BIN)/voice-server serve $(AGENT) $(FLAGS)
 
-# Tests of real-time audio can lose a frame to another worker. Those that fail get one more run, alone.
+# Real models in real time miss their deadlines when another worker takes the cores, so those tests run alone.
 test: test-data
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --cache-clear || \
-		{ test $$? = 1 && $(BIN)/pytest --last-failed --last-failed-no-failures all; }
+	$(BIN)/pytest --numprocesses 3 --dist loadfile -m 'not slow and not alone'
+	$(BIN)/pytest -m 'alone and not slow'
 
 # Further runs of real models that `make test` also covers.
 test-slow: test-data

@@ -1,6 +1,7 @@
 import asyncio
 import random
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,7 +18,9 @@ from voice_server.journal.journal import Journal
 async def playing():
     channel, frames = Channel(), []
     channel.publish = frames.append
-    task = asyncio.create_task((playout := Playout(journal := Journal(), channel)).run())
+    journal = Journal()
+    sink = SimpleNamespace(now=journal.now, send=journal.record, deferred=nullcontext)
+    task = asyncio.create_task((playout := Playout(sink, channel)).run())
     yield playout, journal, frames
     task.cancel()
 

@@ -90,6 +90,7 @@ def test_unusable_recordings_are_named_and_the_others_are_used(tmp_path):
     )
 
 
+@pytest.mark.alone
 def test_trials_judge_an_agent_by_its_audio(monkeypatch):
     monkeypatch.setattr(trials, "PATIENCE_SECONDS", 4)
 

@@ -10,8 +10,9 @@ from scenarios import ALL_PIPELINES, virtual
 from tooled import LOOK_UP, QUESTION, REFUND, Shop, hearing, statuses, until
 
 from voice_server import tool
+from voice_server.journal.steering import DiscardRequested
 from voice_server.languages import language_of
-from voice_server.testing import run, use
+from voice_server.testing import FakeRouter, run, use
 
 
 @asynccontextmanager
@@ -231,3 +232,47 @@ async def test_a_retraction_that_the_hook_answers_still_undoes_the_yes():
         await caller.ask("no wait.")
         await asyncio.sleep(60)
         assert caller.tools_run == []
+
+
+@virtual
+async def test_an_okay_does_not_overtake_a_correction_that_a_slow_hook_still_holds():
+    async def on_turn(text, ctx):
+        await asyncio.sleep(6 * ("half" in text))
+
+    async with (shop := Shop(seconds=1, on_turn=on_turn)).call(REFUND, "How much?") as caller:
+        await caller.ask("refund my order.")
+        await caller.wait()
+        for text in ("yes", "but only half", "okay"):
+            caller.type(text)
+            await asyncio.sleep(0.1)
+        await asyncio.sleep(20)
+    assert shop.ran == []
+
+
+@virtual
+async def test_a_button_neither_approves_changed_arguments_nor_records_a_clients_own_text():
+    async with (shop := Shop(seconds=1)).call(REFUND, "Stopped.") as caller:
+        await caller.ask("refund my order.")
+        await caller.wait()
+        caller.send(type="approval", approval="my PIN is 4821", approved=True)
+        caller.send(type="price_changed", mode="cancel")
+        caller.send(type="approval", approval=caller.events("approval_requested")[0].approval, approved=True)
+        await asyncio.sleep(10)
+    assert shop.ran == [] and "my PIN" not in "".join(event.to_json() for event in caller.events())
+
+
+@virtual
+async def test_work_is_not_acknowledged_for_a_turn_that_was_reopened_and_then_discarded():
+    class SlowRouter(FakeRouter):
+        async def needs_tools(self, *arguments):
+            await asyncio.sleep(4)
+            return await super().needs_tools(*arguments)
+
+    async with Shop().call(router=SlowRouter()) as caller:
+        await caller.say("where is my order?")
+        await until(caller, "turn_ended")
+        await caller.say("the red one and")
+        await until(caller, "turn_reopened")
+        caller._call.send(DiscardRequested())
+        await asyncio.sleep(12)
+    assert not caller.events("task") and "moment" not in caller.heard

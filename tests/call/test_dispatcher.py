@@ -8,8 +8,9 @@ from contextlib import asynccontextmanager
 
 import pytest
 from scenarios import AGENT, STORY, virtual
+from scripted_models import RealtimeClient
 from servers import in_real_time
-from tooled import REFUND, Shop
+from tooled import LOOK_UP, REFUND, Shop
 
 from voice_server import Agent, CallInfo, tool
 from voice_server.call.inputs import HangUp
@@ -18,6 +19,8 @@ from voice_server.testing import FakeChatModel, FakeReasoner, simulate, use
 from voice_server.testing.caller import connected
 from voice_server.testing.simulation import simulated_server
 from voice_server.tools.context import Prompt, ToolContext
+from voice_server.transports.openai.realtime import RealtimeSession
+from voice_server.transports.openai.realtime_config import SessionConfig
 
 
 @asynccontextmanager
@@ -88,6 +91,67 @@ async def test_nothing_of_a_call_runs_or_is_kept_after_it():
         del call, caller
         gc.collect()
         assert kept() is None
+
+
+@virtual
+async def test_a_turn_that_the_end_overtakes_runs_no_hook_and_no_tool():
+    async def on_turn(text, ctx):
+        shop.ran.append("hook")
+
+    async with (shop := Shop(seconds=1, on_turn=on_turn)).call(LOOK_UP) as caller:
+        caller.type("where is my order?")
+        caller.hang_up()
+        await asyncio.sleep(10)
+    assert shop.ran == []
+
+
+@virtual
+async def test_a_task_that_begins_before_its_call_runs_and_outlives_it_does_not_keep_the_call():
+    async with simulated_server(Shop(seconds=100).agent, reasoner=FakeReasoner([LOOK_UP])) as new_call:
+        call = await new_call(CallInfo())
+        call.send(events.OutsideEvent("parcel", {}))
+        call.send(HangUp("Gone."))
+        await call.run()
+        kept = weakref.ref(call)
+        del call
+        await asyncio.sleep(200)
+        gc.collect()
+        assert kept() is None
+
+
+@virtual
+async def test_a_call_that_is_cancelled_closes_its_chat():
+    model, closed = FakeChatModel(), []
+    model.close = lambda: closed.append(True)
+    async with simulated_server(AGENT, chat_model=model) as new_call:
+        running = asyncio.create_task((await new_call(CallInfo())).run())
+        await asyncio.sleep(1)
+        running.cancel()
+        await asyncio.wait([running])
+    assert closed == [True]
+
+
+@virtual
+async def test_a_response_is_made_of_what_the_client_had_sent_when_it_asked():
+    agent, model = Agent("", client_instructions="replace"), FakeChatModel()
+    async with simulated_server(agent, chat_model=model) as new_call:
+        call, client = await new_call(CallInfo("realtime")), RealtimeClient()
+        session = RealtimeSession(call, SessionConfig(), on_socket=True, from_back_end=True)
+        jobs = asyncio.gather(call.run(), session.run(), session.serve(client))
+        for text in ("first", "second"):
+            item = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]}
+            client.emit("conversation.item.create", item=item)
+            if text == "first":
+                client.emit("response.create", response={"instructions": "For this one."})
+                client.emit("session.update", session={"instructions": "For later."})
+        await asyncio.sleep(3)
+        client.emit("response.create")
+        await asyncio.sleep(3)
+        call.send(HangUp("Gone."))
+        await jobs
+    (system, *talk), (later_system, *later_talk) = model.prompts
+    assert system["content"].startswith("For this one.") and talk == [{"role": "user", "content": "first"}]
+    assert later_system["content"].startswith("For later.") and "second" in str(later_talk)
 
 
 @in_real_time

@@ -4,6 +4,7 @@ import asyncio
 
 import interpreter
 import numpy as np
+import pytest
 from scenarios import virtual
 from speech import corpus_clips, spoken, words
 
@@ -57,6 +58,7 @@ async def test_a_policy_that_fails_is_reported_and_the_caller_is_told(caplog):
     assert caller.events("call_ended")[0].reason == "The agent hung up."
 
 
+@pytest.mark.alone
 def test_on_real_models_the_language_is_detected_and_english_comes_out():
     async def talk(clips):
         async with live(interpreter.agent, llm_url="http://127.0.0.1:1/v1") as caller:

@@ -129,7 +129,7 @@ def test_a_call_is_kept_reported_and_forgotten(tmp_path, either):
         )
         for event in (events.TurnEnded(1, "caf\u00e9\0", "text"), events.CallEnded("Done.")):
             journal.record(event)
-        await archive.keep("c1", "ada", journal)
+        await archive.keep("c1", "ada", journal, journal.record)
         await reports.save(report := {"id": "c1", "summary": "\0\ud83d"}, to_post=True)
         assert await archive.journal("c1") == [event.to_json() for event in journal.events]
         assert ([call.id for call in await archive.calls(5, "c")], await reports.unposted()) == (

@@ -14,6 +14,7 @@ from speech import spoken, transcribed, words
 
 from voice_server.audio.convert import Converter
 
+pytestmark = pytest.mark.alone
 set_tracing_disabled(True)
 AGENT = """
 from voice_server import Agent

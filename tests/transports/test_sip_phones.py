@@ -7,12 +7,14 @@ from pathlib import Path
 
 import httpx2
 import numpy as np
+import pytest
 from phones import baresip, kamailio, program, wait_for
 from servers import COMMAND, journal_in, of_type, real_server
 from speech import spoken, transcribed, words
 
 from benchmarks.transports.callers import free_udp_port
 
+pytestmark = pytest.mark.alone
 AGENT = """
 from voice_server import Agent
 

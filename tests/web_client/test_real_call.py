@@ -10,6 +10,7 @@ from spoken_text import microphone, off_the_loop
 
 from voice_server.audio.files import read_audio
 
+pytestmark = pytest.mark.alone
 RECORD = """() => {
   window.recorder = new MediaRecorder(document.getElementById("agent-audio").srcObject);
   recorder.start();

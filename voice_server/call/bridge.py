@@ -12,7 +12,7 @@ from voice_server.audio.key_tones import ringing_tone
 from voice_server.call.call import Call
 from voice_server.call.inputs import ForwardAudio, HangUp, PlayAudio, SetAway
 from voice_server.call.line import Line
-from voice_server.call.setup import CallHost
+from voice_server.call.setup import CallServices
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.jobs import Jobs
 from voice_server.journal.events import TRANSFERRED, CallEnded, Event, ReplyEnded
@@ -28,7 +28,7 @@ class Bridge:
     """Joins this call to a second one, which it places."""
 
     def __init__(
-        self, events: EventSink, jobs: Jobs, host: CallHost, active: ActiveAgent, line: Line
+        self, events: EventSink, jobs: Jobs, host: CallServices, active: ActiveAgent, line: Line
     ) -> None:
         self._events, self._jobs, self._host, self._active, self._line = events, jobs, host, active, line
 

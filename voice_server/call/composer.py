@@ -110,7 +110,7 @@ class Composer:
         if findings and (words := fast.answer_from(findings, active.language.spoken)):
             await reply.say(words)
             return
-        prompt = self._history.prompt(turn if is_open and is_open() else "")
+        prompt = self._history.prompt(turn if is_open and is_open() else "", number)
         prompt = fast.grounded(prompt, findings) if findings else prompt
         await reply.generate(
             lambda: fast.ask(active, self._open_chat(), prompt, self._routing.talkers_tools),

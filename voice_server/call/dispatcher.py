@@ -71,7 +71,7 @@ class Dispatcher:
         self._subscribers.append(listener)
 
     def send(self, event: Event) -> None:
-        with self.deferred():
+        with self.deferred():  # the outermost block drains the queue as it ends
             self._queue.append(event)
 
     @contextmanager

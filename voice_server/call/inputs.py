@@ -16,7 +16,6 @@ from voice_server.plain_text import without_surrogates
 
 MAX_TEXT_CHARACTERS = 4000
 MAX_DELAY_MS = 10_000
-LONGEST_ID = 64
 KEYS = re.compile(r"[0-9A-Da-d*#]{1,64}")
 
 
@@ -101,7 +100,7 @@ class _Approval(_Message):
     approved: bool
 
     def to_input(self) -> Input:
-        return ApprovalPressed(self.approval[:LONGEST_ID], self.approved)
+        return ApprovalPressed(self.approval, self.approved)
 
 
 class _CancelTask(_Message):

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from dataclasses import asdict, replace
 from datetime import UTC, datetime, timedelta
@@ -27,10 +27,10 @@ from voice_server.call.line import Line
 from voice_server.call.pipeline import Pipeline, pipeline_named
 from voice_server.call.responder import Responder
 from voice_server.call.routing import Routing
-from voice_server.call.setup import CallHost, Setup
+from voice_server.call.setup import CallServices, Setup
 from voice_server.call.small import fast_model_for
 from voice_server.call.turn_taking import TurnTaking
-from voice_server.call.turns import Turns
+from voice_server.call.verdicts import Verdicts
 from voice_server.call_info import CallInfo, EndedCall
 from voice_server.conversation.active_agent import ActiveAgent, language_for
 from voice_server.conversation.dictation import Dictation
@@ -43,6 +43,7 @@ from voice_server.floor.state import Floor, State
 from voice_server.jobs import Jobs
 from voice_server.journal import events
 from voice_server.journal.accounts import outcome_of, transcript_of
+from voice_server.journal.asking import ApprovalPressed
 from voice_server.journal.journal import Journal
 from voice_server.journal.steering import HistoryAdded
 from voice_server.listening.listener import Listener
@@ -67,7 +68,7 @@ class ManagedCall:
         pipeline: A name, in place of the `pipeline` setting.
     """
 
-    def __init__(self, agent: Agent, host: CallHost, info: CallInfo, pipeline: str | None = None) -> None:
+    def __init__(self, agent: Agent, host: CallServices, info: CallInfo, pipeline: str | None = None) -> None:
         engines, settings = host.engines, host.settings
         name = (pipeline or settings.pipeline).lower()
         chosen = pipeline_named(name, settings)
@@ -140,9 +141,9 @@ class ManagedCall:
             sink, jobs, active, dictation, history, recogniser, line.bus, line.playout, policy
         )
         routing = Routing(sink, active, dictation, tasks, model)
-        turns = Turns(sink, jobs, active, dictation, floor, tasks, routing, new_context)
+        verdicts = Verdicts(sink, jobs, active, dictation, floor, tasks, routing, new_context)
         composer = Composer(sink, active, history, tasks, routing, model, streamed=policy.works_early)
-        responder = Responder(sink, jobs, active, line.playout, turns, composer, model)
+        responder = Responder(sink, jobs, active, line.playout, verdicts, composer, model)
         return TurnTaking(sink, jobs, active, floor, line.playout, listener, responder, self._ending, model)
 
     # For transports: see `Call`.
@@ -173,6 +174,9 @@ class ManagedCall:
         match message:
             case events.TextReceived() | HistoryAdded(role="user"):
                 self.dispatcher.send(replace(message, text=self._dictation.hide_if_secret(message.text)))
+            case ApprovalPressed(approval):  # any other id is a client's own text, and is not to be recorded
+                if (question := self.dispatcher.questions.open) and question.id == approval:
+                    self.dispatcher.send(message)
             case events.Event():
                 self.dispatcher.send(message)
             case inputs.HangUp(reason):
@@ -228,32 +232,37 @@ class ManagedCall:
 
     async def run(self) -> None:
         """Hold the call, and return when it has ended and `on_end` has run."""
-        line, ending = self.line, self._ending
-        with self.journal.awaiting_last_words() as add_last_words:
-            try:
-                for job in (
-                    *(
-                        self._conversation.run,
-                        line.input.run,
-                        line.play,
-                        line.keep_measuring,
-                        self._keypad.run,
-                    ),
-                    *(ending.when_asked, ending.when_time_is_up, self._tasks.run),
-                ):
-                    self._jobs.start(job())
-                with self.active.engines.scheduler.load.of_a_call():
-                    await self.wait_for_end()
-            finally:
-                self.send(inputs.HangUp(events.SERVER_STOPPED))
-                await self._jobs.aclose()
+        with self.journal.awaiting_last_words() as add_last_words, ExitStack() as stack:
             if self._turn_taking:
-                add_last_words(await self._turn_taking.finish())
+                stack.callback(self._turn_taking.close)
+            with self._tasks.attached():
+                await self._converse()
+            if self._turn_taking:
+                add_last_words(await self._turn_taking.last_words())
         await self._run_on_end()
+
+    async def _converse(self) -> None:
+        line, ending = self.line, self._ending
+        audio = [line.input.run, line.play, line.keep_measuring]
+        try:
+            for job in [
+                self._conversation.run,
+                *audio,
+                self._keypad.run,
+                ending.when_asked,
+                ending.when_time_is_up,
+            ]:
+                self._jobs.start(job())
+            with self.active.engines.scheduler.load.of_a_call():
+                await self.wait_for_end()
+        finally:
+            self.send(inputs.HangUp(events.SERVER_STOPPED))
+            await self._jobs.aclose()
 
     async def _run_on_end(self) -> None:
         if not (on_end := self.first_agent.on_end or self.active.agent.on_end):
             return
+        # The call is over, so this is the one place in it that may read the journal.
         journal, started = self.journal.events, datetime.now(UTC) - timedelta(seconds=self.now())
         with suppress(TimeoutError):
             await asyncio.wait_for(self._tasks.until_ended(), TASKS_SECONDS)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from voice_server.audio.playout import Playout
 from voice_server.call.composer import Composer
 from voice_server.call.hooks import Words
-from voice_server.call.turns import FinishedTurn, Turns
+from voice_server.call.verdicts import FinishedTurn, Verdicts
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.floor.actions import Phrase
 from voice_server.jobs import Jobs, Slot
@@ -44,12 +44,12 @@ class Responder:
         jobs: Jobs,
         active: ActiveAgent,
         playout: Playout,
-        turns: Turns,
+        verdicts: Verdicts,
         composer: Composer,
         audio_model: AudioModel | None,
     ) -> None:
         self._events, self._jobs, self._active, self._playout = events, jobs, active, playout
-        self._turns, self._composer, self._audio_model = turns, composer, audio_model
+        self._verdicts, self._composer, self._audio_model = verdicts, composer, audio_model
         self._replying, self._prefilling = Slot(jobs), Slot(jobs)
         self._live: _LiveReply | None = None
         self._turn: FinishedTurn | None = None  # the newest, until its answer begins
@@ -97,9 +97,9 @@ class Responder:
     def read(self, event: events.Event) -> None:
         match event:
             case events.CallConnected():
-                self._turns.greet()
+                self._verdicts.greet()
             case events.TurnEnded():
-                self._turn = self._turns.take(event)
+                self._turn = self._verdicts.take(event)
                 if self._audio_model and self._turn.verdict:
                     self._jobs.start(self._speak_for_model(self._audio_model, self._turn))
             case events.TurnReopened() if self._turn:
@@ -148,7 +148,7 @@ class Responder:
         draft = _Draft(self._composer.new_reply(live.number))
 
         async def make() -> None:
-            draft.words, draft.planned = await self._turns.guess(text, turn), True
+            draft.words, draft.planned = await self._verdicts.guess(text, turn), True
             is_open = None if turn else lambda: not live.released.is_set()
             await self._composer.make(draft.reply, draft.words, text, is_open)
 

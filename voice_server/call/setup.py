@@ -30,7 +30,7 @@ Ring = Callable[
 ]  # places a call to a destination, and returns once it is answered
 
 
-class CallHost(Protocol):
+class CallServices(Protocol):
     """What a call needs of the process that it runs in."""
 
     engines: Engines
@@ -53,7 +53,7 @@ class Setup:
         self,
         events: EventSink,
         jobs: Jobs,
-        host: CallHost,
+        host: CallServices,
         active: ActiveAgent,
         history: History,
         tasks: CallTasks,

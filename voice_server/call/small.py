@@ -21,7 +21,7 @@ SIGN_OF_LIFE_SECONDS = 0.5
 
 
 def fast_model_for(model: ChatModel) -> FastModel:
-    """Return the ways that suit a chat model now. Ask at each turn: a fallback can change `small`."""
+    """Return the ways that suit a chat model now. Ask at each use, as for the engine itself."""
     return SmallFastModel() if model.small else FastModel()
 
 

@@ -108,8 +108,12 @@ class TurnTaking:
         await self._listener.detection.until_caught_up()
         self._events.send(DiscardRequested())
 
-    async def finish(self) -> str:
-        """Let go of the engines once the call has ended, and return the words of any turn that was open."""
+    def close(self) -> None:
+        """Let go of the call's sessions with the chat model and the recogniser."""
         self._responder.close()
+        self._listener.close()
+
+    async def last_words(self) -> str:
+        """Return the words of any turn that was open when the call ended."""
         turn = self._floor().turn
         return f"{turn.earlier if turn and turn.reopened else ''} {await self._listener.last_words()}".strip()

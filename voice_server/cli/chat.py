@@ -37,7 +37,7 @@ async def _chat(agent: Agent, source: Source | str, engines: Engines, settings: 
     async with open_backend(AgentResolver(agent), source, engines, settings, adopts=False) as backend:
         call = ManagedCall(agent, backend, CallInfo("terminal"), "streaming")
         async with asyncio.TaskGroup() as group:
-            group.create_task(backend.archive.keep(call.id, None, call.journal))
+            group.create_task(backend.archive.keep(call.id, None, call.journal, call.send))
             group.create_task(_show(call))
             typing = group.create_task(_type(call))
             call.connect()

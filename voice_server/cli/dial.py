@@ -9,7 +9,7 @@ from pydantic import SecretStr
 
 from voice_server.cli.printing import describe, print_line
 from voice_server.errors import VoiceServerError
-from voice_server.transports.exchange import RING_SECONDS
+from voice_server.transports.call_host import RING_SECONDS
 
 POLL_SECONDS = 0.3
 

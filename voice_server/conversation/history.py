@@ -30,6 +30,7 @@ class _Line:
     said: bool = True
     topic: Topic = "talk"
     key: str = ""
+    after_reply: int | None = None  # a client added it when this reply had already been released
     verbatim: str = ""  # of a turn, whose text is as a model gets it
     call: steering.ClientToolCalled | None = None  # its text is the result, so the two are never parted
 
@@ -60,6 +61,7 @@ class History:
         self._lines: list[_Line] = []
         self._early_edits: dict[str, str | None] = {}  # of a reply that has not ended yet
         self._topic: Topic = "talk"  # of the agent's next words
+        self._released: int | None = None  # the newest reply
         self._first_in_prompt = 0
         self._digest: list[_Line] = []
 
@@ -72,14 +74,16 @@ class History:
         """Add a line for the model alone. It is no event, because the caller's client can read those."""
         self._lines.append(_Line(role, text, said=False, topic=topic))
 
-    def prompt(self, open_turn: str = "") -> list[Entry]:
+    def prompt(self, open_turn: str = "", reply: int = 0) -> list[Entry]:
         """Return the instructions and the newest messages that fit, then the words of an unfinished turn.
 
-        The newest turn is always there whole, even if the prompt is then too long.
+        The newest turn is always there whole, even if the prompt is then too long. What a client added
+        after `reply` was released is left for the next one.
         """
         system, topics = {"role": "system", "content": self.instructions}, self._topics()
         budget = max(self._all_tokens() - tokens_in(system), 0)
-        recent = [line for line in self._lines[self._first_in_prompt :] if line.topic in topics]
+        kept = self._lines[self._first_in_prompt :]
+        recent = [line for line in kept if line.topic in topics and line.after_reply != reply]
         recent += [_Line("user", open_turn)] if open_turn else []
         room, lines = budget - tokens_in(OPENING, GO_ON), self._digest + recent
         if _tokens(lines) > room:
@@ -124,12 +128,10 @@ class History:
                 self._edit(turn_key(turn), None)
             case steering.ClientToolCalled(call=key):
                 self._lines.append(_Line("tool", NO_RESULT, said=False, key=key, call=event))
-            case steering.HistoryAdded(key=key, role="note", text=text):
-                self._lines.append(_Line("user", f"({text})", said=False, key=key))
-            case steering.HistoryAdded(key=key, role="user", text=text):
-                self._lines.append(_Line("user", callers_words(text), key=key, verbatim=text))
-            case steering.HistoryAdded(key=key, role=role, text=text):
-                self._lines.append(_Line(role, text, key=key))
+            case events.ReplyReleased(reply=reply):
+                self._released = reply
+            case steering.HistoryAdded():
+                self._lines.append(replace(_line_of(event), key=event.key, after_reply=self._released))
             case steering.HistoryEdited(key=key, text=edited):
                 self._edit(key, edited)
 
@@ -151,6 +153,14 @@ class History:
             self._lines.remove(line)
             if text:  # a result is news, whatever has been said since its call
                 self._lines.append(replace(line, text=text))
+
+
+def _line_of(added: steering.HistoryAdded) -> _Line:
+    if added.role == "note":
+        return _Line("user", f"({added.text})", said=False)
+    if added.role == "user":
+        return _Line("user", callers_words(added.text), verbatim=added.text)
+    return _Line(added.role, added.text)
 
 
 def callers_words(text: str) -> str:

@@ -5,7 +5,9 @@ interpret the caller's words: their meaning arrives as `AnswerJudged`. It enforc
 
 - the question was heard to its end, and nothing else was said after it;
 - the caller's turn began after that;
-- every later turn was judged a yes too, and a second of quiet followed.
+- their newest turn was judged a yes too, and a second of quiet followed.
+
+While such a question is open, `call/verdicts.py` sends the verdicts in the order of their turns.
 """
 
 from dataclasses import dataclass, field, replace
@@ -38,6 +40,7 @@ class Question:
     repeats: int = 0
     agreed: bool = False  # they said yes
     holds: bool = False  # and all that they have said since is known to be a yes too
+    outdated: bool = False  # its arguments have been changed since it was heard
 
     @property
     def for_consent(self) -> bool:
@@ -150,7 +153,8 @@ def _timer(state: Questions, now: float) -> Step:
 
 def _heard(state: Questions, notice: Notice, now: float) -> Step:
     if (question := state.open) and question.notice == notice.number:
-        return replace(state, open=replace(question, heard_at=now, deadline=now + question.patience)), []
+        question = replace(question, heard_at=now, deadline=now + question.patience, outdated=False)
+        return replace(state, open=question), []
     return state, [Told(notice.task)] if notice.kind == "result" else []
 
 
@@ -158,7 +162,7 @@ def _follow_question(state: Questions, question: Question, floor: Floor, event: 
     match event:
         case asking.AnswerJudged(id=question.id):
             return _answered(state, question, floor, event)
-        case asking.ApprovalPressed(approval=question.id) if question.for_consent:
+        case asking.ApprovalPressed(approval=question.id) if question.for_consent and not question.outdated:
             return _close(state, question, "button" if event.approved else "declined")
         case asking.QuestionWithdrawn(id=question.id):
             return _close(state, question, "withdrawn")
@@ -201,5 +205,7 @@ def _answered(state: Questions, question: Question, floor: Floor, answer: asking
             return replace(state, open=question), []
         case "change", True:  # it stays open until its task has taken the change in, and withdraws it
             question = replace(question, heard_at=None, turns_since=frozenset(), agreed=False, holds=False)
-            return _not_to_be_said(state, replace(question, deadline=answer.at + question.patience)), []
+            deadline = answer.at + question.patience
+            return _not_to_be_said(state, replace(question, outdated=True, deadline=deadline)), []
+    # The answer was unclear, came before the question's end, or does not suit this kind of question.
     return _to_be_said(state, replace(question, agreed=False, holds=False)), []

@@ -105,9 +105,11 @@ class Listener:
             turn.text = words.text.strip() if is_turn else ""
         except Exception as error:
             self._events.report("recogniser", error)
-        finally:
-            turn.recognition.close()
         return self._shown(turn)
+
+    def close(self) -> None:
+        if self._turn:
+            self._turn.recognition.close()
 
     def _open_turn(self, since: float) -> _OpenTurn:
         sound, playout = TurnSound(since), self._playout

@@ -22,7 +22,7 @@ from voice_server.server.identity import Identity, identity_from, mark
 from voice_server.server.requests import is_direct, is_from_a_page, is_local
 from voice_server.server.tokens import Token, Tokens
 from voice_server.settings import Settings
-from voice_server.transports.sockets import Allowance
+from voice_server.transports.sockets import TokenBucket
 
 __all__ = ["Auth", "Dependency", "Exposure", "credential_of", "exposure_of"]
 
@@ -73,11 +73,11 @@ class Throttle:
 
     def __init__(self, per_minute: int) -> None:
         self._per_minute = per_minute
-        self._clients: dict[str, Allowance] = {}
+        self._clients: dict[str, TokenBucket] = {}
 
     def spend(self, address: str) -> None:
         allowance = self._clients.pop(client := _client_at(address), None)
-        self._clients[client] = allowance = allowance or Allowance(self._per_minute / 60, self._per_minute)
+        self._clients[client] = allowance = allowance or TokenBucket(self._per_minute / 60, self._per_minute)
         if len(self._clients) > MOST_THROTTLED_CLIENTS:
             del self._clients[next(iter(self._clients))]
         if not allowance.spend():

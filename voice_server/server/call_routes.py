@@ -14,14 +14,14 @@ from voice_server.json_input import MAX_MESSAGE_BYTES
 from voice_server.server.auth import Auth
 from voice_server.server.call_manager import CallManager
 from voice_server.server.requests import RESUME_HEADER, body_of, key_in, location, offer_in
-from voice_server.transports.sockets import EventAllowance
+from voice_server.transports.sockets import EventRateLimit
 from voice_server.transports.webrtc.calls import WebCalls
 
 
 def call_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
     routes, web_calls = APIRouter(prefix="/calls"), WebCalls(call_manager)
     for_callers, for_makers = [Depends(auth.callers)], [Depends(auth.makers)]
-    allowances = WeakKeyDictionary[Call, EventAllowance]()
+    allowances = WeakKeyDictionary[Call, EventRateLimit]()
 
     async def journal_of(call_id: str, seen: int = 0) -> list[str]:
         if (journal := await call_manager.journal(call_id, seen)) is None:
@@ -79,7 +79,7 @@ def call_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
             raise await ended(call_id)
         if isinstance(command := parse_input(message), OutsideEvent) and not await auth.is_back_end(request):
             raise HTTPException(403, refusal_of(command))
-        if not allowances.setdefault(call, EventAllowance()).take(message):
+        if not allowances.setdefault(call, EventRateLimit()).take(message):
             raise HTTPException(429, "This call has been sent too many events.", {"Retry-After": "1"})
         call.send(command)
         return Response(status_code=202)

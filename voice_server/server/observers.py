@@ -40,7 +40,7 @@ class Observers:
 
         jobs = {
             "store": archive.keep(
-                call.id, call.info.caller, journal, maker=call.maker, on_entered=list_recording
+                call.id, call.info.caller, journal, call.send, maker=call.maker, on_entered=list_recording
             ),
             "metrics": self.metrics.follow(journal),
             "log": log_events(journal, transcripts=settings.log_transcripts),

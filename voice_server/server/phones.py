@@ -11,7 +11,7 @@ from voice_server.call_info import CallInfo
 from voice_server.errors import BadRequest, Unavailable, VoiceServerError, from_extra
 from voice_server.server.call_manager import SIDE_CALL
 from voice_server.tools.call_control import CallError, NotAnswered
-from voice_server.transports.exchange import CallHost
+from voice_server.transports.call_host import CallHost
 
 if TYPE_CHECKING:
     from voice_server.transports.sip.phone import SipPhone

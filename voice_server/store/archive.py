@@ -40,11 +40,15 @@ class Archive:
         call_id: str,
         caller: str | None,
         journal: Journal,
+        send: Callable[[Failure], None],
         *,
         maker: str | None = None,
         on_entered: Callable[[Connection], None] = lambda _: None,
     ) -> None:
-        """Store a call, and write its journal as it grows. A failed write is retried with the next."""
+        """Store a call, and write its journal as it grows.
+
+        A failed write is retried with the next. `send` is given one `error` event for each run of failures.
+        """
         assert self._project
         call = {"id": call_id, "agent": self._project.id, "caller": self._project.stored_caller(caller)}
         times = dict.fromkeys(("started", "seen"), self._database.now() - journal.now())
@@ -59,7 +63,7 @@ class Archive:
             except StoreError as error:
                 if not failing:
                     log.warning("The call is not being stored. %s", error)
-                    journal.record(Failure("store", "The call is not being stored. The log says why."))
+                    send(Failure("store", "The call is not being stored. The log says why."))
                 failing = True
             await journal.wait_for_end(WRITE_INTERVAL_SECONDS)
 

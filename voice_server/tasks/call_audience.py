@@ -120,8 +120,9 @@ class CallAudience(Audience):
     def keep_secret(self, value: str) -> None:
         self._parts.dictation.keep_secret(value)
 
-    def scrub(self, text: str) -> str:
-        return self._parts.dictation.scrub(text)
+    @property
+    def scrub(self) -> Callable[[str], str]:
+        return self._parts.dictation.scrub  # a task keeps it, and must not keep the whole call with it
 
     def follow(self, task: Task) -> None:
         self.tasks.append(task)

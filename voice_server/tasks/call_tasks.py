@@ -1,7 +1,7 @@
 """The tasks of one call: starts, steers and cancels them, for its turns, buttons and outside events."""
 
-import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from voice_server.conversation.history import callers_words
 from voice_server.engines.protocols import Entry, Thought, ToolSpec
@@ -29,13 +29,13 @@ class CallTasks:
             jobs,
         )
         self._manager: TaskManager | None = None
-        self._enabled = asyncio.Event()
+        self._attachment: ExitStack | None = None
         self._begun: Task | None = None  # by the newest turn
         self._to_follow = ""  # a turn that the reasoner is to check, once the fast model has answered it
 
     @property
     def enabled(self) -> bool:
-        return self._enabled.is_set()
+        return self._manager is not None
 
     @property
     def tools(self) -> Sequence[ToolSpec]:
@@ -67,20 +67,23 @@ class CallTasks:
     def take_agent(self, manager: TaskManager | None) -> None:
         """Give new tasks the active agent's tools. Those at work keep the tools that they began with."""
         if manager and (self.enabled or self._active.agent.tools):
+            self.audience.toolbox = manager.toolbox_of(self._active.agent)
             if not self.enabled:
                 self._manager, self._briefing = manager, Briefing(self._history, manager.config.strategy)
-            self.audience.toolbox = manager.toolbox_of(self._active.agent)
-            self._enabled.set()
+                self._attach()
 
-    async def run(self) -> None:
-        """Hear from the manager of this caller's tasks, until cancelled."""
-        await self._enabled.wait()
-        assert self._manager
-        try:
-            await self._manager.attach(self.audience)
-            await asyncio.Future()
-        finally:
-            self._manager.detach(self.audience)
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        """Within the block, the manager knows this call as live, and tells it of its caller's tasks."""
+        with ExitStack() as self._attachment:
+            self._attach()
+            yield
+
+    def _attach(self) -> None:
+        if self._manager and self._attachment:
+            self._manager.attach(self.audience)
+            self._attachment.callback(self._manager.detach, self.audience)
+            self._jobs.start(self._manager.carry_over(self.audience))
 
     async def until_ended(self) -> None:
         for task in self.shown:

@@ -58,7 +58,6 @@ class DriverContext:
     ) -> None:
         self._task, self._config, self._scope, self._ask = task, config, scope, ask
         self.language, self.settings = task.language, config.settings
-        self.small, self.context_tokens = config.model.small, config.model.context_tokens
         own = task.record.entries[task.own_from :]
         self.said: list[str] = [entry["content"] for entry in own if entry["role"] == "user"]
         self.background = transcript_of(
@@ -70,6 +69,14 @@ class DriverContext:
         self._steps: list[tuple[Action, str]] = []  # under way
         self._reviewer = config.new_reviewer()
         task.listener, task.driver_ending = self._hear, None
+
+    @property
+    def small(self) -> bool:
+        return self._config.model.small
+
+    @property
+    def context_tokens(self) -> int:
+        return self._config.model.context_tokens
 
     async def take_corrections(self) -> list[str]:
         """Return what the caller has said since the last time. Until then, steps raise `Corrected`."""

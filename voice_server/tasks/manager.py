@@ -112,13 +112,12 @@ class TaskManager:
         else:
             self._deliver(task)
 
-    async def attach(self, audience: Audience) -> None:
-        """Add a live call, which uses its agent's toolsets and gets its caller's earlier tasks."""
+    def attach(self, audience: Audience) -> None:
+        """Add a live call, which uses its agent's toolsets and is told of its caller's later results."""
         self._audiences.append(audience)
         self.toolsets.add_user(audience, lambda: audience.toolbox.agent if audience.toolbox else None)
         if audience.toolbox:
             self.toolsets.call_began(audience.toolbox.agent)
-        await self.carry_over(audience)
 
     async def carry_over(self, audience: Audience) -> None:
         """Give an audience those of its caller's tasks that are still at work or whose result is untold."""

@@ -19,7 +19,7 @@ from voice_server.testing.fakes import FakeChatModel, FakeDetector, FakeRecognis
 from voice_server.testing.reasoning import FakeReasoner, FakeRouter
 from voice_server.tools.call_control import NotAnswered
 from voice_server.tools.threads import NoThreads
-from voice_server.transports.exchange import RING_SECONDS
+from voice_server.transports.call_host import RING_SECONDS
 
 
 @asynccontextmanager

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from voice_server.audio.frames import CALLER_RATE, FRAME_SECONDS, Samples
 from voice_server.errors import BadRequest
-from voice_server.transports.sockets import Allowance
+from voice_server.transports.sockets import TokenBucket
 
 FRAME = round(CALLER_RATE * FRAME_SECONDS)
 AT_ONCE_SECONDS = 0.25  # jitter and ordinary chunks pass with no delay
@@ -40,7 +40,7 @@ class AudioPacer:
         self._waiting = 0
 
     async def run(self) -> None:
-        allowance = Allowance(CATCH_UP * CALLER_RATE, AT_ONCE_SECONDS * CALLER_RATE)
+        allowance = TokenBucket(CATCH_UP * CALLER_RATE, AT_ONCE_SECONDS * CALLER_RATE)
         while True:
             if not self._pieces:
                 self._arrived.clear()

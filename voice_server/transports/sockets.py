@@ -25,7 +25,7 @@ class Socket(Protocol):
         """Send a message, or do nothing if the socket has closed."""
 
 
-class Allowance:
+class TokenBucket:
     """A token bucket, which holds `burst` and refills at `per_second` on the event loop's clock."""
 
     def __init__(self, per_second: float, burst: float) -> None:
@@ -42,7 +42,7 @@ class Allowance:
         return affordable
 
 
-class EventAllowance(Allowance):
+class EventRateLimit(TokenBucket):
     """The rate limit on a client's events. They stay in the journal, so a large one counts as several."""
 
     def __init__(self) -> None:

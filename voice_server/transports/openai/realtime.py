@@ -118,7 +118,9 @@ class RealtimeSession(Session):
         self._apply()
 
     def _apply(self) -> None:
-        config = self._next_options.config if self._next_options else self._config
+        """Configure the call for the response that is asked for or under way, or else for the session."""
+        response = self._next_options or self._response
+        config = response.config if response else self._config
         written = config.output_modalities == ["text"]
         self.call.client.configure(
             ClientOptions(config.instructions, config.client_tools, written, bool(self._greeting))

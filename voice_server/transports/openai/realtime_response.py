@@ -21,7 +21,7 @@ class Response:
         self.id, self.reply = new_id("resp"), reply
         self.message: Item | None = None
         self.cancelled_by = "turn_detected"
-        self._session, self._items, self._config, self._metadata = session, items, config, metadata
+        self._session, self._items, self.config, self._metadata = session, items, config, metadata
         self._written = config.output_modalities == ["text"]
         self._encoder = Encoder(config.audio.output.format.codec(RATES))
         self._output: list[Item] = []
@@ -130,7 +130,7 @@ class Response:
             if status == "cancelled"
             else None,
             "output": [item.shown for item in self._output],
-            "output_modalities": self._config.output_modalities,
+            "output_modalities": self.config.output_modalities,
             "metadata": self._metadata,
             "usage": None if status == "in_progress" else usage,
         }

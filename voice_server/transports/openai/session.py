@@ -17,7 +17,7 @@ from voice_server.errors import BadRequest, VoiceServerError
 from voice_server.journal import events
 from voice_server.journal.events import CALLER_HUNG_UP
 from voice_server.journal.steering import HistoryAdded
-from voice_server.transports.sockets import FLUSH_SECONDS, Allowance, Outbox, Socket
+from voice_server.transports.sockets import FLUSH_SECONDS, Outbox, Socket, TokenBucket
 
 from .wire import Json, Refusal, audio_in, error_of, new_id, parse_event, server_error, unsupported
 
@@ -188,7 +188,7 @@ class Session(ABC):
 
     async def _read_client_events(self, client: Client, socket: Socket) -> None:
         """Handle a client's events until its socket closes or it exceeds its rate limit."""
-        traffic, orders = Allowance(1000, 30_000), Allowance(20, 500)
+        traffic, orders = TokenBucket(1000, 30_000), TokenBucket(20, 500)
         while (message := await socket.receive()) is not None:
             is_audio = await self._handle(client, message)
             if not traffic.spend(1 + len(message) / BYTES_PER_COST) or not (

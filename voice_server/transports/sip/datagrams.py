@@ -9,7 +9,7 @@ from aiosipua import SipRequest, SipResponse
 from aiosipua.dialog import create_dialog_from_request
 from aiosipua.transport import UdpSipTransport
 
-from voice_server.transports.sockets import Allowance
+from voice_server.transports.sockets import TokenBucket
 
 log = logging.getLogger("voice_server")
 Address = tuple[str, int]
@@ -38,7 +38,7 @@ class Datagrams(UdpSipTransport, asyncio.DatagramProtocol):
     def __init__(self, address: Address, is_peer: Callable[[str], bool]) -> None:
         super().__init__(local_addr=address)
         self._is_peer, self._loop = is_peer, asyncio.get_running_loop()
-        self._allowances = {True: Allowance(1000, 4000), False: Allowance(2, 20)}
+        self._allowances = {True: TokenBucket(1000, 4000), False: TokenBucket(2, 20)}
         self._asked: dict[Key, _Asked] = {}
         self._served: dict[Key, _Served] = {}
 

@@ -13,7 +13,7 @@ from voice_server.call.inputs import HangUp, PressKeys, SetAway
 from voice_server.journal.events import CALLER_HUNG_UP, TRANSFERRED
 from voice_server.settings import Settings
 from voice_server.tools.call_control import CallError
-from voice_server.transports.exchange import RING_SECONDS
+from voice_server.transports.call_host import RING_SECONDS
 
 from .datagrams import Address, Datagrams
 from .rtp_stream import KEY_CODES, RtpStream

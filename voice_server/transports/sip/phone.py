@@ -20,7 +20,7 @@ from voice_server.call_info import CallInfo
 from voice_server.errors import BadRequest, CallRefused, Unavailable, VoiceServerError
 from voice_server.settings import Settings
 from voice_server.tools.call_control import CallError, NotAnswered
-from voice_server.transports.exchange import RING_SECONDS, CallHost
+from voice_server.transports.call_host import RING_SECONDS, CallHost
 
 from .datagrams import Address, Datagrams
 from .leg import Leg, sip_address

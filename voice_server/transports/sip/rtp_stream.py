@@ -13,7 +13,7 @@ from voice_server.audio.codecs import Encoder
 from voice_server.audio.frames import CALLER_RATE, FRAME_SECONDS, Frame, Samples
 from voice_server.transports.ports import bound_socket
 from voice_server.transports.rtp import RtpReceiver
-from voice_server.transports.sockets import Allowance
+from voice_server.transports.sockets import TokenBucket
 
 from .terms import Terms
 
@@ -41,7 +41,7 @@ class RtpStream:
         self._peer, self._hear, self._press, self._rate = peer, hear, press, rate
         self._socket = bound_socket(host, ports, even=True)  # the other end sends RTCP to the next port up
         self.port: int = self._socket.getsockname()[1]
-        self._allowance = Allowance(300, 1000)
+        self._allowance = TokenBucket(300, 1000)
         self._destination: tuple[str, int] | None = None
         self._encoder: Encoder | None = None
         self._receiving: tuple[int, RtpReceiver] | None = None  # for one SSRC

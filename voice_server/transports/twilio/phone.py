@@ -20,7 +20,7 @@ from voice_server.errors import BadRequest, CallRefused, Unavailable, VoiceServe
 from voice_server.json_input import parse_object
 from voice_server.store.records import new_id
 from voice_server.tools.call_control import CallError, NotAnswered
-from voice_server.transports.exchange import RING_SECONDS, CallHost
+from voice_server.transports.call_host import RING_SECONDS, CallHost
 from voice_server.transports.sockets import Socket, disclosed
 
 from .rest import Rest

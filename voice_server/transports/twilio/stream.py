@@ -15,7 +15,7 @@ from voice_server.errors import BadRequest
 from voice_server.journal.events import CALLER_HUNG_UP, TRANSFERRED
 from voice_server.json_input import parse_object
 from voice_server.transports.pacer import AudioPacer
-from voice_server.transports.sockets import Allowance, Outbox, Socket, from_base64, to_base64
+from voice_server.transports.sockets import Outbox, Socket, TokenBucket, from_base64, to_base64
 
 
 class Stream:
@@ -55,7 +55,7 @@ class Stream:
             raise
 
     async def _read(self) -> None:
-        allowance = Allowance(500, 5000)
+        allowance = TokenBucket(500, 5000)
         try:
             while (message := await self._socket.receive()) is not None:
                 if not allowance.spend():

@@ -10,8 +10,8 @@ from voice_server.errors import BadRequest
 from voice_server.journal.events import OutsideEvent
 from voice_server.journal.failures import logged_failure
 from voice_server.json_input import MAX_MESSAGE_BYTES
-from voice_server.transports.exchange import CallHost
-from voice_server.transports.sockets import EventAllowance, Socket
+from voice_server.transports.call_host import CallHost
+from voice_server.transports.sockets import EventRateLimit, Socket
 
 from .connection import Connection
 from .offer import Offer
@@ -51,7 +51,7 @@ class _WebCall:
         self._call_host, self._call, self.key = call_host, call, key
         self._connection: Connection | None = None
         self._alive_at: float | None = None
-        self._allowance = EventAllowance()
+        self._allowance = EventRateLimit()
 
     async def connect(self, offer: Offer, seen: int) -> str:
         connection = Connection(

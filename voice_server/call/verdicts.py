@@ -17,7 +17,7 @@ from voice_server.journal.sink import EventSink
 from voice_server.tasks.call_tasks import CallTasks
 
 
-@dataclass
+@dataclass(eq=False)
 class FinishedTurn:
     """A turn from its end until its answer begins."""
 
@@ -27,7 +27,7 @@ class FinishedTurn:
     owed: bool = False  # it was routed without a word, so the next words are its answer
 
 
-class Turns:
+class Verdicts:
     """Greets the caller, and comes to a verdict on each finished turn.
 
     Hooks and routing act on the world, so they never see a guess, and no interruption stops them.
@@ -47,6 +47,7 @@ class Turns:
         self._events, self._jobs, self._active, self._dictation = events, jobs, active, dictation
         self._tasks, self._routing, self._new_context = tasks, routing, new_context
         self._floor = floor
+        self._undecided: list[FinishedTurn] = []
         self._starting: asyncio.Task[None] | None = None
 
     def greet(self) -> None:
@@ -64,6 +65,8 @@ class Turns:
             or (self._starting and not self._starting.done())
         ):
             turn.verdict = self._jobs.start(self._judge(turn, self._new_context()))
+            self._undecided.append(turn)
+            turn.verdict.add_done_callback(lambda _: self._undecided.remove(turn))
         return turn
 
     async def guess(self, text: str, turn: FinishedTurn | None) -> Words:
@@ -91,12 +94,22 @@ class Turns:
     async def _judge(self, turn: FinishedTurn, context: HookContext) -> Words:
         if self._starting:
             await asyncio.wait([self._starting])
+        if self._events.ended:
+            return None
         text, number = turn.ended.text, turn.ended.turn
         words = await context.run("on_turn", self._active.agent.on_turn, self._dictation.reveal(text))
         if words is not None or not self._tasks.enabled or turn.reopened:
             return words
+        if (asked := self._tasks.audience.question) and asked.for_consent:
+            await self._until_decided_before(turn)  # or an "okay" could overtake a "but only half"
         plan = await self._routing.plan(text, lambda question: question.was_heard_before_turn(number))
-        if not turn.reopened:
-            await self._routing.carry_out(plan, turn.ended)
-            turn.owed = plan.words == ""
+        if turn.reopened or self._events.ended:
+            return None
+        await self._routing.carry_out(plan, turn.ended)
+        turn.owed = plan.words == ""
         return plan.words
+
+    async def _until_decided_before(self, turn: FinishedTurn) -> None:
+        for earlier in self._undecided[: self._undecided.index(turn)]:
+            if earlier.verdict and not earlier.reopened:
+                await asyncio.wait([earlier.verdict])
