@@ -18,6 +18,6 @@ def keep_secret(values: Iterable[str]) -> None:
 
 def redacted(text: str) -> str:
     """Return the text with registered secrets, tokens, passwords in URLs and card numbers hidden."""
-    for secret in sorted(_known, key=len, reverse=True):
-        text = text.replace(secret, HIDDEN)
+    # In one pass that also takes the mask itself, so that a secret such as "secret" is not found inside it.
+    text = re.sub("|".join(map(re.escape, sorted({HIDDEN, *_known}, key=len, reverse=True))), HIDDEN, text)
     return str(mask_cards(_BY_SHAPE.sub(HIDDEN, text)))

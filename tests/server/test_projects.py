@@ -152,6 +152,7 @@ async def test_format_1_rows_of_an_untitled_application_are_read_and_told_to_nob
     for table in ("calls", "tasks", "timers"):
         query(store, f"UPDATE {table} SET agent = 'FastAPI at /voice', caller = ?", str(USER))
     query(store, "UPDATE tasks SET delivery = 'pending', finished = ?", time.time())
+    query(store, "UPDATE timers SET due = ?", time.time() + 3600)  # or its reminder is told first
     ((task, call), *_), file = query(store, "SELECT id, call_id FROM tasks"), written(tmp_path / "bank")
     async with running(file) as http:
         assert (await told(http))[0] == ""

@@ -63,7 +63,7 @@ class _Terminal(Audience):
 
 def run_task(text: str, agent_file: Path, settings: Settings) -> int:
     """Run a task and print its result. Return the exit status: 0 only if the task is done."""
-    request, agent = checked_text({"text": text}), one_agent(load_agent(agent_file))
+    request, agent = checked_text(text), one_agent(load_agent(agent_file))
     if not agent.tools:
         raise VoiceServerError(
             f"The agent in {agent_file} has no tools. To talk to it, use `voice-server chat`."
