@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from endpoints import delta, listening, obedient
 from playwright.sync_api import expect
 from servers import real_server
@@ -64,6 +65,7 @@ def test_a_button_approves_and_a_result_waits_for_the_same_browsers_next_call(
     assert problems == []
 
 
+@pytest.mark.alone
 def test_a_browser_task_shows_its_screen_and_its_steps(launch_chromium, tmp_path, monkeypatch):
     (silence := tmp_path / "silence.wav").write_bytes(b"")
     moves = iter([{"do": "click", "on": "Sailings and tickets"}, {"do": "click", "on": 11}])
