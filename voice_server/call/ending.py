@@ -58,7 +58,7 @@ class Ending:
 
     async def after_last_word(self, reason: str) -> None:
         await asyncio.sleep(LAST_WORD_SECONDS)
-        self._events.end(reason)
+        self._line.hang_up(reason)
 
     async def _leave(self, last_words: Coroutine[Any, Any, None], at_most: float, reason: str) -> None:
         with suppress(TimeoutError):

@@ -14,7 +14,14 @@ from voice_server.audio.playout import Playout
 from voice_server.audio.tap import SETTLE_SECONDS, tapped
 from voice_server.call.call import Signalling
 from voice_server.conversation.dictation import Dictation
-from voice_server.journal.events import LEVELS_PER_SECOND, CallConnected, Levels, LineChanged, LoopLag
+from voice_server.journal.events import (
+    LEVELS_PER_SECOND,
+    TRANSFERRED,
+    CallConnected,
+    Levels,
+    LineChanged,
+    LoopLag,
+)
 from voice_server.journal.sink import EventSink
 
 MEASURE_EVERY_SECONDS = 2.0
@@ -30,7 +37,7 @@ class Line:
         self.playout = Playout(events, self.bus.agent)
         self.signalling: Signalling | None = None
         self.forward_to: Callable[[Samples], None] | None = None
-        self.away: set[str] = set()
+        self._away: set[str] = set()
         self._connected = asyncio.Event()
         self._take: Callable[[float], tuple[Samples, Samples]] | None = None
 
@@ -45,14 +52,18 @@ class Line:
     def push_audio(self, samples: Samples) -> None:
         if self.forward_to:
             self.forward_to(samples)
-        self.input.feed(silence(len(samples)) if self.away else samples)
+        self.input.feed(silence(len(samples)) if self._away else samples)
 
     def set_away(self, reason: str, away: bool) -> None:
         """Add or remove a reason why nothing is to be played or heard."""
-        if away != (reason in self.away):
-            self.away ^= {reason}
-            self.playout.set_away(bool(self.away))
-            self._events.send(LineChanged(tuple(sorted(self.away))))
+        if away != (reason in self._away):
+            self._away ^= {reason}
+            self.playout.set_away(bool(self._away))
+            self._events.send(LineChanged(tuple(sorted(self._away))))
+
+    def hang_up(self, reason: str) -> None:
+        """End the call. One that is joined to a person counts as transferred, whatever ends it."""
+        self._events.end(TRANSFERRED if "joined" in self._away else reason)
 
     async def play(self) -> None:
         await self._connected.wait()

@@ -180,7 +180,7 @@ class ManagedCall:
             case events.Event():
                 self.dispatcher.send(message)
             case inputs.HangUp(reason):
-                self.dispatcher.end(events.TRANSFERRED if "joined" in line.away else reason)
+                line.hang_up(reason)
             case inputs.PressKeys(keys):
                 self._keypad.press(keys.upper())
             case inputs.SetAway(reason, away):

@@ -25,9 +25,8 @@ from voice_server.tasks.call_tasks import CallTasks
 from voice_server.tasks.manager import TaskManager
 from voice_server.tasks.prompts import speak_in, today
 
-Ring = Callable[
-    [str, Agent], Awaitable[Call]
-]  # places a call to a destination, and returns once it is answered
+# Places a call to a destination, and returns once it is answered.
+Ring = Callable[[str, Agent], Awaitable[Call]]
 
 
 class CallServices(Protocol):
@@ -103,11 +102,8 @@ class Setup:
 
     def _instruct(self) -> None:
         """Set the fast model's instructions, with as much of the client's as the author allows."""
-        agent, engines, clients_own = (
-            self._active.agent,
-            self._active.engines,
-            self._active.client.instructions,
-        )
+        agent, engines = self._active.agent, self._active.engines
+        clients_own = self._active.client.instructions
         rule = agent.client_instructions if clients_own else "ignore"
         parts = [
             agent.instructions * (rule != "replace"),

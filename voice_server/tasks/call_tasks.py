@@ -21,13 +21,8 @@ class CallTasks:
     """One call's view of the `TaskManager`. It does nothing until the call has an agent with tools."""
 
     def __init__(self, audience: CallAudience, parts: CallParts, jobs: Jobs) -> None:
-        self.audience = audience
-        self._events, self._active, self._history, self._jobs = (
-            parts.events,
-            parts.active,
-            parts.history,
-            jobs,
-        )
+        self.audience, self._jobs = audience, jobs
+        self._events, self._active, self._history = parts.events, parts.active, parts.history
         self._manager: TaskManager | None = None
         self._attachment: ExitStack | None = None
         self._begun: Task | None = None  # by the newest turn
