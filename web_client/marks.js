@@ -9,7 +9,8 @@ export function overlapMark(before, state, reason) {
   if (state === "held") return { kind: "paused", text: "paused" };
   if (!UNDECIDED.includes(before)) return null;
   if (state === "agent") return { kind: "resumed", text: `resumed: ${reason}` };
-  return reason === "interruption" ? { kind: "yielded", text: "yielded" } : null;
+  // Words that come late stop the reply and end the turn in one step, so the reason for yielding varies.
+  return reason === "reply finished" ? null : { kind: "yielded", text: "yielded" };
 }
 
 export function addMark(turn, { kind, text }) {

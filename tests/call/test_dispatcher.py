@@ -13,8 +13,12 @@ from servers import in_real_time
 from tooled import LOOK_UP, REFUND, Shop
 
 from voice_server import Agent, CallInfo, tool
-from voice_server.call.inputs import HangUp
+from voice_server.call.inputs import HangUp, SetAway
+from voice_server.errors import StoreError
 from voice_server.journal import events
+from voice_server.store.archive import Archive
+from voice_server.store.database import open_database
+from voice_server.store.projects import Project
 from voice_server.testing import FakeChatModel, FakeReasoner, simulate, use
 from voice_server.testing.caller import connected
 from voice_server.testing.simulation import simulated_server
@@ -73,6 +77,32 @@ async def test_a_faulty_subscriber_ends_its_call_in_good_order(fault, caplog):
         await call.wait_for_end(5)
     assert seen[-1].reason == events.BROKE_DOWN and caller.events("reply_ended")[0].cut
     assert "The call broke down." in caplog.text
+
+
+@pytest.mark.parametrize("cause", ["hang-up", "time limit"])
+@virtual
+async def test_a_call_that_is_joined_to_a_person_ends_as_transferred_whatever_ends_it(cause):
+    async with calling(max_call_seconds=20) as (call, caller):
+        call.send(SetAway("joined", True))
+        if cause == "hang-up":
+            call.send(HangUp("Gone."))
+        await call.wait_for_end(60)
+    assert [event.reason for event in caller.events("call_ended")] == [events.TRANSFERRED]
+
+
+@virtual
+async def test_a_store_that_keeps_failing_is_reported_to_subscribers_once():
+    def full(work):
+        raise StoreError("The disk is full.")
+
+    async with open_database(None) as database, calling() as (call, _):
+        seen, archive = [], Archive(database, Project("shop"))
+        call.subscribe(seen.append)
+        database._transact = full
+        keeping = asyncio.create_task(archive.keep(call.id, None, call.journal, call.send))
+        await asyncio.sleep(30)
+        keeping.cancel()
+    assert [event.source for event in seen if event.type == "error"] == ["store"]
 
 
 @virtual

@@ -220,16 +220,24 @@ def test_nothing_overflows_at_phone_width(site: Site) -> None:
         assert page.locator(selector).evaluate("box => box.scrollWidth <= box.clientWidth"), selector
 
 
-def test_ducks_resumes_and_yields_are_marked_on_the_reply(site: Site) -> None:
+@pytest.mark.parametrize(
+    ("last", "marks"),
+    [
+        (("pause", "interruption"), ["yielded"]),
+        (("thinking", "turn over"), ["yielded"]),  # the words came so late that they also ended the turn
+        (("caller", "reply finished"), []),
+    ],
+)
+def test_ducks_resumes_and_yields_are_marked_on_the_reply(site: Site, last, marks) -> None:
     page = site.call()
     site.emit("reply_started", reply=1)
     site.emit("words_heard", reply=1, text="Once upon")
     site.emit("floor", state="ducked", reason="speech")
     expect(page.locator("#floor")).to_have_text("Agent lowers its voice")
-    for state, reason in [("agent", "backchannel"), ("held", "undecided"), ("pause", "interruption")]:
+    for state, reason in [("agent", "backchannel"), ("held", "undecided"), last]:
         site.emit("floor", state=state, reason=reason)
     expect(page.locator(".turn.agent .marks li")).to_have_text(
-        ["ducked", "resumed: backchannel", "paused", "yielded"]
+        ["ducked", "resumed: backchannel", "paused", *marks]
     )
 
 
