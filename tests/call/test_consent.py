@@ -12,7 +12,7 @@ from tooled import LOOK_UP, QUESTION, REFUND, Shop, hearing, statuses, until
 from voice_server import tool
 from voice_server.journal.steering import DiscardRequested
 from voice_server.languages import language_of
-from voice_server.testing import FakeRouter, run, use
+from voice_server.testing import FakeRecogniser, FakeRouter, run, use
 
 
 @asynccontextmanager
@@ -247,6 +247,92 @@ async def test_an_okay_does_not_overtake_a_correction_that_a_slow_hook_still_hol
             await asyncio.sleep(0.1)
         await asyncio.sleep(20)
     assert shop.ran == []
+
+
+@pytest.mark.parametrize("hook", ["answers", "raises", "raises late"])
+@virtual
+async def test_words_that_a_hook_keeps_take_a_yes_back_and_have_the_question_asked_again(hook):
+    async def on_turn(text, ctx):
+        if "wait" not in text:
+            return None
+        await asyncio.sleep(4 * (hook == "raises late"))
+        return "I have made a note of that for you." if hook == "answers" else 1 / 0
+
+    async with (shop := Shop(seconds=1, on_turn=on_turn)).call(REFUND) as caller:
+        await caller.ask("refund my order.")
+        question = await caller.wait()
+        for text in ("yes", "no wait", "okay"):
+            caller.type(text)
+            await asyncio.sleep(0.3)
+        await asyncio.sleep(15)
+        assert shop.ran == [] and caller.heard.endswith(question)
+        await caller.ask("yes.")
+        await caller.wait()
+    assert len(shop.ran) == 1
+
+
+@virtual
+async def test_words_that_were_not_recognised_take_a_yes_back():
+    async with (shop := Shop(seconds=1)).call(REFUND, recogniser=(recogniser := FakeRecogniser())) as caller:
+        await caller.ask("refund my order.")
+        await caller.wait()
+        await caller.ask("yes.")
+        recogniser.failures = [RuntimeError("down")] * 9
+        await caller.say("no wait.")
+        await caller.until("agent")
+        recogniser.failures = []
+        await asyncio.sleep(0.8)
+        await caller.say("okay thank you.")
+        await asyncio.sleep(15)
+    assert shop.ran == []
+
+
+@pytest.mark.parametrize(("answer", "route"), [("no", "decline"), ("yes", "approve")])
+@virtual
+async def test_an_answer_is_acknowledged_while_a_hook_still_holds_an_earlier_turn(answer, route):
+    async def on_turn(text, ctx):
+        await asyncio.sleep(20 * ("close" in text))
+
+    async with (shop := Shop(seconds=1, on_turn=on_turn)).call(REFUND) as caller:
+        await caller.ask("refund my order.")
+        await caller.wait()
+        for text in ("when do you close?", answer):
+            caller.type(text)
+            await asyncio.sleep(3)
+        assert caller.events("routed")[-1].route == route and shop.ran == []
+        assert len(caller.events("approval_closed")) == (answer == "no")
+
+
+@pytest.mark.parametrize(
+    ("text", "ran"),
+    [("no make it half", []), ("cancel everything", []), ("when do you close?", ["refund ten"])],
+)
+@virtual
+async def test_a_button_waits_for_the_turn_that_a_slow_hook_still_holds(text, ran):
+    async def on_turn(said, ctx):
+        await asyncio.sleep(6 * (said == text))
+
+    async with (shop := Shop(seconds=1, on_turn=on_turn)).call(REFUND, "Done.") as caller:
+        await caller.ask("refund my order.")
+        await caller.wait()
+        caller.type(text)
+        caller.send(type="approval", approval=caller.events("approval_requested")[0].approval, approved=True)
+        await asyncio.sleep(20)
+    assert shop.ran == ran
+
+
+@virtual
+async def test_a_cancel_does_not_overtake_the_request_that_a_slow_hook_still_holds():
+    async def on_turn(text, ctx):
+        await asyncio.sleep(4 * ("order" in text))
+
+    async with (shop := Shop(seconds=1, on_turn=on_turn)).call(REFUND) as caller:
+        for text in ("refund my order", "cancel that"):
+            caller.type(text)
+            await asyncio.sleep(1)
+        await asyncio.sleep(20)
+    assert [event.route for event in caller.events("routed")] == ["work", "cancel"]
+    assert shop.ran == [] and not caller.events("approval_requested")
 
 
 @virtual

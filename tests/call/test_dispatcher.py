@@ -136,6 +136,17 @@ async def test_a_turn_that_the_end_overtakes_runs_no_hook_and_no_tool():
 
 
 @virtual
+async def test_a_hook_that_awaits_a_cancelled_task_of_its_own_has_failed():
+    async def on_turn(text, ctx):
+        (own := asyncio.create_task(asyncio.sleep(5))).cancel()
+        await own
+
+    async with simulate(Agent("Be brief.", on_turn=on_turn)) as caller:
+        assert await caller.ask("hello.") != ""
+    assert [event.source for event in caller.events("error")] == ["on_turn"]
+
+
+@virtual
 async def test_a_task_that_begins_before_its_call_runs_and_outlives_it_does_not_keep_the_call():
     async with simulated_server(Shop(seconds=100).agent, reasoner=FakeReasoner([LOOK_UP])) as new_call:
         call = await new_call(CallInfo())

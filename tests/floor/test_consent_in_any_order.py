@@ -14,11 +14,11 @@ from voice_server.journal import asking, events
 
 POLICY = Policy(0.6, 1.2, duplex=True)
 TEXT = "Refund ten dollars?"
-VERDICTS = st.sampled_from(["yes"] * 6 + ["unclear", "no", "change", "answer", None])
+VERDICTS = st.sampled_from(["yes"] * 6 + ["unclear", "no", "change", "answer", "other"])
 MOVES = st.one_of(
     st.tuples(st.sampled_from(["ask", "play", "ring", "speak", "pause", "type", "hear_all"])),
     st.tuples(st.sampled_from(["ask", "hear_all", "whole_turn"])),
-    st.tuples(st.just("judge"), VERDICTS),
+    st.tuples(st.just("judge"), VERDICTS, st.sampled_from([0, -1])),
     st.tuples(st.sampled_from(["say", "notify", "withdraw", "press_old_button", "fail"])),
 )
 
@@ -87,12 +87,14 @@ class World:
         heard_at, agreed_in = self.question["heard_at"], self.question["agreed_in"]
         assert heard_at is not None and agreed_in, "consent to a question that was not heard"
         assert self.turns[max(self.turns)]["verdict"] == "yes", "the last word was no yes"
+        assert all(turn <= self.question["after_turn"] for turn in self.unjudged), "a turn was still unjudged"
         assert self.speech_began is None and not self.typed_at, "consent during a turn"
         self.consents += 1
 
     def ask(self):
         if not self.question:
             self.question = {"id": f"q{(number := next(self.numbers))}", "heard_at": None, "agreed_in": None}
+            self.question["after_turn"] = self.floor.turns
             self.send(asking.QuestionAsked(self.question["id"], "task", TEXT, "consent", number, 30))
 
     def play(self):
@@ -148,13 +150,13 @@ class World:
         self.typed_at.append(self.now + 0.1)
         self.send(events.TextReceived("typed"))
 
-    def judge(self, verdict):
-        """None is a turn about something else, or one that a hook has kept to itself."""
+    def judge(self, verdict, which=0):
+        """Judges the oldest turn that waits, or lets the newest overtake it."""
         if not self.unjudged:
             return
-        turn = self.turns[number := self.unjudged.pop(0)]
+        turn = self.turns[number := self.unjudged.pop(which)]
         turn["verdict"] = verdict
-        if (question := self.question) and verdict:
+        if question := self.question:
             heard_at = question["heard_at"]
             in_time = heard_at is not None and turn["began"] >= heard_at - questions.ONSET_ERROR_SECONDS
             question["agreed_in"] = verdict == "yes" and (question["agreed_in"] or (in_time and number))

@@ -83,7 +83,10 @@ class HookContext:
                     words = await hook(*arguments, self)
             if not isinstance(words, str | None):
                 raise TypeError(f"{name} must return a string or None, not {type(words).__name__}")
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise  # the call is over. Any other cancellation is of a task that the hook awaited
             self._events.report(name, _placed(error))
             return Phrase.APOLOGY
         return words and self._dictation.scrub(words)
@@ -116,7 +119,7 @@ def _without_secrets(value: Any, scrub: Callable[[str], str]) -> Any:
     return value
 
 
-def _placed(error: Exception) -> VoiceServerError:
+def _placed(error: BaseException) -> VoiceServerError:
     """Return the error with the line of the author's hook at which it went wrong."""
     if isinstance(error, TimeoutError) and not error.args:
         return TimedOut(f"It timed out; the limit is {DEADLINE_SECONDS} s.")

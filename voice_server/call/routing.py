@@ -87,6 +87,15 @@ class Routing:
         except (StoreError, TimeoutError) as error:
             self._events.report("store", error)
 
+    def needs_earlier_turns(self, text: str) -> bool:
+        """Return whether a turn steers a task, which an earlier turn may be about to start."""
+        return not self._tasks.audience.question and bool(self._active.language.heard.cues.steering_in(text))
+
+    def pass_over(self, turn: TurnEnded) -> None:
+        """Tell the open question that a turn was no answer to it, unless the turn has had a verdict."""
+        if (question := self._tasks.audience.question) and turn.turn in question.unjudged:
+            self._events.send(AnswerJudged(question.id, turn.turn, "other"))
+
     def _plan_work(self) -> Plan:
         active = self._active
         if self._tasks.is_full:

@@ -16,6 +16,8 @@ from voice_server.journal.events import SayRequested, TurnEnded
 from voice_server.journal.sink import EventSink
 from voice_server.tasks.call_tasks import CallTasks
 
+EARLIER_TURN_SECONDS = 5  # that "cancel that" waits for a slow hook to let the request through
+
 
 @dataclass(eq=False)
 class FinishedTurn:
@@ -96,20 +98,23 @@ class Verdicts:
             await asyncio.wait([self._starting])
         if self._events.ended:
             return None
+        text = self._dictation.reveal(turn.ended.text)
+        words = await context.run("on_turn", self._active.agent.on_turn, text)
+        if words is None and self._tasks.enabled and not turn.reopened:
+            words = await self._route(turn)
+        if not turn.reopened:
+            self._routing.pass_over(turn.ended)
+        return words
+
+    async def _route(self, turn: FinishedTurn) -> Words:
         text, number = turn.ended.text, turn.ended.turn
-        words = await context.run("on_turn", self._active.agent.on_turn, self._dictation.reveal(text))
-        if words is not None or not self._tasks.enabled or turn.reopened:
-            return words
-        if (asked := self._tasks.audience.question) and asked.for_consent:
-            await self._until_decided_before(turn)  # or an "okay" could overtake a "but only half"
+        earlier = self._undecided[: self._undecided.index(turn)]
+        pending = [each.verdict for each in earlier if each.verdict and not each.reopened]
+        if pending and self._routing.needs_earlier_turns(text):
+            await asyncio.wait(pending, timeout=EARLIER_TURN_SECONDS)
         plan = await self._routing.plan(text, lambda question: question.was_heard_before_turn(number))
         if turn.reopened or self._events.ended:
             return None
         await self._routing.carry_out(plan, turn.ended)
         turn.owed = plan.words == ""
         return plan.words
-
-    async def _until_decided_before(self, turn: FinishedTurn) -> None:
-        for earlier in self._undecided[: self._undecided.index(turn)]:
-            if earlier.verdict and not earlier.reopened:
-                await asyncio.wait([earlier.verdict])

@@ -5,9 +5,9 @@ interpret the caller's words: their meaning arrives as `AnswerJudged`. It enforc
 
 - the question was heard to its end, and nothing else was said after it;
 - the caller's turn began after that;
-- their newest turn was judged a yes too, and a second of quiet followed.
+- their newest turn was judged a yes too, no turn still waits for its verdict, and a second of quiet followed.
 
-While such a question is open, `call/verdicts.py` sends the verdicts in the order of their turns.
+Verdicts may come in any order, since a hook may be slow over one turn and quick over the next.
 """
 
 from dataclasses import dataclass, field, replace
@@ -37,14 +37,20 @@ class Question:
     asked: bool  # the caller has heard some of it
     heard_at: float | None = None  # when they heard its end, if nothing else has been said since
     turns_since: frozenset[int] = frozenset()  # the finished turns that began after that
+    unjudged: frozenset[int] = frozenset()  # the turns that have ended while it was open, and have no verdict
     repeats: int = 0
     agreed: bool = False  # they said yes
-    holds: bool = False  # and all that they have said since is known to be a yes too
+    holds: bool = False  # and their newest turn is known to be a yes too
+    pressed: bool = False  # they pressed Approve while a turn had no verdict, so it may be a correction
     outdated: bool = False  # its arguments have been changed since it was heard
 
     @property
     def for_consent(self) -> bool:
         return self.kind == "consent"
+
+    @property
+    def has_consent(self) -> bool:
+        return self.holds and not self.unjudged
 
     def was_heard_before(self, moment: float) -> bool:
         """Return whether a turn that began at this moment can answer it."""
@@ -144,7 +150,7 @@ def _close(state: Questions, question: Question, consent: events.Consent) -> Ste
 
 def _timer(state: Questions, now: float) -> Step:
     if (question := state.open) and question.deadline <= now:
-        return _close(state, question, "voice" if question.holds else "expired")
+        return _close(state, question, "voice" if question.has_consent else "expired")
     queue = state.notices
     if queue.next and queue.due is not None and queue.due <= now:
         return replace(state, notices=replace(queue, idle_since=None)), [Offer(queue.next)]
@@ -163,11 +169,13 @@ def _follow_question(state: Questions, question: Question, floor: Floor, event: 
         case asking.AnswerJudged(id=question.id):
             return _answered(state, question, floor, event)
         case asking.ApprovalPressed(approval=question.id) if question.for_consent and not question.outdated:
+            if event.approved and question.unjudged:
+                return replace(state, open=replace(question, pressed=True)), []
             return _close(state, question, "button" if event.approved else "declined")
         case asking.QuestionWithdrawn(id=question.id):
             return _close(state, question, "withdrawn")
         case events.CallEnded():  # a caller may well say yes and hang up
-            return _close(state, question, "voice" if question.holds and not floor.turn else "nobody")
+            return _close(state, question, "voice" if question.has_consent and not floor.turn else "nobody")
         case events.ReplyStarted(reply=reply):
             return _reply_started(state, question, reply), []
         case events.KeysPressed() if question.kind == "detail":
@@ -175,8 +183,14 @@ def _follow_question(state: Questions, question: Question, floor: Floor, event: 
         case events.TurnEnded(turn=turn):
             in_time = turn == floor.turns and question.was_heard_before(floor.last_turn_began)
             turns = question.turns_since | {turn} if in_time else question.turns_since - {turn}
-            return replace(state, open=replace(question, turns_since=turns, holds=False)), []
-        case events.TextReceived() | events.TranscriptFailed() | events.TurnReopened():
+            question = replace(question, turns_since=turns, unjudged=question.unjudged | {turn}, holds=False)
+            return replace(state, open=question), []
+        case events.TurnReopened(turn=turn):
+            question = replace(question, unjudged=question.unjudged - {turn}, holds=False)
+            return replace(state, open=question), []
+        case events.TranscriptFailed() if question.agreed:
+            return _ask_again(state, question, event.at), []
+        case events.TextReceived():
             return replace(state, open=replace(question, holds=False)), []
     return state, []
 
@@ -193,19 +207,30 @@ def _reply_started(state: Questions, question: Question, reply: int) -> Question
 
 
 def _answered(state: Questions, question: Question, floor: Floor, answer: asking.AnswerJudged) -> Step:
+    question = replace(question, unjudged=question.unjudged - {answer.turn})
     match answer.verdict, question.for_consent:
         case "answer", False:
             return _close(state, question, "voice")
         case "no", True:
             return _close(state, question, "declined")
+        case verdict, True if verdict != "change" and question.pressed and not question.unjudged:
+            return _close(state, question, "button")
+        case "other", _ if not question.agreed:
+            return replace(state, open=question), []
         case "yes", True if question.was_heard_before_turn(answer.turn):
             is_last_word = answer.turn == floor.turns and not floor.has_typed_turn_waiting
-            deadline = answer.at + AFTERTHOUGHT_SECONDS
+            deadline = answer.at + (question.patience if question.unjudged else AFTERTHOUGHT_SECONDS)
             question = replace(question, agreed=True, holds=question.holds or is_last_word, deadline=deadline)
             return replace(state, open=question), []
         case "change", True:  # it stays open until its task has taken the change in, and withdraws it
             question = replace(question, heard_at=None, turns_since=frozenset(), agreed=False, holds=False)
             deadline = answer.at + question.patience
-            return _not_to_be_said(state, replace(question, outdated=True, deadline=deadline)), []
-    # The answer was unclear, came before the question's end, or does not suit this kind of question.
-    return _to_be_said(state, replace(question, agreed=False, holds=False)), []
+            question = replace(question, pressed=False, outdated=True, deadline=deadline)
+            return _not_to_be_said(state, question), []
+    # The answer was unclear or too early, does not suit this kind of question, or takes a yes back.
+    return _ask_again(state, question, answer.at), []
+
+
+def _ask_again(state: Questions, question: Question, now: float) -> Questions:
+    deadline = max(question.deadline, now + question.patience)
+    return _to_be_said(state, replace(question, agreed=False, holds=False, deadline=deadline))

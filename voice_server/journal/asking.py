@@ -9,7 +9,8 @@ from voice_server.journal.events import Event
 QuestionKind = Literal["consent", "detail", "open"]
 NoticeKind = Literal["words", "result", "question"]
 # "answer" is any reply to a question that is not for consent. "change" outdates what was asked about.
-Verdict = Literal["yes", "no", "unclear", "change", "answer"]
+# "other" is a turn about something else, or one that a hook has kept.
+Verdict = Literal["yes", "no", "unclear", "change", "answer", "other"]
 
 
 @dataclass(frozen=True)
