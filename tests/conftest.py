@@ -25,6 +25,12 @@ def data_dir(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def own_secrets(monkeypatch):
+    """Keys are hidden for the whole process, so one test's key would be masked in the next one's words."""
+    monkeypatch.setattr("voice_server.redaction._known", set())
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
