@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -113,10 +113,19 @@ class Baresip:
         )
 
 
+def port_for_baresip():
+    """It does not start unless it can also have this port for TCP, and the next one for TLS."""
+    while True:
+        with suppress(OSError), socket.socket() as tcp, socket.socket() as tls:
+            tcp.bind(("127.0.0.1", port := free_udp_port()))
+            tls.bind(("127.0.0.1", port + 1))
+            return port
+
+
 @contextmanager
 def baresip(folder, account, speech=None):
     """It says `speech`, at 8 kHz, as soon as a call connects."""
-    executable, port = program("baresip"), free_udp_port()
+    executable, port = program("baresip"), port_for_baresip()
     with socket.create_server(("127.0.0.1", 0)) as probe:
         control = probe.getsockname()[1]
     folder.mkdir()
