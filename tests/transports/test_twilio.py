@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from itertools import groupby
 from urllib.parse import parse_qsl
 
 import numpy as np
@@ -121,7 +122,7 @@ async def test_the_socket_closes_only_when_the_carrier_has_played_the_goodbye_an
 @in_real_time
 async def test_keys_go_as_tones_and_a_transfer_goes_through_the_rest_api(status):
     async def on_turn(text, ctx):
-        await ctx.call.send_keys("5")
+        await ctx.call.send_keys("55")
         try:
             await ctx.call.transfer("+1 555 0123")
         except CallError as error:
@@ -142,6 +143,10 @@ async def test_keys_go_as_tones_and_a_transfer_goes_through_the_rest_api(status)
     assert "<Dial><Number>+15550123</Number></Dial>" in fields["Twiml"]
     spectrum = np.abs(np.fft.rfft(line.recording()[: RATE // 6], RATE))
     assert (spectrum[:1000].argmax(), 1000 + spectrum[1000:].argmax()) == pytest.approx((770, 1336), abs=3)
+    loud = np.abs(line.recording()[: round(0.44 * RATE)]).reshape(-1, RATE // 50).max(axis=1) > 0.1
+    assert (
+        sum(sounds for sounds, _ in groupby(loud)) == 2 and not loud[9:11].any()
+    )  # two keys, not one long one
 
 
 @in_real_time

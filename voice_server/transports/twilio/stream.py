@@ -7,8 +7,8 @@ from itertools import count
 from typing import Any
 
 from voice_server.audio.codecs import PCMU, Decoder, Encoder
-from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, Frame
-from voice_server.audio.key_tones import key_tones
+from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, FRAME_SECONDS, Frame
+from voice_server.audio.key_tones import GAP_SECONDS, key_tones
 from voice_server.call.call import Call
 from voice_server.call.inputs import KEYS, ConfirmPlayed, HangUp, PlayAudio, PressKeys
 from voice_server.errors import BadRequest
@@ -16,6 +16,8 @@ from voice_server.journal.events import CALLER_HUNG_UP, TRANSFERRED
 from voice_server.json_input import parse_object
 from voice_server.transports.pacer import AudioPacer
 from voice_server.transports.sockets import Outbox, Socket, TokenBucket, from_base64, to_base64
+
+KEPT_QUIET_FRAMES = round(GAP_SECONDS / FRAME_SECONDS)  # or a backlog would join the keys "55" into one
 
 
 class Stream:
@@ -82,11 +84,12 @@ class Stream:
                 raise BadRequest(f"A {kind} message is malformed.")
 
     async def _speak(self) -> None:
-        """Send the agent's audio and marks. Skip silence, so that Twilio's backlog drains between replies."""
-        encoder = Encoder(PCMU)
+        """Send the agent's audio and marks. Skip long silences, so that Twilio's backlog drains in them."""
+        encoder, quiet_frames = Encoder(PCMU), KEPT_QUIET_FRAMES
         for name in map(str, count()):
             payload = encoder.encode((frame := await self._frames.get()).samples)
-            if frame.reply is not None or frame.samples.any():
+            quiet_frames = 0 if frame.reply is not None or frame.samples.any() else quiet_frames + 1
+            if quiet_frames <= KEPT_QUIET_FRAMES:
                 self._send("media", media={"payload": to_base64(payload)})
             if frame.reply is not None and frame.mark is not None:
                 self._marks[name] = frame.reply, frame.mark
