@@ -9,7 +9,7 @@ from servers import eventually, fake_engines, fake_server, in_real_time, of_type
 
 from voice_server import Agent
 from voice_server.audio.codecs import PCM_16K, PCMU
-from voice_server.testing import FakeChatModel, FakeRouter, tones, use
+from voice_server.testing import FakeChatModel, FakeRouter, FakeSynthesiser, tones, use
 from voice_server.transports.webrtc.dialler import RATE, Line, connected
 
 
@@ -44,10 +44,11 @@ async def test_audio_flows_all_the_time_with_both_transcripts_until_the_session_
 @pytest.mark.parametrize(("small", "told"), [(False, "Good news, it came."), (True, "It is delivered.")])
 @in_real_time
 async def test_work_is_delegated_and_its_commentary_is_spoken_and_its_thinking_is_not(small, told):
+    slow = FakeSynthesiser(delay=1)  # so that the commentary comes before the acknowledgement has begun
     model = FakeChatModel([[use("delegate")]], delay=0, small=small)
     agent = Agent("Be brief.", client_instructions="append")
     async with (
-        fake_server(agent, fake_engines(chat_model=model, router=FakeRouter())) as http,
+        fake_server(agent, fake_engines(chat_model=model, router=FakeRouter(), synthesiser=slow)) as http,
         live(http) as client,
     ):
         await client.send("session.input_audio.append", audio=said("please look for it."))
@@ -58,6 +59,7 @@ async def test_work_is_delegated_and_its_commentary_is_spoken_and_its_thinking_i
         await client.send("session.instructions.append", content="Be cheerful.", delegation_id=None)
         await client.send("session.commentary.append", content="It is delivered.", delegation_id=name)
         await eventually(lambda: client.heard() == f"Sure, one moment. {told}")
+        await eventually(lambda: client.text("session.output_transcript.delta").endswith(told))
         await client.send("session.input_audio.append", audio=said("thank you kindly."))
         await eventually(lambda: model.prompts and "kindly" in model.prompts[-1][-1]["content"])
     assert all(client.all(f"session.{kind}.appended") for kind in ("thinking", "instructions", "commentary"))

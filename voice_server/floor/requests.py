@@ -5,6 +5,7 @@ from dataclasses import replace
 from voice_server.floor import overlap, turns
 from voice_server.floor.actions import Do, Transcribe
 from voice_server.floor.state import CALLERS, Floor, Request, State, Step, cancel, end_turn, then
+from voice_server.journal.events import SayRequested
 from voice_server.journal.steering import AnswerRequested
 
 
@@ -13,6 +14,8 @@ def queue(floor: Floor, request: Request) -> Step:
     floor, voice = replace(floor, waiting=(*floor.waiting, request)), floor.voice
     if isinstance(request, AnswerRequested):  # a guess was made without what led to this
         goes_first = floor.state is State.PAUSE and voice is not None
+    elif isinstance(request, SayRequested) and request.follows_answer:
+        goes_first = False
     else:  # the author's words go ahead of an answer that has not begun, so "one moment" is said in time
         goes_first = floor.state is State.THINKING and voice is not None and voice.words is None
     busy = (voice and voice.protected) or (floor.turn and floor.turn.overdue)

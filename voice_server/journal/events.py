@@ -184,6 +184,7 @@ class SayRequested(Event):
     urgent: bool = False
     notice: int | None = None  # unless it is urgent, a notice is taken only by a floor that is idle
     queued: bool = False  # or else it waits its turn
+    follows_answer: bool = False  # it does not go ahead of an answer that is being made
 
 
 @dataclass(frozen=True)

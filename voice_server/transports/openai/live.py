@@ -198,7 +198,7 @@ class LiveSession(Session):
         """
         text = self._content_of(event)
         if not self.call.client.can_reword and self.speaks_for_author:
-            self.call.send(events.SayRequested(text))
+            self.call.send(events.SayRequested(text, follows_answer=True))
         else:
             self._note(f"Tell the caller this now, in your own words: {text}")
             self.call.send(steering.AnswerRequested())
