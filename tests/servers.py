@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import gc
 import json
 import re
 import subprocess
@@ -33,7 +34,11 @@ COMMAND = [sys.executable, "-m", "voice_server"]
 def in_real_time(test):
     @functools.wraps(test)
     def running(*args, **kwargs):
-        asyncio.run(asyncio.wait_for(test(*args, **kwargs), 90))
+        gc.freeze()  # as the command does: a full collection of all that earlier tests loaded breaks up audio
+        try:
+            asyncio.run(asyncio.wait_for(test(*args, **kwargs), 90))
+        finally:
+            gc.unfreeze()
 
     return running
 

@@ -1,5 +1,6 @@
 """Speech for tests: each word is a tone of its own, so words can be read back from any audio."""
 
+from collections.abc import Iterator
 from itertools import count, groupby
 
 import numpy as np
@@ -30,18 +31,30 @@ def speak(text: str, rate: int, word_seconds: float = WORD_SECONDS) -> Samples:
 
 
 def read(audio: Samples, rate: int) -> str:
-    """Return the words whose tones are in `audio`."""
+    """Return the words whose tones are in `audio`. A word with a dropout in it is still one word."""
+    words: list[str] = []
+    last_seconds = 0.0
+    for word, seconds in _tones_in(audio, rate):
+        if words[-1:] != [word] or last_seconds + seconds > WORD_SECONDS + GAP_SECONDS:
+            words.append(word)
+            last_seconds = 0.0
+        last_seconds += seconds
+    return " ".join(word for word in words if word)
+
+
+def _tones_in(audio: Samples, rate: int) -> Iterator[tuple[str, float]]:
+    """Yield the word and the seconds of each unbroken tone."""
     step = rate // 100
     frames = audio[: len(audio) // step * step].reshape(-1, step)
-    words, start = [], 0
+    start = 0
     for loud, run in groupby(np.sqrt(np.mean(frames**2, axis=1)) > 0.003):
         end = start + len(list(run))
         if loud and (end - start) * step >= SHORTEST_SECONDS * rate:
             spectrum = np.abs(np.fft.rfft(frames[start:end].ravel(), rate))  # one bin a hertz
             if spectrum.max() > 20 * spectrum.mean():
-                words.append(_word_at.get(round((int(spectrum.argmax()) - LOWEST_HZ) / STEP_HZ), ""))
+                pitch = round((int(spectrum.argmax()) - LOWEST_HZ) / STEP_HZ)
+                yield _word_at.get(pitch, ""), (end - start) * step / rate
         start = end
-    return " ".join(word for word in words if word)
 
 
 def _pitch(word: str) -> int:
