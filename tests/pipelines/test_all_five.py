@@ -95,9 +95,10 @@ async def test_a_turn(caller, shop):
     )
     (timing,) = caller.events("turn_timing")
     first_sound = next(frame.at for frame in caller.frames if abs(frame.samples).max() > 0.01)
-    assert timing.gap_ms == pytest.approx(
-        1000 * (first_sound - caller.events("speech_paused")[-1].since), abs=60
-    )
+    beyond = timing.gap_ms - 1000 * (first_sound - caller.events("speech_paused")[-1].since)
+    await eventually(lambda: any(lag.at > timing.at for lag in caller.events("loop_lag")))
+    # A frame bears the time at which it was due, and the gap runs until it really left.
+    assert -60 < beyond < 60 + max(lag.worst_ms for lag in caller.events("loop_lag"))
 
 
 @on_all_five
