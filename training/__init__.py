@@ -1,0 +1,1 @@
+"""Scripts that train the shipped weights. They are not installed."""
