@@ -1,0 +1,1 @@
+"""Agents for the held-out calls, written as a new user would write them."""
