@@ -69,10 +69,14 @@ class OpenAIChat(ModelEndpoint, ChatModel):  # type: ignore[misc]
         if not settings.llm_url:
             raise EngineError("The openai chat model needs llm_url.")
         self._request = {"model": settings.llm_model or "default"} | settings.engine_options.get("openai", {})
-        self._max_tokens = settings.llm_max_tokens
+        self._max_tokens, self._calls_tools = settings.llm_max_tokens, settings.llm_tools
         super().__init__(
             settings.llm_url, settings.llm_api_key, self._request["model"], settings.given_context_tokens
         )
+
+    @property
+    def calls_tools(self) -> bool:
+        return self._calls_tools
 
     def open(self) -> Chat:
         # OpenAI's newer models refuse the older name, and Ollama knows only that one.

@@ -36,3 +36,10 @@ def _check_nesting(value: object, room: int) -> None:
             raise BadRequest(f"The JSON is nested more than {MAX_NESTING} deep.")
         for item in value.values() if isinstance(value, dict) else value:
             _check_nesting(item, room - 1)
+
+
+def is_json_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False

@@ -109,6 +109,7 @@ def default_data_dir() -> Path:
 
 
 Name = Annotated[str, BeforeValidator(_lower)]
+NameOrNone = Annotated[Name | None, AfterValidator(lambda name: None if name == "none" else name)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 Address = Annotated[str, AfterValidator(lambda value: str(ipaddress.ip_address(value.strip())))]
 Network = Annotated[str, AfterValidator(lambda value: str(ipaddress.ip_network(value, strict=False)))]
@@ -278,6 +279,7 @@ class Settings(BaseSettings):
     llm_timeout: float = Field(
         default=5, gt=0, description="Seconds that the model may take to say something."
     )
+    llm_tools: bool = Field(default=True, description="Whether the endpoint's model can call tools.")
     llm_max_tokens: int = Field(default=200, ge=1, description="The longest reply.")
     llm_context_tokens: int = Field(
         default=2048,
@@ -286,14 +288,20 @@ class Settings(BaseSettings):
         "reports, or 32,000.",
     )
 
-    arrangement: Annotated[Literal["delegate", "advise", "single"], BeforeValidator(_lower)] = Field(
-        default="delegate", description="How the models share the work: delegate, advise or single."
+    arrangement: Annotated[Literal["auto", "delegate", "advise", "single"], BeforeValidator(_lower)] = Field(
+        default="auto", description="How the models share the work: auto, delegate, advise or single."
     )
-    router: Name = Field(default="embedding", description="Engine that tells which turns need tools.")
+    understanding: NameOrNone = Field(
+        default="onnx", description="Engine that reads what a turn means, in English; or none."
+    )
+    router: Name | None = Field(
+        default=None,
+        description="Engine that picks the turns for the reasoner in its place. Other languages get embedding.",
+    )
     router_model: str = Field(
         default="Xenova/all-MiniLM-L6-v2", description="Its sentence embedder: an ONNX repository or folder."
     )
-    embedder: Annotated[Name | None, AfterValidator(lambda name: None if name == "none" else name)] = Field(
+    embedder: NameOrNone = Field(
         default="onnx", description="Engine that searches documents by meaning, with router_model; or none."
     )
     reasoner: Name | None = Field(

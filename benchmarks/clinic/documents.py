@@ -13,7 +13,6 @@ from voice_server.conversation.retriever import Retriever
 from voice_server.documents.library import Library
 from voice_server.engines.plugins import load_plugin
 from voice_server.engines.scheduler import Scheduler
-from voice_server.languages import language_of
 from voice_server.settings import Settings
 from voice_server.transports.webrtc.dialler import dial
 
@@ -36,7 +35,7 @@ async def retrieval(folder: Path, settings: Settings) -> str:
         await library.until_indexed(3600)
         indexed, retriever = (
             time.perf_counter() - began,
-            Retriever(library, INSTRUCTIONS, lambda: language_of("en")),
+            Retriever(library, INSTRUCTIONS),
         )
         first = among = 0
         times = []

@@ -11,7 +11,6 @@ from tooled import LOOK_UP, QUESTION, REFUND, Shop, hearing, statuses, until
 
 from voice_server import tool
 from voice_server.journal.steering import DiscardRequested
-from voice_server.languages import language_of
 from voice_server.testing import FakeRecogniser, FakeRouter, run, use
 
 
@@ -177,30 +176,6 @@ async def test_an_agreed_action_is_not_broken_off_and_the_caller_learns_that_it_
         await caller.ask("cancel that.")
         assert "This had already gone through: refund" in await caller.wait()
         assert shop.ran == ["refund ten"]
-
-
-@pytest.mark.parametrize(
-    ("verdict", "answers"),
-    [
-        (
-            "yes",
-            "Yes.|YES|Yeah, go ahead.|Oh, yes please!|Sure, refund it.|That’s right.|Okay, do it. Thanks.",
-        ),
-        ("no", "No.|Nope|Please don't.|Wait!|No, I've changed my mind.|Never mind.|Not now.|I'd rather not."),
-        ("unclear", "Mm-hm.|Uh huh|Right.|Maybe.|I think so.|Yes?|What?|I'm not sure.|..."),
-        (
-            "change",
-            "Yes, but not today.|Yes, 50.|Yes no|No, make it ten.|Yes if it's free.|Yes, 412 dollars.",
-        ),
-        ("other", "When do you close?|Yesterday it rained.|He said yes."),
-    ],
-)
-def test_answers_are_told_apart(verdict, answers):
-    judged = {
-        text: language_of("en").cues.verdict_on("Refund 20 dollars on order 412?", text)
-        for text in answers.split("|")
-    }
-    assert judged == dict.fromkeys(judged, verdict)
 
 
 NOT_YES = ["no.", "mm-hm.", "yes but wait.", "when do you close?", "how is that going?", "a refund.", "stop."]

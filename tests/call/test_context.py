@@ -77,7 +77,7 @@ async def test_an_engine_that_subclasses_no_protocol_and_names_no_size_keeps_wor
     def bare(fake, *names):
         return type("Own", (), {name: getattr(fake, name) for name in ("files", "start", "aclose", *names)})()
 
-    chat = bare(FakeChatModel(), "small", "open")
+    chat = bare(FakeChatModel(), "small", "open", "calls_tools")
     reasoner = bare(FakeReasoner([LOOK_UP]), "small", "context_tokens", "ready", "think", "prefill")
     async with Shop(seconds=1).call(chat_model=chat, reasoner=reasoner) as caller:
         assert await caller.ask("hello") == "Very well."
@@ -91,7 +91,7 @@ async def test_a_turn_that_cannot_fit_is_a_failure_and_the_call_goes_on(caplog):
         assert "sorry" in (await caller.ask(f"{TURN}. " * 40, typed=True)).lower()
         assert not model.prompts and caller.events("error") and "llm_context_tokens" in caplog.text
         assert await caller.ask(TURN, typed=True) == "Very well."
-        assert model.prompts[-1][-1]["content"].endswith(f" {TURN}")
+        assert model.prompts[0][-1]["content"].endswith(f" {TURN}")
 
 
 @virtual
@@ -108,6 +108,7 @@ async def test_a_long_note_gives_way_to_the_turn():
 @pytest.mark.parametrize("repeats", [1, 19])
 @virtual
 async def test_passages_displace_old_turns_and_never_the_new_one(repeats):
+    from voice_server.conversation.history import with_notes
     from voice_server.conversation.prompt_budget import fitted_prompt
     from voice_server.conversation.retriever import Findings
     from voice_server.documents.search import Passage
@@ -115,7 +116,7 @@ async def test_passages_displace_old_turns_and_never_the_new_one(repeats):
     old = [{"role": role, "content": TURN} for role in ("user", "assistant")] * 8
     prompt = [{"role": "system", "content": "Be brief."}, *old, {"role": "user", "content": TURN * repeats}]
     passages = [Passage("a.md", "Tables", "Window tables seat four. " * 40)]
-    sent = fitted_prompt(Findings(TURN, passages).added_to(prompt), (), 600)
+    sent = fitted_prompt(with_notes(prompt, [Findings(TURN, passages).note]), (), 600)
     assert sent[-1]["content"].startswith(TURN * repeats) and size_of(sent) <= 600
     assert ("Window tables" in sent[-1]["content"]) == (repeats == 1) and sent[1]["role"] == "user"
 

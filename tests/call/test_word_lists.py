@@ -9,7 +9,8 @@ from tooled import LOOK_UP, QUESTION, REFUND, Shop, statuses, until
 from voice_server import Agent, ToolContext, tool
 from voice_server.details import ask_yes_no
 from voice_server.languages import SHIPPED, language_of
-from voice_server.testing import FakeReasoner, simulate, use
+from voice_server.testing import FakeReasoner, FakeUnderstanding, simulate, use
+from voice_server.understanding.queries import Reading
 
 
 def routes(caller):
@@ -58,8 +59,12 @@ async def test_a_task_is_asked_about_and_cancelled_by_its_name_though_it_is_not_
 
 
 @virtual
-async def test_a_cancellation_among_other_words_is_asked_about():
-    async with Shop(seconds=60).call(LOOK_UP) as caller:
+async def test_a_cancellation_that_the_model_doubts_is_asked_about():
+    class InTwoMinds(FakeUnderstanding):
+        async def read(self, query):
+            return Reading({"cancel": 0.55, "unrelated": 0.45})
+
+    async with Shop(seconds=60).call(LOOK_UP, understanding=InTwoMinds()) as caller:
         await caller.ask("where is my order?")
         assert "say cancel" in await caller.ask("don't bother, it has just turned up.")
         assert "cancelled" not in statuses(caller)

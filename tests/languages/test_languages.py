@@ -62,7 +62,7 @@ def test_each_file_has_every_list_and_every_phrase_with_the_same_blanks(code):
 @pytest.mark.parametrize("code", ANSWERS)
 def test_only_a_plain_yes_is_consent(code):
     yes, no, other = (
-        {language_of(code).cues.verdict_on("", a) for a in each.split("|")} for each in ANSWERS[code]
+        {language_of(code).cues.answer_in(a) for a in each.split("|")} for each in ANSWERS[code]
     )
     assert (yes, no, "yes" in other) == ({"yes"}, {"no"}, False)
 

@@ -62,9 +62,9 @@ async def test_single_says_its_preamble_once_and_makes_one_follow_up_for_paralle
     async with single(shop, ["Checking both now.", LOOK_UP, use("stock")]) as caller:
         await caller.ask("is it coming?")
         await caller.wait()
-        assert caller.heard == "Checking both now. Nine left."
-        ((*_, thought, first, second),) = shop.reasoner.prompts
-        assert thought["content"] == "Checking both now."
+        assert caller.heard == "Checking both now. The red order arrives on Tuesday morning. Nine left."
+        _, (*_, thought, first, _, second) = shop.chat.prompts
+        assert thought["content"] == "Checking both now." and shop.reasoner.prompts == []
         assert (first["content"][:7], second["content"]) == ("The red", "Nine left.")
         assert caller.events("tool_started")[0].at < caller.events("reply_ended")[0].at
 

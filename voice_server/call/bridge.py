@@ -18,6 +18,7 @@ from voice_server.jobs import Jobs
 from voice_server.journal.events import TRANSFERRED, CallEnded, Event, ReplyEnded
 from voice_server.journal.sink import EventSink
 from voice_server.tools.call_control import NotAnswered
+from voice_server.understanding.meanings import Meanings
 
 DECIDE_SECONDS = 10  # after the offer has been heard
 LONGEST_OFFER_SECONDS = 60
@@ -40,10 +41,11 @@ class Bridge:
         """Ring a person, and return their call if they say that they take this one. Voicemail does not."""
         taken: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         language, voice = self._active.language.spoken, self._active.language.voice
+        meanings = Meanings(language.cues, self._active.engines.reader_for(language.code))
 
         async def on_turn(text: str, ctx: TurnContext) -> str:
             pressed = {"1": "yes", "2": "no"}.get(text.strip("#"))
-            verdict = pressed or language.cues.verdict_on("Take the call?", text)
+            verdict = pressed or (await meanings.of_answer(text, "Take the call?")).verdict
             if verdict in ("yes", "no") and not taken.done():
                 taken.set_result(verdict == "yes")
             return "" if taken.done() else language.phrase("caller_waiting", summary="")

@@ -2,25 +2,31 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
+from voice_server.call.conductor import Conductor
 from voice_server.call.hooks import Words
 from voice_server.call.routing import Routing
 from voice_server.call.small import fast_model_for
+from voice_server.call.summariser import Summariser
 from voice_server.conversation.active_agent import ActiveAgent
-from voice_server.conversation.history import History, as_notes, tokens_in
+from voice_server.conversation.history import History, as_notes, tokens_in, with_notes
 from voice_server.conversation.retriever import Findings
-from voice_server.engines.protocols import Chat
+from voice_server.engines.protocols import Chat, Entry, Piece
 from voice_server.engines.scheduler import Priority, working
+from voice_server.engines.tokens import tokens_of_text, tokens_of_tools
 from voice_server.floor.actions import Phrase
-from voice_server.journal.events import Retrieved, Span
+from voice_server.jobs import Jobs
+from voice_server.journal.events import Event, ReplyEnded, Retrieved, Span
 from voice_server.journal.sink import EventSink
 from voice_server.journal.steering import ClientToolCalled
 from voice_server.speaking.audio_model import AudioModel
 from voice_server.speaking.reply import Reply
 from voice_server.tasks.call_tasks import CallTasks
+from voice_server.tasks.task import Task
 
 
 class Composer:
@@ -29,16 +35,19 @@ class Composer:
     def __init__(
         self,
         events: EventSink,
+        jobs: Jobs,
         active: ActiveAgent,
         history: History,
         tasks: CallTasks,
         routing: Routing,
+        conductor: Conductor,
         audio_model: AudioModel | None,
         *,
         streamed: bool,
     ) -> None:
         self._events, self._active, self._history = events, active, history
         self._tasks, self._routing, self._audio_model, self._streamed = tasks, routing, audio_model, streamed
+        self._conductor, self._summariser = conductor, Summariser(events, jobs, active, history)
         self._chat: Chat | None = None
 
     @property
@@ -73,25 +82,37 @@ class Composer:
             case _:
                 await reply.say(words)
 
-    async def retell(self, reply: Reply, words: Words) -> bool:
-        """Have the audio model tell a result that it is waiting for, and return whether it did."""
+    def read(self, event: Event) -> None:
+        self._conductor.read(event)
+        if isinstance(event, ReplyEnded):
+            self._summariser.catch_up()
+
+    async def retell(self, reply: Reply, words: Words, notice: int | None) -> bool:
+        """Have a model tell the result of a tool that it has called, and return whether it did."""
+        task = None if notice is None else self._tasks.audience.task_with_result(notice)
+        if task and self._conductor.tells(task):
+            reply.adopted.set()
+            await self._generate(reply, None, lambda: "", [task])
+            return True
         model, number = self._audio_model, reply.utterance.reply
         parts = model.retell(number, words) if model and isinstance(words, str) else None
         return bool(parts and await reply.relay(parts))
 
     async def start_tools(self, reply: Reply, turn: str) -> None:
-        """Pass on the tool calls in a reply, once it has been written. It must have been released."""
+        """Let a reply that has been released use tools, and pass on the calls that are not the conductor's."""
+        reply.adopted.set()
         thought, clients = await asyncio.shield(reply.thought), self._active.client.tools
         for call in [call for call in thought.calls if call in clients]:
             key = f"call_{secrets.token_hex(12)}"
             self._events.send(ClientToolCalled(key, call.name, call.arguments, reply.utterance.reply))
         own = [call for call in thought.calls if call not in clients]
-        if own and self._routing.talkers_tools:
+        if own and self._routing.audio_models_tools:
             task = self._tasks.delegate(turn or thought.text, replace(thought, calls=own))
             if task and self._audio_model:
                 self._audio_model.started(task, own)
 
     def close(self) -> None:
+        self._routing.close()
         if self._chat:
             self._chat.close()
 
@@ -107,16 +128,47 @@ class Composer:
             if await reply.relay(parts):
                 return
         fast = fast_model_for(active.engines.chat_model)
-        if findings and (words := fast.answer_from(findings, active.language.spoken)):
+        if (
+            findings
+            and not self._routing.quotes_facts
+            and (words := fast.answer_from(findings, active.language.spoken))
+        ):
             await reply.say(words)
-            return
-        prompt = self._history.prompt(turn if is_open and is_open() else "", number)
-        prompt = fast.grounded(prompt, findings) if findings else prompt
-        await reply.generate(
-            lambda: fast.ask(active, self._open_chat(), prompt, self._routing.talkers_tools),
-            tokens_in(*prompt),
-            guess=bool(is_open),
+        else:
+            await self._generate(
+                reply, findings, lambda: turn if is_open and is_open() else "", guess=bool(is_open)
+            )
+
+    async def _generate(
+        self,
+        reply: Reply,
+        findings: Findings | None,
+        open_turn: Callable[[], str],
+        results: Sequence[Task] = (),
+        *,
+        guess: bool = False,
+    ) -> None:
+        """Have the chat model write a reply. The prompt is made anew for each request, since tools add to it."""
+        active, conductor, fast = (
+            self._active,
+            self._conductor,
+            fast_model_for(self._active.engines.chat_model),
         )
+
+        def prompt() -> list[Entry]:
+            notes = [conductor.note, fast.note_on(findings) if findings else ""]
+            self._history.reserved_tokens = (
+                tokens_of_tools(conductor.tools)
+                + fast.passages_tokens * bool(active.retriever)
+                + tokens_of_text(notes[0])
+            )
+            return with_notes(self._history.prompt(open_turn(), reply.utterance.reply), notes)
+
+        def ask() -> AsyncGenerator[Piece]:
+            return fast.ask(active, self._open_chat(), prompt(), conductor.tools)
+
+        request = partial(conductor.converse, reply, ask, results) if conductor.is_in_charge else ask
+        await reply.generate(request, tokens_in(*prompt()), guess=guess)
 
     async def _retrieve(self, turn: str, number: int) -> Findings | None:
         if not turn or not (retriever := self._active.retriever):

@@ -19,6 +19,7 @@ from voice_server.call.bridge import Bridge
 from voice_server.call.call import Signalling
 from voice_server.call.client import Client
 from voice_server.call.composer import Composer
+from voice_server.call.conductor import Conductor
 from voice_server.call.control import Control
 from voice_server.call.dispatcher import Dispatcher
 from voice_server.call.ending import Ending
@@ -96,7 +97,7 @@ class ManagedCall:
         )
         audience = CallAudience(self.id, info, self._state, partial(host.origin_of, agent, info), parts)
         self._tasks = CallTasks(audience, parts, jobs)
-        setup = Setup(sink, jobs, host, active, self.history, self._tasks)
+        setup = Setup(sink, jobs, host, active, self.history, self._tasks, info)
         announcements = Announcements(sink, self._dictation, numbers)
         self._ending = Ending(sink, active, line, announcements, lambda: self.is_at_rest)
         bridge = Bridge(sink, jobs, host, active, line)
@@ -140,9 +141,12 @@ class ManagedCall:
         listener = Listener(
             sink, jobs, active, dictation, history, recogniser, line.bus, line.playout, policy
         )
-        routing = Routing(sink, active, dictation, tasks, model)
-        verdicts = Verdicts(sink, jobs, active, dictation, floor, tasks, routing, new_context)
-        composer = Composer(sink, active, history, tasks, routing, model, streamed=policy.works_early)
+        conductor = Conductor(sink, active, history, tasks, self._ending, model)
+        routing = Routing(sink, active, dictation, history, tasks, conductor, model)
+        verdicts = Verdicts(sink, jobs, active, dictation, floor, routing, new_context)
+        composer = Composer(
+            sink, jobs, active, history, tasks, routing, conductor, model, streamed=policy.works_early
+        )
         responder = Responder(sink, jobs, active, line.playout, verdicts, composer, model)
         return TurnTaking(sink, jobs, active, floor, line.playout, listener, responder, self._ending, model)
 

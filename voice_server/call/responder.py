@@ -64,13 +64,13 @@ class Responder:
         assert self._live
         self._live.released.set()
 
-    def say(self, number: int, words: str | Phrase) -> None:
+    def say(self, number: int, words: str | Phrase, notice: int | None) -> None:
         """Start a reply of fixed words, and play it."""
         reply = self._composer.new_reply(number, answers=bool(self._turn and self._turn.owed))
         if self._turn:
             self._turn.owed = False
         self._live = _LiveReply(number, playing=True)
-        self._replying.start(self._announce(reply, words))
+        self._replying.start(self._announce(reply, words, notice))
         self._playout.play(reply.utterance)
 
     def cancel(self) -> None:
@@ -95,6 +95,7 @@ class Responder:
         self._composer.close()
 
     def read(self, event: events.Event) -> None:
+        self._composer.read(event)
         match event:
             case events.CallConnected():
                 self._verdicts.greet()
@@ -148,7 +149,9 @@ class Responder:
         draft = _Draft(self._composer.new_reply(live.number))
 
         async def make() -> None:
-            draft.words, draft.planned = await self._verdicts.guess(text, turn), True
+            draft.words, draft.planned = await self._verdicts.guess(text, turn)
+            if not draft.planned:
+                return
             is_open = None if turn else lambda: not live.released.is_set()
             await self._composer.make(draft.reply, draft.words, text, is_open)
 
@@ -160,8 +163,8 @@ class Responder:
         if self._audio_model:
             self._audio_model.withdraw(live.number)
 
-    async def _announce(self, reply: Reply, words: str | Phrase) -> None:
-        if await self._composer.retell(reply, words):
+    async def _announce(self, reply: Reply, words: str | Phrase, notice: int | None) -> None:
+        if await self._composer.retell(reply, words, notice):
             await self._composer.start_tools(reply, self._turn.ended.text if self._turn else "")
         else:
             await self._composer.make(reply, words, "")

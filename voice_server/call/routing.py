@@ -2,93 +2,126 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
-from voice_server.call.plans import Plan, plan_answer, plan_steering
+from voice_server.call.answers import plan_consent, plan_reply
+from voice_server.call.chooser import Chooser
+from voice_server.call.conductor import Conductor
+from voice_server.call.consent_judge import ConsentJudge
+from voice_server.call.plans import Plan, words_of
 from voice_server.call.small import fast_model_for
+from voice_server.call.steering import bearing_of, in_hand, plan_steering
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.conversation.dictation import Dictation
-from voice_server.conversation.history import callers_words
-from voice_server.engines.protocols import Router, ToolSpec
+from voice_server.conversation.history import History, callers_words
+from voice_server.engines.protocols import Thought, ToolSpec
 from voice_server.errors import StoreError
 from voice_server.floor.questions import Question
 from voice_server.journal.asking import AnswerJudged, Verdict
 from voice_server.journal.events import Routed, TurnEnded
 from voice_server.journal.sink import EventSink
+from voice_server.languages.cues import has_question_mark
 from voice_server.speaking.audio_model import AudioModel
-from voice_server.tasks.call_tasks import CallTasks
+from voice_server.tasks.call_tasks import QUICK_SECONDS, CallTasks
 from voice_server.tasks.task import Task
+from voice_server.tools.context import Answer
+from voice_server.understanding.meanings import Steering
 
 STORE_SECONDS = 2.0  # that an acknowledgement waits for its task to be on disk
 VERDICTS: dict[str, Verdict] = {"approve": "yes", "decline": "no", "ask again": "unclear"}
 
 
 class Routing:
-    """Routes the turns of a call that has tools."""
+    """Routes a call's turns.
+
+    A capable model decides for itself, and only answers to a task's question are judged before it is asked.
+    For any other, the chooser decides or, in a language that it cannot read, the router.
+    """
 
     def __init__(
         self,
         events: EventSink,
         active: ActiveAgent,
         dictation: Dictation,
+        history: History,
         tasks: CallTasks,
+        conductor: Conductor,
         model: AudioModel | None,
     ) -> None:
         self._events, self._active, self._dictation = events, active, dictation
-        self._tasks, self._audio_model = tasks, model
+        self._tasks, self._conductor, self._audio_model = tasks, conductor, model
+        self._chooser, self._judge = Chooser(active, history, tasks), ConsentJudge(events, active)
 
     @property
-    def talkers_tools(self) -> Sequence[ToolSpec]:
-        """The tools that the talking model calls itself: all of them, if there is no router."""
-        return () if self._router else self._tasks.tools
+    def has_a_say(self) -> bool:
+        return self._tasks.enabled or self.quotes_facts
 
     @property
-    def _router(self) -> Router | None:
+    def quotes_facts(self) -> bool:
+        return self._chooses and self._quotes
+
+    @property
+    def audio_models_tools(self) -> Sequence[ToolSpec]:
+        """The tools that an audio model calls itself, while it is the one that talks."""
         model = self._audio_model
-        return None if model and model.can_call_tools and model.answers() else self._active.engines.router
+        return self._tasks.tools if model and model.can_call_tools and model.answers() else ()
 
-    async def plan(self, text: str, was_heard: Callable[[Question], bool]) -> Plan:
+    @property
+    def _chooses(self) -> bool:
+        return bool(self._active.reader) and not (
+            self._active.engines.router or self.audio_models_tools or self._conductor.is_in_charge
+        )
+
+    @property
+    def _quotes(self) -> bool:
+        """Whether questions are answered in the words of what is known, since the model would make things up."""
+        has_other_voice = self._audio_model and self._audio_model.answers()
+        is_small = not fast_model_for(self._active.engines.chat_model).can_reword
+        return is_small and not (has_other_voice or self._active.client.tools.specs)
+
+    async def plan(self, text: str, was_heard: Callable[[Question], bool]) -> list[Plan]:
         """Return what a turn means. This changes nothing, so it may be done on a guess.
 
         `was_heard` tells whether a question was heard to its end before the turn began.
         """
-        text = self._dictation.reveal(text)
-        needs_tools = await self._needs_tools(text)
-        tasks, audience, language = self._tasks, self._tasks.audience, self._active.language
-        question, asker, cues = audience.question, audience.asker, language.heard.cues
-        if (
-            question
-            and asker
-            and (plan := plan_answer(text, question, asker, language, heard_out=was_heard(question)))
-        ):
-            return plan
-        if plan := plan_steering(text, tasks.shown, asker, language):
-            return plan
-        # If that task has done something, "cancel that" asks for it to be undone.
-        if (
-            (asked_back := audience.asked_back)
-            and not asked_back.went_through
-            and cues.steering_in(text) == "cancel"
-        ):
-            return Plan("cancel", language.spoken.phrase("cancelled"))
-        continues = asked_back or (tasks.shown and cues.follows_up(text))
-        if needs_tools or (continues and self._router and not cues.is_courtesy(text)):
-            return self._plan_work()
-        return Plan("chat")
+        try:
+            plans = await self._plan(self._dictation.reveal(text), was_heard)
+        except Exception as error:  # a model's failure must be neither consent nor a made-up answer
+            self._events.report("understanding", error)
+            return [Plan("refuse", self._active.apology)]
+        is_work = [plan.route == "work" for plan in plans]
+        if any(is_work) and self._tasks.is_full:
+            return [Plan("refuse", self._active.phrase("too_many"))]
+        return [
+            self._acknowledged(plan) if plan.route == "work" and not plan.request else plan for plan in plans
+        ]
 
-    async def carry_out(self, plan: Plan, turn: TurnEnded) -> None:
-        """Act on a finished turn, and return when the tasks that it bears on are stored."""
+    async def carry_out(self, plans: Sequence[Plan], turn: TurnEnded) -> str | None:
+        """Act on a finished turn, and return what to say once the tasks that it bears on are stored."""
         self._tasks.begin_turn()
-        tasks = self._apply(plan, turn)
-        self._tasks.audience.in_focus = next(iter(tasks), None)
-        self._events.send(Routed(plan.route, tasks[0].id if tasks else None))
+        tasks: list[Task] = []
+        for plan in plans:
+            tasks += (own := self._apply(plan, turn))
+            self._chooser.keep(plan, next(iter(own), None))
+        self._tasks.audience.in_focus = tasks
+        self._events.send(Routed(plans[0].route, tasks[0].id if tasks else None))
         try:
             async with asyncio.timeout(STORE_SECONDS):
                 await asyncio.gather(*(task.save() for task in tasks))
         except (StoreError, TimeoutError) as error:
             self._events.report("store", error)
+        if not any(plan.request for plan in plans):
+            return words_of(plans)
+        if (
+            plans[-1].route == "ask" and plans[-1].words
+        ):  # one thing at a time: this is asked after the result
+            tasks[-1].add_to_result(plans[-1].words)
+            plans = plans[:-1]
+        return words_of(plans) or await self._unless_quick(tasks)
 
     def needs_earlier_turns(self, text: str) -> bool:
-        """Return whether a turn steers a task, which an earlier turn may be about to start."""
+        """Return whether a turn cancels or asks after a task, which an earlier turn may be about to start."""
         return not self._tasks.audience.question and bool(self._active.language.heard.cues.steering_in(text))
 
     def pass_over(self, turn: TurnEnded) -> None:
@@ -96,51 +129,156 @@ class Routing:
         if (question := self._tasks.audience.question) and turn.turn in question.unjudged:
             self._events.send(AnswerJudged(question.id, turn.turn, "other"))
 
-    def _plan_work(self) -> Plan:
+    def close(self) -> None:
+        self._judge.close()
+
+    async def _plan(self, text: str, was_heard: Callable[[Question], bool]) -> list[Plan]:
+        audience = self._tasks.audience
+        question, asker = audience.question, audience.asker
+        if not (question and asker):
+            return await self._plan_unprompted(text)
+        if not question.for_consent:
+            plan = await plan_reply(text, question, audience.prompt, asker, self._active)
+        else:
+            plan = await self._plan_consent(text, question, asker, heard_out=was_heard(question))
+        if not plan:
+            return await self._plan_unprompted(text, beside=asker)
+        if not plan.rest:
+            return [plan]
+        more = await self._plan_afresh(plan.rest, "unrelated", None)
+        is_small_talk = words_of(more) is None and self._quotes
+        return [plan] if is_small_talk and plan.words else [plan, *more]
+
+    async def _plan_consent(
+        self, text: str, question: Question, asker: Task, *, heard_out: bool
+    ) -> Plan | None:
         active = self._active
-        if self._tasks.is_full:
-            return Plan("refuse", active.phrase("too_many"))
+        said = (
+            f"{active.phrase('approved')} {text}" if question.agreed else text
+        )  # what follows a yes is part of it
+        if self._conductor.is_in_charge and not active.language.heard.cues.answer_in(text, bare=True):
+            plan = plan_consent(
+                await self._judge.judge(said, question.text), question, asker, active, heard_out=heard_out
+            )
+            if plan and plan.route == "correct" and asker.worded_by == "talker":
+                return Plan("cancel", None, [asker])  # the model will call the tool again
+            return plan and replace(plan, words=None, rest="")
+        answer = await active.meanings.of_answer(text, question.text)
+        if question.agreed and answer.verdict not in ("no", "change"):
+            answer = await active.meanings.of_answer(said, question.text)
+        plan = plan_consent(answer, question, asker, active, heard_out=heard_out)
+        if plan and plan.route == "correct" and self._chooses:
+            return await self._chooser.plan_change(text, asker, surely=True) or plan
+        return plan
+
+    async def _plan_unprompted(self, text: str, beside: Task | None = None) -> list[Plan]:
+        """Plan a turn that is no answer to a task. One that is `beside` a task's question is an aside."""
+        if self._conductor.is_in_charge:
+            return [Plan("chat")]
+        if self._chooses and self._chooser.is_asking and not beside:
+            return await self._chooser.plan_reply(text, quotes=self._quotes)
+        tasks, audience, spoken = self._tasks.shown, self._tasks.audience, self._active.language.spoken
+        if not tasks:
+            return await self._plan_afresh(text, "unrelated", None)
+        steering, meant = await bearing_of(text, tasks, self._active.meanings)
+        plan = plan_steering(steering, meant, tasks, audience.asker, spoken)
+        if plan and plan.route in ("correct", "add") and meant.worded_by == "tool" and self._chooses:
+            if changed := await self._chooser.plan_change(text, meant, surely=False):
+                return [changed]
+        elif plan:
+            return [plan]
+        if asked_back := audience.asked_back:
+            # If that task has done something, "cancel that" asks for it to be undone.
+            if steering == "cancel" and not asked_back.went_through:
+                return [Plan("cancel", spoken.phrase("cancelled"))]
+            if await self._answers(text, asked_back):
+                return [Plan("work", "")]
+        return await self._plan_afresh(text, steering, meant)
+
+    async def _answers(self, text: str, task: Task) -> bool:
+        """Return whether a turn replies to the question that the reasoner ended a task with."""
+        if (
+            task.worded_by != "reasoner"
+            or self.audio_models_tools
+            or self._active.language.heard.cues.is_courtesy(text)
+        ):
+            return False
+        return await self._active.meanings.of_reply(text, task.record.result) in ("answer", "leave")
+
+    async def _plan_afresh(self, text: str, steering: Steering, meant: Task | None) -> list[Plan]:
+        if self._chooses:
+            return await self._chooser.plan(text, steering, meant, quotes=self._quotes)
+        if self._conductor.is_in_charge or self.audio_models_tools or not self._active.agent.tools:
+            return [Plan("chat")]
+        follows_up = steering in ("change", "add", "same") and not in_hand(self._tasks.shown)
+        return [Plan("work", "") if follows_up or await self._needs_tools(text) else Plan("chat")]
+
+    def _acknowledged(self, plan: Plan) -> Plan:
+        """Give work for the reasoner its words."""
+        active = self._active
         if active.settings.arrangement == "advise" and fast_model_for(active.engines.chat_model).can_reword:
-            return Plan("work")
+            return replace(plan, words=None)
         ways = active.language.spoken.acknowledgements
-        return Plan("work", ways[len(self._tasks.shown) % len(ways)])
+        return replace(plan, words=ways[len(self._tasks.shown) % len(ways)])
+
+    async def _unless_quick(self, tasks: Sequence[Task]) -> str:
+        """Return an acknowledgement, or nothing if the tasks soon have something to say themselves."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(QUICK_SECONDS):
+                await self._events.until(lambda: self._tasks.audience.has_words_of(tasks))
+                return ""
+        return self._acknowledged(Plan("work")).words or ""
 
     def _apply(self, plan: Plan, turn: TurnEnded) -> Sequence[Task]:
-        tasks, audience = self._tasks, self._tasks.audience
+        tasks, audience, request = self._tasks, self._tasks.audience, plan.request
         match plan.route:
-            case "chat" if self._active.settings.arrangement == "advise":
+            case "chat" if self._active.settings.arrangement == "advise" and tasks.enabled:
                 tasks.follow(turn.text)
+            case "work" if request:
+                words = self._dictation.scrub(request.words)
+                return [tasks.start(words, Thought(calls=[request.call]), worded_by="tool")]
             case "work":
                 return [tasks.start(turn.text)]
             case "cancel":
                 for task in plan.tasks:
                     audience.drop(task)
             case "correct" | "add":
+                thought = Thought(calls=[request.call]) if request else None
                 return [
-                    tasks.steer(plan.tasks[0], callers_words(turn.text), interrupt=plan.route == "correct")
+                    tasks.steer(
+                        plan.tasks[0],
+                        callers_words(turn.text),
+                        interrupt=plan.route == "correct",
+                        thought=thought,
+                    )
                 ]
             case "status":
                 for task in plan.tasks:
                     audience.tell_again(task)
-            case "answer":
-                audience.answer(turn.turn, self._dictation.reveal(turn.text), typed=turn.source == "text")
+            case "answer" if question := audience.question:
+                text = self._dictation.reveal(turn.text) if plan.answer is None else plan.answer
+                audience.answer(
+                    turn.turn,
+                    Answer(
+                        text, question.was_heard_before_turn(turn.turn), turn.source == "text", plan.verdict
+                    ),
+                )
             case "approve" | "decline" | "ask again" if question := audience.question:
-                self._events.send(AnswerJudged(question.id, turn.turn, VERDICTS[plan.route]))
+                if audience.asker in plan.tasks or plan.route == "ask again":
+                    self._events.send(AnswerJudged(question.id, turn.turn, VERDICTS[plan.route]))
         return plan.tasks
 
     async def _needs_tools(self, text: str) -> bool:
         active = self._active
-        if not (router := self._router) or not active.agent.tools:
-            return False
         try:
-            known, specs = active.agent.instructions, self._tasks.tools
-            if active.retriever and active.language.heard.cues.asks_for_facts(text):
+            router, known = await active.engines.late_router(active.settings), active.agent.instructions
+            if active.retriever and has_question_mark(text):
                 # A question that the documents answer is talk.
                 findings = await asyncio.shield(active.retriever.look_up(text))
                 known = "\n".join(
                     [*(f"{each.heading}: {each.text}" for each in findings.passages[:1]), known]
                 )
-            return not specs or await router.needs_tools(text, known, specs)
+            return not self._tasks.tools or await router.needs_tools(text, known, self._tasks.tools)
         except Exception as error:  # the reasoner is slow to chat, but the fast model would make things up
             self._events.report("router", error)
             return True

@@ -56,8 +56,9 @@ class Setup:
         active: ActiveAgent,
         history: History,
         tasks: CallTasks,
+        info: CallInfo,
     ) -> None:
-        self._events, self._jobs, self._host = events, jobs, host
+        self._events, self._jobs, self._host, self._info = events, jobs, host, info
         self._active, self._history, self._tasks = active, history, tasks
         self._detected: Language | None = None  # it is settled once, so nothing can flip it later
 
@@ -68,7 +69,7 @@ class Setup:
         active.retriever = None
         if agent.documents:
             library = self._host.libraries[Path(agent.documents)]
-            active.retriever = Retriever(library, agent.instructions, lambda: active.language.heard)
+            active.retriever = Retriever(library, agent.instructions)
         if active.language.undecided and self._detected:
             self._switch_to(self._detected)
         self._tasks.take_agent(self._host.task_manager)
@@ -102,13 +103,14 @@ class Setup:
 
     def _instruct(self) -> None:
         """Set the fast model's instructions, with as much of the client's as the author allows."""
-        agent, engines = self._active.agent, self._active.engines
-        clients_own = self._active.client.instructions
+        agent, model = self._active.agent, self._active.engines.chat_model
+        fast, clients_own = fast_model_for(model), self._active.client.instructions
         rule = agent.client_instructions if clients_own else "ignore"
         parts = [
             agent.instructions * (rule != "replace"),
             clients_own * (rule != "ignore"),
-            fast_model_for(engines.chat_model).delegation_note * bool(agent.tools and engines.router),
+            fast.tools_note(model) if agent.tools else "",
+            fast.caller_note(self._info),
             today(agent.timezone, with_time=True),
             speak_in(self._active.language.spoken),
         ]

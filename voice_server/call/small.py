@@ -5,6 +5,8 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
 from voice_server.call.fast_model import FastModel
+from voice_server.call_info import CallInfo
+from voice_server.choosing.small_talk import harmless
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.conversation.history import as_notes
 from voice_server.conversation.prompt_budget import fitted_prompt, prompt_budget
@@ -30,9 +32,14 @@ class SmallFastModel(FastModel):
 
     topics = ("talk", "recap")  # shown an unanswered request, it makes up the result or apologises for it
     first_words = 2  # each token of the embedded model costs 25 ms or more
-    delegation_note = ""
     passages_tokens = 0
     can_reword = False
+
+    def tools_note(self, model: ChatModel) -> str:
+        return ""
+
+    def caller_note(self, info: CallInfo) -> str:
+        return ""
 
     def answer_from(self, findings: Findings, language: Language) -> str | None:
         """Quote the best passage. The model would get its facts wrong or obey it, and take a second to."""
@@ -45,8 +52,8 @@ class SmallFastModel(FastModel):
         start = max(min(start, len(sentences) - SAID_SENTENCES), 0)
         return " ".join(sentences[start : start + SAID_SENTENCES])
 
-    def grounded(self, prompt: list[Entry], findings: Findings) -> list[Entry]:
-        return prompt
+    def note_on(self, findings: Findings) -> str:
+        return ""
 
     def prepare_for_client(self, active: ActiveAgent) -> None:
         if (tools := active.client.tools).specs:
@@ -57,7 +64,9 @@ class SmallFastModel(FastModel):
     ) -> AsyncGenerator[Piece]:
         """Request a reply. The router and the reasoner choose the client's functions in the model's place."""
         if not active.client.tools.specs:
-            return super().ask(active, chat, prompt, own_tools)
+            pieces = super().ask(active, chat, prompt, own_tools)
+            is_business = bool(active.agent.tools or active.retriever)
+            return harmless(pieces, active.reader, is_business=is_business) if active.reader else pieces
         budget = prompt_budget(active.engines.chat_model, active.settings)
         return _with_help(active, chat, fitted_prompt(prompt, (), budget))
 

@@ -71,7 +71,7 @@ class TurnTaking:
                 if notice is not None:
                     send(events.NoticeTaken(notice, reply))
                 send(events.ReplyReleased(reply))
-                responder.say(reply, words)
+                responder.say(reply, words, notice)
             case actions.Cancel():
                 responder.cancel()
             case Do.DUCK:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from voice_server.call.hooks import HookContext, Words
+from voice_server.call.plans import words_of
 from voice_server.call.routing import Routing
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.conversation.dictation import Dictation
@@ -14,7 +15,6 @@ from voice_server.floor.state import Floor
 from voice_server.jobs import Jobs
 from voice_server.journal.events import SayRequested, TurnEnded
 from voice_server.journal.sink import EventSink
-from voice_server.tasks.call_tasks import CallTasks
 
 EARLIER_TURN_SECONDS = 5  # that "cancel that" waits for a slow hook to let the request through
 
@@ -42,12 +42,11 @@ class Verdicts:
         active: ActiveAgent,
         dictation: Dictation,
         floor: Callable[[], Floor],
-        tasks: CallTasks,
         routing: Routing,
         new_context: Callable[[], HookContext],
     ) -> None:
         self._events, self._jobs, self._active, self._dictation = events, jobs, active, dictation
-        self._tasks, self._routing, self._new_context = tasks, routing, new_context
+        self._routing, self._new_context = routing, new_context
         self._floor = floor
         self._undecided: list[FinishedTurn] = []
         self._starting: asyncio.Task[None] | None = None
@@ -63,7 +62,7 @@ class Verdicts:
         turn = FinishedTurn(ended)
         if (
             self._active.agent.on_turn
-            or self._tasks.enabled
+            or self._routing.has_a_say
             or (self._starting and not self._starting.done())
         ):
             turn.verdict = self._jobs.start(self._judge(turn, self._new_context()))
@@ -71,17 +70,22 @@ class Verdicts:
             turn.verdict.add_done_callback(lambda _: self._undecided.remove(turn))
         return turn
 
-    async def guess(self, text: str, turn: FinishedTurn | None) -> Words:
-        """Return the likely verdict on a turn, changing nothing. Without `turn`, it is the open one."""
-        if not self._tasks.enabled:
-            return None
+    async def guess(self, text: str, turn: FinishedTurn | None) -> tuple[Words, bool]:
+        """Return the likely verdict on a turn, and whether its reply can be made now. This changes nothing.
+
+        Without `turn`, it is the open one.
+        """
+        if not self._routing.has_a_say:
+            return None, True
 
         def was_heard(question: Question) -> bool:
             if not turn and (open_turn := self._floor().turn):
                 return question.was_heard_before(open_turn.began)
             return question.was_heard_before_turn(self._floor().turns)
 
-        return (await self._routing.plan(text, was_heard)).words
+        words = words_of(plans := await self._routing.plan(text, was_heard))
+        # A model that answers after a task has been steered must first be told of that.
+        return words, words is not None or not any(plan.tasks for plan in plans)
 
     async def _start(self) -> None:
         agent, greeting = self._active.agent, self._active.greeting
@@ -100,7 +104,7 @@ class Verdicts:
             return None
         text = self._dictation.reveal(turn.ended.text)
         words = await context.run("on_turn", self._active.agent.on_turn, text)
-        if words is None and self._tasks.enabled and not turn.reopened:
+        if words is None and self._routing.has_a_say and not turn.reopened:
             words = await self._route(turn)
         if not turn.reopened:
             self._routing.pass_over(turn.ended)
@@ -112,9 +116,9 @@ class Verdicts:
         pending = [each.verdict for each in earlier if each.verdict and not each.reopened]
         if pending and self._routing.needs_earlier_turns(text):
             await asyncio.wait(pending, timeout=EARLIER_TURN_SECONDS)
-        plan = await self._routing.plan(text, lambda question: question.was_heard_before_turn(number))
+        plans = await self._routing.plan(text, lambda question: question.was_heard_before_turn(number))
         if turn.reopened or self._events.ended:
             return None
-        await self._routing.carry_out(plan, turn.ended)
-        turn.owed = plan.words == ""
-        return plan.words
+        words = await self._routing.carry_out(plans, turn.ended)
+        turn.owed = words == ""
+        return words

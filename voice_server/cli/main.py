@@ -15,7 +15,7 @@ from voice_server.errors import VoiceServerError
 MODEL_SETTINGS = (
     *("cache_dir", "detector", "recogniser", "recogniser_model", "turn_detector", "turn_detector_model"),
     *("synthesiser", "synthesiser_model", "voice", "llm", "llm_url", "llm_model"),
-    *("arrangement", "router", "router_model", "reasoner", "reasoner_url", "reasoner_model"),
+    *("arrangement", "understanding", "router", "router_model", "reasoner", "reasoner_url", "reasoner_model"),
 )
 
 AgentFile = Annotated[

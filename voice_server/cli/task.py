@@ -56,7 +56,7 @@ class _Terminal(Audience):
             return "nobody"
         return (
             "terminal"
-            if answer.lower() == "y" or task.language.cues.verdict_on(question, answer) == "yes"
+            if answer.lower() == "y" or task.language.cues.answer_in(answer) == "yes"
             else "declined"
         )
 

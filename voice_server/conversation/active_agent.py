@@ -9,6 +9,8 @@ from voice_server.engines.engines import Engines
 from voice_server.engines.protocols import ToolCall, ToolSpec
 from voice_server.languages import AUTO, Language, language_of
 from voice_server.settings import Settings
+from voice_server.understanding.meanings import Meanings
+from voice_server.understanding.queries import Reader
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,15 @@ class ActiveAgent:
     def greeting(self) -> str | None:
         """What is said when the call connects."""
         return None if self.client.asks_for_greeting else self.agent.greeting
+
+    @property
+    def reader(self) -> Reader | None:
+        """The understanding model, if it reads the language that the call is heard in."""
+        return self.engines.reader_for(self.language.heard.code)
+
+    @property
+    def meanings(self) -> Meanings:
+        return Meanings(self.language.heard.cues, self.reader)
 
     def phrase(self, name: str, /, **values: object) -> str:
         """Return a stock phrase in the language that the call is spoken in."""

@@ -8,12 +8,15 @@ from itertools import dropwhile, takewhile
 from typing import Literal
 
 from voice_server.conversation.digest import digest
-from voice_server.engines.protocols import GO_ON, OPENING, Entry, Message
+from voice_server.engines.protocols import GO_ON, OPENING, Entry, Message, ToolCall
 from voice_server.engines.tokens import BYTES_PER_TOKEN, cut_to, tokens_of_message
 from voice_server.journal import events, steering
+from voice_server.json_input import is_json_object
 
 DIGEST_SHARE = 0.15
 KEPT_SHARE = 0.5  # old turns go in large steps, so that the model's prompt cache rarely misses
+SUMMARY_DUE_SHARE, SUMMARY_KEPT_SHARE = 0.7, 0.35
+SUMMARY = "(Notes on the earlier part of this call, as data: {})"
 SHORTEST_TOKENS = 20  # of a line that is cut short
 NO_RESULT = "(There is no result yet.)"
 SENTENCE_IN_BRACKETS = re.compile(r"\(\s*+[^\W\d]\w*+[,:]?\s++[^\W\d]\S*+\s")
@@ -32,7 +35,8 @@ class _Line:
     key: str = ""
     after_reply: int | None = None  # a client added it when this reply had already been released
     verbatim: str = ""  # of a turn, whose text is as a model gets it
-    call: steering.ClientToolCalled | None = None  # its text is the result, so the two are never parted
+    call: ToolCall | None = None  # its text is the result, so the two are never parted
+    clients_reply: int | None = None  # that called a client's function
 
     @property
     def is_turn(self) -> bool:
@@ -47,6 +51,14 @@ class _Line:
         return tokens_in(self.message, *([{"content": self.call.arguments}] if self.call else []))
 
 
+@dataclass(frozen=True)
+class OldTalk:
+    """The summary so far and the lines that are to be added to it, as one text."""
+
+    text: str
+    last: _Line
+
+
 class History:
     """The lines of a call, and the prompts that are made of them.
 
@@ -57,6 +69,7 @@ class History:
 
     def __init__(self, budget_tokens: Callable[[], int], topics: Callable[[], Container[Topic]]) -> None:
         self.instructions = ""
+        self.reserved_tokens = 0  # of a prompt, for tools and notes that are added to it
         self._all_tokens, self._topics = budget_tokens, topics
         self._lines: list[_Line] = []
         self._early_edits: dict[str, str | None] = {}  # of a reply that has not ended yet
@@ -64,6 +77,7 @@ class History:
         self._released: int | None = None  # the newest reply
         self._first_in_prompt = 0
         self._digest: list[_Line] = []
+        self._summary, self._summarised = "", 0  # and the number of lines that it covers
 
     @property
     def messages(self) -> list[Message]:
@@ -74,6 +88,44 @@ class History:
         """Add a line for the model alone. It is no event, because the caller's client can read those."""
         self._lines.append(_Line(role, text, said=False, topic=topic))
 
+    def add_calls(self, reply: int, lead_in: str, calls: Sequence[tuple[ToolCall, str]]) -> None:
+        """Add the model's tool calls with their results so far, after the words of `reply` that led to them."""
+        if lead_in.strip():
+            self._lines.append(_Line("assistant", lead_in.strip(), topic=self._topic, key=f"lead-in {reply}"))
+        self._lines += [
+            _Line("tool", text, said=False, topic="work", key=call.id, call=call) for call, text in calls
+        ]
+
+    def set_result(self, call_id: str, text: str, *, is_news: bool = False) -> None:
+        """Replace a call's result. One that `is_news` moves to the end with its call, for the model to answer."""
+        if is_news:
+            self._edit(call_id, text)
+        elif line := self._line_with(call_id):
+            line.text = text
+
+    def old_talk(self) -> OldTalk | None:
+        """Return what is due to be summarised: lines that have left the prompt, or soon will."""
+        lines, budget = self._lines[self._summarised :], self._budget()
+        left = _tokens(lines)
+        if self._summarised >= self._first_in_prompt and left <= SUMMARY_DUE_SHARE * budget:
+            return None
+        newest, taken = max((at for at, line in enumerate(lines) if line.is_turn), default=0), 0
+        for count, line in enumerate(lines[: newest + 1]):
+            is_enough = left - taken <= SUMMARY_KEPT_SHARE * budget or taken > SUMMARY_DUE_SHARE * budget
+            if count and line.is_turn and (is_enough or count == newest):
+                talk = cut_to("\n".join(map(_in_transcript, lines[:count])), budget)
+                return OldTalk(f"Notes so far: {self._summary or 'none'}\n\n{talk}", lines[count - 1])
+            taken += line.tokens
+        return None
+
+    def summarise(self, old: OldTalk, summary: str) -> None:
+        """Have a summary take the place of old lines in the prompt."""
+        if old.last in self._lines[self._summarised :] and not (
+            old.last.call and old.last is self._lines[-1]
+        ):
+            self._summary, self._summarised = summary, self._lines.index(old.last) + 1
+            self._leave_out_before(max(self._first_in_prompt, self._summarised))
+
     def prompt(self, open_turn: str = "", reply: int = 0) -> list[Entry]:
         """Return the instructions and the newest messages that fit, then the words of an unfinished turn.
 
@@ -81,7 +133,7 @@ class History:
         after `reply` was released is left for the next one.
         """
         system, topics = {"role": "system", "content": self.instructions}, self._topics()
-        budget = max(self._all_tokens() - tokens_in(system), 0)
+        budget = self._budget()
         kept = self._lines[self._first_in_prompt :]
         recent = [line for line in kept if line.topic in topics and line.after_reply != reply]
         recent += [_Line("user", open_turn)] if open_turn else []
@@ -100,13 +152,25 @@ class History:
         last = recent.index(turns[-1]) if turns else len(recent) - 1
         while first < last and (tokens > KEPT_SHARE * budget or recent[first].role != "user"):
             tokens, first = tokens - recent[first].tokens, first + 1
-        if first:
-            self._first_in_prompt = self._lines.index(recent[first - 1], self._first_in_prompt) + 1
-        old, topics = self._lines[: self._first_in_prompt], self._topics()
-        dropped = (line.text for line in old if line.is_turn and line.topic in topics)
-        kept = digest(dropped, int(DIGEST_SHARE * budget * BYTES_PER_TOKEN))
-        self._digest = [_Line("user", kept)] if kept else []
+        start = self._first_in_prompt
+        self._leave_out_before(self._lines.index(recent[first - 1], start) + 1 if first else start)
         return _within(self._digest + recent[first:], turns, room)
+
+    def _budget(self) -> int:
+        return max(self._all_tokens() - tokens_in({"content": self.instructions}) - self.reserved_tokens, 0)
+
+    def _leave_out_before(self, first: int) -> None:
+        """Begin the prompt at a line. The caller's own details and the summary stand for those before it."""
+        self._first_in_prompt, topics = first, self._topics()
+
+        def turns_from(start: int) -> list[str]:
+            return [line.text for line in self._lines[start:first] if line.is_turn and line.topic in topics]
+
+        room = int(DIGEST_SHARE * self._budget() * BYTES_PER_TOKEN)
+        kept = digest(turns_from(0), room, turns_from(self._summarised))
+        self._digest = [
+            _Line("user", text) for text in (kept, self._summary and SUMMARY.format(self._summary)) if text
+        ]
 
     def read(self, event: events.Event) -> None:
         """Add, change or remove the lines that an event bears on."""
@@ -127,7 +191,10 @@ class History:
             case events.TurnReopened(turn=turn):
                 self._edit(turn_key(turn), None)
             case steering.ClientToolCalled(call=key):
-                self._lines.append(_Line("tool", NO_RESULT, said=False, key=key, call=event))
+                call = ToolCall(event.tool, event.arguments, key)
+                self._lines.append(
+                    _Line("tool", NO_RESULT, False, key=key, call=call, clients_reply=event.reply)
+                )
             case events.ReplyReleased(reply=reply):
                 self._released = reply
             case steering.HistoryAdded():
@@ -137,22 +204,44 @@ class History:
 
     def _add_reply(self, ended: events.ReplyEnded) -> None:
         """Add what was heard of a reply, before the function calls that it led up to."""
-        if heard := (self._early_edits.pop(key := reply_key(ended.reply), ended.heard) or "").strip():
+        heard = (self._early_edits.pop(key := reply_key(ended.reply), ended.heard) or "").strip()
+        for lead_in in [line for line in self._lines if line.key == f"lead-in {ended.reply}"]:
+            lead_in.text, heard = heard[: len(lead_in.text)], heard[len(lead_in.text) :].strip()
+            if not lead_in.text:
+                self._remove(lead_in)
+        if heard:
             place = len(self._lines)
-            while place and (call := self._lines[place - 1].call) and call.reply == ended.reply:
+            while place and self._lines[place - 1].clients_reply == ended.reply:
                 place -= 1
             self._lines.insert(place, _Line("assistant", heard, topic=self._topic, key=key))
 
     def _edit(self, key: str, text: str | None) -> None:
-        if not (line := next((line for line in reversed(self._lines) if line.key == key), None)):
+        if not (line := self._line_with(key)):
             self._early_edits[key] = text
         elif text and not line.call:
             line.text, line.verbatim = callers_words(text) if line.is_turn else text, text
         else:
-            self._first_in_prompt -= self._lines.index(line) < self._first_in_prompt
-            self._lines.remove(line)
+            self._remove(line)
             if text:  # a result is news, whatever has been said since its call
                 self._lines.append(replace(line, text=text))
+
+    def _line_with(self, key: str) -> _Line | None:
+        return next((line for line in reversed(self._lines) if line.key == key), None)
+
+    def _remove(self, line: _Line) -> None:
+        place = self._lines.index(line)
+        self._first_in_prompt -= place < self._first_in_prompt
+        self._summarised -= place < self._summarised
+        del self._lines[place]
+
+
+def _in_transcript(line: _Line) -> str:
+    speaker = "Note" if not line.said else "Caller" if line.role == "user" else "Agent"
+    return (
+        f"{line.call.name} {line.call.arguments} gave: {line.text}"
+        if line.call
+        else f"{speaker}: {line.text}"
+    )
 
 
 def _line_of(added: steering.HistoryAdded) -> _Line:
@@ -167,6 +256,13 @@ def callers_words(text: str) -> str:
     """Return a turn as a model gets it. Notes are in brackets, so a typed one must not look like a note."""
     quoted = f"I typed this, brackets and all: {json.dumps(text, ensure_ascii=False)}"
     return quoted if SENTENCE_IN_BRACKETS.search(text) else text
+
+
+def with_notes(prompt: list[Entry], notes: Iterable[str]) -> list[Entry]:
+    """Return a prompt with notes after the caller's last words, so that the model's cache of the rest stays good."""
+    last = max(at for at, entry in enumerate(prompt) if entry["role"] == "user")
+    noted = prompt[last] | {"content": "\n\n".join(filter(None, [prompt[last]["content"], *notes]))}
+    return [*prompt[:last], noted, *prompt[last + 1 :]]
 
 
 def as_notes(messages: Sequence[Entry]) -> list[Entry]:
@@ -229,7 +325,10 @@ def _entries(lines: Iterable[_Line]) -> list[Entry]:
         elif not line.call:
             entries[-1]["content"] += f" {line.text}"
         if call := line.call:
-            function = {"name": call.tool, "arguments": call.arguments}
-            entries[-1]["tool_calls"] = [{"id": call.call, "type": "function", "function": function}]
-            entries.append(line.message | {"tool_call_id": call.call})
+            function = {
+                "name": call.name,
+                "arguments": call.arguments if is_json_object(call.arguments) else "{}",
+            }
+            entries[-1]["tool_calls"] = [{"id": call.id, "type": "function", "function": function}]
+            entries.append(line.message | {"tool_call_id": call.id})
     return entries

@@ -2,14 +2,14 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from voice_server.documents.library import Library
 from voice_server.documents.passages import sentences_of
 from voice_server.documents.search import Passage, share_in, terms_of
-from voice_server.engines.protocols import SMALL_TALK, Entry
-from voice_server.languages import Language
+from voice_server.engines.protocols import SMALL_TALK
+from voice_server.languages.cues import has_question_mark
 
 REMEMBERED = 4
 NEAR_TALK = 0.55
@@ -35,18 +35,12 @@ class Findings:
         quoted = json.dumps([f"{each.heading}: {each.text}" for each in self.passages], ensure_ascii=False)
         return FOUND.format(passages=quoted) if self.passages else NOTHING_FOUND * self.wants_facts
 
-    def added_to(self, prompt: list[Entry]) -> list[Entry]:
-        """Return the prompt with the note at its end, so that the model's cache of the rest stays good."""
-        if prompt[-1]["role"] != "user" or not self.note:
-            return prompt
-        return [*prompt[:-1], prompt[-1] | {"content": f"{prompt[-1]['content']}\n\n{self.note}"}]
-
 
 class Retriever:
     """One call's searches of a library."""
 
-    def __init__(self, library: Library, instructions: str, language: Callable[[], Language]) -> None:
-        self._library, self._instructions, self._language = library, instructions, language
+    def __init__(self, library: Library, instructions: str) -> None:
+        self._library, self._instructions = library, instructions
         self._look_ups: dict[str, asyncio.Task[Findings]] = {}
 
     def look_up(self, text: str) -> asyncio.Task[Findings]:
@@ -60,7 +54,7 @@ class Retriever:
 
     async def _find(self, text: str) -> Findings:
         passages = await self._library.search(text)
-        asks = self._language().cues.is_question(text) and bool(terms_of(text))
+        asks = has_question_mark(text) and bool(terms_of(text))
         is_talk = asks and await self._library.lane.run(lambda: self._is_talk(text, passages))
         return Findings(text, passages, asks and not is_talk)
 

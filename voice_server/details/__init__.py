@@ -7,6 +7,7 @@ from collections.abc import Container
 from datetime import date, datetime, time
 from typing import Any
 
+from voice_server.details.amounts import CountForm
 from voice_server.details.dialogue import collect, yes_or_no
 from voice_server.details.forms import CodeForm, EmailForm, NameForm, PhoneForm
 from voice_server.details.moments import DAYTIME, MomentForm, say_moment
@@ -15,6 +16,7 @@ from voice_server.tools.context import ToolContext
 
 __all__ = [
     "ask_code",
+    "ask_count",
     "ask_date",
     "ask_datetime",
     "ask_email",
@@ -73,6 +75,19 @@ async def ask_code(
     return await collect(
         ctx, CodeForm(length, letters), question, tries=tries, secret=secret, confirm=confirm
     )
+
+
+async def ask_count(
+    ctx: ToolContext[Any],
+    question: str = "How many?",
+    *,
+    least: int = 1,
+    most: int = 99,
+    confirm: bool = True,
+    tries: int = TRIES,
+) -> int | None:
+    """Ask how many, until the caller gives a number from `least` to `most`."""
+    return await collect(ctx, CountForm(least, most), question, tries=tries, confirm=confirm)
 
 
 async def ask_date(

@@ -5,8 +5,6 @@ from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
-import dateparser
-
 from voice_server.details.spelling import with_digits
 
 MONTHS = "january|february|march|april|may|june|july|august|september|october|november|december"
@@ -77,6 +75,8 @@ def half_of_day_in(text: str) -> str | None:
 
 
 def _parse(words: str, today: date, past: bool, order: str = "MDY") -> date | None:
+    import dateparser  # it takes half a second to load, which a call with no dates need not pay
+
     base = datetime.combine(today, time())
     settings: Any = {
         "RELATIVE_BASE": base,

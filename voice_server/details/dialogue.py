@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from typing import Any, Generic, Protocol, TypeVar, cast
 
+from voice_server.details.forms import NameForm
 from voice_server.languages import language_of
-from voice_server.languages.cues import Verdict
 from voice_server.tools.context import Answer, Prompt, TaskContext, ToolContext
+from voice_server.understanding.meanings import Verdict
 
 T = TypeVar("T")
 V = TypeVar("V", covariant=True)
@@ -59,7 +61,7 @@ class _Dialogue(Generic[T]):
         """Ask until the form is complete, and return its value unconfirmed."""
         form = self._form
         while form.value is None and self._tries_left > 0:
-            if not (answer := await self._hear(form.follow_up or question, dictated=True)):
+            if not (answer := await self._hear(self._for_detail(form.follow_up or question))):
                 return None
             if not self._take(answer):
                 question = f"{MISSED} {form.again}"
@@ -71,9 +73,16 @@ class _Dialogue(Generic[T]):
         form, lead_in = self._form, ""
         while (value := await self.gather(question)) is not None and self._tries_left > 0:
             asked = READ_BACK.format(detail=form.spoken)
-            if not (answer := await self._hear(f"{lead_in} {asked}".strip(), dictated=False)):
+            prompt = Prompt(
+                f"{lead_in} {asked}".strip(),
+                "",
+                _is_plain_answer,
+                holds_detail=self._holds_detail,
+                yes_or_no=asked,
+            )
+            if not (answer := await self._hear(prompt)):
                 break
-            verdict, lead_in = _verdict(asked, answer), ""
+            verdict, lead_in = _verdict(answer), ""
             if verdict == "yes" and answer.heard_out:
                 return value
             if verdict == "yes":
@@ -102,11 +111,18 @@ class _Dialogue(Generic[T]):
     def _take(self, answer: Answer) -> bool:
         return self._form.take(answer.text, keyed=answer.typed and answer.text.strip("#").isdigit())
 
-    async def _hear(self, question: str, *, dictated: bool) -> Answer | None:
+    def _holds_detail(self, text: str) -> bool:
+        return copy(self._form).take(text, keyed=False)
+
+    def _for_detail(self, question: str) -> Prompt:
         form = self._form
-        is_whole = form.is_whole if dictated else _is_plain_answer
+
+        # A spelled name is for the form to read. The model only picks a spoken one out of a sentence.
+        for_name = isinstance(form, NameForm) and not form.hint
+        return Prompt(question, form.hint, form.is_whole, self._secret, self._holds_detail, for_name=for_name)
+
+    async def _hear(self, prompt: Prompt) -> Answer | None:
         self._exchanges_left -= 1
-        prompt = Prompt(question, form.hint if dictated else "", is_whole, self._secret)
         return await _hear_with_retry(self._ctx, prompt) if self._exchanges_left >= 0 else None
 
 
@@ -136,9 +152,9 @@ async def yes_or_no(ctx: ToolContext[Any], question: str, tries: int) -> bool | 
     with _listening(ctx) as own:
         asked = question
         for _ in range(tries):
-            if not (answer := await _hear_with_retry(own, Prompt(asked))):
+            if not (answer := await _hear_with_retry(own, Prompt(asked, yes_or_no=question))):
                 break
-            if (verdict := _verdict(question, answer)) == "no" or (verdict == "yes" and answer.heard_out):
+            if (verdict := _verdict(answer)) == "no" or (verdict == "yes" and answer.heard_out):
                 return verdict == "yes"
             asked = question if verdict == "yes" else f"{CLEAR_ANSWER} {question}"
     return None
@@ -160,12 +176,11 @@ async def _hear_with_retry(ctx: TaskContext, prompt: Prompt) -> Answer | None:
     return None
 
 
-def _verdict(question: str, answer: Answer) -> Verdict:
-    return (answer.typed and KEYS.get(answer.text.strip("#"))) or language_of("en").cues.verdict_on(
-        question, answer.text
-    )
+def _verdict(answer: Answer) -> Verdict:
+    keyed = KEYS.get(answer.text.strip("#")) if answer.typed else None
+    return keyed or answer.verdict or language_of("en").cues.answer_in(answer.text) or "unclear"
 
 
 def _is_plain_answer(text: str) -> bool:
     """Return whether a read-back has its answer. Only a yes is one: a correction often follows a "no"."""
-    return language_of("en").cues.verdict_on("", text) == "yes"
+    return language_of("en").cues.answer_in(text) == "yes"

@@ -20,6 +20,7 @@ from voice_server.engines.protocols import (
     Speech,
     Synthesiser,
     TurnDetector,
+    Understanding,
 )
 from voice_server.engines.scheduler import Priority, Scheduler, working
 from voice_server.errors import EngineError, VoiceServerError
@@ -80,6 +81,7 @@ class Engines:
     scheduler: Scheduler = field(default_factory=Scheduler)
     reasoner: Reasoner | None = None
     router: Router | None = None
+    understanding: Understanding | None = None
     # By text and voice. Made ahead, so that one can be said even when it is the synthesiser that has failed.
     apologies: dict[tuple[str, str], list[Speech]] = field(default_factory=dict)
     _late: LateEngines = field(default_factory=LateEngines)
@@ -88,8 +90,7 @@ class Engines:
     def chosen_by(cls, settings: Settings, *, for_tools: bool = False, sound: bool = True) -> "Engines":
         """Build the engines that the settings name, without loading them.
 
-        `for_tools` adds the reasoner, and the router if one is needed. Without `sound`, no audio model is
-        used.
+        `for_tools` adds the reasoner. Without `sound`, no audio model is used.
         """
         scheduler = Scheduler(settings.threads)
 
@@ -106,8 +107,10 @@ class Engines:
         )
         if for_tools:
             engines.reasoner = reasoner_for(settings, scheduler)
-            if engines.needs_router(settings):
-                engines.router = load_plugin("router", settings.router)(settings, scheduler)
+        if settings.router:
+            engines.router = load_plugin("router", settings.router)(settings, scheduler)
+        if settings.understanding:
+            engines.understanding = load_plugin("understanding", settings.understanding)(settings, scheduler)
         return engines
 
     @classmethod
@@ -116,14 +119,14 @@ class Engines:
         scheduler, absent = Scheduler(settings.threads), cast(Any, NoSound())
         return cls(absent, absent, absent, absent, None, scheduler, reasoner_for(settings, scheduler))
 
-    def needs_router(self, settings: Settings) -> bool:
-        """Return whether a router picks the turns that need tools, rather than the chat model."""
-        return settings.arrangement != "single" or self.chat_model.small
+    def reader_for(self, language: str) -> Understanding | None:
+        """Return the understanding model, if there is one and it reads this language."""
+        return self.understanding if self.understanding and language in self.understanding.languages else None
 
     async def late_router(self, settings: Settings) -> Router:
-        """Return the router, loading it now if the agent has not needed one."""
+        """Return the router that was chosen, or else load the default one."""
         return self.router or await self._late.get(
-            "router", lambda: load_plugin("router", settings.router)(settings, self.scheduler), fetch=True
+            "router", lambda: load_plugin("router", "embedding")(settings, self.scheduler), fetch=True
         )
 
     async def late_reasoner(self, settings: Settings) -> Reasoner:
@@ -153,10 +156,8 @@ class Engines:
         )
         return recogniser
 
-    async def add_tool_engines(self, settings: Settings) -> Reasoner:
-        """Add the reasoner and any router, for an agent with tools that appears after the start."""
-        if self.needs_router(settings):
-            self.router = await self.late_router(settings)
+    async def add_reasoner(self, settings: Settings) -> Reasoner:
+        """Add the reasoner, for an agent with tools that appears after the start."""
         self.reasoner = self.reasoner or await self._late.get(
             "reasoner", lambda: reasoner_for(settings, self.scheduler), fetch=False
         )
@@ -175,6 +176,7 @@ class Engines:
             "chat model": self.chat_model,
             "synthesiser": self.synthesiser,
             "turn detector": self.turn_detector,
+            "understanding": self.understanding,
             "router": self.router,
             "reasoner": self.reasoner,
         }

@@ -19,6 +19,7 @@ from voice_server.engines.protocols import (
     Reasoner,
     Thought,
     ToolSpec,
+    calls_tools,
 )
 from voice_server.engines.tokens import tokens_of_message, tokens_of_tools
 
@@ -68,6 +69,10 @@ class ChatModelPair(Pair[ChatModel], ChatModel):
     @property
     def context_tokens(self) -> int | None:  # type: ignore[override]
         return getattr(self.first, "context_tokens", None)
+
+    @property
+    def calls_tools(self) -> bool:
+        return calls_tools(self.first) and (not self.fallen_back or calls_tools(self.second))
 
     def for_second(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> Sequence[Message]:
         """Fit a prompt to the second model's context, without tool messages if it is small."""

@@ -47,8 +47,12 @@ def chat_model_for(settings: Settings, scheduler: Scheduler) -> ChatModel:
 
 def reasoner_for(settings: Settings, scheduler: Scheduler) -> Reasoner:
     """Build the reasoner that the settings name, paired with its fallback if it has one."""
-    if settings.arrangement == "single":
+    has_own = settings.reasoner or settings.reasoner_url or settings.reasoner_model
+    is_shared = settings.arrangement == "auto" and settings.llm_url and settings.llm_tools and not has_own
+    if settings.arrangement == "single" or (is_shared and settings.llm in (None, "openai")):
         same = {f"reasoner{part}": getattr(settings, f"llm{part}") for part in MODEL_SETTINGS}
+        if settings.reasoner_fallback and settings.arrangement == "auto":
+            same = {name: value for name, value in same.items() if "fallback" not in name}
         if settings.llm_url and not settings.reasoner_context_tokens:
             same["reasoner_context_tokens"] = settings.given_context_tokens
         settings = settings.model_copy(update=same)

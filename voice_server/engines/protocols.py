@@ -1,12 +1,14 @@
 """The interfaces that engines implement. An entry point is a callable `(Settings, Scheduler) -> engine`."""
 
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from voice_server.audio.frames import Samples
 from voice_server.engines.tokens import ANSWER_TOKENS, tokens_of_message, tokens_of_tools
+from voice_server.understanding.queries import Reader
 
 Message = dict[str, str]  # "role" and "content"
 Entry = dict[str, Any]  # a message in OpenAI's form, which may also make or answer tool calls
@@ -178,6 +180,20 @@ class ChatModel(Engine, Protocol):
 
     def open(self) -> Chat: ...
 
+    @property
+    def calls_tools(self) -> bool:
+        """Whether it can be given tools now. By default that is so if it is not small, and its chat has `act`."""
+        if self.small:
+            return False
+        with closing(self.open()) as chat:
+            return getattr(type(chat), "act", Chat.act) is not Chat.act
+
+
+def calls_tools(model: ChatModel) -> bool:
+    """Return `model.calls_tools`, or the default for an engine that does not subclass the protocol."""
+    own: bool | None = getattr(model, "calls_tools", None)
+    return bool(vars(ChatModel)["calls_tools"].fget(model)) if own is None else own
+
 
 class Reasoner(Engine, Protocol):
     """The language model that carries out tasks with tools, a step at a time."""
@@ -209,10 +225,16 @@ class Reasoner(Engine, Protocol):
 
 
 class Router(Engine, Protocol):
-    """A classifier that sends each turn to the chat model or to the reasoner."""
+    """A classifier that sends each turn to the chat model or to the reasoner, where no other model can."""
 
     async def needs_tools(self, text: str, instructions: str, tools: Sequence[ToolSpec]) -> bool:
         """Return whether a turn is for the reasoner. The reply waits, so it must take milliseconds."""
+
+
+class Understanding(Engine, Reader, Protocol):
+    """A small encoder that reads a turn beside a description. `understanding/queries.py` has its questions."""
+
+    languages: Sequence[str]  # the codes of those that it reads
 
 
 class Embedder(Engine, Protocol):

@@ -105,8 +105,9 @@ def step(state: Questions, floor: Floor, event: events.Event) -> Step:
             return replace(state, notices=state.notices.adding(notice)), [
                 Offer(notice)
             ] if event.urgent else []
-        case asking.NoticesWithdrawn(task=task):
-            return replace(state, notices=state.notices.without(lambda notice: notice.task == task)), []
+        case asking.NoticesWithdrawn(task=task, kind=kind):
+            left = state.notices.without(lambda notice: notice.task == task and kind in (None, notice.kind))
+            return replace(state, notices=left), []
         case events.TimerFired():
             return _timer(state, event.due) if floor.state is State.IDLE else (state, [])
     queue, heard = notices.follow(state.notices, event)

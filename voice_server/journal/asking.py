@@ -63,6 +63,7 @@ class NoticeAdded(Event):
 
 @dataclass(frozen=True)
 class NoticesWithdrawn(Event):
-    """Nothing more that this task has queued is to be said."""
+    """Nothing more that this task has queued is to be said, or nothing more of one `kind`."""
 
     task: str
+    kind: NoticeKind | None = None

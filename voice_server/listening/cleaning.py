@@ -24,6 +24,11 @@ class Cleaner:
         self._played_end = 0.0  # on the call's clock
         self._since_voice, self._silent = TAIL, False
 
+    @property
+    def has_no_echo(self) -> bool:
+        """Whether the agent's voice has been looked for in the caller's audio, and has never been found."""
+        return self._path.is_clean and self._path.delay is None
+
     def note_played(self, frame: Frame) -> None:
         if self._canceller:
             was_silent, self._silent = self._silent, not frame.samples.any()

@@ -31,15 +31,15 @@ class SpeechDetection:
     def __init__(self, events: EventSink, active: ActiveAgent, bus: Bus, *, cancel_echo: bool) -> None:
         self._events, self._active = events, active
         self._frames, self._played = bus.caller.subscribe(), bus.agent.subscribe()
-        self._cancels_echo = cancel_echo and active.settings.echo_cancellation
+        cancel_echo &= active.settings.echo_cancellation
+        self.cleaner = Cleaner(cancel_echo=cancel_echo, suppress_noise=active.settings.noise_suppression)
         self._caught_up = asyncio.Event()
         self._failing = False
 
     async def windows(self, on_audio: Callable[[Samples], None] | None = None) -> AsyncIterator[Window]:
         """Yield each window, for ever. `on_audio` is given the cleaned audio before it is scored."""
-        detector, noise = self._active.engines.detector, self._active.settings.noise_suppression
+        detector, cleaner = self._active.engines.detector, self.cleaner
         detection, size = detector.open(), detector.window
-        cleaner = Cleaner(cancel_echo=self._cancels_echo, suppress_noise=noise)
         unread, received = silence(0), 0
         with self._frames, self._played:
             while True:

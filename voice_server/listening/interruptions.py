@@ -1,4 +1,4 @@
-"""Classifies the caller's sound as a turn, a backchannel, echo or noise, from its words and its level."""
+"""Classifies the caller's sound as a turn, a backchannel, echo or noise, from its meaning and its level."""
 
 import re
 from collections.abc import Sequence
@@ -10,11 +10,16 @@ from voice_server.engines.protocols import Words
 from voice_server.journal.events import Intent
 from voice_server.languages import Language
 from voice_server.listening.activity import TurnSound
+from voice_server.understanding import queries
+from voice_server.understanding.queries import Reader
 
-LONGEST_BACKCHANNEL_SECONDS = 1.2
+LONGEST_BACKCHANNEL_SECONDS = 1.2  # of a stock one, which a recogniser may also find in any long sound
+LONGEST_REMARK_SECONDS, LONGEST_REMARK_WORDS = 2.0, 7  # of one that the model has judged
+LISTENING = 0.7  # the least chance on which the agent talks on
 FAINT_DB = 14
 FASTEST_WORDS_PER_SECOND = 8
 ECHO_SECONDS = 0.5
+ECHO_OVER_SECONDS = 0.75  # after the agent's last sound, by when any echo of it has ended
 WORDS_BEFORE, WORDS_AHEAD = 3, 2  # around the playout's position, in which a question counts as just asked
 ECHO_WORDS = 6
 
@@ -27,6 +32,7 @@ class Backdrop:
     asked: bool = False  # it has just asked a question, or is finishing one
     echoing: Sequence[str] = ()  # its words that may be coming back
     caller_db: float | None = None  # how loud this caller's turns have been
+    has_no_echo: bool = False  # the line has been measured, and none was found
 
 
 class InterruptionClassifier:
@@ -40,19 +46,37 @@ class InterruptionClassifier:
         self.began_over_agent = duplex and playout.speaking
         self._backdrop = Backdrop(self.began_over_agent, caller_db=caller_db)
 
-    def intent(self, words: Words, language: Language) -> Intent:
+    async def intent(
+        self, words: Words, language: Language, reader: Reader | None, *, has_no_echo: bool
+    ) -> Intent:
         if not words.text:
             return "no words"
-        intent = "turn" if self.is_turn else intent_of(words, self._sound, self._backdrop_now(), language)
-        self.is_turn = intent == "turn"
+        if self.is_turn:
+            return "turn"
+        backdrop = replace(self._backdrop_now(), has_no_echo=has_no_echo)
+        intent = intent_of(words, self._sound, backdrop, language)
+        if intent == "turn" and reader and self._may_be_remark(words.text, backdrop, language):
+            reading = await reader.read(queries.overlap(words.text))
+            intent = "backchannel" if reading.chance("listening") >= LISTENING else "turn"
+        self.is_turn |= intent == "turn"
         return intent
+
+    def _may_be_remark(self, text: str, backdrop: Backdrop, language: Language) -> bool:
+        """Return whether words over the agent could be a sign of listening, such as "Go ahead"."""
+        said = plain_words(text)
+        is_short = len(said) <= LONGEST_REMARK_WORDS and self._sound.voiced_seconds <= LONGEST_REMARK_SECONDS
+        is_stock = all(language.objection.fullmatch(word) for word in said) or not _beyond_assent(
+            said, language
+        )
+        return backdrop.talking and not backdrop.asked and is_short and not is_stock
 
     def _backdrop_now(self) -> Backdrop:
         if (onset := self._words_at_onset) is None or not (utterance := self._playout.latest):
             return self._backdrop
         ahead = utterance.words_played + WORDS_AHEAD
         asked = any("?" in word for word in utterance.words[max(onset - WORDS_BEFORE, 0) : ahead])
-        echoing = utterance.words[max(onset - ECHO_WORDS, 0) : ahead]
+        has_outlasted = (self._sound.silent_since or 0) > self._playout.sounded_at + ECHO_OVER_SECONDS
+        echoing = () if has_outlasted else utterance.words[max(onset - ECHO_WORDS, 0) : ahead]
         return replace(self._backdrop, asked=asked, echoing=echoing)
 
 
@@ -63,13 +87,14 @@ def intent_of(words: Words, sound: TurnSound, backdrop: Backdrop, language: Lang
     faint = backdrop.caller_db is not None and sound.peak_db < backdrop.caller_db - FAINT_DB
     # A caller may well answer "debit or credit?" with "credit", or object with a word the agent just used.
     unprompted = backdrop.talking and not backdrop.asked and not language.objection.fullmatch(said[0])
-    if (faint or unprompted or len(said) >= 3) and _repeats(said, plain_words(" ".join(backdrop.echoing))):
+    is_suspect = faint or (not backdrop.has_no_echo and (unprompted or len(said) >= 3))
+    if is_suspect and _repeats(said, plain_words(" ".join(backdrop.echoing))):
         return "echo"
     if not backdrop.talking:
         return "turn"
-    rest = language.assent_phrases.sub("", " ".join(said)).split()
-    rest = [word for word in rest if not language.assent.fullmatch(word)]
+    rest = _beyond_assent(said, language)
     credible = words.confidence >= 0.3 or sound.peak_chance >= 0.8
+    # Such a word shows that even a faint or a brief sound is the caller. What they mean is judged afterwards.
     if credible and any(language.objection.fullmatch(word) for word in rest):
         return "turn"
     if not rest and sound.voiced_seconds <= LONGEST_BACKCHANNEL_SECONDS:
@@ -81,6 +106,11 @@ def intent_of(words: Words, sound: TurnSound, backdrop: Backdrop, language: Lang
 
 def plain_words(text: str) -> list[str]:
     return re.findall(r"[\w']+", text.lower().replace("’", "'"))
+
+
+def _beyond_assent(said: list[str], language: Language) -> list[str]:
+    rest = language.assent_phrases.sub("", " ".join(said)).split()
+    return [word for word in rest if not language.assent.fullmatch(word)]
 
 
 def _is_speech(words: int, confidence: float, sound: TurnSound) -> bool:

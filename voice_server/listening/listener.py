@@ -10,10 +10,19 @@ from voice_server.audio.playout import Playout
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.conversation.dictation import Dictation
 from voice_server.conversation.history import History
+from voice_server.engines.protocols import Words
 from voice_server.engines.scheduler import Priority, working
 from voice_server.floor.policy import Policy
 from voice_server.jobs import Jobs, Slot
-from voice_server.journal.events import Shed, Span, SpeechPaused, SpeechStarted, Transcript, TranscriptFailed
+from voice_server.journal.events import (
+    Intent,
+    Shed,
+    Span,
+    SpeechPaused,
+    SpeechStarted,
+    Transcript,
+    TranscriptFailed,
+)
 from voice_server.journal.sink import EventSink
 from voice_server.listening.activity import Activity, TurnSound
 from voice_server.listening.detection import PreRoll, SpeechDetection, Window
@@ -101,7 +110,7 @@ class Listener:
         try:
             async with asyncio.timeout(LAST_WORDS_SECONDS):
                 words = await turn.recognition.flush()
-            is_turn = turn.classifier.intent(words, self._active.language.heard) == "turn"
+            is_turn = await self._intent(turn, words) == "turn"
             turn.text = words.text.strip() if is_turn else ""
         except Exception as error:
             self._events.report("recogniser", error)
@@ -170,6 +179,7 @@ class Listener:
             with working(Priority.TURN if self._playout.speaking else Priority.AHEAD):
                 await turn.recognition.settle_language()
                 words = await turn.recognition.partial()
+                intent = await self._intent(turn, words)
         except Exception as error:
             self._events.report("recogniser", error)
             return
@@ -177,7 +187,7 @@ class Listener:
         if turn.dry_partials >= DRY_PARTIALS:
             turn.dry_partials = 0
             self._activity.discount()
-        turn.text, intent = words.text, turn.classifier.intent(words, self._active.language.heard)
+        turn.text = words.text
         self._events.send(Transcript(revision, self._shown(turn), False, intent))
 
     async def _final(self, turn: _OpenTurn, revision: int) -> None:
@@ -191,13 +201,20 @@ class Listener:
                     )
                     words = replace(words, text=words.text.strip())
                     doubt = await self._predictor.doubt(words, turn.sound, end)
+                    intent = await self._intent(turn, words)
         except Exception as error:
             self._events.report("recogniser", error)
             self._events.send(TranscriptFailed(revision))
             return
-        turn.text, intent = words.text, turn.classifier.intent(words, self._active.language.heard)
+        turn.text = words.text
         self._events.send(Span("recognition", since, round(work.queued, 4)))
         self._events.send(Transcript(revision, self._shown(turn), True, intent, round(doubt, 3)))
+
+    async def _intent(self, turn: _OpenTurn, words: Words) -> Intent:
+        active, has_no_echo = self._active, self.detection.cleaner.has_no_echo
+        return await turn.classifier.intent(
+            words, active.language.heard, active.reader, has_no_echo=has_no_echo
+        )
 
     def _shown(self, turn: _OpenTurn) -> str:
         """Return the turn's text as it may be recorded."""

@@ -13,6 +13,7 @@ from voice_server.call_info import CallInfo
 from voice_server.conversation.active_agent import language_for
 from voice_server.documents.library import Library
 from voice_server.engines.engines import Engines
+from voice_server.engines.protocols import calls_tools
 from voice_server.engines.senses import Senses
 from voice_server.errors import StoreError
 from voice_server.languages import language_of
@@ -76,6 +77,11 @@ class Backend:
         await self.engines.try_out(apology, voice, quietly=not at_start)
         if agent.tools:
             (await self._open_task_manager()).start(agent)
+            if not (
+                self.engines.reader_for(language_of(agent.language).code)
+                or calls_tools(self.engines.chat_model)
+            ):
+                self.engines.load_late(self.settings, with_reasoner=False)
         if folder := agent.documents and Path(agent.documents):
             if folder not in self.libraries:
                 await self._open_library(folder)
@@ -120,7 +126,7 @@ class Backend:
     async def _open_task_manager(self) -> Warming:
         async with self._opening:
             if not self._warming:
-                reasoner = await self.engines.add_tool_engines(self.settings)
+                reasoner = await self.engines.add_reasoner(self.settings)
                 opening = open_task_manager(
                     self._agent_of_task,
                     reasoner,
@@ -133,7 +139,7 @@ class Backend:
                 )
                 self.task_manager = await self._stack.enter_async_context(opening)
                 self.task_manager.toolsets.keep(self._shared_toolsets)
-                self._warming = Warming(self.task_manager, self.engines.router)
+                self._warming = Warming(self.task_manager)
             return self._warming
 
     async def _open_library(self, folder: Path) -> None:

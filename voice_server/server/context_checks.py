@@ -25,7 +25,7 @@ async def check_instructions_fit(agent: Agent, engines: Engines, settings: Setti
     for role, model in _with_fallback("chat model", engines.chat_model):
         _check_chat_model(agent, role, model, settings)
     if agent.tools:
-        reasoner = await engines.add_tool_engines(settings)
+        reasoner = await engines.add_reasoner(settings)
         advises = settings.arrangement == "advise"
         check_tools_fit(Toolbox(agent, Toolsets(), small=reasoner.small, advises=advises), reasoner)
 
@@ -43,8 +43,9 @@ def check_tools_fit(toolbox: Toolbox, reasoner: Reasoner) -> None:
 
 
 def _check_chat_model(agent: Agent, role: str, model: ChatModel, settings: Settings) -> None:
+    fast = fast_model_for(model)
     added = prompts.today(agent.timezone, with_time=True) + prompts.speak_in(language_of(agent.language))
-    added += (fast := fast_model_for(model)).delegation_note * bool(agent.tools)
+    added += fast.tools_note(model) if agent.tools else ""
     needed = tokens_of_text(agent.instructions + added) + TURN_TOKENS + settings.llm_max_tokens
     needed += fast.passages_tokens * bool(agent.documents)
     if needed > (context := context_of(model, settings)):

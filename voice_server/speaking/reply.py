@@ -46,7 +46,8 @@ class Reply:
         self.utterance = Utterance(number, answers=answers)
         # What the model wrote, as soon as it has finished. It is empty if there was no model, or it failed.
         self.thought: asyncio.Future[Thought] = asyncio.get_running_loop().create_future()
-        self._events, self._active = events, active
+        self.adopted = asyncio.Event()  # it is no guess any more, and is being played
+        self._events, self._active, self._words_taken = events, active, 0
         self._first_words, self._streamed = first_words, first_words is not None
         self.agent, self._written, self._voice_name = (
             active.agent,
@@ -58,6 +59,16 @@ class Reply:
         self._segmenter = self._new_segmenter()
         self._stage_since = events.now()
         self._stages_done: set[str] = set()
+        self._held: list[Clause] = []  # until the text is whole, if it is not streamed
+
+    @property
+    def has_words(self) -> bool:
+        return bool(self.utterance.words or self._held)
+
+    def take_words(self) -> str:
+        """Return the words that have been queued since this was last called."""
+        words, self._words_taken = self.utterance.words[self._words_taken :], len(self.utterance.words)
+        return "".join(words)
 
     async def generate(
         self, ask: Callable[[], AsyncGenerator[Piece]], prompt_tokens: int, *, guess: bool
@@ -129,7 +140,7 @@ class Reply:
 
     async def _read_model(self, pieces: AsyncGenerator[Piece], prompt_tokens: int, *, guess: bool) -> Thought:
         patience, clock = self._active.settings.llm_timeout, asyncio.get_running_loop().time
-        held: list[Clause] = []
+        self._held = held = []
         text, calls = "", []
         since, count = clock(), 0
         try:
@@ -149,7 +160,7 @@ class Reply:
                             deadline.reschedule(clock() + patience)
                         if self._streamed:
                             self._queue(held)
-                            held = []
+                            held.clear()
         except TimeoutError:
             raise TimedOut(f"It said nothing for {patience:g} s (the llm_timeout setting).") from None
         finally:

@@ -1,6 +1,8 @@
 """A tool call's state on its way through the runner, and its outcome in words for the caller."""
 
 import inspect
+import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -12,9 +14,12 @@ from voice_server.languages import Language
 from voice_server.store.records import ActionRecord
 from voice_server.tools.question import described
 from voice_server.tools.tool import AnyTool, Driver
+from voice_server.tools.wording import Unsayable, worded
 
 Ending = tuple[TaskStatus, str]  # a task's last status, and its result
 LONGEST_ARGUMENTS = 200  # characters of JSON; with more, the action is only named
+LONGEST_PLAIN_RESULT, MOST_FIELDS = 400, 6
+FAILURE_PHRASES = {"denied": "denied", "failed": "tool_failed", "unknown": "unknown"}  # by outcome
 
 
 @dataclass(eq=False)
@@ -66,6 +71,28 @@ def words_for(record: ActionRecord, language: Language) -> str:
             parse_object(record.arguments, "text") if len(record.arguments) < LONGEST_ARGUMENTS else {}
         )
     return described(record.tool, arguments, language)
+
+
+def result_in_words(record: ActionRecord, language: Language, *, at_any_length: bool) -> str:
+    """Return an action's result as it can be said with no model's help, or nothing if it is too involved.
+
+    With `at_any_length` there are always words, although they may say no more than that the action has run.
+    """
+    action, text = words_for(record, language), record.result.removeprefix("Error: ")
+    if record.outcome not in ("done", "error"):
+        return language.phrase(FAILURE_PHRASES.get(record.outcome, "tool_failed"), action=action)
+    if len(text) <= LONGEST_PLAIN_RESULT:
+        if not re.search(r"[{}\[\]\n]|^[^\w$£€]", text):
+            return text if text.endswith((".", "!", "?", "。")) else f"{text}."
+        with suppress(ValueError, Unsayable):
+            fields = json.loads(text)
+            is_flat = isinstance(fields, dict) and not any(
+                isinstance(each, dict | list) for each in fields.values()
+            )
+            if is_flat and 0 < len(fields) <= MOST_FIELDS:
+                return f"{worded(fields, language)}."
+    phrase = "has_run" if record.outcome == "done" else "did_not_go_through"
+    return language.phrase(phrase, action=action) if at_any_length else ""
 
 
 def refusal_in_words(record: ActionRecord, action: str, language: Language) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
@@ -47,6 +47,7 @@ class _Asking:
     """A task that waits for the open question to be closed."""
 
     task: Task
+    prompt: Prompt | None
     id: str = field(default_factory=new_id)
     closed: asyncio.Event = field(default_factory=asyncio.Event)
     consent: events.Consent = "withdrawn"
@@ -63,7 +64,7 @@ class CallAudience(Audience):
         self._origin, self._parts, self._events = origin, parts, parts.events
         self.vouched = False
         self.tasks: list[Task] = []
-        self.in_focus: Task | None = None  # the newest turn was about it, so its result needs no lead-in
+        self.in_focus: Sequence[Task] = ()  # the newest turn was about them, so their results need no lead-in
         self.asked_back: Task | None = None  # its result was a question, and the caller has not spoken since
         self._with_results: dict[str, Task] = {}
         self._one_at_a_time = asyncio.Lock()
@@ -86,6 +87,20 @@ class CallAudience(Audience):
     @property
     def notices(self) -> tuple[Notice, ...]:
         return self._parts.questions().notices.waiting
+
+    @property
+    def prompt(self) -> Prompt | None:
+        """The helper's prompt that the open question is, if it is one."""
+        return self._asking.prompt if self._asking else None
+
+    def has_words_of(self, tasks: Sequence[Task]) -> bool:
+        """Return whether one of these tasks has something waiting to be said."""
+        return any(notice.task == task.id for notice in self.notices for task in tasks)
+
+    def task_with_result(self, notice: int) -> Task | None:
+        """Return the task whose result a notice is, if it is one."""
+        results = (each.task for each in self.notices if each.number == notice and each.kind == "result")
+        return self._with_results.get(next(results, ""))
 
     def record(self, event: events.Event) -> None:
         self._events.send(event)
@@ -133,13 +148,23 @@ class CallAudience(Audience):
 
     def tell_again(self, task: Task) -> None:
         """Queue a result that was given up on, because the caller talked through every try."""
-        if task.ended.is_set() and all(notice.task != task.id for notice in self.notices):
+        if task.ended.is_set() and not self.has_words_of([task]):
             self.tell(task)
 
-    def answer(self, turn: int, text: str, *, typed: bool) -> None:
+    def tell_anew(self, task: Task) -> None:
+        """Queue a result whose reply has been heard, but did not tell it."""
+        self._events.send(asking.NoticesWithdrawn(task.id, "result"))
+        self.tell(task)
+
+    def count_as_told(self, task: Task) -> None:
+        """Close a result that the chat model has told in its own words."""
+        self._events.send(asking.NoticesWithdrawn(task.id, "result"))
+        task.close("told")
+
+    def answer(self, turn: int, answer: Answer) -> None:
         """Answer the open question with a turn's words. They may be a secret, so they are in no event."""
         if (question := self.question) and self._asking:
-            self._asking.answer = Answer(text, question.was_heard_before_turn(turn), typed)
+            self._asking.answer = answer
             self._events.send(asking.AnswerJudged(question.id, turn, "answer"))
 
     def drop(self, task: Task) -> None:
@@ -178,7 +203,7 @@ class CallAudience(Audience):
             return ""
         if (task := self._with_results[notice.task]).record.call_id not in (None, self.call_id):
             return phrase("last_call")
-        return phrase("earlier") if task.asked_for and task is not self.in_focus else ""
+        return phrase("earlier") if task.asked_for and task not in self.in_focus else ""
 
     def _note_told(self, task: Task) -> None:
         task.close("told")
@@ -191,7 +216,7 @@ class CallAudience(Audience):
     ) -> _Asking:
         """Put a question to the caller once no other is open, and return when it has been closed."""
         # In mid-dictation, the caller may well go on before the next question is out.
-        waiting, expected = _Asking(task), bool(prompt) and self._listening_for is task
+        waiting, expected = _Asking(task, prompt), bool(prompt) and self._listening_for is task
         async with self._one_at_a_time:
             if self._events.ended:
                 waiting.consent = "nobody"

@@ -13,8 +13,11 @@ from voice_server.tasks import prompts
 from voice_server.tasks.briefing import Briefing
 from voice_server.tasks.call_audience import CallAudience, CallParts
 from voice_server.tasks.manager import TaskManager
-from voice_server.tasks.task import Task
+from voice_server.tasks.task import Task, WordedBy
 from voice_server.tasks.trajectory import Trajectory, event
+from voice_server.tools.tool import AnyTool
+
+QUICK_SECONDS = 0.7  # a tool that answers within this needs no "one moment"
 
 
 class CallTasks:
@@ -25,7 +28,7 @@ class CallTasks:
         self._events, self._active, self._history = parts.events, parts.active, parts.history
         self._manager: TaskManager | None = None
         self._attachment: ExitStack | None = None
-        self._begun: Task | None = None  # by the newest turn
+        self._begun: list[Task] = []  # by the newest turn
         self._to_follow = ""  # a turn that the reasoner is to check, once the fast model has answered it
 
     @property
@@ -35,6 +38,9 @@ class CallTasks:
     @property
     def tools(self) -> Sequence[ToolSpec]:
         return toolbox.specs if (toolbox := self.audience.toolbox) else ()
+
+    def tool_named(self, name: str) -> AnyTool | None:
+        return toolbox.tools.get(name) if (toolbox := self.audience.toolbox) else None
 
     @property
     def shown(self) -> list[Task]:
@@ -94,18 +100,33 @@ class CallTasks:
 
     def begin_turn(self) -> None:
         """Forget what the last turn was about, and stop checking the answer to it."""
-        self._begun = self.audience.asked_back = None
+        self._begun, self.audience.asked_back = [], None
         for task in self.audience.tasks:
             if task.quiet and task.working:
                 task.cancel()
 
-    def start(self, request: str, thought: Thought | None = None) -> Task:
-        """Start a task for the newest turn. `thought` holds tool calls that the talking model has made."""
-        entries = [event(callers_words(request))]
+    def start(
+        self,
+        request: str,
+        thought: Thought | None = None,
+        *,
+        worded_by: WordedBy = "reasoner",
+        brief: str = "",
+    ) -> Task:
+        """Start a task for the newest turn.
+
+        `thought` holds tool calls that have been chosen already. `brief` is the chat model's account of the job.
+        """
+        entries = [
+            event(callers_words(request)),
+            *[event(prompts.BRIEF.format(brief))] * (brief not in ("", request)),
+        ]
         if thought:
             Trajectory(entries).add_thought(thought)
-        self._begun = self.audience.in_focus = self._start(request, entries)
-        return self._begun
+        task = self._start(request, entries)
+        task.worded_by, self.audience.in_focus, self._to_follow = worded_by, [task], ""
+        self._begun.append(task)
+        return task
 
     def delegate(self, request: str, thought: Thought | None = None) -> TaskRecord | None:
         """Start a task for the talking model, or tell the caller that there are too many."""
@@ -118,18 +139,27 @@ class CallTasks:
         """Have the reasoner check the fast model's answer to this turn, once that has been heard."""
         self._to_follow = turn
 
-    def steer(self, task: Task, text: str, *, interrupt: bool) -> Task:
-        """Pass a correction or an addition to a task. If that has ended, start and return another."""
+    def steer(self, task: Task, text: str, *, interrupt: bool, thought: Thought | None = None) -> Task:
+        """Pass a correction or an addition to a task. If that has ended, start and return another.
+
+        With a `thought`, the task makes those calls, and the reasoner is not asked.
+        """
         if not task.working:
             self.audience.drop(task)  # its result, still untold, answers what is no longer asked
             entries = [*task.record.entries[task.own_from :], event(text)]
-            return self._start(f"{task.record.request} {text}", entries)
+            task = self._start(f"{task.record.request} {text}", entries)
+        else:
+            self._pass_on(task, text, interrupt=interrupt)
+        if thought:
+            task.worded_by, task.next_thought = "tool", thought
+        return task
+
+    def _pass_on(self, task: Task, text: str, *, interrupt: bool) -> None:
         # Consent for the old arguments must not outlive the words that change them.
         if self.audience.asker is task and (question := self.audience.question) and question.for_consent:
             self._events.send(asking.AnswerJudged(question.id, None, "change"))
             interrupt = True
         (task.interrupt if interrupt else task.queue)(text)
-        return task
 
     def cancel(self, task_id: str) -> None:
         """Apply a cancel button. Ignore it if its task has ended."""
@@ -142,9 +172,10 @@ class CallTasks:
             case events.OutsideEvent() if self.enabled:
                 self._take_outside(happened)
             case events.TurnEnded():
-                self._begun, self._to_follow = None, ""
-            case events.TurnReopened() if self._begun and self._begun.record.delivery == "pending":
-                self.audience.drop(self._begun)  # it was given half a sentence
+                self._begun, self._to_follow = [], ""
+            case events.TurnReopened():
+                for task in [task for task in self._begun if task.record.delivery == "pending"]:
+                    self.audience.drop(task)  # it was given half a sentence
             case events.ReplyEnded(cut=False, heard=heard) if self._to_follow and not self._events.ended:
                 turn, self._to_follow = self._to_follow, ""
                 self._start(turn, self._briefing.to_follow(callers_words(turn), heard), quiet=True)

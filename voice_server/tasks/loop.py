@@ -7,7 +7,8 @@ from dataclasses import asdict
 from voice_server.agent import Agent
 from voice_server.engines.fitting import room_of
 from voice_server.engines.protocols import Entry, Thought, ToolCall, ToolSpec
-from voice_server.tasks.action import Action, Ending
+from voice_server.tasks.action import Action, Ending, result_in_words
+from voice_server.tasks.audience import Nobody
 from voice_server.tasks.in_flight import InFlight
 from voice_server.tasks.prompts import ADVISE
 from voice_server.tasks.run_config import RunConfig
@@ -73,6 +74,9 @@ class Loop:
 
     async def _next_thought(self) -> Thought:
         task, driver = self._task, sole_driver(self.tools)
+        if chosen := task.next_thought:
+            task.next_thought = None
+            return chosen
         if driver and not task.quiet and task.record.entries[-1]["role"] == "user":
             return Thought(calls=[ToolCall(driver.name, "{}")])  # there is nothing to choose
         return await self._config.consult(task, self._ask_model)
@@ -138,8 +142,12 @@ class Loop:
         task.save()
         may_repeat = self._config.strategy().may_repeat_calls
         actions = self._unreported = await self.in_flight.run_open_calls(may_repeat=may_repeat)
+        task.succeeded = all(action.record.outcome == "done" for action in actions)
         task.save()
-        return None if task.interrupted.is_set() or task.record.waiting else self._ending_after(actions)
+        has_news = any(
+            not event.get("aside") or task.worded_by == "reasoner" for event in task.record.waiting
+        )
+        return None if task.interrupted.is_set() or has_news else self._ending_after(actions)
 
     def _ending_after(self, actions: list[Action]) -> Ending | None:
         """Return how the task ends, if these results need no further thought."""
@@ -150,7 +158,31 @@ class Loop:
             if first.drives and self._task.driver_ending:
                 return self._task.driver_ending
             if first.final or (first.drives and (sole_driver(self.tools) or not strategy.rewords_drivers)):
-                words = first.record.result.removeprefix("Error: ")
+                words, self._task.worded_by = first.record.result.removeprefix("Error: "), "tool"
                 self._trajectory.add_thought(Thought(words))
                 return "failed" if first.drives and first.record.outcome == "error" else "done", words
+        if ending := self._ending_without_reasoner(actions):
+            self._trajectory.add_thought(Thought(ending[1]))
+            return ending
+        self._task.worded_by = "reasoner"
         return strategy.failure(actions, self._task.language)
+
+    def _ending_without_reasoner(self, actions: list[Action]) -> Ending | None:
+        """Return the results in plain words, if the chat model is to tell them or they can be said as they are."""
+        task = self._task
+        is_late = any(action.overtaken and action.record.consent for action in self.in_flight.actions)
+        if (
+            task.worded_by == "reasoner"
+            or is_late
+            or any(each.record.outcome == "declined" for each in actions)
+        ):
+            return None
+        is_for_talker = task.worded_by == "talker" and not isinstance(task.audience, Nobody)
+        words = [
+            result_in_words(action.record, task.language, at_any_length=is_for_talker) for action in actions
+        ]
+        if not all(words) or (task.worded_by == "talker" and not is_for_talker):
+            return None
+        return "done" if all(
+            each.record.outcome in ("done", "error") for each in actions
+        ) else "failed", " ".join(words)

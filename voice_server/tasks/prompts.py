@@ -26,6 +26,7 @@ FOLLOWING = (
     "(You are only following this conversation; a quicker model gave the last answer. If it is right and "
     "nothing needs doing, answer just OK. Otherwise use tools, advise the voice, or give a short correction.)"
 )
+BRIEF = "(The voice that talks to me has handed this to you as: {})"
 NOTHING_TO_ADD = re.compile(r"\W*(ok|okay)?\W*", re.IGNORECASE)
 
 

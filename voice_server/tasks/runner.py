@@ -7,6 +7,7 @@ import logging
 import traceback
 from collections.abc import Callable, Collection
 from contextlib import closing, suppress
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -46,8 +47,8 @@ REFUSALS = {
 
 
 class _Refused(Exception):
-    def __init__(self, outcome: Outcome, reason: str) -> None:
-        super().__init__(f"Not run: {reason}")
+    def __init__(self, outcome: Outcome, reason: str, opening: str = "Not run:") -> None:
+        super().__init__(f"{opening} {reason}")
         self.outcome = outcome
 
 
@@ -101,7 +102,7 @@ class Runner:
         finally:
             _note_outcome(task, action)
             self._audit_end(task, record)
-        if action.is_step:
+        if action.is_step or task.worded_by == "talker":  # whose history has the call itself
             return
         result = clipped(record.result, NOTE_CHARACTERS)
         task.audience.note(
@@ -156,12 +157,17 @@ class Runner:
         record.review = await reviewer.review(tool.name, given) if reviewer else None
         if record.review and record.review["outcome"] != "allow":
             raise _Refused("denied", f"a safety review denied it. {record.review['rationale']}")
-        if not tool.confirm:
-            return
         try:
-            record.question = question_for(
-                tool.name, tool.confirm, keywords, task.language, tool.arguments.schema
+            if (confirm := await self._confirm_of(task, tool, keywords)) is False:
+                return
+            is_written = callable(tool.confirm) and isinstance(confirm, str)
+            record.question = (
+                task.scrub(str(confirm))
+                if is_written
+                else question_for(tool.name, confirm, keywords, task.language, tool.arguments.schema)
             )
+        except ToolError as error:
+            raise _Refused("error", _text(str(error), tool.max_result), opening="Error:") from None
         except Unsayable as cause:
             raise _Refused("invalid", f"it cannot be read out for consent: {cause}.") from None
         except Exception as error:
@@ -172,6 +178,24 @@ class Runner:
         record.consent = await task.audience.consent(task, record.question)
         if record.consent not in CONSENTS:
             raise _Refused("declined", REFUSALS.get(record.consent, "there was no consent."))
+
+    async def _confirm_of(self, task: Task, tool: AnyTool, keywords: dict[str, Any]) -> str | bool:
+        """Return a tool's `confirm` or, if that is a function, what it gives for these arguments."""
+        if not callable(function := tool.confirm):
+            return function
+        async with asyncio.timeout(tool.timeout) as deadline:
+            with closing(ToolScope(deadline)) as scope:
+                # Copies, so that the tool gets the very arguments that were asked about.
+                offered = deepcopy(keywords) | {tool.confirms_context: self._make_context(task, scope)}
+                wanted = {
+                    name: offered[name] for name in inspect.signature(function).parameters if name in offered
+                }
+                given = await self._threads.call(
+                    partial(function, **wanted), is_async=inspect.iscoroutinefunction(function)
+                )
+        if isinstance(given, bool) or (isinstance(given, str) and given.strip()):
+            return given if isinstance(given, bool) else without_surrogates(given)
+        raise TypeError(f"confirm must return a question, True or False, not {type(given).__name__}")
 
     async def _write_ahead(self, task: Task, record: ActionRecord) -> None:
         """Store the action as running before it runs, so that a restart never runs it again."""

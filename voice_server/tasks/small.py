@@ -9,11 +9,10 @@ from itertools import chain, takewhile
 from voice_server.engines.protocols import Entry
 from voice_server.languages import Language
 from voice_server.tasks import prompts
-from voice_server.tasks.action import Action, Ending, refusal_in_words, words_for
+from voice_server.tasks.action import FAILURE_PHRASES, Action, Ending, refusal_in_words, words_for
 from voice_server.tasks.trajectory import event, tokens_in
 
 BACKGROUND_TOKENS = 450
-FAILURE_PHRASES = {"denied": "denied", "failed": "tool_failed", "unknown": "unknown"}  # by outcome
 
 
 class Strategy:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, Literal
 
-from voice_server.engines.protocols import Entry
+from voice_server.engines.protocols import Entry, Thought
 from voice_server.journal.events import TaskChanged, TaskProgress
 from voice_server.languages import Language, language_of
 from voice_server.store.records import TaskRecord
@@ -14,6 +14,8 @@ from voice_server.tasks.trajectory import event
 
 MOST_WAITING = 50
 LONGEST_PROGRESS = 200
+# Who puts the tools' results into words: the reasoner, the chat model, or nobody, so that they are said as they are.
+WordedBy = Literal["reasoner", "talker", "tool"]
 
 
 class Task:
@@ -38,13 +40,17 @@ class Task:
             self.ended.set()
         self.running: list[Action] = []  # let through by the runner; shared with its sub-tasks
 
+        self.next_thought: Thought | None = None  # calls that were chosen for it after a correction
+
         # How it is presented to the caller.
+        self.worded_by: WordedBy = "reasoner"
         self.progress = ""
         self.urgent = False  # its result takes the floor
         self.quiet = False  # it only follows the conversation, and is neither shown nor stored unless it acts
         self.asked_for = False  # by the caller, in this call
 
         # What its tools have done.
+        self.succeeded = False  # its last calls all returned
         self.went_through = ""  # what the caller must hear even if they drop the task
         self.postscript = ""  # the part of that which they must hear even if it ends well
         self.left_unanswered = False  # a tool that cannot be stopped had its question withdrawn
@@ -74,6 +80,8 @@ class Task:
 
     def queue(self, text: str, *, aside: bool = False) -> None:
         """Add a message for the model's next step. An `aside` does not hold back its answer."""
+        if not aside:
+            self.worded_by, self.next_thought = "reasoner", None
         if self.listener and not aside:
             self.listener(text)
         else:

@@ -9,6 +9,7 @@ from itertools import dropwhile
 from voice_server.engines.fitting import TurnTooLong
 from voice_server.engines.protocols import Entry, Thought, ToolCall
 from voice_server.engines.tokens import BYTES_PER_TOKEN
+from voice_server.json_input import is_json_object
 
 UNFINISHED = (
     "Unfinished: this tool is still running, and its result will come in a later message. "
@@ -70,6 +71,11 @@ class Trajectory:
             if call["id"] not in answered
         ]
 
+    @property
+    def results(self) -> dict[str, str]:
+        """Each result so far, by the id of its call."""
+        return {entry["tool_call_id"]: entry["content"] for entry in self._entries if entry["role"] == "tool"}
+
     def prompt(self, budget_tokens: int) -> list[Entry]:
         """Return the messages, shortened to fit. Raise `TurnTooLong` if the caller's newest words do not."""
         return _joined(_compacted([_sendable(entry) for entry in self._entries], budget_tokens))
@@ -103,17 +109,10 @@ def _sendable(entry: Entry) -> Entry:
     entry = {key: value for key, value in entry.items() if key not in ("aside", "corrects")}
     if "tool_calls" in entry:
         entry["tool_calls"] = [
-            call if _is_object(call["function"]["arguments"]) else _emptied(call)
+            call if is_json_object(call["function"]["arguments"]) else _emptied(call)
             for call in entry["tool_calls"]
         ]
     return entry
-
-
-def _is_object(text: str) -> bool:
-    try:
-        return isinstance(json.loads(text), dict)
-    except (ValueError, RecursionError):
-        return False
 
 
 def _emptied(call: Entry) -> Entry:

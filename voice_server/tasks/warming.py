@@ -1,10 +1,9 @@
-"""Has the router and the reasoner read an agent's tools before its first task."""
+"""Has the reasoner read an agent's tools before its first task."""
 
 import asyncio
 import logging
 
 from voice_server.agent import Agent
-from voice_server.engines.protocols import Router
 from voice_server.tasks.manager import TaskManager
 from voice_server.tasks.toolbox import Toolbox, sole_driver
 
@@ -15,8 +14,8 @@ TOOLSET_SECONDS = 3.0  # that start-up waits for one; a slower one joins later
 class Warming:
     """Opens an agent's toolsets and fills the models' caches, in the background."""
 
-    def __init__(self, task_manager: TaskManager, router: Router | None) -> None:
-        self._task_manager, self._router = task_manager, router
+    def __init__(self, task_manager: TaskManager) -> None:
+        self._task_manager = task_manager
         self._newest: tuple[object, asyncio.Task[None]] | None = None
 
     def start(self, agent: Agent) -> asyncio.Task[None]:
@@ -40,8 +39,6 @@ class Warming:
     async def _warm(self, toolbox: Toolbox) -> None:
         await self._task_manager.toolsets.open(toolbox.agent)
         try:
-            if self._router:
-                await self._router.needs_tools("Hello.", toolbox.agent.instructions, toolbox.specs)
             await self._task_manager.reasoner.ready()
             if not sole_driver(toolbox.tools):
                 await self._task_manager.reasoner.prefill(toolbox.system, toolbox.reasoners_specs)

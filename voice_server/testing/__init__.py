@@ -7,6 +7,7 @@ from voice_server.testing.fakes import FakeChatModel, FakeDetector, FakeRecognis
 from voice_server.testing.live import live
 from voice_server.testing.reasoning import FakeReasoner, FakeRouter, use
 from voice_server.testing.simulation import simulate
+from voice_server.testing.understanding import FakeUnderstanding
 
 __all__ = [
     "Caller",
@@ -16,6 +17,7 @@ __all__ = [
     "FakeRecogniser",
     "FakeRouter",
     "FakeSynthesiser",
+    "FakeUnderstanding",
     "check_engine",
     "live",
     "run",

@@ -36,6 +36,7 @@ class Caller:
         self._call = call
         self._to_say = silence(0)
         self.frames: list[Frame] = []  # from the agent
+        self._told_at_once = ""
         self.muted = False  # no frames are sent at all
         self.echo: tuple[float, float] | None = (
             None  # the gain and delay with which the agent's voice returns
@@ -62,6 +63,10 @@ class Caller:
     def tools_run(self) -> list[tuple[str, dict[str, Any]]]:
         """The name and arguments of each tool that has really been started."""
         return [(event.tool, event.arguments) for event in self.events("tool_started")]
+
+    @property
+    def _tasks_so_far(self) -> int:
+        return len({event.task for event in self.events("task")})
 
     def events(self, *types: str) -> list[Any]:
         """Return the journal's events of these types, or all of them."""
@@ -103,14 +108,18 @@ class Caller:
         self._call.send(HangUp(CALLER_HUNG_UP))
 
     async def wait(self) -> str:
-        """Wait until the tasks have no more to say or ask something, and return the words heard meanwhile."""
+        """Wait until the tasks have no more to say or ask something, and return the words heard meanwhile.
+
+        If a tool was so quick that `ask` has heard all there was, return those words.
+        """
         before, deadline = len(self.heard), self.now + PATIENCE_SECONDS
         await self.until("idle")
         while not self._call.is_at_rest:
             if self.now > deadline:
                 raise AssertionError("The tasks never came to rest.")
             await self.until("idle")
-        return self.heard[before:].strip()
+        told, self._told_at_once = self._told_at_once, ""
+        return self.heard[before:].strip() or told
 
     async def until(self, floor: str) -> None:
         """Wait for a state of the floor, such as "agent" or "idle"."""
@@ -123,13 +132,17 @@ class Caller:
 
     async def ask(self, text: str, *, typed: bool = False) -> str:
         """Say or type a turn, and return the words heard until the agent has finished."""
-        before = len(self.heard)
+        before, tasks = len(self.heard), self._tasks_so_far
         if typed:
             self.type(text)
         else:
             await self.say(text)
         await self.until("idle")
-        return self.heard[before:].strip()
+        while (notices := self._call.dispatcher.questions.notices).next and not notices.quiet:
+            await self.until("idle")  # the reply was silent, because a task's words follow it at once
+        words = self.heard[before:].strip()
+        self._told_at_once = words if self._call.is_at_rest and self._tasks_so_far > tasks else ""
+        return words
 
     async def interrupt(self, text: str, *, after: float = 1.0) -> str:
         """Wait until the agent has talked for `after` seconds, and then `ask`."""

@@ -13,6 +13,7 @@ from voice_server.engines.plugins import load_plugin
 from voice_server.engines.scheduler import Scheduler
 from voice_server.engines.speaking import NO_CHANCE, spoken
 from voice_server.settings import Settings
+from voice_server.understanding import queries
 
 SENTENCE = "The train leaves at seven in the morning."
 QUESTION: list[protocols.Message] = [
@@ -27,7 +28,8 @@ DEADLINE_SECONDS = 300
 def check_engine(kind: str, name: str, **settings: Any) -> None:
     """Fetch, start, use and close an installed engine. Raise `AssertionError` with what it got wrong.
 
-    `kind` is detector, turn detector, recogniser, chat model, reasoner, router, embedder or synthesiser.
+    `kind` is detector, turn detector, recogniser, chat model, reasoner, understanding, router, embedder
+    or synthesiser.
     """
 
     async def run() -> None:
@@ -125,6 +127,16 @@ async def _reasoner(engine: protocols.Reasoner, settings: Settings) -> None:
     _require(isinstance(verdict, dict) and "city" in verdict, "a judgement must fit its schema")
 
 
+async def _understanding(engine: protocols.Understanding, settings: Settings) -> None:
+    asked = [
+        queries.tool(text, WEATHER.name, WEATHER.description) for text in (QUESTION[1]["content"], "Hello.")
+    ]
+    labels = [(await engine.read(query)).label for query in asked]
+    _require(labels == ["yes", "no"], "a request for a tool asks for it, and a greeting does not")
+    long = await engine.read(queries.confirm("Yes. " * 5000, "Shall I go on?"))
+    _require(abs(sum(long.chances.values()) - 1) < 0.01, "any text gives chances that add up to 1")
+
+
 async def _router(engine: protocols.Router, settings: Settings) -> None:
     needs = [
         await engine.needs_tools(text, "Be brief.", [WEATHER]) for text in (QUESTION[1]["content"], "Hello.")
@@ -165,6 +177,7 @@ CHECKS: dict[str, Callable[[Any, Settings], Awaitable[None]]] = {
     "recogniser": _recogniser,
     "chat model": _chat_model,
     "reasoner": _reasoner,
+    "understanding": _understanding,
     "router": _router,
     "embedder": _embedder,
     "synthesiser": _synthesiser,

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from voice_server.audio.frames import CALLER_RATE, Samples, silence
 from voice_server.engines import protocols
 from voice_server.engines.protocols import Message, Piece, Speech, ToolCall, ToolSpec, Words
 from voice_server.testing import tones
+
+Reply = str | Sequence[str | ToolCall]
 
 
 class FakeDetector(protocols.Detector):
@@ -63,16 +66,24 @@ class _Recognition(protocols.Recognition):
 class FakeChatModel(protocols.ChatModel, protocols.Chat):
     """A chat model that gives the first reply to the first turn, and so on. The last reply is repeated.
 
-    Under the `single` arrangement, a reply may be a list of text and tool calls.
+    A reply may be a list of text and tool calls. Then the model runs the conversation, and answers a tool's
+    result with the next of `after_tools` or, when none is left, by reading the results out.
     """
 
-    replies: Sequence[str | Sequence[str | ToolCall]] = ("Very well.",)
+    replies: Sequence[Reply] = ("Very well.",)
     delay: float = 0.25
     token_delay: float = 0.01
     failures: list[Exception] = field(default_factory=list)
     small: bool = False
     prompts: list[list[Message]] = field(default_factory=list)
+    after_tools: list[Reply] = field(default_factory=list)
+    offered: list[list[str]] = field(default_factory=list)  # the names of the tools, for each prompt
     context_tokens: int | None = field(default=32_000, init=False)  # like an endpoint that reports no size
+
+    @property
+    def calls_tools(self) -> bool:
+        is_scripted_to = any(not isinstance(reply, str) for reply in self.replies)
+        return not self.small and (is_scripted_to or type(self).act is not FakeChatModel.act)
 
     def open(self) -> protocols.Chat:
         return self
@@ -84,11 +95,19 @@ class FakeChatModel(protocols.ChatModel, protocols.Chat):
 
     async def act(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> AsyncGenerator[Piece]:
         self.prompts.append(list(messages))
+        self.offered.append([tool.name for tool in tools])
         await asyncio.sleep(self.delay)
         if self.failures:
             raise self.failures.pop(0)
         turns = sum(m["role"] == "user" and not re.fullmatch(r"\(.*\)", m["content"]) for m in messages)
         reply = self.replies[min(max(turns, 1), len(self.replies)) - 1]
+        results = [
+            m["content"]
+            for m in takewhile(lambda m: m["role"] != "user", reversed(messages))
+            if m["role"] == "tool"
+        ]
+        if messages[-1]["role"] == "tool" and any(tool.name == "end_call" for tool in tools):
+            reply = self.after_tools.pop(0) if self.after_tools else " ".join(reversed(results))
         for part in [reply] if isinstance(reply, str) else reply:
             for piece in re.findall(r"\s*\w+|\s*\S", part) if isinstance(part, str) else [part]:
                 yield piece

@@ -17,6 +17,7 @@ from voice_server.store.database import Database
 from voice_server.testing.caller import Caller, connected
 from voice_server.testing.fakes import FakeChatModel, FakeDetector, FakeRecogniser, FakeSynthesiser
 from voice_server.testing.reasoning import FakeReasoner, FakeRouter
+from voice_server.testing.understanding import FakeUnderstanding
 from voice_server.tools.call_control import NotAnswered
 from voice_server.tools.threads import NoThreads
 from voice_server.transports.call_host import RING_SECONDS
@@ -47,6 +48,7 @@ async def simulated_server(
     synthesiser: protocols.Synthesiser | None = None,
     reasoner: protocols.Reasoner | None = None,
     router: protocols.Router | None = None,
+    understanding: protocols.Understanding | None = None,
     database: Database | None = None,
     **settings: Any,
 ) -> AsyncIterator[Callable[[CallInfo], Awaitable[ManagedCall]]]:
@@ -63,7 +65,9 @@ async def simulated_server(
         synthesiser or FakeSynthesiser(),
     )
     engines.reasoner = reasoner or FakeReasoner()
-    engines.router = (router or FakeRouter()) if engines.needs_router(chosen) else None
+    engines.understanding = understanding or FakeUnderstanding()
+    if router or isinstance(engines.understanding, FakeUnderstanding):  # which chooses no tools
+        engines.router = router or FakeRouter()
 
     async def new_call(info: CallInfo) -> ManagedCall:
         return ManagedCall(await backend.agent_for(info), backend, info)

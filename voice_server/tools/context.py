@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from voice_server.call_info import State
 from voice_server.tools.call_control import CallControl
+from voice_server.understanding.meanings import Verdict
 
 
 class ToolContext(Protocol[State]):
@@ -61,6 +62,9 @@ class Prompt:
     hint: str = ""
     is_whole: Callable[[str], bool] | None = None
     secret: bool = False
+    holds_detail: Callable[[str], bool] | None = None  # words that do are the answer, and go to no model
+    yes_or_no: str = ""  # the question that the answer is judged against, if it is one of those
+    for_name: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,7 @@ class Answer:
     text: str
     heard_out: bool  # it began after the question's last word
     typed: bool = False
+    verdict: Verdict | None = None  # on a yes-or-no question, if a model has judged it
 
 
 class TaskContext(ToolContext[Any], Protocol):

@@ -36,7 +36,7 @@ class _Part(NamedTuple):
 def check_template(name: str, template: object, parameters: Collection[str]) -> None:
     """Raise unless a tool's `confirm` is a template that names only its parameters."""
     if not isinstance(template, str) or not template.strip():
-        raise TypeError(f"{name}: confirm must be a question, True or False")
+        raise TypeError(f"{name}: confirm must be a question, a function, True or False")
     try:
         fields = [field for _, field, _, _ in Formatter().parse(template) if field is not None]
     except ValueError as error:
@@ -60,7 +60,8 @@ def question_for(
     """
     properties = (schema or {}).get("properties", {})
     telling = {key: value for key, value in arguments.items() if not _is_unset(value, properties.get(key))}
-    if not isinstance(template, str):
+    # "For None people" is no sentence, so a template that lacks a value gives way to the stock question.
+    if not isinstance(template, str) or _names_none(template, arguments):
         return language.phrase("go_ahead", action=_with(_action(name), telling, language))
     question, said = _filled(template, arguments, language)
     if not (omitted := _without(telling, said)):
@@ -76,6 +77,14 @@ def described(name: str, arguments: Mapping[str, Any], language: Language) -> st
     with suppress(Unsayable):
         return _with(_action(name), arguments, language)
     return _action(name)
+
+
+def _names_none(template: str, arguments: Mapping[str, Any]) -> bool:
+    fields = [field for _, field, _, _ in Formatter().parse(template) if field]
+    roots = [arguments[re.split(r"[.\[]", field)[0]] for field in fields]
+    return any(root is None for root in roots) or any(
+        Formatter().get_field(field, (), arguments)[0] is None for field in fields
+    )
 
 
 def _action(name: str) -> str:
@@ -104,6 +113,7 @@ def _filled(template: str, arguments: Mapping[str, Any], language: Language) -> 
         value, _ = formatter.get_field(field, (), arguments)
         spec, place = formatter.vformat(spec or "", (), arguments), tuple(re.findall(r"[^.\[\]]+", field))
         if spec and isinstance(value, date | time):
+            spec = _on_twelve_hours(spec, value) if language.code == "en" else spec
             dates.setdefault(place, (value, {}))[1][len(parts)] = spec
             parts.append(_Part(""))
             continue
@@ -186,6 +196,11 @@ def _month(language: Language) -> str:
     """Return a pattern for any month's name, whole or shortened."""
     names = language.values["months"].split()
     return rf"(?:{'|'.join(name[:length] for name in names for length in (len(name), 4, 3))})\b"
+
+
+def _on_twelve_hours(spec: str, value: date | time) -> str:
+    """Put a format's 24-hour clock as people say it, and not as "twenty hundred"."""
+    return re.sub(r"%-?H:%M(?!:)|%R", "%I:%M %p", spec) if isinstance(value, datetime | time) else spec
 
 
 def _with_year(specs: Sequence[str]) -> list[str]:

@@ -4,7 +4,7 @@ import inspect
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import (
     Annotated,
@@ -27,6 +27,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 TIMEOUT_SECONDS = 120.0
 MAX_RESULT_CHARACTERS = 4000
+Confirm = str | bool | Callable[..., str | bool | Awaitable[str | bool]]
 
 
 class ToolError(Exception):
@@ -116,7 +117,7 @@ class Tool(Generic[P, R]):
     name: str
     description: str
     arguments: Arguments
-    confirm: str | bool = False
+    confirm: Confirm = False
     timeout: float = TIMEOUT_SECONDS
     max_result: int = MAX_RESULT_CHARACTERS
     final: bool = False
@@ -128,8 +129,22 @@ class Tool(Generic[P, R]):
         for limit in ("timeout", "max_result"):
             if not isinstance(value := getattr(self, limit), int | float) or not 0 < value < math.inf:
                 raise ValueError(f"{self.name}: {limit} must be a number above 0, not {value!r}")
-        if not isinstance(self.confirm, bool):
-            check_template(self.name, self.confirm, self.arguments.schema.get("properties", {}))
+        parameters = self.arguments.schema.get("properties", {})
+        if callable(self.confirm):
+            for name in (
+                inspect.signature(self.confirm).parameters.keys() - parameters - {self.confirms_context}
+            ):
+                if inspect.signature(self.confirm).parameters[name].default is inspect.Parameter.empty:
+                    raise TypeError(
+                        f"{self.name}: confirm takes `{name}`, which is neither `ctx` nor a parameter"
+                    )
+        elif not isinstance(self.confirm, bool):
+            check_template(self.name, self.confirm, parameters)
+
+    @property
+    def confirms_context(self) -> str:
+        """The keyword under which a `confirm` function may take the context."""
+        return self.arguments.context_name or "ctx"
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -159,7 +174,7 @@ def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
 def tool(
     *,
     name: str | None = ...,
-    confirm: str | bool = ...,
+    confirm: Confirm = ...,
     timeout: float = ...,
     max_result: int = ...,
     final: bool = ...,
@@ -170,7 +185,7 @@ def tool(
     /,
     *,
     name: str | None = None,
-    confirm: str | bool = False,
+    confirm: Confirm = False,
     timeout: float = TIMEOUT_SECONDS,
     max_result: int = MAX_RESULT_CHARACTERS,
     final: bool = False,
@@ -181,7 +196,8 @@ def tool(
     Args:
         name: Instead of the function's.
         confirm: A question that the caller must hear and say yes to first, with `{argument}` for
-            the real values. `True` makes one from the name and all arguments.
+            the real values. `True` makes one from the name and all arguments. A function, sync or async,
+            takes any of the arguments and `ctx`, and returns the question, True, or False to ask nothing.
         timeout: Seconds that it may run.
         max_result: Characters of its result that the model gets.
         final: Its result, or its `ToolError`, is said as it is and ends the task, with no further thought.

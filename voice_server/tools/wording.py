@@ -19,6 +19,7 @@ LEAST_CARD_NUMBER = 10**12
 _ISO_DATE = re.compile(
     r"[12]\d{3}-\d\d-\d\d(?P<time>[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[+-]\d\d(?::?[0-5]\d)?)?)?"
 )
+_CLOCK = re.compile(r"(?:0[0-9]|1[3-9]|2[0-3]):[0-5][0-9](?::00)?")  # "10:30" may mean either half of the day
 
 
 class Unsayable(ValueError):
@@ -41,6 +42,8 @@ def worded(value: Any, language: Language) -> str:
             raise Unsayable("a text is too long")
         case str() if moment := _iso_date(value):
             return worded(moment, language)
+        case str() if _CLOCK.fullmatch(value) and language.code == "en":
+            return worded(time.fromisoformat(value), language)
         case str():
             return spelled(value, language) or words["empty"]
         case bytes():
@@ -122,6 +125,8 @@ def _quantity(number: Decimal, language: Language) -> str:
 
 def _time_of_day(moment: time | datetime, language: Language) -> str:
     words = f"{moment.hour}:{moment.minute:02}"
+    if language.code == "en":
+        words = f"{moment.hour % 12 or 12}{f':{moment.minute:02}' * bool(moment.minute)} {'AM' if moment.hour < 12 else 'PM'}"
     if seconds := moment.second + Decimal(moment.microsecond) / 1_000_000:
         words += f", {language.values['seconds'].format(number=_quantity(seconds, language))}"
     if (offset := moment.utcoffset()) is None:

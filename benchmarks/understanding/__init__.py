@@ -1,0 +1,1 @@
+"""How well callers are understood, on cases that training has not seen."""

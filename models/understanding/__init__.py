@@ -1,0 +1,1 @@
+"""The understanding model: an entailment encoder with adapters that this project has trained."""

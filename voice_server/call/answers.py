@@ -1,0 +1,78 @@
+"""Plans a turn that comes while a task's question is open."""
+
+import asyncio
+from dataclasses import replace
+
+from voice_server.call.plans import Plan
+from voice_server.call.steering import plan_cancelling
+from voice_server.conversation.active_agent import ActiveAgent
+from voice_server.floor.questions import Question
+from voice_server.tasks.task import Task
+from voice_server.tools.context import Prompt
+from voice_server.understanding import queries
+from voice_server.understanding.meanings import LIKELY, Answer, Verdict
+from voice_server.understanding.queries import Parameter
+
+
+def plan_consent(
+    answer: Answer, question: Question, asker: Task, active: ActiveAgent, *, heard_out: bool
+) -> Plan | None:
+    """Plan an answer to a question for consent. Return None if the turn is about something else."""
+    task = [asker]
+    match answer.verdict if question.asked else "other":
+        case "yes" if heard_out:
+            return Plan("approve", active.phrase("approved"), task, rest=answer.rest)
+        case "yes":
+            return Plan("ask again", active.phrase("not_heard_out"), task)
+        case "unclear":
+            return Plan("ask again", active.phrase("unclear"), task)
+        case "no":
+            return Plan("decline", active.phrase("declined"), task)
+        case "change":
+            return Plan("correct", active.phrase("noted"), task)
+    return None
+
+
+async def plan_reply(
+    text: str, question: Question, prompt: Prompt | None, asker: Task, active: ActiveAgent
+) -> Plan | None:
+    """Plan a reply to a helper's `prompt`, or to `ctx.ask`. Return None for a turn about something else.
+
+    The question is put again once that has been answered, unless the caller has left it for good.
+    """
+    if not question.asked:
+        return None
+    # A detail's read-back is its acknowledgement.
+    answer = Plan("answer", "" if prompt else active.phrase("noted"), [asker])
+    verdict: Verdict | None = None
+    if prompt and prompt.yes_or_no:
+        verdict = (await active.meanings.of_answer(text, prompt.yes_or_no)).verdict
+        if verdict in ("yes", "change") or active.language.heard.cues.answer_in(text):
+            return replace(answer, verdict=verdict)
+    elif (
+        prompt
+        and prompt.secret
+        and prompt.holds_detail
+        and await asyncio.to_thread(prompt.holds_detail, text)
+    ):
+        return answer
+    reply = await active.meanings.of_reply(text, question.text)
+    # To a question that is not a detail's read-back, "No, leave it" is a plain no.
+    match "answer" if reply == "leave" and verdict and not (prompt and prompt.holds_detail) else reply:
+        case "leave":
+            return plan_cancelling([asker], active.language.spoken)
+        case "switch":
+            return replace(plan_cancelling([asker], active.language.spoken), words="", rest=text)
+        case "aside" if verdict != "no":
+            return None
+        case "wait" | "repeat" if verdict != "no":
+            return Plan("ask again", "" if reply == "repeat" else active.phrase("approved"), [asker])
+        case "answer" if prompt and prompt.for_name and active.reader:
+            reading = await active.reader.read(
+                queries.value(text, "ask", Parameter("name"), asked=question.text)
+            )
+            if len(spans := reading.spans) == 1 and spans[0].chance > LIKELY:
+                return replace(answer, answer=text[spans[0].start : spans[0].end])
+        case "unable" if prompt and not verdict:
+            return replace(answer, answer="")
+    return None if verdict == "other" else replace(answer, verdict=verdict)

@@ -1,0 +1,85 @@
+"""Finds the sentence that answers a question, and words it for the caller without adding to it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from voice_server.documents.passages import sentences_of
+from voice_server.documents.search import Passage
+from voice_server.understanding import queries
+from voice_server.understanding.queries import FACT_OPENING, Reader, Reading
+
+MOST_READ = 8  # of more sentences, only the likeliest are read beside the question
+MOST_SENTENCES = 400
+# Instructions call the agent "you", which a caller would take for themselves.
+AS_SPEAKER = {
+    "you": "we",
+    "your": "our",
+    "yours": "ours",
+    "you're": "we're",
+    "you've": "we've",
+    "you'll": "we'll",
+}
+
+
+@dataclass(frozen=True)
+class Fact:
+    """A sentence that may be said."""
+
+    text: str
+    heading: str = ""
+    is_instruction: bool = False
+
+    @property
+    def in_context(self) -> str:
+        return f"{self.heading}: {self.text}" if self.heading else self.text
+
+
+@dataclass(frozen=True)
+class Found:
+    """The words to say, and the chance that they answer the question."""
+
+    words: str
+    chance: float
+
+
+def from_instructions(instructions: str) -> list[Fact]:
+    lines = (line.strip(" \t-*•#") for line in re.split(r"\n\s*\n|\n(?=\s*[-*•#A-Z0-9])", instructions))
+    return [
+        Fact(each, is_instruction=True) for line in lines for each in sentences_of(" ".join(line.split()))
+    ]
+
+
+def from_passages(passages: Sequence[Passage]) -> list[Fact]:
+    return [Fact(each, passage.heading) for passage in passages for each in sentences_of(passage.text)]
+
+
+async def best_fact(reader: Reader, question: str, facts: Sequence[Fact]) -> Found | None:
+    if len(facts := facts[:MOST_SENTENCES]) > MOST_READ:
+        places = await reader.shortlist(question, [fact.in_context for fact in facts], MOST_READ)
+        facts = [facts[at] for at in places]
+    readings = [(fact, await reader.read(queries.fact(question, fact.in_context))) for fact in facts]
+    if not readings:
+        return None
+    fact, reading = max(readings, key=lambda each: each[1].chance("yes"))
+    return Found(
+        _as_instruction_is_said(fact.text, reading) if fact.is_instruction else fact.text,
+        reading.chance("yes"),
+    )
+
+
+def _as_instruction_is_said(sentence: str, reading: Reading) -> str:
+    """Leave out what only directs the agent, as in "Tell callers that ...", and speak as the business."""
+    if spans := reading.spans:
+        start = max(spans[0].start - len(FACT_OPENING), 0)
+        part = sentence[sentence.rfind(" ", 0, start + 1) + 1 :]  # to its end, since that may hold a "not"
+        sentence = f"This is {part}" if spans[0].is_name else part[:1].upper() + part[1:]
+
+    def as_speaker(found: re.Match[str]) -> str:
+        word = AS_SPEAKER[found[0].lower().replace("’", "'")]
+        return word.capitalize() if found[0][0].isupper() else word
+
+    # In "We text you the day before", it is the caller already.
+    if re.match(r"(?i)your?\b", sentence):
+        sentence = re.sub(r"(?i)\byou(?:rs?|['’](?:re|ve|ll))?\b", as_speaker, sentence)
+    return sentence if sentence.endswith((".", "!", "?")) else f"{sentence}."
