@@ -32,7 +32,9 @@ class Model(FakeChatModel):
             yield self.verdicts.get(json.loads(messages[1]["content"])["answer"], "Hard to say.")
             return
         said = [each["content"] for each in messages if each["role"] == "user"][-1].split("\n\n")[0]
-        self.replies = [next((reply for turn, reply in self.script.items() if said.endswith(turn)), "Very well.")]
+        self.replies = [
+            next((reply for turn, reply in self.script.items() if said.endswith(turn)), "Very well.")
+        ]
         async for piece in super().act(messages, tools):
             yield piece
 
@@ -115,7 +117,11 @@ async def test_a_result_that_comes_after_a_hang_up_is_worded_by_the_reasoner():
 
 @virtual
 async def test_the_model_cancels_a_task_and_no_list_does():
-    script = {"is it coming?": [LOOK_UP], "never mind.": "As you like.", "it just came.": [use("cancel_task", task=1)]}
+    script = {
+        "is it coming?": [LOOK_UP],
+        "never mind.": "As you like.",
+        "it just came.": [use("cancel_task", task=1)],
+    }
     async with call(shop := Shop(seconds=60), script) as caller:
         await caller.ask("is it coming?")
         assert await caller.ask("never mind.") == "As you like." and statuses(caller) == ["working"]
@@ -176,7 +182,9 @@ async def test_a_caller_who_cuts_the_goodbye_short_keeps_the_line():
         assert caller.events("call_ended") == []
 
 
-@pytest.mark.parametrize("bad", [use("cancel_task", task=7), use("amend_task", task=[]), ToolCall("end_call", "{"), use("fly")])
+@pytest.mark.parametrize(
+    "bad", [use("cancel_task", task=7), use("amend_task", task=[]), ToolCall("end_call", "{"), use("fly")]
+)
 @pytest.mark.parametrize("then", ["That did not work.", ""])
 @virtual
 async def test_a_bad_call_costs_one_turn_and_the_caller_is_told(bad, then):
@@ -190,7 +198,9 @@ async def test_a_bad_call_costs_one_turn_and_the_caller_is_told(bad, then):
 @pytest.mark.parametrize("seconds", [0, 2])
 @virtual
 async def test_a_model_that_calls_tools_for_ever_is_stopped(seconds):
-    async with call(shop := Shop(seconds), {"is it coming?": [LOOK_UP]}, after_tools=[[LOOK_UP]] * 50) as caller:
+    async with call(
+        shop := Shop(seconds), {"is it coming?": [LOOK_UP]}, after_tools=[[LOOK_UP]] * 50
+    ) as caller:
         await caller.ask("is it coming?")
         await asyncio.sleep(120)
         assert caller.heard.endswith("in the steps I'm allowed.") and len(shop.ran) == 8
@@ -207,7 +217,11 @@ async def test_the_same_change_is_made_once_however_often_the_model_asks():
         booked.append(people)
         return "Booked."
 
-    script = {"book.": [use("book", people=2)] * 2, "another.": [use("book", people=3)], "again.": [use("book", people=3.0)]}
+    script = {
+        "book.": [use("book", people=2)] * 2,
+        "another.": [use("book", people=3)],
+        "again.": [use("book", people=3.0)],
+    }
     async with call(Shop(tools=[book]), script, after_tools=[[use("book", people=2)], "Done."]) as caller:
         for turn in script:
             await caller.ask(turn)
@@ -226,7 +240,9 @@ async def test_a_bare_yes_needs_no_model_and_the_model_tells_the_result():
 @virtual
 async def test_a_yes_with_a_question_consents_and_the_model_answers_the_rest():
     script = {"money back.": [REFUND], "fine and when do you close?": ["At six.", REFUND]}
-    async with call(shop := Shop(0), script, {"fine and when do you close?": "YES"}, after_tools=[""]) as caller:
+    async with call(
+        shop := Shop(0), script, {"fine and when do you close?": "YES"}, after_tools=[""]
+    ) as caller:
         await caller.ask("money back.")
         assert await caller.ask("fine and when do you close?") == "At six."
         assert "has just agreed" in str(shop.chat.prompts[1]) and "refund" in shop.chat.offered[1]
@@ -288,10 +304,15 @@ async def test_what_falls_out_of_a_long_call_is_summarised_while_nobody_waits():
             await asyncio.sleep(8)
             yield "They want no peanuts." if "no peanuts" in messages[1]["content"] else "Nothing."
 
-    async with simulate(Agent("Cook."), chat_model=(model := Summarising()), llm_context_tokens=900) as caller:
+    async with simulate(
+        Agent("Cook."), chat_model=(model := Summarising()), llm_context_tokens=900
+    ) as caller:
         await caller.ask("no peanuts in anything.", typed=True)
         for turn in range(59):
-            await caller.ask(f"and what would go well with dish {'abcdefghij'[turn % 10]} at this time of year?", typed=True)
+            await caller.ask(
+                f"and what would go well with dish {'abcdefghij'[turn % 10]} at this time of year?",
+                typed=True,
+            )
         gaps = [event.gap_ms for event in caller.events("turn_timing")]
     assert all("no peanuts" in str(prompt) for prompt in model.prompts)
     assert "in anything" not in str(model.prompts[-1]) and max(gaps) - min(gaps) < 50

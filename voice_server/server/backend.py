@@ -165,6 +165,7 @@ async def open_backend(
     *,
     adopts: bool = True,
     scratch: bool = False,
+    starts_engines: bool = True,
     database: Database | None = None,
     threads: ToolThreads | None = None,
     tag: str = "",
@@ -174,7 +175,8 @@ async def open_backend(
         database = database or await stack.enter_async_context(open_database(None if scratch else settings))
         project = Project(str(source)) if scratch else await open_project(database, settings, source)
         data_dir = Path(stack.enter_context(TemporaryDirectory())) if scratch else settings.data_dir
-        await stack.enter_async_context(engines.running())
+        if starts_engines:
+            await stack.enter_async_context(engines.running())
         backend = await stack.enter_async_context(
             aclosing(Backend(resolver, project, engines, settings, database, tag, data_dir))
         )

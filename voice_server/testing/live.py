@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 from voice_server.audio.frames import CALLER_RATE
@@ -54,9 +55,50 @@ async def live_call(
     source: AgentSource, settings: Settings, *, audio: bool = True, info: CallInfo | None = None
 ) -> AsyncIterator[Caller]:
     agent = await AgentResolver(source).agent_for(info := info or CallInfo())
-    engines = Engines.chosen_by(settings, for_tools=bool(agent.tools), sound=audio)
-    await asyncio.to_thread(engines.fetch, with_reasoner=True)
-    async with open_backend(AgentResolver(agent), "test", engines, settings, scratch=True) as backend:
-        call = ManagedCall(agent, backend, info)
-        async with connected(call, _SpeakingCaller if audio else _TypingCaller) as caller:
-            yield caller
+    async with (
+        _shared_engines(settings, for_tools=bool(agent.tools), sound=audio) as engines,
+        open_backend(
+            AgentResolver(agent), "test", engines, settings, scratch=True, starts_engines=False
+        ) as backend,
+        connected(ManagedCall(agent, backend, info), _SpeakingCaller if audio else _TypingCaller) as caller,
+    ):
+        yield caller
+
+
+@dataclass(eq=False)
+class _Shared:
+    """Engines that are running for the calls of one event loop which have the same settings."""
+
+    settings: Settings
+    kind: object
+    engines: Engines | None = None
+    users: int = 0
+    starting: asyncio.Lock = field(default_factory=asyncio.Lock)
+    stack: AsyncExitStack = field(default_factory=AsyncExitStack)
+
+
+_running: list[_Shared] = []
+
+
+@asynccontextmanager
+async def _shared_engines(settings: Settings, *, for_tools: bool, sound: bool) -> AsyncIterator[Engines]:
+    """Yield running engines. Calls at once share them as a server's do, since each set takes gigabytes."""
+    kind = asyncio.get_running_loop(), for_tools, sound
+    if not (
+        shared := next((each for each in _running if (each.settings, each.kind) == (settings, kind)), None)
+    ):
+        _running.append(shared := _Shared(settings, kind))
+    shared.users += 1
+    try:
+        async with shared.starting:
+            if not shared.engines:
+                engines = Engines.chosen_by(settings, for_tools=for_tools, sound=sound)
+                await asyncio.to_thread(engines.fetch, with_reasoner=True)
+                await shared.stack.enter_async_context(engines.running())
+                shared.engines = engines
+        yield shared.engines
+    finally:
+        shared.users -= 1
+        if not shared.users:
+            _running.remove(shared)
+            await shared.stack.aclose()
