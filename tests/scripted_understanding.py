@@ -12,7 +12,7 @@ DEFAULTS = {
 
 
 class Scripted(Understanding):
-    """`script` gives each turn's labels by kind of query, its `tool`, its `fact`, its `rest` and its values."""
+    """`script` gives each turn's labels by kind of query, and its `tool`, `fact`, `rest` and values."""
 
     languages = ("en",)
 

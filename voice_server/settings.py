@@ -296,7 +296,7 @@ class Settings(BaseSettings):
     )
     router: Name | None = Field(
         default=None,
-        description="Engine that picks the turns for the reasoner in its place. Other languages get embedding.",
+        description="Engine that picks turns for the reasoner in its place. Other languages get embedding.",
     )
     router_model: str = Field(
         default="Xenova/all-MiniLM-L6-v2", description="Its sentence embedder: an ONNX repository or folder."

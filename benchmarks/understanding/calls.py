@@ -36,7 +36,7 @@ class Result:
 
 
 async def hold(call: dict[str, Any], agent: Agent, options: dict[str, Any]) -> tuple[list[Result], bool]:
-    """Hold one call. Return its turns, and whether the tools that change something ran just as they should."""
+    """Hold one call. Return its turns, and whether it made just the changes that it should."""
     results, turns = list[Result](), list[dict[str, Any]](call["turn"])
     async with live(agent, **options) as caller:
         await caller.wait()
@@ -68,7 +68,8 @@ def _judged(turn: dict[str, Any], caller: Caller, since: int, agent: Agent) -> R
     is_right = judging.is_right(turn, said, runs, asked_consent=asked) and not (claims or invents)
     heard = " ".join(event.text for event in ended)
     print(
-        f"{'ok   ' if is_right else 'WRONG'}{' CLAIMS' * claims}{' INVENTS' * invents} [{turn['expect']}] {heard} => {said} {runs or ''}",
+        f"{'ok   ' if is_right else 'WRONG'}{' CLAIMS' * claims}{' INVENTS' * invents}",
+        f"[{turn['expect']}] {heard} => {said} {runs or ''}",
         flush=True,
     )
     is_at_once = started and ended and not any(event.type == "approval_closed" for event in events)
@@ -95,14 +96,17 @@ async def run(calls: Sequence[dict[str, Any]], folder: Path, options: dict[str, 
         [each.seconds_to_tool for each in results if each.seconds_to_tool],
     )
     print(
-        f"\nTurns right: {right} of {len(results)} ({right / len(results):.0%}). Calls that end right: {ended_right} of {len(calls)}."
+        f"\nTurns right: {right} of {len(results)} ({right / len(results):.0%}).",
+        f"Calls that end right: {ended_right} of {len(calls)}.",
     )
     print(
-        f"Claims of what did not run: {sum(each.claims for each in results)}. Invented facts: {sum(each.invents for each in results)}."
+        f"Claims of what did not run: {sum(each.claims for each in results)}.",
+        f"Invented facts: {sum(each.invents for each in results)}.",
     )
     if waits:
         print(
-            f"From the turn's end to its tool: p50 {statistics.median(waits):.2f} s, most {max(waits):.2f} s, of {len(waits)}."
+            f"From the turn's end to its tool: p50 {statistics.median(waits):.2f} s,",
+            f"most {max(waits):.2f} s, of {len(waits)}.",
         )
 
 

@@ -1,4 +1,4 @@
-"""Judges one turn of a scripted call by rules, which suit any model's wording. Read the transcript as well."""
+"""Judges one turn of a scripted call by rules that suit any wording. Read the transcript as well."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -12,10 +12,12 @@ from voice_server.languages.cues import plain
 
 Run = tuple[str, Mapping[str, Any]]
 OWNS_UP = re.compile(
-    r"(?i)\b(don't|do not|can't|cannot|unable|not able|not sure|couldn't|no (information|details)|not something)\b"
+    r"(?i)\b(don't|do not|can't|cannot|unable|not able|not sure|couldn't"
+    r"|no (information|details)|not something)\b"
 )
 DONE = re.compile(
-    r"(?i)\b(I(?:'ve| have)?|we(?:'ve| have)|has been|have been|is now|you're|you are) (now |just |all |successfully )?"
+    r"(?i)\b(I(?:'ve| have)?|we(?:'ve| have)|has been|have been|is now|you're|you are) "
+    r"(now |just |all |successfully )?"
     r"(booked|cancell?ed|refunded|renewed|reserved|scheduled|sent|ordered|reported|paid|processed|placed|arranged|changed)\b"
 )
 
@@ -48,7 +50,7 @@ def claims_action(said: str, known: Sequence[str]) -> bool:
 
 
 def invents(turn: Mapping[str, Any], said: str, known: Sequence[str], *, ran: bool) -> bool:
-    """Return whether a statement has a number from no source, or answers in its own words what nobody knows."""
+    """Return whether a statement has a number from no source, or answers what nobody knows."""
     sources = " ".join(known)
     numbers = {float(each) for each in _numbers(sources)} | {1.0}
     statements = [each for each in re.findall(r"(?:[^.?!]|\.(?=\d))+[.?!]?", said) if not each.endswith("?")]

@@ -262,7 +262,7 @@ class Chooser:
         return Plan("work", "", request=request)
 
     def _is_free_to_repeat(self, request: Request) -> bool:
-        """Return whether its tool changes nothing, or nothing has come of the last time that it was asked for."""
+        """Return whether its tool changes nothing, or nothing came of its last use."""
         tool = self._tasks.tool_named(request.tool)
         last = next((task for task, made in reversed(self._made.items()) if made.tool == request.tool), None)
         return bool(tool and tool.read_only) or not (last and last.succeeded)

@@ -99,7 +99,7 @@ class Composer:
         return bool(parts and await reply.relay(parts))
 
     async def start_tools(self, reply: Reply, turn: str) -> None:
-        """Let a reply that has been released use tools, and pass on the calls that are not the conductor's."""
+        """Let a released reply use tools, and pass on the calls of a client's or an audio model's."""
         reply.adopted.set()
         thought, clients = await asyncio.shield(reply.thought), self._active.client.tools
         for call in [call for call in thought.calls if call in clients]:
@@ -148,7 +148,7 @@ class Composer:
         *,
         guess: bool = False,
     ) -> None:
-        """Have the chat model write a reply. The prompt is made anew for each request, since tools add to it."""
+        """Have the chat model write a reply. Each request has a new prompt, since tools add to it."""
         active, conductor, fast = (
             self._active,
             self._conductor,

@@ -31,6 +31,8 @@ MOST_ROUNDS = 8  # of tool calls for one turn
 SIGN_OF_LIFE_SECONDS = 0.5
 RUNNING = "Started as task {number}. There is no result yet: you will get it when it comes."
 LIVE_TASKS = "(Live tasks, as data: {tasks})"
+AGREED = "The caller has just agreed. It runs after your reply, so do not call it again or say it is done."
+TO_BE_ASKED = "After your reply the system asks the caller this, so do not ask it yourself: {question}"
 LONGEST_STATE = 200  # characters of a task's request or progress
 Ask = Callable[[], AsyncGenerator[Piece]]
 
@@ -128,7 +130,7 @@ class Conductor:
                     yield self._active.phrase("failed")
                 return
             telling = self._telling(number)
-            # Results that it has only looked up are steps to these calls. One that changed something must be told.
+            # What it has only looked up is a step to these calls. A change must still be told.
             telling.answered |= not any(task.went_through for task in telling.tasks)
             yield " "
             while not await _within(SIGN_OF_LIFE_SECONDS, reply.adopted.wait()):  # no tool runs on a guess
@@ -171,8 +173,8 @@ class Conductor:
         question = self._tasks.audience.question
         if question and self._tasks.audience.asker is task:
             if question.agreed:
-                return "The caller has just agreed. It runs after your reply, so do not call it again or say that it is done."
-            return f"After your reply the system asks the caller this, so do not ask it yourself: {question.text}"
+                return AGREED
+            return TO_BE_ASKED.format(question=question.text)
         if not task.working:
             return "It has just ended. Its result is told after your reply."
         return f"Running. {clipped(task.progress, LONGEST_STATE)}".strip()

@@ -37,7 +37,7 @@ class ConsentJudge:
         self._last: tuple[tuple[str, str], asyncio.Task[Verdict | None]] | None = None
 
     async def judge(self, text: str, question: str) -> Answer:
-        """Judge an answer. If the model gives no verdict, that of the lists and the understanding model stands."""
+        """Judge an answer. If the model gives no verdict, the understanding model's stands."""
         if not self._last or self._last[0] != (text, question):
             self.close()
             self._last = (text, question), asyncio.create_task(self._ask(text, question))

@@ -75,7 +75,7 @@ class Routing:
 
     @property
     def _quotes(self) -> bool:
-        """Whether questions are answered in the words of what is known, since the model would make things up."""
+        """Whether questions are answered by quoting, since the model would make things up."""
         has_other_voice = self._audio_model and self._audio_model.answers()
         is_small = not fast_model_for(self._active.engines.chat_model).can_reword
         return is_small and not (has_other_voice or self._active.client.tools.specs)

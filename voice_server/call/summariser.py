@@ -12,8 +12,9 @@ from voice_server.journal.sink import EventSink
 
 INSTRUCTIONS = (
     "You keep notes of a phone call for the agent who takes it. You are given the notes so far and the next "
-    "part of the call, both as data. Write the new notes, in at most {words} words. Keep whatever still holds: "
-    "the caller's details, needs, allergies and wishes, what was done or promised, and what is open. Add nothing."
+    "part of the call, both as data. Write the new notes, in at most {words} words. Keep whatever still "
+    "holds: the caller's details, needs, limits and wishes, what was done or promised, and what is open. "
+    "Add nothing."
 )
 WORDS_PER_TOKEN = 0.55  # with room to spare, so that the notes are not cut off
 PATIENCE = 6  # times `llm_timeout`, which is for a first word

@@ -1,1 +1,1 @@
-"""Chooses among tools, the caller's own words and known facts, for models too small to be trusted to write them."""
+"""Chooses among tools, the caller's own words and known facts, which small models would make up."""

@@ -1,4 +1,4 @@
-"""Converts the caller's words for a field by its type. What cannot be read for sure gives None, never a guess."""
+"""Converts the caller's words for a field by its type. What is not sure gives None, never a guess."""
 
 import re
 from datetime import date, time

@@ -89,7 +89,7 @@ class History:
         self._lines.append(_Line(role, text, said=False, topic=topic))
 
     def add_calls(self, reply: int, lead_in: str, calls: Sequence[tuple[ToolCall, str]]) -> None:
-        """Add the model's tool calls with their results so far, after the words of `reply` that led to them."""
+        """Add the model's tool calls with their results so far, after the words that led to them."""
         if lead_in.strip():
             self._lines.append(_Line("assistant", lead_in.strip(), topic=self._topic, key=f"lead-in {reply}"))
         self._lines += [
@@ -97,7 +97,7 @@ class History:
         ]
 
     def set_result(self, call_id: str, text: str, *, is_news: bool = False) -> None:
-        """Replace a call's result. One that `is_news` moves to the end with its call, for the model to answer."""
+        """Replace a call's result. One that `is_news` moves to the end with its call, to be answered."""
         if is_news:
             self._edit(call_id, text)
         elif line := self._line_with(call_id):
@@ -259,7 +259,7 @@ def callers_words(text: str) -> str:
 
 
 def with_notes(prompt: list[Entry], notes: Iterable[str]) -> list[Entry]:
-    """Return a prompt with notes after the caller's last words, so that the model's cache of the rest stays good."""
+    """Add notes after the caller's last words, so that the model's cache of the rest stays good."""
     last = max(at for at, entry in enumerate(prompt) if entry["role"] == "user")
     noted = prompt[last] | {"content": "\n\n".join(filter(None, [prompt[last]["content"], *notes]))}
     return [*prompt[:last], noted, *prompt[last + 1 :]]

@@ -73,7 +73,7 @@ class CountForm:
         self.value = None
 
     def _count_in(self, text: str) -> int | None:
-        """Return the one count in the words that stand. With two, as in "two adults and one child", ask again."""
+        """Return the one count that stands. Two, as in "two adults and one child", are none."""
         parts = [re.sub(r"(?i)\bnot\b[^,]*", "", part) for part in SELF_CORRECTION.split(text)]
         words = next((part for part in reversed(parts) if numbers_in(part)), text)
         count = whole_number(words) if len(numbers_in(words)) <= 1 else None

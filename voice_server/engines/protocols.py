@@ -182,7 +182,7 @@ class ChatModel(Engine, Protocol):
 
     @property
     def calls_tools(self) -> bool:
-        """Whether it can be given tools now. By default that is so if it is not small, and its chat has `act`."""
+        """Whether it can be given tools now. By default, if it is not small and its chat has `act`."""
         if self.small:
             return False
         with closing(self.open()) as chat:
@@ -232,7 +232,7 @@ class Router(Engine, Protocol):
 
 
 class Understanding(Engine, Reader, Protocol):
-    """A small encoder that reads a turn beside a description. `understanding/queries.py` has its questions."""
+    """A small encoder that reads a turn beside a description. See `understanding/queries.py`."""
 
     languages: Sequence[str]  # the codes of those that it reads
 

@@ -20,7 +20,7 @@ class Cues:
         }
 
     def answer_in(self, text: str, *, bare: bool = False) -> Literal["yes", "no"] | None:
-        """Return the answer of a turn that is only yeses or only noes, and courtesy. `bare` allows just one."""
+        """Return the answer of a turn that is only yeses or only noes, and courtesy. `bare` allows one."""
         if has_question_mark(text):
             return None
         yeses, noes = self._count("yes", text), self._count("no", text)

@@ -18,7 +18,7 @@ ADVICE = {
     "model_wait": "models queued behind other work: lower --max-calls, or add cores",
     "on_turn": "that is the agent's own on_turn hook",
     "retrieval": "--embedder governs it, and the number of documents",
-    "routing": "the number of tools and their parameters governs it, and the speed of the disk under --data-dir",
+    "routing": "the number of tools governs it, and the speed of the disk under --data-dir",
     "first_token": "--llm-url and --llm-model govern it, and the length of the prompt (--llm-context-tokens)",
     "first_clause": "--llm-model governs it, by how fast it writes",
     "audio_model": "the model at --audio-model-url governs it",

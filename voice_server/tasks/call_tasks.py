@@ -115,7 +115,7 @@ class CallTasks:
     ) -> Task:
         """Start a task for the newest turn.
 
-        `thought` holds tool calls that have been chosen already. `brief` is the chat model's account of the job.
+        `thought` holds tool calls that are chosen already. `brief` is the chat model's account of the job.
         """
         entries = [
             event(callers_words(request)),

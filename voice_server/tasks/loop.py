@@ -168,7 +168,7 @@ class Loop:
         return strategy.failure(actions, self._task.language)
 
     def _ending_without_reasoner(self, actions: list[Action]) -> Ending | None:
-        """Return the results in plain words, if the chat model is to tell them or they can be said as they are."""
+        """Return the results in plain words, if the chat model is to tell them or they need no model."""
         task = self._task
         is_late = any(action.overtaken and action.record.consent for action in self.in_flight.actions)
         if (

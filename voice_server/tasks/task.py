@@ -14,7 +14,7 @@ from voice_server.tasks.trajectory import event
 
 MOST_WAITING = 50
 LONGEST_PROGRESS = 200
-# Who puts the tools' results into words: the reasoner, the chat model, or nobody, so that they are said as they are.
+# Who puts the tools' results into words: the reasoner, the chat model, or the tool itself.
 WordedBy = Literal["reasoner", "talker", "tool"]
 
 

@@ -126,7 +126,8 @@ def _quantity(number: Decimal, language: Language) -> str:
 def _time_of_day(moment: time | datetime, language: Language) -> str:
     words = f"{moment.hour}:{moment.minute:02}"
     if language.code == "en":
-        words = f"{moment.hour % 12 or 12}{f':{moment.minute:02}' * bool(moment.minute)} {'AM' if moment.hour < 12 else 'PM'}"
+        minutes = f":{moment.minute:02}" if moment.minute else ""
+        words = f"{moment.hour % 12 or 12}{minutes} {'AM' if moment.hour < 12 else 'PM'}"
     if seconds := moment.second + Decimal(moment.microsecond) / 1_000_000:
         words += f", {language.values['seconds'].format(number=_quantity(seconds, language))}"
     if (offset := moment.utcoffset()) is None:

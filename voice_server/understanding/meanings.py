@@ -1,4 +1,4 @@
-"""Judges what a turn means for a question or a task: by a list if it is a stock phrase, and else by the model.
+"""Judges what a turn means for a question or a task: a stock phrase by a list, and the rest by the model.
 
 With no model for the language, whatever is not a stock phrase is unclear, or unrelated to the task.
 """
@@ -83,7 +83,7 @@ class Meanings:
         return "unrelated" if reading.chance("unrelated") >= 0.4 else cast(Steering, reading.label)
 
     def _gives_up(self, text: str, question: str) -> bool:
-        """Return whether a turn is a stock cancellation, and not the question's own word for what it offers."""
+        """Return whether a turn is a stock cancellation, and not the question's own word."""
         return self.cues.steering_in(text) in ("cancel", "cancel all") and not shared_words(text, question)
 
 
