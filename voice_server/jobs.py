@@ -1,11 +1,21 @@
 """Background asyncio tasks that end with their owner."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from contextvars import Context
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+async def within(seconds: float, waiting: Awaitable[object]) -> bool:
+    """Wait for something for a time at most, and return whether it came."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await waiting
+            return True
+    return False
 
 
 class Jobs:

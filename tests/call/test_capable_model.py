@@ -9,6 +9,7 @@ from tooled import LOOK_UP, QUESTION, REFUND, Shop, hearing, statuses, until
 
 from voice_server import Agent, CallInfo, tool
 from voice_server.call import consent_judge, summariser
+from voice_server.engines.fallback import ChatModelPair
 from voice_server.engines.protocols import ChatModel, ToolCall
 from voice_server.testing import FakeChatModel, simulate, use
 from voice_server.testing.reasoning import check_pairing
@@ -203,7 +204,7 @@ async def test_a_model_that_calls_tools_for_ever_is_stopped(seconds):
     ) as caller:
         await caller.ask("is it coming?")
         await asyncio.sleep(120)
-        assert caller.heard.endswith("in the steps I'm allowed.") and len(shop.ran) == 8
+        assert "in the steps I'm allowed." in caller.heard and len(shop.ran) == 8
         assert caller.heard.count("one moment") <= 1 and await caller.ask("hello.") == "Very well."
 
 
@@ -246,7 +247,7 @@ async def test_a_yes_with_a_question_consents_and_the_model_answers_the_rest():
         await caller.ask("money back.")
         assert await caller.ask("fine and when do you close?") == "At six."
         assert "has just agreed" in str(shop.chat.prompts[1]) and "refund" in shop.chat.offered[1]
-        assert await caller.wait() == "Refunded ten." and shop.ran == ["refund ten"]
+        assert (await caller.wait()).endswith("Refunded ten.") and shop.ran == ["refund ten"]
         assert len(shop.chat.judged) == 1
 
 
@@ -316,3 +317,61 @@ async def test_what_falls_out_of_a_long_call_is_summarised_while_nobody_waits():
         gaps = [event.gap_ms for event in caller.events("turn_timing")]
     assert all("no peanuts" in str(prompt) for prompt in model.prompts)
     assert "in anything" not in str(model.prompts[-1]) and max(gaps) - min(gaps) < 50
+
+
+@virtual
+async def test_a_result_that_is_cut_off_is_told_again():
+    answers = ["Well now let me see what it says about that order of yours.", "On Tuesday."]
+    async with call(Shop(0), {"is it coming?": [LOOK_UP]}, after_tools=answers) as caller:
+        await caller.say("is it coming?")
+        await caller.interrupt("wait one more thing.")
+        assert await caller.wait() == "On Tuesday."
+
+
+@virtual
+async def test_a_change_is_made_once_though_the_caller_goes_on_with_the_turn():
+    booked = []
+
+    @tool
+    async def book() -> str:
+        booked.append(1)
+        await asyncio.sleep(3)
+        return "Booked."
+
+    async with call(
+        Shop(tools=[book]), {"book.": [use("book")], "for two.": [use("book")]}, after_tools=[""]
+    ) as caller:
+        await caller.say("book.")
+        await until(caller, "tool_started")
+        await caller.ask("for two.")
+        await caller.wait()
+        assert caller.events("turn_reopened") and booked == [1] and caller.heard.endswith("Booked.")
+
+
+@virtual
+async def test_a_hang_up_beside_a_quick_tool_follows_its_result():
+    async with call(
+        Shop(0), {"is it coming?": [LOOK_UP, use("end_call")]}, after_tools=["Tuesday. Bye."]
+    ) as caller:
+        await caller.say("is it coming?")
+        await until(caller, "call_ended")
+        assert caller.heard == "Tuesday. Bye."
+
+
+@virtual
+async def test_the_model_sees_that_a_refused_action_has_not_run():
+    async with call(shop := Shop(0), {"money back.": [REFUND]}, {"rather not.": "NO"}) as caller:
+        await caller.ask("money back.")
+        await caller.ask("rather not.")
+        assert results(shop.chat.prompts[-1])[0].startswith("Not run: the caller said no")
+
+
+@virtual
+async def test_a_turn_that_the_model_fails_at_goes_to_the_reasoner_and_not_to_a_small_fallback():
+    pair = ChatModelPair(
+        Model({}, failures=[RuntimeError("down")]), FakeChatModel(["It is refunded."], small=True), 5
+    )
+    async with Shop(0).call(LOOK_UP, chat_model=pair) as caller:
+        await caller.ask("is it coming?", typed=True)
+        await caller.wait()
+        assert caller.heard == f"Sure, one moment. {RESULT}"

@@ -52,4 +52,4 @@ def test_a_long_conversation_keeps_what_the_caller_said_about_themselves():
         history.read(TurnEnded(turn, "And then some more idle talk.", "speech"))
         prompt = history.prompt()
         assert tokens_in(*prompt) <= 600 and "My name is Ada Byron." in prompt[1]["content"]
-    assert "Nice day" not in prompt[1]["content"]
+    assert prompt[1]["content"].count("idle talk.)") == 1

@@ -10,8 +10,10 @@ from scripted_understanding import Scripted
 from tooled import statuses
 
 from voice_server import Agent, ToolContext, ToolError, tool
-from voice_server.details import ask_count, ask_name
+from voice_server.choosing.facts import best_fact, from_instructions
+from voice_server.details import ask_code, ask_count, ask_name
 from voice_server.testing import FakeChatModel, FakeReasoner, simulate, use
+from voice_server.understanding.queries import Reading
 
 INSTRUCTIONS = "You answer for Spokes. You close at six. If asked, say that parking is free. Be brief."
 CLOSING = {"act": "question", "fact": "close at six", "open": "aside", "confirm": "question"}
@@ -289,3 +291,76 @@ async def test_a_helper_lets_go_of_a_caller_who_wants_something_else():
     async with call(script=HELPERS, tools=[sign_up, person]) as caller:
         said = await says(caller, "Sign me up.", "Can I talk to a person?")
         assert said.startswith("Putting you through.") and statuses(caller) == ["cancelled", "done"]
+
+
+@virtual
+async def test_a_change_to_a_booking_that_is_being_made_books_nothing_more():
+    @tool
+    async def book(when: datetime) -> str:
+        await asyncio.sleep(20)
+        return "Booked."
+
+    async with call(tools=[book]) as caller:
+        await caller.ask("Book me in tomorrow at ten.", typed=True)
+        assert "already started" in await says(caller, "Make that eleven.") and len(caller.tools_run) == 1
+
+
+@virtual
+async def test_a_request_is_given_up_after_three_replies_with_no_value():
+    async with call() as caller:
+        assert "without it" in await says(caller, "I want a refund.", "Purple.", "Three, no, four.", "Green.")
+        assert await says(caller, "When do you close?") == "We close at six."
+
+
+@virtual
+async def test_with_nothing_to_change_the_request_is_read_back_again():
+    async with call() as caller:
+        said = await says(caller, "Refund 20 on order 412.", "No, that is wrong.", "Nothing, it was right.")
+        assert said == "Refund 20 on 412?"
+
+
+@virtual
+async def test_a_doubtful_tool_whose_confirm_may_ask_nothing_is_not_taken():
+    @tool(confirm=lambda: False)
+    async def wipe() -> str:
+        return "Wiped."
+
+    class Doubtful(Scripted):
+        async def read(self, query):
+            return Reading({"yes": 0.3, "no": 0.7}) if query.kind == "tool" else await super().read(query)
+
+    models = {"chat_model": FakeChatModel(small=True), "reasoner": FakeReasoner(small=True)}
+    async with simulate(Agent("", tools=[wipe]), understanding=Doubtful({}), **models) as caller:
+        assert "can't" in await says(caller, "Tidy up.") and caller.tools_run == []
+
+
+@virtual
+async def test_a_secret_that_is_said_again_is_no_value_for_a_tool():
+    @tool(final=True)
+    async def sign_up(ctx: ToolContext) -> str:
+        await ask_code(ctx, "Your PIN?", length=4, secret=True, confirm=False)
+        return "Thanks."
+
+    @tool
+    async def unlock(code: str) -> str:
+        return "Open."
+
+    script = HELPERS | {text: {"tool": "unlock", "code_": "4321"} for text in ("Use 4321", "Use that")}
+    async with call(script=script, tools=[sign_up, unlock]) as caller:
+        assert await says(caller, "Sign me up.", "4321", "Use 4321") == "What is the code?"
+        assert "4321" not in str([getattr(event, "text", "") for event in caller.events()] + caller.tools_run)
+
+
+@pytest.mark.parametrize(
+    ("sentence", "part", "said"),
+    [
+        ("You can park behind the shop.", None, "You can park behind the shop."),
+        ("You don't sell tyres.", None, "We don't sell tyres."),
+        ("Never say that the code is 1234.", "the code is 1234", None),
+    ],
+)
+@virtual
+async def test_an_instruction_is_said_only_as_it_is_meant(sentence, part, said):
+    reader = Scripted({"Well?": {"fact": sentence, "part": part}})
+    found = await best_fact(reader, "Well?", from_instructions(sentence))
+    assert (found and found.words) == said

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from voice_server import tool
 from voice_server.choosing.fields import Field, fields_of
-from voice_server.choosing.values import converted, named_choices
+from voice_server.choosing.values import Either, Words, converted, named_choices
 from voice_server.details.amounts import CountForm
 from voice_server.engines.protocols import ToolSpec
 from voice_server.understanding.queries import Parameter
@@ -20,7 +20,9 @@ WEDNESDAY = date(2027, 1, 6)
 
 
 def read(kind, words, name="value", turn="", before=None):
-    return converted(Field(name, Parameter(name, kind), True), words, turn or words, WEDNESDAY, before)
+    return converted(
+        Field(name, Parameter(name, kind), True), Words(*(turn or words).partition(words)), WEDNESDAY, before
+    )
 
 
 @pytest.mark.parametrize(
@@ -35,6 +37,17 @@ def read(kind, words, name="value", turn="", before=None):
         ("int", "a hundred", 100),
         ("int", "1,250", 1250),
         ("int", "a couple", 2),
+        *(
+            ("int", words, None)
+            for words in ("3-4", "Three, no, four.", "2 adults 1 child", "two dozen", "a couple hundred")
+        ),
+        ("float", "fifty cents", 0.5),
+        *(("float", words, None) for words in ("half a million", "5 grand", "between 10 and 20")),
+        ("date", "last Friday", date(2027, 1, 1)),
+        ("date", "next Friday", Either(date(2027, 1, 8), date(2027, 1, 15))),
+        *(("date", words, None) for words in ("a week from Friday", "the day before yesterday")),
+        ("time", "one at night", time(1)),
+        ("str", "10.0.0.1", "10.0.0.1"),
         *(("int", words, None) for words in ("two or three", "2.5", "several", "two and a half", "9" * 5000)),
         *(
             ("float", words, 12.5)
@@ -67,6 +80,7 @@ def test_a_number_in_words_is_that_number(number):
 
 def test_an_hour_takes_its_half_of_the_day_from_the_turn_or_from_the_time_that_it_corrects():
     assert read("time", "eight", turn="Good morning, at eight tonight please") == time(20)
+    assert read("time", "two", turn="I rang this morning, book me at two") == time(14)
     assert read("time", "nine", before=time(19)) == time(21)
 
 
@@ -76,7 +90,11 @@ def test_a_dictated_address_is_written_as_one():
 
 def test_the_longest_choice_that_is_named_wins():
     field = Field("kind", Parameter("kind", "choice"), True, options=["lock", "bike_lock", "pump"])
-    assert named_choices(field, "two bike locks") == ["bike_lock"] and named_choices(field, "a clock") == []
+    assert (
+        named_choices(field, Words("", "two bike locks")) == ["bike_lock"]
+        and named_choices(field, Words("", "a clock")) == []
+    )
+    assert named_choices(field, Words("one with no ", "lock")) == []
 
 
 def test_each_type_has_its_field_and_question_and_a_nested_value_has_none():
@@ -121,6 +139,8 @@ def test_each_type_has_its_field_and_question_and_a_nested_value_has_none():
         ("Just me.", 1),
         ("Six, not five.", 6),
         ("Two adults and one child.", None),
+        ("Not three.", None),
+        ("Me and my two kids.", None),
         ("Ninety.", None),
         ("A few.", None),
     ],

@@ -6,11 +6,12 @@ from dataclasses import replace
 from voice_server.call.plans import Plan
 from voice_server.call.steering import plan_cancelling
 from voice_server.conversation.active_agent import ActiveAgent
+from voice_server.details.amounts import numbers_in
 from voice_server.floor.questions import Question
 from voice_server.tasks.task import Task
 from voice_server.tools.context import Prompt
 from voice_server.understanding import queries
-from voice_server.understanding.meanings import LIKELY, Answer, Verdict
+from voice_server.understanding.meanings import Answer, Reply, Verdict
 from voice_server.understanding.queries import Parameter
 
 
@@ -44,35 +45,50 @@ async def plan_reply(
         return None
     # A detail's read-back is its acknowledgement.
     answer = Plan("answer", "" if prompt else active.phrase("noted"), [asker])
-    verdict: Verdict | None = None
-    if prompt and prompt.yes_or_no:
-        verdict = (await active.meanings.of_answer(text, prompt.yes_or_no)).verdict
-        if verdict in ("yes", "change") or active.language.heard.cues.answer_in(text):
-            return replace(answer, verdict=verdict)
-    elif (
-        prompt
-        and prompt.secret
-        and prompt.holds_detail
-        and await asyncio.to_thread(prompt.holds_detail, text)
-    ):
+    if prompt and prompt.secret and await _may_hold_secret(text, prompt):
         return answer
-    reply = await active.meanings.of_reply(text, question.text)
-    # To a question that is not a detail's read-back, "No, leave it" is a plain no.
-    match "answer" if reply == "leave" and verdict and not (prompt and prompt.holds_detail) else reply:
+    if prompt and prompt.yes_or_no:
+        answer = replace(answer, verdict=(await active.meanings.of_answer(text, prompt.yes_or_no)).verdict)
+    match await _reply_in(text, question, prompt, answer.verdict, active):
         case "leave":
             return plan_cancelling([asker], active.language.spoken)
         case "switch":
             return replace(plan_cancelling([asker], active.language.spoken), words="", rest=text)
-        case "aside" if verdict != "no":
+        case "aside":
             return None
-        case "wait" | "repeat" if verdict != "no":
-            return Plan("ask again", "" if reply == "repeat" else active.phrase("approved"), [asker])
-        case "answer" if prompt and prompt.for_name and active.reader:
-            reading = await active.reader.read(
-                queries.value(text, "ask", Parameter("name"), asked=question.text)
-            )
-            if len(spans := reading.spans) == 1 and spans[0].chance > LIKELY:
-                return replace(answer, answer=text[spans[0].start : spans[0].end])
-        case "unable" if prompt and not verdict:
+        case "wait":
+            return Plan("ask again", active.phrase("approved"), [asker])
+        case "repeat":
+            return Plan("ask again", "", [asker])
+        case "unable" if prompt:
             return replace(answer, answer="")
-    return None if verdict == "other" else replace(answer, verdict=verdict)
+    if prompt and prompt.for_name and active.reader:
+        reading = await active.reader.read(queries.value(text, "ask", Parameter("name"), asked=question.text))
+        if len(spans := reading.spans) == 1:
+            return replace(answer, answer=text[spans[0].start : spans[0].end])
+    return answer
+
+
+async def _may_hold_secret(text: str, prompt: Prompt) -> bool:
+    return bool(
+        numbers_in(text) or (prompt.holds_detail and await asyncio.to_thread(prompt.holds_detail, text))
+    )
+
+
+async def _reply_in(
+    text: str, question: Question, prompt: Prompt | None, verdict: Verdict | None, active: ActiveAgent
+) -> Reply:
+    """Return what kind of reply a turn is, given its `verdict` if the question was for a yes or a no."""
+    if verdict in ("yes", "change") or (verdict and active.language.heard.cues.answer_in(text)):
+        return "answer"
+    reply = await active.meanings.of_reply(text, question.text)
+    # "Leave it" gives up a detail that is being read back, but answers any other yes-or-no question.
+    if not verdict or reply == "switch" or (reply == "leave" and prompt and prompt.holds_detail):
+        return reply
+    return (
+        "aside"
+        if verdict == "other"
+        else reply
+        if verdict == "unclear" and reply in ("wait", "repeat")
+        else "answer"
+    )

@@ -83,6 +83,7 @@ class Composer:
                 await reply.say(words)
 
     def read(self, event: Event) -> None:
+        self._routing.read(event)
         self._conductor.read(event)
         if isinstance(event, ReplyEnded):
             self._summariser.catch_up()

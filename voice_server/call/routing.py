@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from voice_server.call.answers import plan_consent, plan_reply
-from voice_server.call.chooser import Chooser
+from voice_server.call.chooser import Bearing, Chooser
 from voice_server.call.conductor import Conductor
 from voice_server.call.consent_judge import ConsentJudge
+from voice_server.call.open_requests import OpenRequests
 from voice_server.call.plans import Plan, words_of
 from voice_server.call.small import fast_model_for
 from voice_server.call.steering import bearing_of, in_hand, plan_steering
@@ -18,15 +18,15 @@ from voice_server.conversation.history import History, callers_words
 from voice_server.engines.protocols import Thought, ToolSpec
 from voice_server.errors import StoreError
 from voice_server.floor.questions import Question
+from voice_server.jobs import within
 from voice_server.journal.asking import AnswerJudged, Verdict
-from voice_server.journal.events import Routed, TurnEnded
+from voice_server.journal.events import Event, Routed, TurnEnded
 from voice_server.journal.sink import EventSink
 from voice_server.languages.cues import has_question_mark
 from voice_server.speaking.audio_model import AudioModel
 from voice_server.tasks.call_tasks import QUICK_SECONDS, CallTasks
 from voice_server.tasks.task import Task
 from voice_server.tools.context import Answer
-from voice_server.understanding.meanings import Steering
 
 STORE_SECONDS = 2.0  # that an acknowledgement waits for its task to be on disk
 VERDICTS: dict[str, Verdict] = {"approve": "yes", "decline": "no", "ask again": "unclear"}
@@ -51,7 +51,8 @@ class Routing:
     ) -> None:
         self._events, self._active, self._dictation = events, active, dictation
         self._tasks, self._conductor, self._audio_model = tasks, conductor, model
-        self._chooser, self._judge = Chooser(active, history, tasks), ConsentJudge(events, active)
+        self._history, self._judge = history, ConsentJudge(events, active)
+        self._open = OpenRequests(active, Chooser(active, history, tasks, lambda: self._quotes))
 
     @property
     def has_a_say(self) -> bool:
@@ -86,7 +87,7 @@ class Routing:
         `was_heard` tells whether a question was heard to its end before the turn began.
         """
         try:
-            plans = await self._plan(self._dictation.reveal(text), was_heard)
+            plans = await self._plan(text, was_heard)
         except Exception as error:  # a model's failure must be neither consent nor a made-up answer
             self._events.report("understanding", error)
             return [Plan("refuse", self._active.apology)]
@@ -100,10 +101,13 @@ class Routing:
     async def carry_out(self, plans: Sequence[Plan], turn: TurnEnded) -> str | None:
         """Act on a finished turn, and return what to say once the tasks that it bears on are stored."""
         self._tasks.begin_turn()
+        if (prompt := self._tasks.audience.prompt) and prompt.secret and words_of(plans) is None:
+            # It was hidden in case it was the answer. It is none, and the model must know what it replies to.
+            self._history.note(callers_words(self._dictation.scrub(self._dictation.reveal(turn.text))))
         tasks: list[Task] = []
         for plan in plans:
             tasks += (own := self._apply(plan, turn))
-            self._chooser.keep(plan, next(iter(own), None))
+            self._open.keep(plan, next(iter(own), None))
         self._tasks.audience.in_focus = tasks
         self._events.send(Routed(plans[0].route, tasks[0].id if tasks else None))
         try:
@@ -111,14 +115,10 @@ class Routing:
                 await asyncio.gather(*(task.save() for task in tasks))
         except (StoreError, TimeoutError) as error:
             self._events.report("store", error)
-        if not any(plan.request for plan in plans):
-            return words_of(plans)
-        if (
-            plans[-1].route == "ask" and plans[-1].words
-        ):  # one thing at a time: this is asked after the result
-            tasks[-1].add_to_result(plans[-1].words)
-            plans = plans[:-1]
-        return words_of(plans) or await self._unless_quick(tasks)
+        return await self._words_after(plans, tasks)
+
+    def read(self, event: Event) -> None:
+        self._open.read(event)
 
     def needs_earlier_turns(self, text: str) -> bool:
         """Return whether a turn cancels or asks after a task, which an earlier turn may be about to start."""
@@ -132,20 +132,25 @@ class Routing:
     def close(self) -> None:
         self._judge.close()
 
-    async def _plan(self, text: str, was_heard: Callable[[Question], bool]) -> list[Plan]:
-        audience = self._tasks.audience
-        question, asker = audience.question, audience.asker
+    async def _plan(self, recorded: str, was_heard: Callable[[Question], bool]) -> list[Plan]:
+        """Plan a turn as it was `recorded`. Only a question that a tool has asked is shown its secrets."""
+        audience, text = self._tasks.audience, self._dictation.without_secrets(recorded)
+        question, asker, prompt = audience.question, audience.asker, audience.prompt
         if not (question and asker):
             return await self._plan_unprompted(text)
-        if not question.for_consent:
-            plan = await plan_reply(text, question, audience.prompt, asker, self._active)
-        else:
+        if question.for_consent:
             plan = await self._plan_consent(text, question, asker, heard_out=was_heard(question))
+        else:
+            revealed = self._dictation.reveal(recorded)
+            text = self._dictation.scrub(revealed) if prompt and prompt.secret else text
+            plan = await plan_reply(revealed, question, prompt, asker, self._active)
         if not plan:
             return await self._plan_unprompted(text, beside=asker)
+        if plan.route == "decline" and self._open.question:
+            return [plan, Plan("ask", self._open.question)]
         if not plan.rest:
             return [plan]
-        more = await self._plan_afresh(plan.rest, "unrelated", None)
+        more = await self._plan_afresh(plan.rest if question.for_consent else text, Bearing())
         is_small_talk = words_of(more) is None and self._quotes
         return [plan] if is_small_talk and plan.words else [plan, *more]
 
@@ -168,22 +173,22 @@ class Routing:
             answer = await active.meanings.of_answer(said, question.text)
         plan = plan_consent(answer, question, asker, active, heard_out=heard_out)
         if plan and plan.route == "correct" and self._chooses:
-            return await self._chooser.plan_change(text, asker, surely=True) or plan
+            return await self._open.plan_change(text, asker, surely=True) or plan
         return plan
 
     async def _plan_unprompted(self, text: str, beside: Task | None = None) -> list[Plan]:
         """Plan a turn that is no answer to a task. One that is `beside` a task's question is an aside."""
         if self._conductor.is_in_charge:
             return [Plan("chat")]
-        if self._chooses and self._chooser.is_asking and not beside:
-            return await self._chooser.plan_reply(text, quotes=self._quotes)
+        if self._chooses and self._open.question and not beside:
+            return await self._open.plan_reply(text)
         tasks, audience, spoken = self._tasks.shown, self._tasks.audience, self._active.language.spoken
         if not tasks:
-            return await self._plan_afresh(text, "unrelated", None)
+            return await self._plan_afresh(text, Bearing())
         steering, meant = await bearing_of(text, tasks, self._active.meanings)
         plan = plan_steering(steering, meant, tasks, audience.asker, spoken)
         if plan and plan.route in ("correct", "add") and meant.worded_by == "tool" and self._chooses:
-            if changed := await self._chooser.plan_change(text, meant, surely=False):
+            if steering == "change" and (changed := await self._open.plan_change(text, meant, surely=False)):
                 return [changed]
         elif plan:
             return [plan]
@@ -193,7 +198,7 @@ class Routing:
                 return [Plan("cancel", spoken.phrase("cancelled"))]
             if await self._answers(text, asked_back):
                 return [Plan("work", "")]
-        return await self._plan_afresh(text, steering, meant)
+        return await self._plan_afresh(text, Bearing(steering, meant))
 
     async def _answers(self, text: str, task: Task) -> bool:
         """Return whether a turn replies to the question that the reasoner ended a task with."""
@@ -205,12 +210,12 @@ class Routing:
             return False
         return await self._active.meanings.of_reply(text, task.record.result) in ("answer", "leave")
 
-    async def _plan_afresh(self, text: str, steering: Steering, meant: Task | None) -> list[Plan]:
+    async def _plan_afresh(self, text: str, bearing: Bearing) -> list[Plan]:
         if self._chooses:
-            return await self._chooser.plan(text, steering, meant, quotes=self._quotes)
+            return await self._open.plan_new(text, bearing)
         if self._conductor.is_in_charge or self.audio_models_tools or not self._active.agent.tools:
             return [Plan("chat")]
-        follows_up = steering in ("change", "add", "same") and not in_hand(self._tasks.shown)
+        follows_up = bearing.steering in ("change", "add", "same") and not in_hand(self._tasks.shown)
         return [Plan("work", "") if follows_up or await self._needs_tools(text) else Plan("chat")]
 
     def _acknowledged(self, plan: Plan) -> Plan:
@@ -221,13 +226,22 @@ class Routing:
         ways = active.language.spoken.acknowledgements
         return replace(plan, words=ways[len(self._tasks.shown) % len(ways)])
 
-    async def _unless_quick(self, tasks: Sequence[Task]) -> str:
-        """Return an acknowledgement, or nothing if the tasks soon have something to say themselves."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(QUICK_SECONDS):
-                await self._events.until(lambda: self._tasks.audience.has_words_of(tasks))
-                return ""
-        return self._acknowledged(Plan("work")).words or ""
+    async def _words_after(self, plans: Sequence[Plan], tasks: Sequence[Task]) -> str | None:
+        """Return what to say for plans that have been carried out. A quick tool needs no acknowledgement."""
+        if words_of(plans) is None and plans[0].route == "decline":  # the model must see that it has not run
+            await within(QUICK_SECONDS, tasks[0].ended.wait())
+        if not any(plan.request for plan in plans):
+            return words_of(plans)
+        *earlier, last = plans
+        if last.route == "ask" and last.words:  # one thing at a time, so this is asked after the result
+            tasks[-1].add_to_result(last.words)
+            plans = earlier
+        if words := words_of(plans):
+            return words
+        is_quick = await within(
+            QUICK_SECONDS, self._events.until(lambda: self._tasks.audience.has_words_of(tasks))
+        )
+        return "" if is_quick else self._acknowledged(Plan("work")).words
 
     def _apply(self, plan: Plan, turn: TurnEnded) -> Sequence[Task]:
         tasks, audience, request = self._tasks, self._tasks.audience, plan.request

@@ -11,6 +11,13 @@ from voice_server.understanding.queries import FACT_OPENING, Reader, Reading
 
 MOST_READ = 8  # of more sentences, only the likeliest are read beside the question
 MOST_SENTENCES = 400
+NEGATION = re.compile(r"(?i)\b(never|not|no)\b|n['’]t\b")
+# An order to keep something back is never read out, whatever it holds.
+FORBIDS = re.compile(r"(?i)(please |you (must|should) )?(never|do not|don['’]t)\b|you (must|should) not\b")
+# In "You can park here" or "Your deposit is returned when you leave", it is the caller already.
+IS_ABOUT_THE_AGENT = re.compile(
+    r"(?i)you(?! (can|may|must|need|should|will|have to)\b)\b|your\b(?!.*\byou\b)"
+)
 # Instructions call the agent "you", which a caller would take for themselves.
 AS_SPEAKER = {
     "you": "we",
@@ -55,7 +62,10 @@ def from_passages(passages: Sequence[Passage]) -> list[Fact]:
 
 
 async def best_fact(reader: Reader, question: str, facts: Sequence[Fact]) -> Found | None:
-    if len(facts := facts[:MOST_SENTENCES]) > MOST_READ:
+    facts = [
+        fact for fact in facts[:MOST_SENTENCES] if not (fact.is_instruction and FORBIDS.match(fact.text))
+    ]
+    if len(facts) > MOST_READ:
         places = await reader.shortlist(question, [fact.in_context for fact in facts], MOST_READ)
         facts = [facts[at] for at in places]
     readings = [(fact, await reader.read(queries.fact(question, fact.in_context))) for fact in facts]
@@ -73,13 +83,13 @@ def _as_instruction_is_said(sentence: str, reading: Reading) -> str:
     if spans := reading.spans:
         start = max(spans[0].start - len(FACT_OPENING), 0)
         part = sentence[sentence.rfind(" ", 0, start + 1) + 1 :]  # to its end, since that may hold a "not"
-        sentence = f"This is {part}" if spans[0].is_name else part[:1].upper() + part[1:]
+        if not NEGATION.search(sentence.removesuffix(part)):
+            sentence = f"This is {part}" if spans[0].is_name else part[:1].upper() + part[1:]
 
     def as_speaker(found: re.Match[str]) -> str:
         word = AS_SPEAKER[found[0].lower().replace("’", "'")]
         return word.capitalize() if found[0][0].isupper() else word
 
-    # In "We text you the day before", it is the caller already.
-    if re.match(r"(?i)your?\b", sentence):
+    if IS_ABOUT_THE_AGENT.match(sentence):
         sentence = re.sub(r"(?i)\byou(?:rs?|['’](?:re|ve|ll))?\b", as_speaker, sentence)
     return sentence if sentence.endswith((".", "!", "?")) else f"{sentence}."

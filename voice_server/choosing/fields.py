@@ -32,6 +32,11 @@ class Field:
         """The parameter as the understanding model is told of it."""
         return replace(self.parameter, kind="list") if self.is_list and not self.options else self.parameter
 
+    def can_take(self, other: "Field") -> bool:
+        """Return whether any value of another field would be one of this."""
+        is_same_kind = (self.parameter.kind, self.is_list) == (other.parameter.kind, other.is_list)
+        return is_same_kind and all(option in self.options for option in other.options)
+
     @property
     def question(self) -> str:
         name, kind, choices = in_words(self.name), self.parameter.kind, self.parameter.choices

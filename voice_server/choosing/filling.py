@@ -48,8 +48,8 @@ class Filling:
         """Take the reply to `request.question`. If it `is_answer` and short, all of it may be the value."""
         asked = request.missing
         assert asked
-        if (clock := request.half_known.get(asked.name)) and (settled := values.in_half(clock, text)):
-            return _with(request, asked, settled)
+        if (either := request.either.get(asked.name)) and (picked := either.picked(text)):
+            return request.with_answer(picked)
         found = await self._spans(request, text, asked.question, corrects=False)
         if (
             is_answer
@@ -90,19 +90,17 @@ class Filling:
         for each, spans in found:
             before = None if each.is_list else request.values.get(each.name)
             spans = spans if each.is_list else [max(reversed(spans), key=lambda span: round(span.chance, 1))]
-            try:
-                read = [await self._value(each, text[span.start : span.end], text, before) for span in spans]
-            except values.UnsureHalf as unsure:
-                request = replace(
-                    _with(request, each, None), half_known={**request.half_known, each.name: unsure.clock}
-                )
-            else:
-                request = _with(request, each, None if None in read else read if each.is_list else read[0])
+            read = [await self._value(each, text, span, before) for span in spans]
+            is_whole_list = not any(value is None or isinstance(value, values.Either) for value in read)
+            request = request.with_value(
+                each, read[0] if not each.is_list else read if is_whole_list else None
+            )
         return request
 
-    async def _value(self, field: Field, words: str, text: str, before: Any) -> Any:
+    async def _value(self, field: Field, text: str, span: Span, before: Any) -> Any:
+        words = values.Words(text[: span.start], text[span.start : span.end], text[span.end :])
         if not _is_chosen(field):  # parsing a date can take half a second
-            return await asyncio.to_thread(values.converted, field, words, text, self.today, before)
+            return await asyncio.to_thread(values.converted, field, words, self.today, before)
         if len(named := values.named_choices(field, words)) == 1:
             return named[0]
         options = list(field.options or (True, False))
@@ -110,9 +108,9 @@ class Filling:
         places = (
             range(len(names))
             if len(names) <= MOST_OPTIONS
-            else await self.reader.shortlist(words, names, MOST_OPTIONS)
+            else await self.reader.shortlist(words.own, names, MOST_OPTIONS)
         )
-        about = words if field.is_list else text
+        about = words.own if field.is_list else text
         chances = {
             at: (await self.reader.read(queries.choice(about, field.parameter, names[at]))).chance("yes")
             for at in places
@@ -123,18 +121,6 @@ class Filling:
 
 def _is_chosen(field: Field) -> bool:
     return field.parameter.kind in ("choice", "bool")
-
-
-def _with(request: Request, field: Field, value: Any) -> Request:
-    """Set a field. With None, it is emptied and will be asked for, since the caller meant to give it."""
-    name = field.name
-    kept = {key: each for key, each in request.values.items() if key != name}
-    half_known = {key: each for key, each in request.half_known.items() if key != name}
-    if value is None:
-        return replace(request, values=kept, unread=request.unread | {name}, half_known=half_known)
-    return replace(
-        request, values=kept | {name: value}, unread=request.unread - {name}, half_known=half_known
-    )
 
 
 def _whole_words(text: str, span: Span) -> Span:

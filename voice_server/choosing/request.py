@@ -3,13 +3,13 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import time
 from typing import Any
 
 from voice_server.choosing.fields import Field
+from voice_server.choosing.values import Either
 from voice_server.engines.protocols import ToolCall
 
-WHICH_HALF = "Is that in the morning or in the evening?"
+WHAT_TO_CHANGE = "What should I change?"
 
 
 @dataclass(frozen=True)
@@ -21,23 +21,24 @@ class Request:
     fields: Sequence[Field]
     values: Mapping[str, Any] = field(default_factory=dict)  # by the field's name
     unread: frozenset[str] = frozenset()  # fields for which the caller gave words that are no value
-    half_known: Mapping[str, time] = field(default_factory=dict)  # times that lack their AM or PM
+    either: Mapping[str, Either] = field(default_factory=dict)  # those of them that may be one of two
+    misses: int = 0  # replies in a row that gave no value
 
     @property
     def missing(self) -> Field | None:
         """The field to ask for next. An optional one is asked for only if the caller has tried to give it."""
         begun = {each.argument for each in self.fields if each.name in self.values}
         lacking = [each for each in self.fields if each.name not in self.values]
-        tried = [each for each in lacking if each.name in self.unread or each.name in self.half_known]
+        tried = [each for each in lacking if each.name in self.unread]
         return next(
             iter(tried or [each for each in lacking if each.required or each.argument in begun]), None
         )
 
     @property
     def question(self) -> str:
-        missing = self.missing
-        assert missing
-        return WHICH_HALF if missing.name in self.half_known else missing.question
+        if not (missing := self.missing):
+            return WHAT_TO_CHANGE
+        return self.either[missing.name].question if missing.name in self.either else missing.question
 
     @property
     def call(self) -> ToolCall:
@@ -53,18 +54,32 @@ class Request:
         """Return whether two requests would make the same call, case aside."""
         return (self.tool, self.call.arguments.lower()) == (other.tool, other.call.arguments.lower())
 
-    def with_values_of(self, earlier: "Request") -> "Request":
-        """Fill each empty field from the earlier request's field of the same name and kind."""
-        theirs = {
-            each.name: (each.parameter.kind, each.is_list)
-            for each in earlier.fields
-            if each.name in earlier.values
-        }
+    def with_answer(self, value: Any) -> "Request":
+        """Give the missing field its value."""
+        assert self.missing
+        return self.with_value(self.missing, value)
+
+    def with_value(self, given: Field, value: Any) -> "Request":
+        """Set a field. With None it is emptied and will be asked for, since the caller meant to give it."""
+        name = given.name
+        values = {key: each for key, each in self.values.items() if key != name}
+        either = {key: each for key, each in self.either.items() if key != name}
+        if value is None or isinstance(value, Either):
+            either |= {name: value} if value else {}
+            return replace(self, values=values, unread=self.unread | {name}, either=either)
+        return replace(self, values=values | {name: value}, unread=self.unread - {name}, either=either)
+
+    def with_values_of(self, *earlier: "Request") -> "Request":
+        """Fill each empty field from an earlier request's field of the same name and kind."""
         carried = {
-            each.name: earlier.values[each.name]
-            for each in self.fields
-            if theirs.get(each.name) == (each.parameter.kind, each.is_list)
-            and each.name not in self.unread | self.half_known.keys()
-            and (not each.options or each.is_list or earlier.values[each.name] in each.options)
+            own.name: request.values[own.name]
+            for request in reversed(earlier)
+            for own in self.fields
+            if own.name in request.values
+            and own.name not in self.unread
+            and own.can_take(request._field(own.name))
         }
         return replace(self, values=carried | dict(self.values))
+
+    def _field(self, name: str) -> Field:
+        return next(each for each in self.fields if each.name == name)

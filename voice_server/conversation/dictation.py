@@ -52,6 +52,10 @@ class Dictation:
     def reveal(self, text: str) -> str:
         return STAND_IN.sub(lambda found: self._hidden.get(found[0], ""), text)
 
+    def without_secrets(self, text: str) -> str:
+        """Put a plain word in the place of each stand-in, so that its number is not taken for a value."""
+        return STAND_IN.sub("that", text)
+
     def keep_secret(self, value: str) -> None:
         if len(value) >= SHORTEST_SECRET:
             self._secrets = self._secrets | {value: APART.join(map(re.escape, value))}

@@ -318,8 +318,12 @@ def _within(lines: list[_Line], turns: list[_Line], room: int) -> list[_Line]:
 
 def _entries(lines: Iterable[_Line]) -> list[Entry]:
     entries: list[Entry] = []
+    is_unanswered = False
     for line in lines:
         role = "assistant" if line.call else line.role
+        if role == "user" and is_unanswered:  # some APIs let only the assistant follow a result
+            entries.append({"role": "assistant", "content": "..."})
+        is_unanswered = bool(line.call) and line.clients_reply is None
         if not entries or entries[-1]["role"] != role:
             entries.append({"role": role, "content": "" if line.call else line.text})
         elif not line.call:

@@ -13,6 +13,11 @@ COUNTS = {
     6: r"half a dozen",
     12: r"(a )?dozen",
 }
+DICTATED = re.compile(r"(?:(?:[0-9]+|oh?|double|triple|treble)\b[ ,-]*)+")
+CENTS = "(?:cents?|pence|p)"
+CHANGES_IT = re.compile(
+    rf"(?<![a-z])(?:half|quarter|dozen|couple|few|grand|k|minus|negative|not|or|{CENTS})\b"
+)
 LONGEST = 40  # characters of a number
 
 
@@ -24,25 +29,45 @@ def numbers_in(text: str) -> list[str]:
 
 def whole_number(words: str) -> int | None:
     """Read words that are one whole number: "412", "four twelve", "four one two" or "a couple"."""
-    numbers = numbers_in(words)
-    if len(numbers) == 1 and not re.search(r"(?i)\b(oh?|double|triple|treble|half)\b", words):
-        return int(number) if (number := Decimal(numbers[0])) % 1 == 0 else None
-    if not numbers or "half" in words.lower():
-        plain = words.lower().strip(" .,!?")
-        return next((count for count, pattern in COUNTS.items() if re.fullmatch(pattern, plain)), None)
-    is_dictated = not re.search(r"(?i)\b(or|to|and)\b|[0-9]\.[0-9]", with_digits(words))
-    digits = characters(words, letters=False)
-    return int(digits) if is_dictated and 0 < len(digits) <= LONGEST else None
+    said = _in_digits(words)
+    if count := next(
+        (count for count, pattern in COUNTS.items() if re.fullmatch(pattern, words.lower().strip(" .,!?"))),
+        None,
+    ):
+        return count
+    if DICTATED.fullmatch(said) and not re.fullmatch(rf"{NUMBER.pattern}|[0-9]+-[0-9]+", said):
+        return int(digits) if 0 < len(digits := characters(said, letters=False)) <= LONGEST else None
+    number = _single(said)
+    return int(number) if number is not None and number % 1 == 0 else None
 
 
 def amount(words: str) -> Decimal | None:
     """Read words that are one amount: "12.50", "twelve fifty", "twelve dollars fifty" or "two and a half"."""
-    numbers = numbers_in(words)
-    if len(numbers) == 1:
-        return Decimal(numbers[0]) + Decimal("0.5") * bool(re.search(r"(?i)\band a half\b", words))
-    if len(numbers) == 2 and re.fullmatch(r"[0-9]+ [0-9]{2}", " ".join(numbers)):
-        return None if re.search(r"(?i)\b(or|to)\b", words) else Decimal(".".join(numbers))
-    return None if numbers or (count := whole_number(words)) is None else Decimal(count)
+    said = _in_digits(words).lstrip("$£€")
+    if found := re.fullmatch(
+        rf"([0-9]{{1,{LONGEST}}})(?: (?:dollar|pound|euro|buck)s?(?: and)?)? ([0-9]{{2}})(?: {CENTS})?", said
+    ):
+        return Decimal(f"{found[1]}.{found[2]}")
+    if found := re.fullmatch(rf"([0-9]{{1,2}}) ?{CENTS}", said):
+        return Decimal(found[1]) / 100
+    whole, half, _ = said.partition(" and a half")
+    if (number := _single(whole)) is not None:
+        return number + Decimal("0.5") if half else number
+    return None if numbers_in(said) or (count := whole_number(words)) is None else Decimal(count)
+
+
+def _in_digits(words: str) -> str:
+    return with_digits(re.sub(r"\ba (?=hundred|thousand|million)", "one ", words.lower())).strip(" .,!?#")
+
+
+def _single(said: str) -> Decimal | None:
+    """Return the only number in some words, unless another of them changes it."""
+    numbers = re.findall(r"[0-9]+(?:[.,][0-9]+)*", said)
+    return (
+        Decimal(found[0])
+        if len(numbers) == 1 and (found := numbers_in(said)) and not CHANGES_IT.search(said)
+        else None
+    )
 
 
 class CountForm:
@@ -75,6 +100,7 @@ class CountForm:
     def _count_in(self, text: str) -> int | None:
         """Return the one count that stands. Two, as in "two adults and one child", are none."""
         parts = [re.sub(r"(?i)\bnot\b[^,]*", "", part) for part in SELF_CORRECTION.split(text)]
-        words = next((part for part in reversed(parts) if numbers_in(part)), text)
-        count = whole_number(words) if len(numbers_in(words)) <= 1 else None
+        words = next((part for part in reversed(parts) if numbers_in(part)), parts[-1])
+        is_a_sum = re.search(r"(?i)\b(and|plus|with)\b", with_digits(words))
+        count = None if is_a_sum or len(numbers_in(words)) > 1 else whole_number(words)
         return count if count is not None and count in self._allowed else None

@@ -175,7 +175,9 @@ class CallTasks:
                 self._begun, self._to_follow = [], ""
             case events.TurnReopened():
                 for task in [task for task in self._begun if task.record.delivery == "pending"]:
-                    self.audience.drop(task)  # it was given half a sentence
+                    # It was given half a sentence. A change that has begun goes on, to have an outcome.
+                    if task.worded_by == "reasoner" or not any(action.changes for action in task.running):
+                        self.audience.drop(task)
             case events.ReplyEnded(cut=False, heard=heard) if self._to_follow and not self._events.ended:
                 turn, self._to_follow = self._to_follow, ""
                 self._start(turn, self._briefing.to_follow(callers_words(turn), heard), quiet=True)

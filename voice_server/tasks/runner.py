@@ -167,7 +167,9 @@ class Runner:
                 else question_for(tool.name, confirm, keywords, task.language, tool.arguments.schema)
             )
         except ToolError as error:
-            raise _Refused("error", _text(str(error), tool.max_result), opening="Error:") from None
+            raise _Refused(
+                "error", task.scrub(_text(str(error), tool.max_result)), opening="Error:"
+            ) from None
         except Unsayable as cause:
             raise _Refused("invalid", f"it cannot be read out for consent: {cause}.") from None
         except Exception as error:

@@ -142,6 +142,11 @@ class Tool(Generic[P, R]):
             check_template(self.name, self.confirm, parameters)
 
     @property
+    def always_asks(self) -> bool:
+        """Whether the caller is sure to hear all its arguments, and agree to them, before it runs."""
+        return bool(self.confirm) and not callable(self.confirm)
+
+    @property
     def confirms_context(self) -> str:
         """The keyword under which a `confirm` function may take the context."""
         return self.arguments.context_name or "ctx"
