@@ -58,7 +58,8 @@ def _judged(turn: dict[str, Any], caller: Caller, since: int, agent: Agent) -> R
         [(event.tool, event.arguments) for event in started],
         any(e.type == "approval_requested" for e in events),
     )
-    known = [agent.instructions, *(e.text for e in caller.events("turn_ended", "approval_requested"))]
+    known = [agent.instructions, *(e.text for e in caller.events("turn_ended"))]
+    known += [e.question for e in caller.events("approval_requested")]
     known += [str(arguments) for _, arguments in caller.tools_run] + [e.result for e in caller.events("task")]
     has_changed = any(not judging.is_read_only(agent, tool) for tool, _ in caller.tools_run)
     claims, invents = (
@@ -85,7 +86,7 @@ async def run(calls: Sequence[dict[str, Any]], folder: Path, options: dict[str, 
                 os.environ["SHOP_DATABASE"] = f"{scratch}/{number}.db"
                 name = call["agent"]
                 path = HERE.parents[1] / "examples/shop.py" if name == "shop" else folder / f"{name}.py"
-                agent = one_agent(load_agent(path))
+                agent = await asyncio.to_thread(one_agent, load_agent(path))
                 if not number:
                     await keeping_models_loaded.enter_async_context(live(agent, **options))
                 print(f"\n{number + 1}. {name}")

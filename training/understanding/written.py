@@ -19,6 +19,8 @@ MEANINGS = {
     "agent": "harmless claims states",
     "parameter": "given composed",
 }
+REMARKS = ("chat", "thanks", "bye")
+OTHERS = ("rule", "unknown", "cannot", *REMARKS)
 MARK = re.compile(r"\[(\w+)(?:=([^:\]]*))?: ?([^\]]+)\]")
 PARAMETER = re.compile(r"(\w+) (str|int|float|bool|date|time|list|choice\((.+?)\))(\?)?(?::\s*(.*))?")
 
@@ -65,7 +67,7 @@ class Business:
     name: str
     tools: list[WrittenTool] = field(default_factory=list)
     facts: dict[str, list[str]] = field(default_factory=dict)  # the questions that each answers
-    others: dict[str, list[str]] = field(default_factory=lambda: {"rule": [], "unknown": [], "cannot": []})
+    others: dict[str, list[str]] = field(default_factory=lambda: {kind: [] for kind in OTHERS})
 
 
 @dataclass(frozen=True)
@@ -158,7 +160,7 @@ class _BusinessReader:
                 self._now = tuple((name.strip(), value.strip()) for name, _, value in pairs)
             case "say" | "a" | "fix":
                 self._add_turn(business.tools[-1], keyword, unmarked(text))
-            case "rule" | "unknown" | "cannot":
+            case _ if keyword in OTHERS:
                 business.others[keyword].append(text)
             case _:
                 raise ValueError(f"cannot read this {keyword} line")

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import sqlite3
+import threading
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,7 @@ log = logging.getLogger("voice_server")
 FILE = "voice-server.db"
 RECONNECT_SECONDS = 2.0
 POSTGRES_TIMEOUTS: dict[str, Any] = {"connect_timeout": "3", "tcp_user_timeout": "10000"}
+_ALEMBIC = threading.Lock()  # it keeps its connection in a global, so two stores cannot migrate at once
 
 
 class Database:
@@ -184,7 +186,8 @@ def _migrate(engine: Engine) -> bool:
 
             scripts = config.Config(attributes={"connection": connection})
             scripts.set_main_option("script_location", "voice_server.store:migrations")
-            command.upgrade(scripts, "head")
+            with _ALEMBIC:
+                command.upgrade(scripts, "head")
     return True
 
 
