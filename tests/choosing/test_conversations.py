@@ -364,3 +364,10 @@ async def test_an_instruction_is_said_only_as_it_is_meant(sentence, part, said):
     reader = Scripted({"Well?": {"fact": sentence, "part": part}})
     found = await best_fact(reader, "Well?", from_instructions(sentence))
     assert (found and found.words) == said
+
+
+@virtual
+async def test_a_number_is_taken_whole_though_the_model_points_at_part_of_it():
+    turn = "Refund eighteen dollars and fifty cents on five eight three nine."
+    async with call(script={turn: {"tool": "refund", "amount_": "eighteen", "order_id_": "five"}}) as caller:
+        assert await says(caller, turn) == "Refund 18.5 on 5,839?"

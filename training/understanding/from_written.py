@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from training.understanding.example import Example, binary, in_parts
-from training.understanding.written import Business, Labelled, Param, Turn, WrittenTool, unmarked
+from training.understanding.written import REMARKS, Business, Labelled, Param, Turn, WrittenTool, unmarked
 from voice_server.understanding import queries
 from voice_server.understanding.queries import Parameter, Span
 
@@ -14,8 +14,6 @@ Similarity = Callable[[str, str], float]
 JOINERS = ("", "", "Also, ", "And ", "Oh, and ", "And also ", "And while I've got you, ")
 TALK = ("general", "chat", "hello", "thanks", "bye", "okay", "abilities")
 NAME_PARAMETERS = ("name", "full_name", "customer_name", "caller_name")
-
-
 NOT_CONSENT_WEIGHT = 1.5  # a false yes is the worst mistake
 
 
@@ -48,6 +46,11 @@ class WrittenExamples:
         """Draw one of `among`, and mostly one of those most like the text."""
         return max(among, key=lambda each: self._similarity(text, each) + self._chance.gauss(0, 0.12))
 
+    def _some_talk(self, business: Business, count: int) -> list[str]:
+        """Draw turns that ask for nothing: the business's own remarks, or else those of none."""
+        talk = [text for kind in REMARKS for text in business.others[kind]] or self._talk
+        return self._chance.sample(talk, min(len(talk), count))
+
     def _tools(self, business: Business) -> Iterator[Example]:
         chance, by_text = self._chance, {tool_text(tool): tool for tool in business.tools}
 
@@ -66,7 +69,7 @@ class WrittenExamples:
             *business.others["unknown"],
             *chance.sample(questions, len(questions) // 2),
         ]
-        for text in [*unserved, *chance.sample(self._talk, min(len(self._talk), 2))]:
+        for text in [*unserved, *self._some_talk(business, 2)]:
             yield binary(query(text, by_text[self._hard(text, list(by_text))]), False)
 
     def _facts(self, business: Business) -> Iterator[Example]:
@@ -89,7 +92,7 @@ class WrittenExamples:
             yield wrong(question, sentences)
             yield wrong(question, sentences)
         requests = [turn.text for tool in business.tools for turn in tool.requests]
-        for text in [*chance.sample(requests, 4), *chance.sample(self._talk, min(len(self._talk), 1))]:
+        for text in [*chance.sample(requests, 4), *self._some_talk(business, 1)]:
             yield wrong(text, sentences)
         for rule in business.others["rule"]:
             yield binary(
@@ -101,19 +104,26 @@ class WrittenExamples:
         chance = self._chance
         requests = [turn.text for tool in business.tools for turn in tool.requests]
         questions = [*_questions(business), *business.others["unknown"]]
-        for text in [*chance.sample(requests, 9), *business.others["cannot"][:1]]:
+        for text in [*chance.sample(requests, min(len(requests), 12)), *business.others["cannot"][:1]]:
             yield Example(queries.act(text), ["request", "question"] if "?" in text else ["request"], [])
-        for text in chance.sample(questions, 5):
+        for text in chance.sample(questions, min(len(questions), 9)):
             yield Example(queries.act(text), ["question"], [])
+        for kind, text in [(each, text) for each in REMARKS for text in business.others[each]]:
+            yield Example(queries.act(text), [kind], [])
+            if chance.random() < 0.15:
+                yield Example(
+                    queries.task(text, chance.choice(requests), chance.choice((None, "That's done."))),
+                    ["unrelated"],
+                )
         short = [text for text in (*requests, *questions) if len(text.split()) < 14]
-        for _ in range(4):
+        for _ in range(3):
             (first, second), joiner = chance.sample(short, 2), chance.choice(JOINERS)
             first += "" if first[-1] in ".?!" else "."
             if joiner and not re.match(r"I\b", second):
                 second = second[0].lower() + second[1:]
             if joiner and chance.random() < 0.4:
                 first, joiner = first[:-1] + chance.choice((",", "")), "and "
-            if joiner or "?" in second:  # two bare statements may well be one request
+            if joiner or (first.endswith("?") and "?" in second):  # a statement may only lead up to the rest
                 text, starts = in_parts(f"{first} | {joiner}{second}")
                 yield Example(queries.act(text), ["request", "question"], starts)
         words = chance.choice(requests + questions).split()

@@ -26,7 +26,7 @@ from voice_server.understanding.meanings import Steering
 from voice_server.understanding.queries import Reader, Reading
 
 # The least chances on which to act.
-TOOL, SURE_TOOL, HARMLESS_TOOL, FACT, STEPS = 0.5, 0.9, 0.25, 0.5, 0.7
+TOOL, SURE_TOOL, HARMLESS_TOOL, FACT, STEPS = 0.5, 0.9, 0.25, 0.5, 0.85
 MOST_PARTS, MOST_TOOLS = 3, 30
 FOR_REASONER = Plan("work", "")
 
@@ -68,7 +68,9 @@ class Chooser:
             return await self._plan_part(text, bearing, [])
         plans: list[Plan] = []
         for start, end in zip(starts, [*starts[1:], len(text)], strict=True):
-            plans += await self._plan_part(text[start:end].strip(), bearing, plans)
+            own = await self._plan_part(part := text[start:end].strip(), bearing, plans)
+            only_leads_up = end < len(text) and part.endswith(".") and own[0].route == "chat"
+            plans += [] if only_leads_up else own
         if FOR_REASONER in plans:  # which gets the whole turn
             return [FOR_REASONER]
         return [plan for plan in plans if plan.words not in (None, *talk.COURTESIES.values())] or plans[:1]
@@ -117,7 +119,11 @@ class Chooser:
         """Return whether to take a tool. A doubtful one is taken only if a mistake can change nothing."""
         tool = self._tasks.tool_named(fit.tool.name)
         is_harmless = tool and (tool.read_only or tool.always_asks) and act.chance("request") >= talk.BUSINESS
-        return fit.chance >= max(HARMLESS_TOOL if is_harmless else TOOL, found.chance if found else 0)
+        only_asks = (
+            tool and not tool.read_only and act.chance("question") >= talk.BUSINESS
+        )  # about the action
+        least = SURE_TOOL if only_asks else HARMLESS_TOOL if is_harmless else TOOL
+        return fit.chance >= max(least, found.chance if found else 0)
 
     async def _plan_tool(
         self, spec: ToolSpec, text: str, bearing: Bearing, before: Sequence[Plan]
@@ -158,7 +164,7 @@ class Chooser:
         )
         if retriever := self._active.retriever:
             facts += from_passages((await asyncio.shield(retriever.look_up(text))).passages)
-        return await best_fact(self._reader, text, [*facts, *from_instructions(self._history.instructions)])
+        return await best_fact(self._reader, text, [*facts, *from_instructions(self._active.instructions)])
 
     def _plan_talk(self, act: Reading) -> Plan:
         if not self._quotes():

@@ -49,6 +49,13 @@ class OpenRequests:
         elif task and plan.route in ("correct", "add"):
             self._chooser.made.by_task.pop(task, None)  # the reasoner has it now
 
+    def reopens(self, plan: Plan, task: Task) -> bool:
+        """Return whether a plan would begin to ask for the values of the tool that a task is for."""
+        made = self._chooser.made.by_task.get(task)
+        return bool(
+            made and any(each.tool == made.tool and not each.values for each in plan.open_requests or ())
+        )
+
     async def plan_new(self, text: str, bearing: Bearing) -> list[Plan]:
         """Plan a turn that is no reply, and ask for the first value that it leaves out."""
         plans = await self._chooser.plan(text, bearing)
@@ -100,7 +107,7 @@ class OpenRequests:
             return self._going_on(filled, text)
         plans = await self._chooser.plan(text, Bearing())
         tools = {each.tool for each in requests_in(plans)}
-        if FOR_REASONER in plans or tools - {request.tool}:
+        if FOR_REASONER in plans or plans[0].words == COURTESIES["bye"] or tools - {request.tool}:
             return _asking(plans, [])
         if not is_answer and not tools:
             return _asking(plans, self._open)

@@ -151,6 +151,8 @@ class Routing:
         if not plan.rest:
             return [plan]
         more = await self._plan_afresh(plan.rest if question.for_consent else text, Bearing())
+        if question.for_consent:  # "Yes, and does the refund go to my card?" begins no second refund
+            more = [each for each in more if not self._open.reopens(each, asker)]
         is_small_talk = words_of(more) is None and self._quotes
         return [plan] if is_small_talk and plan.words else [plan, *more]
 

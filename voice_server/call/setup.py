@@ -102,13 +102,10 @@ class Setup:
             self._jobs.start(active.engines.try_out(active.apology, voice, quietly=True))
 
     def _instruct(self) -> None:
-        """Set the fast model's instructions, with as much of the client's as the author allows."""
         agent, model = self._active.agent, self._active.engines.chat_model
-        fast, clients_own = fast_model_for(model), self._active.client.instructions
-        rule = agent.client_instructions if clients_own else "ignore"
+        fast = fast_model_for(model)
         parts = [
-            agent.instructions * (rule != "replace"),
-            clients_own * (rule != "ignore"),
+            self._active.instructions,
             fast.tools_note(model) if agent.tools else "",
             fast.caller_note(self._info),
             today(agent.timezone, with_time=True),

@@ -51,7 +51,7 @@ class Field:
         if kind in ("date", "time") and name in ("day", "date", "when", "on", "time", "at"):
             return "On which day?" if kind == "date" else "At what time?"
         is_plural = bool(re.search(r"([^su]s|people|children)$", name))
-        if is_plural and kind == "int" and not name.startswith(("num", "count")):
+        if is_plural and kind in ("int", "float") and not name.startswith(("num", "count")):
             return f"How many {name}?"
         name = re.sub(r"\bid$", "ID" if kind == "str" else "number", re.sub(r"^num\b", "number of", name))
         return f"What {'are' if is_plural and self.is_list else 'is'} the {name}?"

@@ -10,6 +10,7 @@ from typing import Any
 from voice_server.choosing import values
 from voice_server.choosing.fields import Field
 from voice_server.choosing.request import Request
+from voice_server.details.amounts import SPOKEN_NUMBER
 from voice_server.understanding import queries
 from voice_server.understanding.queries import Reader, Reading, Span
 
@@ -79,6 +80,8 @@ class Filling:
         taken: list[Span] = []
         for _, each, reading in sorted(readings, key=lambda claim: -claim[0]):
             spans = [_whole_words(text, span) for span in reading.spans]
+            if each.parameter.kind in ("int", "float"):
+                spans = list(dict.fromkeys(_whole_number(text, span, taken) for span in spans))
             if _is_chosen(each):
                 found.append((each, spans or [Span(0, len(text))]))
             elif spans := [span for span in spans if not any(_overlap(span, other) for other in taken)]:
@@ -129,6 +132,14 @@ def _whole_words(text: str, span: Span) -> Span:
     touched = [piece for piece in pieces if piece.start() < span.end and span.start < piece.end()]
     start, end = (touched[0].start(), touched[-1].end()) if touched else (span.start, span.end)
     return replace(span, start=min(start, span.start), end=max(end, span.end))
+
+
+def _whole_number(text: str, span: Span, taken: list[Span]) -> Span:
+    """Widen a span to the run of number words that it is in, unless another field has some of them."""
+    for run in (Span(*found.span()) for found in SPOKEN_NUMBER.finditer(text)):
+        if _overlap(run, span) and not any(_overlap(run, other) for other in taken):
+            span = Span(min(run.start, span.start), max(run.end, span.end), span.chance)
+    return span
 
 
 def _overlap(one: Span, other: Span) -> bool:

@@ -73,6 +73,13 @@ class ActiveAgent:
         return None if self.client.asks_for_greeting else self.agent.greeting
 
     @property
+    def instructions(self) -> str:
+        """The agent's instructions, with as much of the client's as the author allows."""
+        rule = self.agent.client_instructions if self.client.instructions else "ignore"
+        own, clients = self.agent.instructions, self.client.instructions
+        return {"ignore": own, "append": f"{own}\n\n{clients}".strip(), "replace": clients}[rule]
+
+    @property
     def reader(self) -> Reader | None:
         """The understanding model, if it reads the language that the call is heard in."""
         return self.engines.reader_for(self.language.heard.code)

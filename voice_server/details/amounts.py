@@ -3,6 +3,8 @@
 import re
 from decimal import Decimal
 
+from num2words import num2words
+
 from voice_server.details.spelling import SELF_CORRECTION, characters, with_digits
 
 NUMBER = re.compile(r"(?<![\w.])-?[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?")
@@ -17,6 +19,13 @@ DICTATED = re.compile(r"(?:(?:[0-9]+|oh?|double|triple|treble)\b[ ,-]*)+")
 CENTS = "(?:cents?|pence|p)"
 CHANGES_IT = re.compile(
     rf"(?<![a-z])(?:half|quarter|dozen|couple|few|grand|k|minus|negative|not|or|{CENTS})\b"
+)
+_WORD = "|".join(num2words(number) for number in (*range(20), *range(20, 100, 10))) + "|hundred|thousand"
+_RUN = rf"(?:{_WORD})(?:(?:[ -]|(?<=hundred) and | oh | point )(?:{_WORD}))*"
+# One number in words, or one amount with its fraction.
+SPOKEN_NUMBER = re.compile(
+    rf"(?i)\b(?:{_RUN}|[0-9]+)(?: and a half"
+    rf"| (?:dollar|pound|euro)s?(?: and)? (?:{_RUN}|[0-9]{{2}}) {CENTS})?\b"
 )
 LONGEST = 40  # characters of a number
 

@@ -15,6 +15,7 @@ from voice_server.tools.spelling import spelled
 
 MOST_DIGITS = 36  # on either side of the point
 MOST_CHARACTERS = 4000
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 LEAST_CARD_NUMBER = 10**12
 _ISO_DATE = re.compile(
     r"[12]\d{3}-\d\d-\d\d(?P<time>[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[+-]\d\d(?::?[0-5]\d)?)?)?"
@@ -52,7 +53,8 @@ def worded(value: Any, language: Language) -> str:
             return f"{worded(value.date(), language)}, {_time_of_day(value, language)}"
         case date():
             name = words["months"].split()[value.month - 1]
-            return words["date"].format(year=value.year, month=value.month, day=value.day, name=name)
+            numbers = {"year": value.year, "month": value.month, "day": value.day, "name": name}
+            return words["date"].format(weekday=WEEKDAYS[value.weekday()], **numbers)
         case time():
             return _time_of_day(value, language)
         case timedelta():

@@ -1,0 +1,29 @@
+import asyncio
+
+import pytest
+from scenarios import AGENT, virtual
+
+from voice_server.engines.engines import Engines
+from voice_server.testing import live, simulate
+
+
+@virtual
+async def test_several_stores_are_set_up_at_once():
+    async def hello():
+        async with simulate(AGENT) as caller:
+            return await caller.ask("hello", typed=True)
+
+    assert await asyncio.gather(*(hello() for _ in range(6))) == ["Very well."] * 6
+
+
+@pytest.mark.alone
+def test_several_live_calls_run_at_once_on_one_set_of_models():
+    async def hello():
+        async with live(AGENT, audio=False) as caller:
+            return await caller.ask("Hello."), caller._call.active.engines
+
+    async def three():
+        return await asyncio.gather(hello(), hello(), hello())
+
+    answers, engines = zip(*asyncio.run(three()), strict=True)
+    assert all(answers) and isinstance(engines[0], Engines) and all(each is engines[0] for each in engines)
