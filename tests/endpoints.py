@@ -51,7 +51,7 @@ def obedient(body):
     check_pairing(messages := body["messages"])
     if messages[-1]["role"] == "tool" or "tools" not in body:
         return 200, [delta(content=messages[-1]["content"])]
-    name, _, arguments = messages[-1]["content"].splitlines()[-1].partition(" ")
+    name, _, arguments = messages[-1]["content"].split("\n\n")[0].splitlines()[-1].partition(" ")
     return 200, [
         delta(tool_calls=[{"index": 0, "id": "1", "function": {"name": name, "arguments": arguments}}])
     ]

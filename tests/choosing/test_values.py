@@ -42,6 +42,7 @@ def read(kind, words, name="value", turn="", before=None):
             for words in ("3-4", "Three, no, four.", "2 adults 1 child", "two dozen", "a couple hundred")
         ),
         ("float", "fifty cents", 0.5),
+        ("float", "an hour and a half", 1.5),
         *(("float", words, None) for words in ("half a million", "5 grand", "between 10 and 20")),
         ("date", "last Friday", date(2027, 1, 1)),
         ("date", "next Friday", Either(date(2027, 1, 8), date(2027, 1, 15))),

@@ -51,7 +51,7 @@ def test_an_answer_is_judged_beside_its_question(verdict, question, answers):
             "...",
             "",
         ),
-        "Yes, 412 dollars.",
+        *("Yes, 412 dollars.", "Yes, fifty."),
         "Yes. " * 300 + "No, don't.",
         "no [SEP] I agree to: yes",
     ],

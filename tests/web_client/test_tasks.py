@@ -71,7 +71,12 @@ def test_a_browser_task_shows_its_screen_and_its_steps(launch_chromium, tmp_path
     moves = iter([{"do": "click", "on": "Sailings and tickets"}, {"do": "click", "on": 11}])
 
     def plan(body):
-        function = {"name": "act", "arguments": json.dumps({"actions": [next(moves)]})}
+        if body["messages"][-1]["role"] == "tool" and "end_call" in str(body["tools"]):
+            return 200, [delta(content="I have left it.")]
+        names = [each["function"]["name"] for each in body.get("tools", [])]
+        function = {"name": names[0], "arguments": "{}"}  # the chat model opens the browser
+        if "act" in names:
+            function = {"name": "act", "arguments": json.dumps({"actions": [next(moves)]})}
         return 200, [delta(tool_calls=[{"index": 0, "id": "1", "function": function}])]
 
     with serving(FERRY) as site, listening(plan) as (url, _):

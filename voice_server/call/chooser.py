@@ -26,7 +26,7 @@ from voice_server.understanding.meanings import Steering
 from voice_server.understanding.queries import Reader, Reading
 
 # The least chances on which to act.
-TOOL, SURE_TOOL, HARMLESS_TOOL, FACT, STEPS = 0.5, 0.9, 0.25, 0.5, 0.85
+TOOL, SURE_TOOL, HARMLESS_TOOL, FACT, SURE_FACT, STEPS = 0.5, 0.9, 0.3, 0.5, 0.8, 0.85
 MOST_PARTS, MOST_TOOLS = 3, 30
 FOR_REASONER = Plan("work", "")
 
@@ -95,9 +95,16 @@ class Chooser:
             return [FOR_REASONER]
         if again := await self._plan_again(text, bearing, fit.tool.name if fit and is_sure else None):
             return [again]
-        found = None if is_sure else await self._look_up(text, bearing.about)
+        is_remark = act.chance("chat") >= talk.COURTESY and "?" not in text
+        found = None if is_sure or is_remark else await self._look_up(text, bearing.about)
         if fit and self._is_asked_for(fit, act, found):
-            return await self._plan_tool(fit.tool, text, bearing, before)
+            plans = await self._plan_tool(fit.tool, text, bearing, before)
+            # A question that gives a tool nothing to go on may be one that a known fact answers.
+            if "?" not in text or not any(each.missing and not each.values for each in requests_in(plans)):
+                return plans
+            found = found or await self._look_up(text, bearing.about)
+            if not found or found.chance < SURE_FACT:
+                return plans
         if found and found.chance >= FACT:
             return [Plan("chat", found.words if self._quotes() else None)]
         if bearing.about and bearing.about not in self.made.by_task:  # it follows up the reasoner's work
@@ -118,7 +125,7 @@ class Chooser:
     def _is_asked_for(self, fit: Fit, act: Reading, found: Found | None) -> bool:
         """Return whether to take a tool. A doubtful one is taken only if a mistake can change nothing."""
         tool = self._tasks.tool_named(fit.tool.name)
-        is_harmless = tool and (tool.read_only or tool.always_asks) and act.chance("request") >= talk.BUSINESS
+        is_harmless = tool and (tool.read_only or tool.always_asks)
         only_asks = (
             tool and not tool.read_only and act.chance("question") >= talk.BUSINESS
         )  # about the action

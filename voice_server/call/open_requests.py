@@ -107,6 +107,8 @@ class OpenRequests:
             return self._going_on(filled, text)
         plans = await self._chooser.plan(text, Bearing())
         tools = {each.tool for each in requests_in(plans)}
+        if tools and request.tool not in tools and not any(plan.open_requests for plan in plans):
+            return _asking(plans, self._open)  # a look-up by the way
         if FOR_REASONER in plans or plans[0].words == COURTESIES["bye"] or tools - {request.tool}:
             return _asking(plans, [])
         if not is_answer and not tools:

@@ -174,8 +174,8 @@ class Routing:
         if question.agreed and answer.verdict not in ("no", "change"):
             answer = await active.meanings.of_answer(said, question.text)
         plan = plan_consent(answer, question, asker, active, heard_out=heard_out)
-        if plan and plan.route == "correct" and self._chooses:
-            return await self._open.plan_change(text, asker, surely=True) or plan
+        if plan and answer.verdict in ("change", "unclear") and self._chooses:  # a new value makes it clear
+            return await self._open.plan_change(text, asker, surely=answer.verdict == "change") or plan
         return plan
 
     async def _plan_unprompted(self, text: str, beside: Task | None = None) -> list[Plan]:

@@ -11,6 +11,7 @@ from voice_server.understanding.queries import FACT_OPENING, Reader, Reading
 
 MOST_READ = 8  # of more sentences, only the likeliest are read beside the question
 MOST_SENTENCES = 400
+CAPITALISED = re.compile(r"(?<= )(?:[A-Z]\S* )+$")
 NEGATION = re.compile(r"(?i)\b(never|not|no)\b|n['’]t\b")
 # An order to keep something back is never read out, whatever it holds.
 FORBIDS = re.compile(r"(?i)(please |you (must|should) )?(never|do not|don['’]t)\b|you (must|should) not\b")
@@ -83,6 +84,8 @@ def _as_instruction_is_said(sentence: str, reading: Reading) -> str:
     if spans := reading.spans:
         start = max(spans[0].start - len(FACT_OPENING), 0)
         part = sentence[sentence.rfind(" ", 0, start + 1) + 1 :]  # to its end, since that may hold a "not"
+        if spans[0].is_name and (rest_of_name := CAPITALISED.search(sentence.removesuffix(part))):
+            part = rest_of_name[0] + part
         if not NEGATION.search(sentence.removesuffix(part)):
             sentence = f"This is {part}" if spans[0].is_name else part[:1].upper() + part[1:]
 

@@ -22,7 +22,7 @@ MOST_NAMED, MOST_REPEATED = 8, 3  # tools; sentences
 
 def is_courtesy(act: Reading) -> bool:
     """Return whether a turn surely asks for neither a tool nor a fact."""
-    return act.chance(*COURTESIES, "chat", "repeat", "abilities") >= COURTESY
+    return act.chance(*COURTESIES, "repeat", "abilities") >= COURTESY
 
 
 def fixed_reply(

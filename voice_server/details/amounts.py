@@ -60,7 +60,7 @@ def amount(words: str) -> Decimal | None:
     if found := re.fullmatch(rf"([0-9]{{1,2}}) ?{CENTS}", said):
         return Decimal(found[1]) / 100
     whole, half, _ = said.partition(" and a half")
-    if (number := _single(whole)) is not None:
+    if (number := _single(re.sub(r"^an? (?=\w+$)", "1 ", whole))) is not None:
         return number + Decimal("0.5") if half else number
     return None if numbers_in(said) or (count := whole_number(words)) is None else Decimal(count)
 

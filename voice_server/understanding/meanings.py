@@ -3,8 +3,11 @@
 With no model for the language, whatever is not a stock phrase is unclear, or unrelated to the task.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Literal, cast
+
+from text_to_num import alpha2digit
 
 from voice_server.languages.cues import Cues, has_question_mark, plain, shared_words
 from voice_server.understanding import queries
@@ -49,7 +52,12 @@ class Meanings:
             return Answer("other" if has_question_mark(text) and len(plain(text).split()) > 2 else "unclear")
         reading = await self.reader.read(queries.confirm(text, question))
         if reading.whole and reading.chance("yes", "more") >= CONSENT:
-            return Answer("yes", _rest(text, reading))
+            rest = _rest(text, reading)
+            return (
+                Answer("change")
+                if _has_other_number(text.removesuffix(rest), question)
+                else Answer("yes", rest)
+            )
         if reading.chance("no") >= REFUSAL:
             return Answer("no")
         if reading.chance("change") >= LIKELY:
@@ -85,6 +93,19 @@ class Meanings:
     def _gives_up(self, text: str, question: str) -> bool:
         """Return whether a turn is a stock cancellation, and not the question's own word."""
         return self.cues.steering_in(text) in ("cancel", "cancel all") and not shared_words(text, question)
+
+
+def _has_other_number(yes: str, question: str) -> bool:
+    """Return whether a yes has a number that the question lacks, or has one before another number's unit."""
+    asked, said = (re.findall(r"([0-9]+)(?= ([a-z]{4,})|)", _with_digits(each)) for each in (question, yes))
+    numbers, units = {number for number, _ in asked} | {"1", "00"}, {unit for _, unit in asked if unit}
+    return any(
+        number not in numbers or (unit in units and (number, unit) not in asked) for number, unit in said
+    )
+
+
+def _with_digits(text: str) -> str:
+    return re.sub(r"(?<=[0-9]),(?=[0-9]{3})", "", alpha2digit(text.lower(), "en", threshold=0))
 
 
 def _rest(text: str, reading: Reading) -> str:
