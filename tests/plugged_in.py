@@ -61,7 +61,7 @@ def with_fakes(folder, **settings):
     groups = (f"[voice_server.{kind}s]\nfake = plugged_in:{kind}\n" for kind in ENGINES)
     (about / "entry_points.txt").write_text("".join(groups))
     chosen = dict.fromkeys(("detector", "recogniser", "llm", "synthesiser", "router"), "fake")
-    chosen |= {"echo_cancellation": False} | settings
+    chosen |= {"echo_cancellation": False, "understanding": "none"} | settings
     path = os.pathsep.join(filter(None, [str(folder), str(Path(__file__).parent), os.getenv("PYTHONPATH")]))
     variables = {f"VOICE_SERVER_{name.upper()}": str(value) for name, value in chosen.items()}
     return os.environ | variables | {"PYTHONPATH": path}

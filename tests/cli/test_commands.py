@@ -52,7 +52,7 @@ def test_a_port_in_use_is_reported(url):
 
 def test_models_are_listed_without_being_fetched(tmp_path):
     listing = voice_server("models", "--cache-dir", tmp_path).stdout
-    assert "openai/whisper-base" in listing and listing.count("not fetched") == 3
+    assert "openai/whisper-base" in listing and listing.count("not fetched") == 5
     assert list(tmp_path.iterdir()) == []
 
 

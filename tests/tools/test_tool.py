@@ -54,7 +54,8 @@ def test_arguments_arrive_as_their_types_and_the_question_reads_them_all():
     keywords = ship.arguments.check({"day": "2030-01-02", "to": {"street": "Mill"}, "count": "2"})
     assert (keywords["day"].year, keywords["to"].street, keywords["count"]) == (2030, "Mill", 2)
     assert question_for("ship", True, keywords, language_of("en")) == (
-        "Shall I go ahead with ship, with day 2030-01-02, to street Mill, size small, count 2, json none?"
+        "Shall I go ahead with ship, with day Wednesday, January 2, 2030, "
+        "to street Mill, size small, count 2, json none?"
     )
     assert (
         question_for("pay", "Pay {a} or {a:.2f} to {b}?", {"a": 20.0, "b": "{a}"}, language_of("en"))
