@@ -97,7 +97,7 @@ def test_the_shop_asks_for_what_is_missing_and_invents_nothing(tmp_path, monkeyp
         "What time do you close?": "six",
         "Twenty dollars.": "Refund 20 dollars on order 412?",
         "No, thirty.": "Refund 30 dollars on order 412?",
-        "That's it, thanks.": "Refunded 30",
+        "Perfect, go for it.": "Refunded 30",
     }
 
     async def conversation():

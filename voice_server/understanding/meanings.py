@@ -19,7 +19,7 @@ Reply = Literal["answer", "aside", "leave", "switch", "unable", "wait", "repeat"
 Steering = Literal["cancel", "cancel all", "unsure", "change", "add", "status", "again", "same", "unrelated"]
 
 # The least chance on which to act. The more harm a mistake does, the higher it is.
-CONSENT, REFUSAL, CANCELLATION, DIVERSION, LIKELY = 0.9, 0.7, 0.7, 0.7, 0.5
+CONSENT, REFUSAL, CANCELLATION, DIVERSION, LIKELY = 0.96, 0.7, 0.7, 0.7, 0.5
 
 
 @dataclass(frozen=True)
