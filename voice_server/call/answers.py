@@ -85,10 +85,6 @@ async def _reply_in(
     # "Leave it" gives up a detail that is being read back, but answers any other yes-or-no question.
     if not verdict or reply == "switch" or (reply == "leave" and prompt and prompt.holds_detail):
         return reply
-    return (
-        "aside"
-        if verdict == "other"
-        else reply
-        if verdict == "unclear" and reply in ("wait", "repeat")
-        else "answer"
-    )
+    if verdict == "other":
+        return "aside"
+    return reply if verdict == "unclear" and reply in ("wait", "repeat") else "answer"

@@ -20,14 +20,13 @@ from voice_server.jobs import within
 from voice_server.journal import events
 from voice_server.journal.sink import EventSink
 from voice_server.speaking.audio_model import AudioModel
-from voice_server.speaking.reply import Reply
+from voice_server.speaking.reply import SIGN_OF_LIFE_SECONDS, Reply
 from voice_server.tasks.call_tasks import QUICK_SECONDS, CallTasks
 from voice_server.tasks.loop import MOST_CALLS
 from voice_server.tasks.task import Task
 from voice_server.tasks.trajectory import clipped
 
 MOST_ROUNDS = 8  # of tool calls for one turn
-SIGN_OF_LIFE_SECONDS = 0.5
 LIVE_TASKS = "(Live tasks, as data: {tasks})"
 AGREED = "The caller has just agreed. It runs after your reply, so do not call it again or say it is done."
 TO_BE_ASKED = "After your reply the system asks the caller this, so do not ask it yourself: {question}"

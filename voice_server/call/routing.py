@@ -91,8 +91,7 @@ class Routing:
         except Exception as error:  # a model's failure must be neither consent nor a made-up answer
             self._events.report("understanding", error)
             return [Plan("refuse", self._active.apology)]
-        is_work = [plan.route == "work" for plan in plans]
-        if any(is_work) and self._tasks.is_full:
+        if any(plan.route == "work" for plan in plans) and self._tasks.is_full:
             return [Plan("refuse", self._active.phrase("too_many"))]
         return [
             self._acknowledged(plan) if plan.route == "work" and not plan.request else plan for plan in plans
@@ -160,9 +159,8 @@ class Routing:
         self, text: str, question: Question, asker: Task, *, heard_out: bool
     ) -> Plan | None:
         active = self._active
-        said = (
-            f"{active.phrase('approved')} {text}" if question.agreed else text
-        )  # what follows a yes is part of it
+        # What follows a yes is part of it.
+        said = f"{active.phrase('approved')} {text}" if question.agreed else text
         if self._conductor.is_in_charge and not active.language.heard.cues.answer_in(text, bare=True):
             plan = plan_consent(
                 await self._judge.judge(said, question.text), question, asker, active, heard_out=heard_out

@@ -17,9 +17,9 @@ from voice_server.engines.fitting import fitted_for
 from voice_server.engines.protocols import Chat, ChatModel, Entry, Piece, Thought, ToolCall, ToolSpec
 from voice_server.errors import EngineError
 from voice_server.languages import Language
+from voice_server.speaking.reply import SIGN_OF_LIFE_SECONDS
 
 SAID_SENTENCES = 2
-SIGN_OF_LIFE_SECONDS = 0.5
 
 
 def fast_model_for(model: ChatModel) -> FastModel:

@@ -129,7 +129,7 @@ def _is_chosen(field: Field) -> bool:
 def _whole_words(text: str, span: Span) -> Span:
     """Widen a span to whole words and numbers, so that 41 is never taken out of 412, or 12 out of 12.50."""
     pieces = re.finditer(r"\w+(?:(?:[-@_]|(?<=\d)[.,:/](?=\d)|\.(?=[a-z]))\w+)*", text)
-    touched = [piece for piece in pieces if piece.start() < span.end and span.start < piece.end()]
+    touched = [piece for piece in pieces if _overlap(Span(*piece.span()), span)]
     start, end = (touched[0].start(), touched[-1].end()) if touched else (span.start, span.end)
     return replace(span, start=min(start, span.start), end=max(end, span.end))
 

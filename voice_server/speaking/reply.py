@@ -21,6 +21,7 @@ ATTEMPTS = 2
 SECONDS_AHEAD = 3.0  # audio made further ahead than this is mostly wasted on an interruption
 HURRY_SECONDS = 0.35  # with this little audio left, take the words there are
 POLL_SECONDS = 0.05
+SIGN_OF_LIFE_SECONDS = 0.5  # how often a stream that waits yields None, which puts off `llm_timeout`
 PAUSED_STREAM_SECONDS = 0.25
 SAMPLES_PER_LETTER = AGENT_RATE // 18  # of quick speech
 
