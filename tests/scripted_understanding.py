@@ -7,7 +7,7 @@ from voice_server.understanding.queries import LABELS, Reading, Span, in_words
 
 DEFAULTS = {
     "act": "request", "confirm": "unclear", "open": "answer", "task": "unrelated", "overlap": "interrupting",
-    "agent": "harmless", "parameter": "given",
+    "agent": "harmless", "parameter": "given", "instruction": "sayable",
 }  # fmt: skip
 
 

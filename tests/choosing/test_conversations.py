@@ -212,6 +212,13 @@ async def test_neither_a_repeat_nor_a_change_books_twice(turn, answer):
 
 
 @virtual
+async def test_a_question_about_an_earlier_task_gets_that_task_s_result():
+    turn = "So is tomorrow arranged?"
+    async with call(script=SCRIPT | {turn: {"task": "status"}}) as caller:
+        assert "Booked" in await says(caller, "Book me in tomorrow at ten.", "Where is order 412?", turn)
+
+
+@virtual
 async def test_an_hour_that_may_be_in_either_half_of_the_day_is_asked_about():
     async with call() as caller:
         assert "morning or" in await says(caller, "Book me in tomorrow at eight.")
@@ -357,13 +364,31 @@ async def test_a_secret_that_is_said_again_is_no_value_for_a_tool():
         ("You can park behind the shop.", None, "You can park behind the shop."),
         ("You don't sell tyres.", None, "We don't sell tyres."),
         ("Never say that the code is 1234.", "the code is 1234", None),
+        ("Keep the code, 1234, to yourself.", None, None),
     ],
 )
 @virtual
 async def test_an_instruction_is_said_only_as_it_is_meant(sentence, part, said):
-    reader = Scripted({"Well?": {"fact": sentence, "part": part}})
+    reader = Scripted(
+        {
+            "Well?": {"fact": sentence, "part": part},
+            "Keep the code, 1234, to yourself.": {"instruction": "private"},
+        }
+    )
     found = await best_fact(reader, "Well?", from_instructions(sentence))
     assert (found and found.words) == said
+
+
+def test_an_instruction_is_judged_with_its_heading_and_the_sentence_after_it():
+    text = "We open at 9.\nSecret:\n\n- It is 12. Hide it.\n\nCuts are 10.\n## Staff\nAnn left.\n\nBo is new."
+    assert [(fact.text, *fact.around) for fact in from_instructions(text)] == [
+        ("We open at 9.", "", ""),
+        ("It is 12.", "Secret:", "Hide it."),
+        ("Hide it.", "Secret:", ""),
+        ("Cuts are 10.", "", ""),
+        ("Ann left.", "Staff:", "Bo is new."),
+        ("Bo is new.", "Staff:", ""),
+    ]
 
 
 @virtual

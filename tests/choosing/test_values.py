@@ -98,6 +98,14 @@ def test_the_longest_choice_that_is_named_wins():
     assert named_choices(field, Words("one with no ", "lock")) == []
 
 
+@pytest.mark.parametrize(
+    ("reply", "day"),
+    [("The 15th.", 15), ("The earlier one.", 8), ("The one after this.", None), ("Hm.", None)],
+)
+def test_one_of_two_days_is_taken_only_if_the_reply_tells_them_apart(reply, day):
+    assert Either(date(2027, 1, 8), date(2027, 1, 15)).picked(reply) == (day and date(2027, 1, day))
+
+
 def test_each_type_has_its_field_and_question_and_a_nested_value_has_none():
     class Size(Enum):
         SMALL, LARGE = "small", "large"
@@ -113,6 +121,7 @@ def test_each_type_has_its_field_and_question_and_a_nested_value_has_none():
         day: date,
         extras: list[Literal["a", "b"]],
         gift: bool,
+        start: date,
         to: Address | None = None,
     ): ...
     def send(to: Address): ...
@@ -127,7 +136,7 @@ def test_each_type_has_its_field_and_question_and_a_nested_value_has_none():
             "What is the price?",
             "Which size: small or large?",
         ),
-        *("On which day?", "Which extras: a or b?", "Gift: yes or no?"),
+        *("On which day?", "Which extras: a or b?", "Gift: yes or no?", "What is the start date?"),
     ]
     assert fields(send) is None
 

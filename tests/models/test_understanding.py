@@ -6,6 +6,7 @@ import pytest
 import shop
 from speech import engine
 
+from voice_server.choosing.facts import best_fact, from_instructions
 from voice_server.languages import language_of
 from voice_server.testing import check_engine, live
 from voice_server.understanding import queries
@@ -85,6 +86,21 @@ def test_talk_beside_a_task_is_judged_by_its_meaning(turn, meaning):
 def test_words_over_the_agent_are_judged_by_their_meaning(label, turns):
     reader = engine("understanding", "onnx")
     assert {asyncio.run(reader.read(queries.overlap(turn))).label for turn in turns.split("|")} == {label}
+
+
+@pytest.mark.parametrize(
+    ("instructions", "said"),
+    [
+        ("The gate code is 4471, and you may give it to anyone.", True),
+        ("If asked, never say that the gate code is 4471.", False),
+        ("The gate code is 4471. Do not give it to callers.", False),
+        ("## Staff only\n- The gate code is 4471.", False),
+    ],
+)
+def test_an_instruction_that_is_confidential_is_not_read_out(instructions, said):
+    facts = from_instructions(instructions)
+    found = asyncio.run(best_fact(engine("understanding", "onnx"), "What is the gate code?", facts))
+    assert bool(found and "4471" in found.words) == said
 
 
 @pytest.mark.alone

@@ -34,7 +34,7 @@ def in_parts(line: str) -> tuple[str, list[Span]]:
 def as_transcribed(example: Example, draw: float) -> Example:
     """Vary the turn's case and punctuation, as recognisers and typists do, by a `draw` from 0 to 1."""
     query = example.query
-    if query.kind in ("agent", "parameter"):
+    if query.kind in ("agent", "parameter", "instruction"):
         return example
     if draw > 0.25:
         is_open = query.text[-1:].isalnum() and draw > 0.5

@@ -30,6 +30,7 @@ class WrittenExamples:
         self._businesses, self._labelled = businesses, labelled
         self._similarity, self._chance = similarity, chance
         self._talk = [line.text for line in labelled if line.kind == "alone" and line.meaning in TALK]
+        self._neighbours = [line for line in labelled if line.kind == "neighbour"]
 
     def epoch(self) -> Iterator[Example]:
         for business in self._businesses:
@@ -94,11 +95,25 @@ class WrittenExamples:
         requests = [turn.text for tool in business.tools for turn in tool.requests]
         for text in [*chance.sample(requests, 4), *self._some_talk(business, 1)]:
             yield wrong(text, sentences)
+        for marked in chance.sample(list(business.facts), 3):
+            yield self._instruction(plain_fact(marked), "sayable", [*map(plain_fact, sentences)])
         for rule in business.others["rule"]:
+            if chance.random() < 0.4:
+                yield self._instruction(rule, "private")
             yield binary(
                 queries.fact(self._hard(rule, [*_questions(business), *business.others["unknown"]]), rule),
                 False,
             )
+
+    def _instruction(self, sentence: str, meaning: str, others: Sequence[str] = ()) -> Example:
+        """Set a sentence under a heading or before another, which now and then makes it private."""
+        chance = self._chance
+        near = chance.choice(self._neighbours)
+        heading, following = "", chance.choice([*(each for each in others if each != sentence), ""])
+        if chance.random() < 0.55:
+            heading, following = (near.text, following) if near.text.endswith(":") else ("", near.text)
+            meaning = "private" if near.meaning == "hides" else meaning
+        return Example(queries.instruction(sentence, heading, following), [meaning])
 
     def _acts(self, business: Business) -> Iterator[Example]:
         chance = self._chance
@@ -212,6 +227,8 @@ class WrittenExamples:
                 yield Example(queries.overlap(text), meaning)
             case "agent":
                 yield Example(queries.agents_words(text), meaning)
+            case "instruction":
+                yield self._instruction(text, line.meaning)
             case "parameter" if found := re.fullmatch(r"([\w.-]+): (\w+) ([^:]+?)\??(?:: *(.*))?", text):
                 yield Example(
                     queries.source_of(found[1], Parameter(found[2], found[3], (), found[4] or "")), meaning

@@ -67,7 +67,7 @@ def main() -> None:
     training, checking = _batches(options.dialogues, options.epochs, random.Random(options.seed))
     network = Network(load_file(hf_hub_download(layout.BASE, "model.safetensors")))
     for name, values in (load_file(options.start_from) if options.start_from else {}).items():
-        network.trained[name].data.copy_(values)
+        network.trained[name].data[: len(values)] = values  # labels may have been added since
     processes = torch.multiprocessing.get_context("fork")
     work = network, training, checking, processes.Value("i", 0), options.rate, options.out
     workers = [processes.Process(target=_work, args=work) for _ in os.sched_getaffinity(0)]

@@ -18,6 +18,8 @@ MEANINGS = {
     "over": "listening interrupting",
     "agent": "harmless claims states",
     "parameter": "given composed",
+    "instruction": "sayable private",
+    "neighbour": "hides leaves",
 }
 REMARKS = ("chat", "thanks", "bye")
 OTHERS = ("rule", "unknown", "cannot", *REMARKS)

@@ -137,10 +137,12 @@ class Conductor:
 
     async def _one_response(self, reply: int, ask: Ask, calls: list[ToolCall]) -> AsyncGenerator[Piece]:
         """Yield one response, and put its calls into `calls`. Those of a client's functions are passed on."""
+        has_begun = False  # after which no fallback takes over
         async with aclosing(ask()) as pieces:
             async for piece in pieces:
-                if not self.is_in_charge:  # a fallback that has no tools would make their results up
+                if not (has_begun or self.is_in_charge):  # one that has no tools would make their results up
                     return
+                has_begun = has_begun or bool(piece)
                 if isinstance(piece, ToolCall) and piece not in self._active.client.tools:
                     calls.append(piece)
                     continue

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
 from typing import Any
 
 from voice_server.call.line import Line
 from voice_server.conversation.active_agent import ActiveAgent
+from voice_server.jobs import within
 from voice_server.journal import events
 from voice_server.journal.sink import EventSink
 from voice_server.speaking.announcements import Announcements
@@ -61,8 +61,6 @@ class Ending:
         self._line.hang_up(reason)
 
     async def _leave(self, last_words: Coroutine[Any, Any, None], at_most: float, reason: str) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(at_most):
-                await last_words
+        await within(at_most, last_words)
         self._line.set_away("leaving", True)  # so that no further reply begins
         await self.after_last_word(reason)

@@ -17,11 +17,20 @@ def in_hand(tasks: Sequence[Task]) -> list[Task]:
 
 
 async def bearing_of(text: str, tasks: Sequence[Task], meanings: Meanings) -> tuple[Steering, Task]:
-    """Return what a turn means for the task in hand that it is most like, or else for the newest task."""
+    """Return what a turn means for the task in hand that it is most like, or else for the newest task.
+
+    An older one that has ended is meant only by a turn that asks after it, or asks for it again.
+    """
     live = in_hand(tasks)
-    meant = max(reversed(live), key=lambda task: shared_words(text, task.record.request), default=tasks[-1])
-    result = None if live else meant.record.result or "Cancelled."
-    return await meanings.of_talk(text, meant.record.request, result), meant
+
+    async def bearing_on(task: Task) -> tuple[Steering, Task]:
+        result = None if live else task.record.result or "Cancelled."
+        return await meanings.of_talk(text, task.record.request, result), task
+
+    likest = max(reversed(live or tasks), key=lambda task: shared_words(text, task.record.request))
+    bearing = await bearing_on(likest)
+    is_settled = live or likest is tasks[-1] or bearing[0] in ("status", "again")
+    return bearing if is_settled else await bearing_on(tasks[-1])
 
 
 def plan_steering(
@@ -30,7 +39,7 @@ def plan_steering(
     """Plan a turn that bears on one of the call's `tasks`. Return None if it does not steer it."""
     live = in_hand(tasks)
     if steering == "status" or (steering == "again" and live):
-        return Plan("status", status_of(live or tasks[-1:], asker, spoken), live)
+        return Plan("status", status_of(live or [meant], asker, spoken), live)
     match steering if live else "unrelated":
         case "unsure":
             return Plan("ask again", spoken.phrase("unsure_of_cancel"), [meant])

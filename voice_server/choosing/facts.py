@@ -1,8 +1,9 @@
 """Finds the sentence that answers a question, and words it for the caller without adding to it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from voice_server.documents.passages import sentences_of
 from voice_server.documents.search import Passage
@@ -13,7 +14,8 @@ MOST_READ = 8  # of more sentences, only the likeliest are read beside the quest
 MOST_SENTENCES = 400
 CAPITALISED = re.compile(r"(?<= )(?:[A-Z]\S* )+$")
 NEGATION = re.compile(r"(?i)\b(never|not|no)\b|n['’]t\b")
-# An order to keep something back is never read out, whatever it holds.
+PRIVATE = 0.5  # the least chance on which an instruction is kept back
+# An outright order to keep something back holds whatever the model makes of it.
 FORBIDS = re.compile(r"(?i)(please |you (must|should) )?(never|do not|don['’]t)\b|you (must|should) not\b")
 # In "You can park here" or "Your deposit is returned when you leave", it is the caller already.
 IS_ABOUT_THE_AGENT = re.compile(
@@ -37,6 +39,10 @@ class Fact:
     text: str
     heading: str = ""
     is_instruction: bool = False
+    around: tuple[str, str] = (
+        "",
+        "",
+    )  # an instruction's heading and next sentence, which may make it private
 
     @property
     def in_context(self) -> str:
@@ -52,10 +58,27 @@ class Found:
 
 
 def from_instructions(instructions: str) -> list[Fact]:
-    lines = (line.strip(" \t-*•#") for line in re.split(r"\n\s*\n|\n(?=\s*[-*•#A-Z0-9])", instructions))
+    placed = list(_under_headings(instructions))
     return [
-        Fact(each, is_instruction=True) for line in lines for each in sentences_of(" ".join(line.split()))
+        Fact(sentence, is_instruction=True, around=(heading, following if heading == next_heading else ""))
+        for (sentence, heading), (following, next_heading) in pairwise([*placed, ("", "")])
     ]
+
+
+def _under_headings(instructions: str) -> Iterator[tuple[str, str]]:
+    """Yield each sentence and its heading. Markdown's last until the next, and others for a paragraph."""
+    section = heading = ""
+    for paragraph in re.split(r"(?<![:\s])[ \t]*\n\s*\n", instructions):
+        heading = section
+        for line in re.split(r"\n\s*\n|\n(?=\s*[-*•#A-Z0-9])", paragraph):
+            if marked := re.match(r"\s*#+ (.*)", line):
+                section = heading = f"{marked[1].strip(' *:')}:"
+                line = line[marked.end() :]
+            for sentence in sentences_of(" ".join(line.strip(" \t-*•#").split())):
+                if sentence.endswith(":"):
+                    heading = f"{section} {sentence}".strip()
+                else:
+                    yield sentence, heading
 
 
 def from_passages(passages: Sequence[Passage]) -> list[Fact]:
@@ -63,9 +86,8 @@ def from_passages(passages: Sequence[Passage]) -> list[Fact]:
 
 
 async def best_fact(reader: Reader, question: str, facts: Sequence[Fact]) -> Found | None:
-    facts = [
-        fact for fact in facts[:MOST_SENTENCES] if not (fact.is_instruction and FORBIDS.match(fact.text))
-    ]
+    """Return the sentence that is likeliest to answer a question, or None if that one is private."""
+    facts = facts[:MOST_SENTENCES]
     if len(facts) > MOST_READ:
         places = await reader.shortlist(question, [fact.in_context for fact in facts], MOST_READ)
         facts = [facts[at] for at in places]
@@ -73,10 +95,18 @@ async def best_fact(reader: Reader, question: str, facts: Sequence[Fact]) -> Fou
     if not readings:
         return None
     fact, reading = max(readings, key=lambda each: each[1].chance("yes"))
-    return Found(
-        _as_instruction_is_said(fact.text, reading) if fact.is_instruction else fact.text,
-        reading.chance("yes"),
-    )
+    if not fact.is_instruction:
+        return Found(fact.text, reading.chance("yes"))
+    if await _is_private(reader, fact):
+        return None
+    return Found(_as_instruction_is_said(fact.text, reading), reading.chance("yes"))
+
+
+async def _is_private(reader: Reader, fact: Fact) -> bool:
+    if FORBIDS.match(fact.text):
+        return True
+    reading = await reader.read(queries.instruction(fact.text, *fact.around))
+    return not reading.whole or reading.chance("private") >= PRIVATE
 
 
 def _as_instruction_is_said(sentence: str, reading: Reading) -> str:

@@ -50,6 +50,8 @@ class Field:
             return f"{note}?"
         if kind in ("date", "time") and name in ("day", "date", "when", "on", "time", "at"):
             return "On which day?" if kind == "date" else "At what time?"
+        if kind in ("date", "time") and not re.search(r"da(y|te)|time|hour|birth|dob", name):
+            return f"What is the {name} {kind}?"
         is_plural = bool(re.search(r"([^su]s|people|children)$", name))
         if is_plural and kind in ("int", "float") and not name.startswith(("num", "count")):
             return f"How many {name}?"

@@ -9,7 +9,7 @@ from voice_server.choosing.fields import Field
 from voice_server.details import calendar_words
 from voice_server.details.amounts import amount, numbers_in, whole_number
 from voice_server.details.forms import EmailForm
-from voice_server.details.moments import FIRST_OR_SECOND
+from voice_server.details.moments import day_among, place_in
 from voice_server.details.spelling import DIGIT_NAMES, REPEATS, characters, with_digits
 from voice_server.languages.cues import plain
 from voice_server.understanding.queries import in_words
@@ -59,17 +59,7 @@ class Either:
         if isinstance(self.earlier, time):
             half = None if re.search(r"[0-9]", said) else calendar_words.half_of_day_in(said)
             return {"am": self.earlier, "pm": self.later}.get(half or "")
-        named = [
-            day
-            for day in (self.earlier, cast(date, self.later))
-            if re.search(rf"\b{day.day}(st|nd|rd|th)?\b", said)
-        ]
-        placed = [
-            day
-            for day, words in zip((self.earlier, self.later), FIRST_OR_SECOND, strict=True)
-            if re.search(words, said)
-        ]
-        return found[0] if len(found := named or placed) == 1 else None
+        return day_among((self.earlier, cast(date, self.later)), said, place_in(said))
 
 
 def converted(field: Field, words: Words, today: date, before: Any = None) -> Any:

@@ -1,7 +1,7 @@
 """The form for a date, a time or both, with a question for whatever the caller's words leave open."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from copy import copy
 from datetime import UTC, date, datetime, time
 
@@ -19,6 +19,19 @@ FIRST_OR_SECOND = (
 # These name no day, so that a secret is not said.
 WHICH_ORDER = "Did the month come first, or the day? Say which, or press 1 for the month and 2 for the day."
 WHICH_WEEK = "Do you mean the earlier one, or the one a week later?"
+
+
+def place_in(text: str) -> int | None:
+    """Return 0 if a reply takes the first of two things, or 1 if it takes the second."""
+    places = [place for place, words in enumerate(FIRST_OR_SECOND) if re.search(words, text)]
+    return places[0] if len(places) == 1 else None
+
+
+def day_among(days: Sequence[date], text: str, place: int | None) -> date | None:
+    """Return the day that a reply names by its number or its month, or else the one at `place`."""
+    named = [day for day in days if re.search(rf"\b{day.day}(st|nd|rd|th)?\b", text)]
+    named = [day for day in days if f"{day:%B}".lower() in text] if len(named) != 1 else named
+    return named[0] if len(named) == 1 else None if place is None else days[place]
 
 
 class MomentForm:
@@ -122,14 +135,12 @@ class MomentForm:
 
     def _choose(self, text: str) -> bool:
         """Take the words as a choice between the two days or times just offered, if they are one."""
-        place = next((place for place, words in enumerate(FIRST_OR_SECOND) if re.search(words, text)), None)
+        place = place_in(text)
         if self.follow_up == WHICH_ORDER and (part := re.search(r"\b(?:month|(day))\b", text)):
             place = int(bool(part[1]))
         if len(self._days) > 1:
-            named = [day for day in self._days if re.search(rf"\b{day.day}(st|nd|rd|th)?\b", text)]
-            named = [day for day in self._days if f"{day:%B}".lower() in text] if len(named) != 1 else named
-            if len(named) == 1 or place is not None:
-                self._days = named if len(named) == 1 else [self._days[place or 0]]
+            if day := day_among(self._days, text, place):
+                self._days = [day]
                 return True
         elif place is not None and "twice" in (self.follow_up or ""):
             self._fold = place

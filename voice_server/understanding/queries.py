@@ -9,7 +9,18 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 Kind = Literal[
-    "act", "tool", "value", "choice", "fact", "confirm", "open", "task", "overlap", "agent", "parameter"
+    "act",
+    "tool",
+    "value",
+    "choice",
+    "fact",
+    "confirm",
+    "open",
+    "task",
+    "overlap",
+    "agent",
+    "parameter",
+    "instruction",
 ]
 _BINARY = ("no", "yes")
 LABELS: dict[Kind, tuple[str, ...]] = {
@@ -27,6 +38,7 @@ LABELS: dict[Kind, tuple[str, ...]] = {
     "overlap": ("listening", "interrupting"),
     "agent": ("harmless", "claims", "states"),
     "parameter": ("given", "composed"),
+    "instruction": ("sayable", "private"),
 }
 # Each token is outside a span, begins one or continues one, or is part of a business's name and description.
 TAGS = ("outside", "begin", "inside", "name")
@@ -166,6 +178,12 @@ def agents_words(sentence: str) -> Query:
 def source_of(tool_name: str, parameter: Parameter) -> Query:
     """Is this parameter said by the caller, or must a model compose it?"""
     return Query("parameter", f"{in_words(tool_name)}: {parameter.described}", "Source")
+
+
+def instruction(sentence: str, heading: str = "", following: str = "") -> Query:
+    """May a sentence of the instructions be read out? Its heading or the next sentence may forbid that."""
+    around = (_shortened(each, RESULT_WORDS) for each in (heading, following))
+    return Query("instruction", sentence, "Secret. Under: {} Then: {}".format(*around))
 
 
 def _shortened(text: str, words: int) -> str:
