@@ -33,7 +33,7 @@ from . import dialogues
 from .dialogues import Row
 
 HERE = Path(__file__).parent
-FIRST_TURNS, TOOLS_OFFERED = 500, 4
+TOOLS_OFFERED = 4
 TYPES = {"str": "string", "int": "integer", "bool": "boolean", "choice": "string"}
 # The labels of the file of meanings, for each of ours.
 WHILE_RUNNING = {"cancel": "cancel", "cancel all": "cancel", "change": "change", "status": "status"}
@@ -71,7 +71,7 @@ async def requests(reader: Reader, folder: Path) -> None:
         for row in dialogues.rows(folder, "requests")
         if row["service"] in specs and row["tool"] and not row["asked"]
     ]
-    for row in chance.sample(rows, FIRST_TURNS):
+    for row in rows:
         own, domain = specs[row["service"]], row["service"].partition("_")[0]
         others = [spec for name, each in specs.items() if not name.startswith(domain) for spec in each]
         fit = await best_tool(reader, row["said"], [*own, *chance.sample(others, TOOLS_OFFERED - len(own))])
@@ -94,7 +94,7 @@ async def requests(reader: Reader, folder: Path) -> None:
                 )
     print(
         "Right tool:",
-        share(counts["tool"], FIRST_TURNS),
+        share(counts["tool"], len(rows)),
         "and",
         counts["booking for search"],
         "took the booking where the set has the search",
