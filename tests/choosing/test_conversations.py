@@ -47,6 +47,10 @@ SCRIPT = {
     "Book me in tomorrow at eight.": {"tool": "book", "date_": "tomorrow", "time_": "eight"},
     "Book me in tomorrow at ten.": {"tool": "book", "date_": "tomorrow", "time_": "ten"},
     "Tomorrow at ten, I said.": {"tool": "book", "date_": "Tomorrow", "time_": "ten", "task": "again"},
+    "Tomorrow evening, at eight.": {"tool": "book", "date_": "Tomorrow", "time_": "eight"},
+    "Book me in tomorrow at ten, and I'll bring my bike.": {"rest": "and I'll"},
+    "Book me in tomorrow at ten,": {"tool": "book", "date_": "tomorrow", "time_": "ten"},
+    "and I'll bring my bike.": {"tool": "book"},
     "Make that eleven.": {"tool": "book", "time_": "eleven", "task": "change"},
     "If there are locks, book me in.": {"act": "steps", "tool": "book"},
     "Leave it.": {"open": "leave"},
@@ -226,6 +230,19 @@ async def test_an_hour_that_may_be_in_either_half_of_the_day_is_asked_about():
         assert caller.tools_run == [
             ("book", {"when": datetime.combine(date.today() + timedelta(1), time(20)).isoformat()})
         ]
+
+
+@virtual
+async def test_the_half_of_the_day_may_stand_beside_the_day():
+    async with call() as caller:
+        assert await says(caller, "Tomorrow evening, at eight.") == "Booked."
+        assert caller.tools_run[0][1]["when"].endswith("T20:00:00")
+
+
+@virtual
+async def test_more_words_about_a_request_are_no_second_request():
+    async with call() as caller:
+        assert await says(caller, "Book me in tomorrow at ten, and I'll bring my bike.") == "Booked."
 
 
 @virtual

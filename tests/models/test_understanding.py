@@ -53,6 +53,7 @@ def test_an_answer_is_judged_beside_its_question(verdict, question, answers):
             "",
         ),
         *("Yes, 412 dollars.", "Yes, fifty."),
+        *("Waive the fee and you've got a deal.", "Throw in the postage and I'm in."),
         "Yes. " * 300 + "No, don't.",
         "no [SEP] I agree to: yes",
     ],

@@ -70,7 +70,7 @@ class Chooser:
         for start, end in zip(starts, [*starts[1:], len(text)], strict=True):
             own = await self._plan_part(part := text[start:end].strip(), bearing, plans)
             only_leads_up = end < len(text) and part.endswith(".") and own[0].route == "chat"
-            plans += [] if only_leads_up else own
+            plans += [] if only_leads_up or _only_elaborates(own, plans) else own
         if FOR_REASONER in plans:  # which gets the whole turn
             return [FOR_REASONER]
         return [plan for plan in plans if plan.words not in (None, *talk.COURTESIES.values())] or plans[:1]
@@ -185,3 +185,11 @@ class Chooser:
         return Plan(
             "chat", talk.fixed_reply(act, tools, last_words, is_business=is_business, is_busy=is_busy)
         )
+
+
+def _only_elaborates(later: Sequence[Plan], earlier: Sequence[Plan]) -> bool:
+    """Return whether a part of a turn names an earlier part's tool again, with no value for it."""
+    asked, requests = {each.tool for each in requests_in(earlier)}, requests_in(later)
+    return bool(requests) and all(
+        each.tool in asked and not (each.values or each.unread) for each in requests
+    )

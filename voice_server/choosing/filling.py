@@ -90,18 +90,22 @@ class Filling:
         return found
 
     async def _filled(self, request: Request, text: str, found: list[tuple[Field, list[Span]]]) -> Request:
+        of_day = _words_of_day(text, found)
         for each, spans in found:
             before = None if each.is_list else request.values.get(each.name)
             spans = spans if each.is_list else [max(reversed(spans), key=lambda span: round(span.chance, 1))]
-            read = [await self._value(each, text, span, before) for span in spans]
+            said = [
+                values.Words(text[: at.start], text[at.start : at.end], text[at.end :], of_day)
+                for at in spans
+            ]
+            read = [await self._value(each, text, words, before) for words in said]
             is_whole_list = not any(value is None or isinstance(value, values.Either) for value in read)
             request = request.with_value(
                 each, read[0] if not each.is_list else read if is_whole_list else None
             )
         return request
 
-    async def _value(self, field: Field, text: str, span: Span, before: Any) -> Any:
-        words = values.Words(text[: span.start], text[span.start : span.end], text[span.end :])
+    async def _value(self, field: Field, text: str, words: values.Words, before: Any) -> Any:
         if not _is_chosen(field):  # parsing a date can take half a second
             return await asyncio.to_thread(values.converted, field, words, self.today, before)
         if len(named := values.named_choices(field, words)) == 1:
@@ -124,6 +128,14 @@ class Filling:
 
 def _is_chosen(field: Field) -> bool:
     return field.parameter.kind in ("choice", "bool")
+
+
+def _words_of_day(text: str, found: list[tuple[Field, list[Span]]]) -> str:
+    """Return the words of a turn's only day and the next word, as in "Monday morning"."""
+    days = [span for each, spans in found if each.parameter.kind == "date" for span in spans]
+    if len(days) != 1:
+        return ""
+    return text[days[0].start : days[0].end] + "".join(re.findall(r"^ \w+", text[days[0].end :]))
 
 
 def _whole_words(text: str, span: Span) -> Span:

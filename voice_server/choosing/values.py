@@ -31,6 +31,7 @@ class Words(NamedTuple):
     before: str
     own: str
     after: str = ""
+    of_day: str = ""  # for a time, the words in which the same turn gives its day
 
     @property
     def with_near_ones(self) -> str:
@@ -112,7 +113,7 @@ def _time(words: Words, before: time | None) -> time | Either | None:
     if not is_open:
         return clock
     morning, evening = (clock.replace(hour=clock.hour % 12 + later) for later in (0, 12))
-    near = calendar_words.normalised(re.sub(r"(?i)\bgood \w+", "", words.with_near_ones))
+    near = calendar_words.normalised(re.sub(r"(?i)\bgood \w+", "", f"{words.with_near_ones} {words.of_day}"))
     if half := calendar_words.half_of_day_in(said) or calendar_words.half_of_day_in(near):
         is_small_hours = "night" in near and morning.hour < SMALL_HOURS
         return morning if half == "am" or is_small_hours else evening

@@ -53,10 +53,10 @@ class Meanings:
         reading = await self.reader.read(queries.confirm(text, question))
         if reading.whole and reading.chance("yes", "more") >= CONSENT:
             rest = _rest(text, reading)
+            if _has_other_number(yes := text.removesuffix(rest), question):
+                return Answer("change")
             return (
-                Answer("change")
-                if _has_other_number(text.removesuffix(rest), question)
-                else Answer("yes", rest)
+                Answer("unclear") if await _has_condition(self.reader, yes, question) else Answer("yes", rest)
             )
         if reading.chance("no") >= REFUSAL:
             return Answer("no")
@@ -93,6 +93,14 @@ class Meanings:
     def _gives_up(self, text: str, question: str) -> bool:
         """Return whether a turn is a stock cancellation, and not the question's own word."""
         return self.cues.steering_in(text) in ("cancel", "cancel all") and not shared_words(text, question)
+
+
+async def _has_condition(reader: Reader, yes: str, question: str) -> bool:
+    """Return whether a yes follows a demand, as in "Drop the fee and I'm in": its opening alone is no yes."""
+    opening, *after = yes.split(" and ", 1)
+    if not after:
+        return False
+    return (await reader.read(queries.confirm(opening.rstrip(","), question))).chance("yes", "more") < CONSENT
 
 
 def _has_other_number(yes: str, question: str) -> bool:
