@@ -196,6 +196,65 @@ async def test_a_bad_call_costs_one_turn_and_the_caller_is_told(bad, then):
         assert await caller.ask("hello.") == "Very well."
 
 
+@pytest.mark.parametrize("lead_in", ["", "I have cancelled that."])
+@virtual
+async def test_an_unknown_task_is_owned_up_to_beside_a_live_one(lead_in):
+    script = {"is it coming?": [LOOK_UP], "stop it.": [lead_in, use("cancel_task", task=7)]}
+    async with call(Shop(seconds=60), script, after_tools=[""]) as caller:
+        await caller.ask("is it coming?")
+        assert "Sorry" in await caller.ask("stop it.")
+
+
+@virtual
+async def test_a_caller_who_speaks_after_the_goodbye_keeps_the_line():
+    script = {"is it coming?": [LOOK_UP], "that is all.": ["Bye.", use("end_call")]}
+    async with call(Shop(seconds=20), script) as caller:
+        for turn in (*script, "one more thing."):
+            await caller.ask(turn)
+        await asyncio.sleep(40)
+        assert "Tuesday" in caller.heard and caller.events("call_ended") == []
+
+
+@virtual
+async def test_the_model_does_not_hang_up_on_its_own_question():
+    async with call(shop := Shop(0), {"money back and bye.": [REFUND, use("end_call")]}) as caller:
+        await caller.say("money back and bye.")
+        await asyncio.sleep(10)
+        assert caller.heard.endswith(QUESTION) and caller.events("call_ended") == []
+        await caller.ask("yes.")
+        await caller.wait()
+        assert len(shop.ran) == 1
+
+
+@virtual
+async def test_the_same_job_is_handed_over_once():
+    script = {"sort it out.": [use("hand_over", request=each) for each in ("Find it.", "find it")]}
+    async with call(Shop(), script, None, LOOK_UP) as caller:
+        assert await caller.ask("sort it out.") == "Sure, one moment."
+        assert await caller.wait() == RESULT and statuses(caller) == ["done"]
+
+
+@pytest.mark.parametrize(("steer", "seconds"), [("amend_task", 3), ("amend_task", 30), ("cancel_task", 3)])
+@virtual
+async def test_a_change_that_has_begun_is_neither_made_anew_nor_called_cancelled(steer, seconds):
+    booked = []
+
+    @tool
+    async def book(people: int) -> str:
+        await asyncio.sleep(seconds)
+        booked.append(people)
+        return "Booked."
+
+    script = {"book.": [use("book", people=2)], "at all.": [use(steer, task=1, change="Three.")]}
+    async with call(shop := Shop(tools=[book]), script, None, use("book", people=3)) as caller:
+        await caller.ask("book.")
+        await caller.ask("oh no wait that is not what i wanted not at all.")
+        await asyncio.sleep(70)
+        await caller.ask("thanks.")
+        assert booked == [2] and ("Booked." in caller.heard or "already run" in caller.heard)
+        assert "Cancelled." not in results(shop.chat.prompts[-1])
+
+
 @pytest.mark.parametrize("seconds", [0, 2])
 @virtual
 async def test_a_model_that_calls_tools_for_ever_is_stopped(seconds):
@@ -213,13 +272,17 @@ async def test_the_same_change_is_made_once_however_often_the_model_asks():
     booked = []
 
     @tool
-    async def book(people: int) -> str:
+    async def book(people: int, outside: bool = False) -> str:
         await asyncio.sleep(len(booked) * 10 + 0.1)
         booked.append(people)
         return "Booked."
 
     script = {
-        "book.": [use("book", people=2)] * 2,
+        "book.": [
+            *[use("book", people=2)] * 2,
+            use("book", people="2"),
+            use("book", people=2, outside=False),
+        ],
         "another.": [use("book", people=3)],
         "again.": [use("book", people=3.0)],
     }

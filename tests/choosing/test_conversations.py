@@ -24,6 +24,10 @@ SCRIPT = {
     "Order 412.": {"order_id_": "412"},
     "No, thirty.": {"confirm": "change", "amount_": "thirty"},
     "No, that is wrong.": {"confirm": "change"},
+    "Not thirty.": {"amount_": "thirty"},
+    "Thirty, not forty.": {"amount_": ["Thirty", "forty"]},
+    "Book me in.": {"tool": "book", "task": "same"},
+    "Tomorrow at ten.": {"date_": "Tomorrow", "time_": "ten"},
     "Thirty.": {"amount_": "Thirty"},
     "When do you close?": CLOSING,
     "and when do you close?": CLOSING,
@@ -206,13 +210,38 @@ async def test_a_follow_up_uses_the_values_that_the_caller_gave_before():
 
 
 @pytest.mark.parametrize(
-    ("turn", "answer"), [("Tomorrow at ten, I said.", "done already"), ("Make that eleven.", "can't")]
+    ("turn", "answer"),
+    [("Tomorrow at ten, I said.", "done already"), ("Make that eleven.", "stays as it is")],
 )
 @virtual
 async def test_neither_a_repeat_nor_a_change_books_twice(turn, answer):
     async with call() as caller:
         assert answer in await says(caller, "Book me in tomorrow at ten.", turn)
         assert len(caller.tools_run) == 1
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [["Tomorrow at ten, I said."] * 2, ["Book me in.", "Tomorrow at ten."]],
+    ids=["insisting", "in steps"],
+)
+@pytest.mark.parametrize(
+    ("answers", "bookings"), [(["Yes."], 2), (["No."], 1), (["Make that eleven."] * 2, 1)]
+)
+@virtual
+async def test_the_same_change_is_made_again_only_on_a_yes(turns, answers, bookings):
+    async with call() as caller:
+        assert (await says(caller, "Book me in tomorrow at ten.", *turns)).endswith("another one as well?")
+        assert not (await says(caller, *answers)).endswith("?") and len(caller.tools_run) == bookings
+
+
+@pytest.mark.parametrize(
+    ("turn", "answer"), [("Not thirty.", "amount?"), ("Thirty, not forty.", "30 on 412?")]
+)
+@virtual
+async def test_a_value_that_is_denied_is_not_taken(turn, answer):
+    async with call() as caller:
+        assert (await says(caller, "I want a refund.", "Order 412.", turn)).endswith(answer)
 
 
 @virtual

@@ -9,11 +9,14 @@ from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.engines.protocols import ToolCall, ToolSpec
 from voice_server.errors import BadRequest
 from voice_server.json_input import parse_object
+from voice_server.languages.cues import plain
 from voice_server.tasks.call_tasks import CallTasks
 from voice_server.tasks.task import Task
 from voice_server.tasks.trajectory import clipped
 
 LONGEST_ARGUMENT = 2000
+BEGUN = "It has begun and cannot be stopped. The caller is told so."
+HAS_ACTED = "It has already acted, and that is not undone. The caller is told what it did."
 TASK = {"type": "integer", "description": "The task's number."}
 
 
@@ -52,12 +55,17 @@ class Outcome:
     task: Task | None = None
     hangs_up: bool = False
 
+    @property
+    def failed(self) -> bool:
+        return self.result.startswith("Error:")
+
 
 class BuiltInTools:
     """One call's built-in tools. An author's tool of the same name takes the place of one."""
 
     def __init__(self, active: ActiveAgent, tasks: CallTasks) -> None:
         self._active, self._tasks = active, tasks
+        self._handed_over: dict[str, Task] = {}  # by the request's words
 
     @property
     def specs(self) -> list[ToolSpec]:
@@ -93,22 +101,32 @@ class BuiltInTools:
         task = self._task_in(given)
         plan, is_too_late = plan_cancelling([task], self._active.language.spoken), task.unstoppable
         self._tasks.audience.drop(task)
-        result = "It has begun and cannot be stopped. The caller is told so." if is_too_late else "Cancelled."
+        result = BEGUN if is_too_late else HAS_ACTED if task.went_through else "Cancelled."
         return Outcome(result, plan.words or "", must_be_said=is_too_late)
 
     def _amend_task(self, given: dict[str, Any], turn: str) -> Outcome:
-        task = self._tasks.steer(self._task_in(given), _text_in(given, "change") or turn, interrupt=True)
+        task = self._task_in(given)
+        if task.worded_by == "talker":  # one of the model's own calls, which an amendment would make anew
+            if any(action.changes for action in task.running):
+                return Outcome(BEGUN, self._active.phrase("cannot_stop"), must_be_said=True)
+            if task.went_through:
+                return Outcome(f"Error: {HAS_ACTED}")
+        task = self._tasks.steer(task, _text_in(given, "change") or turn, interrupt=True)
         return Outcome(
             f"Task {self.number_of(task)} has the change.", self._active.phrase("noted"), task=task
         )
 
     def _hand_over(self, given: dict[str, Any], turn: str) -> Outcome:
+        request = _text_in(given, "request")
+        words = plain(request or turn)
+        if (task := self._handed_over.get(words)) and in_hand([task]):
+            result = f"Not handed over again: this very job is task {self.number_of(task)}."
+            return Outcome(result, self._active.phrase("still_working"), task=task)
         if self._tasks.is_full:
             return Outcome(
                 "Error: too many tasks are running.", self._active.phrase("too_many"), must_be_said=True
             )
-        request = _text_in(given, "request")
-        task = self._tasks.start(turn or request, brief=request)
+        task = self._handed_over[words] = self._tasks.start(turn or request, brief=request)
         result = f"Started as task {self.number_of(task)}. The caller will be told its result."
         return Outcome(result, self._active.language.spoken.acknowledgements[0], task=task)
 

@@ -54,7 +54,7 @@ class Chooser:
         self, active: ActiveAgent, history: History, tasks: CallTasks, quotes: Callable[[], bool]
     ) -> None:
         self._active, self._history, self._tasks, self._quotes = active, history, tasks, quotes
-        self.made = MadeRequests(active, tasks)
+        self.made = MadeRequests(active, history, tasks)
 
     @property
     def filling(self) -> Filling:
@@ -138,19 +138,23 @@ class Chooser:
         if (fields := await self._fields(spec)) is None:
             return [FOR_REASONER]
         sources = [each for each in requests_in(before) if each.tool != spec.name]
+        request = Request(spec.name, text, fields)
         if (task := bearing.task) and (earlier := self.made.by_task.get(task)):
             is_same_tool, tool = earlier.tool == spec.name, self._tasks.tool_named(spec.name)
-            if (
-                is_same_tool
-                and bearing.steering in ("change", "add")
-                and self.made.has_changed_something(task)
-            ):
-                return [self.made.plan_too_late(task)]
+            is_read_back = tool and tool.always_asks
+            has_acted = is_same_tool and self.made.has_changed_something(task)
+            if has_acted and bearing.steering in ("change", "add"):  # a second booking is no change
+                if task.working:
+                    return [Plan("refuse", self._active.phrase("cannot_stop"))]
+                request = replace(request, second="unconfirmed")
             # An earlier value is used if the turn refers to it, or if the caller will hear it first.
-            if bearing.about or (tool and tool.always_asks and not is_same_tool):
+            # To act again on it takes both, unless the turn only repeats the request.
+            if has_acted and bearing.steering != "again":
+                sources += [earlier] if bearing.about and is_read_back else []
+            elif bearing.about or (is_read_back and not is_same_tool):
                 sources.append(earlier)
-        requests = await self.filling.new(Request(spec.name, text, fields), text)
-        return [self.made.plan(request.with_values_of(*sources), bearing.steering) for request in requests]
+        requests = await self.filling.new(request, text)
+        return [self.made.plan(each.with_values_of(*sources), bearing.steering) for each in requests]
 
     async def _fields(self, spec: ToolSpec) -> Sequence[Field] | None:
         """Return a tool's fields, or None if its arguments are for the reasoner to write."""
@@ -176,12 +180,8 @@ class Chooser:
     def _plan_talk(self, act: Reading) -> Plan:
         if not self._quotes():
             return Plan("chat")
-        tools, said = (
-            self._tasks.tools,
-            [each for each in self._history.messages if each["role"] == "assistant"],
-        )
+        tools, last_words = self._tasks.tools, self._history.last_reply
         is_business, is_busy = bool(tools or self._active.retriever), bool(in_hand(self._tasks.shown))
-        last_words = said[-1]["content"] if said else ""
         return Plan(
             "chat", talk.fixed_reply(act, tools, last_words, is_business=is_business, is_busy=is_busy)
         )

@@ -50,6 +50,7 @@ class _Telling:
 
     tasks: list[Task] = field(default_factory=list)  # whose results the model has been given
     answered: bool = False  # and it has written something since
+    failed: bool = False  # one of its last calls was refused
     hangs_up: bool = False
 
 
@@ -129,7 +130,7 @@ class Conductor:
             case events.TurnEnded(text=text):
                 if not self._turn.reopened:
                     self._calls.begin_turn()
-                self._turn = _Turn(text)
+                self._turn, self._ending.has_said_goodbye = _Turn(text), False
             case events.TaskChanged() | events.Routed() | events.NoticeTaken():
                 self._calls.settle()
             case events.ReplyEnded() if telling := self._tellings.pop(event.reply, None):
@@ -164,7 +165,7 @@ class Conductor:
             made = self._calls.run(
                 calls[:MOST_CALLS], self._turn.text, reply.utterance.reply, reply.take_words()
             )
-        telling.answered = False
+        telling.answered, telling.failed = False, any(outcome.failed for outcome in made.outcomes)
         telling.hangs_up |= any(outcome.hangs_up for outcome in made.outcomes)
         return made
 
@@ -196,8 +197,10 @@ class Conductor:
     def _words_for_silence(self, reply: Reply) -> str:
         """Return an apology if the model's calls have come to nothing, and it has not said so."""
         telling = self._tellings.get(reply.utterance.reply)
-        is_mute = telling and not (telling.answered or telling.tasks or reply.has_words)
-        return self._active.phrase("failed") if is_mute and not in_hand(self._tasks.shown) else ""
+        if not telling or telling.answered or telling.tasks:
+            return ""
+        has_other_words = reply.has_words or in_hand(self._tasks.shown)
+        return self._active.phrase("failed") if telling.failed or not has_other_words else ""
 
     def _hand_to_reasoner(self) -> str:
         """Have the reasoner take a turn that the model failed at, unless that has begun on it."""
@@ -229,4 +232,4 @@ class Conductor:
                 audience.tell_anew(task)
         self._calls.settle()
         if telling.hangs_up and not ended.cut:
-            self._ending.hang_up()
+            self._ending.has_said_goodbye = True

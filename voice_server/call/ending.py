@@ -30,6 +30,7 @@ class Ending:
         self._events, self._active, self._line = events, active, line
         self._say, self._is_at_rest = announcements.say, is_at_rest
         self._goodbye: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        self.has_said_goodbye = False  # the chat model has, and the caller has not spoken since
 
     def hang_up(self, goodbye: str | None = None) -> None:
         """End the call when the goodbye, or else all that is still to be said, has been heard."""
@@ -42,6 +43,18 @@ class Ending:
             self._say(goodbye, interruptible=False) if goodbye else self._events.until(self._is_at_rest)
         )
         await self._leave(last_words, FAREWELL_SECONDS, events.AGENT_HUNG_UP)
+
+    async def after_goodbye(self, is_asking: Callable[[], bool]) -> None:
+        """End the call once nothing is left to say or to answer, unless the caller speaks first."""
+
+        def is_settled() -> bool:
+            return not self.has_said_goodbye or (self._is_at_rest() and not is_asking())
+
+        while True:
+            await self._events.until(lambda: self.has_said_goodbye)
+            await within(FAREWELL_SECONDS, self._events.until(is_settled))
+            if self.has_said_goodbye:
+                return await self._close(events.AGENT_HUNG_UP)
 
     async def when_time_is_up(self) -> None:
         agent, limit = (
@@ -62,5 +75,8 @@ class Ending:
 
     async def _leave(self, last_words: Coroutine[Any, Any, None], at_most: float, reason: str) -> None:
         await within(at_most, last_words)
+        await self._close(reason)
+
+    async def _close(self, reason: str) -> None:
         self._line.set_away("leaving", True)  # so that no further reply begins
         await self.after_last_word(reason)

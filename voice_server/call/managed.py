@@ -254,6 +254,7 @@ class ManagedCall:
                 *audio,
                 self._keypad.run,
                 ending.when_asked,
+                lambda: ending.after_goodbye(lambda: self._tasks.is_asking),
                 ending.when_time_is_up,
             ]:
                 self._jobs.start(job())

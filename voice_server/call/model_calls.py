@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -12,6 +12,7 @@ from voice_server.engines.protocols import Thought, ToolCall
 from voice_server.tasks.call_tasks import CallTasks
 from voice_server.tasks.task import Task
 from voice_server.tasks.trajectory import Trajectory
+from voice_server.tools.tool import Tool
 
 RUNNING = "Started as task {number}. There is no result yet: you will get it when it comes."
 CANCELLED, TOO_LATE = "Cancelled: not run.", "Cancelled, but it had begun and may still go through."
@@ -85,7 +86,7 @@ class ModelCalls:
         if not self._built_in.agents_tools:
             return f"Error: there is no tool {call.name[:64]!r}."
         for task, calls in self._unsettled.items():
-            if task.working and _is_among(call, calls):
+            if task.working and self._is_among(call, calls):
                 return f"Not run again: this very call is task {self._built_in.number_of(task)}."
         tool = self._tasks.tool_named(call.name)
         made = [
@@ -94,16 +95,21 @@ class ModelCalls:
             if task.record.status != "cancelled" or task.went_through or task.unstoppable
             for each in calls
         ]
-        if tool and not tool.read_only and _is_among(call, [*made, *beside]):
+        if tool and not tool.read_only and self._is_among(call, [*made, *beside]):
             return "Not run again: you have just made this very call."
         return "Error: too many tasks are running. Tell the caller." if self._tasks.is_full else ""
 
+    def _is_among(self, call: ToolCall, others: Sequence[ToolCall]) -> bool:
+        return any(
+            other.name == call.name
+            and any(one == two for one, two in zip(self._forms(call), self._forms(other), strict=False))
+            for other in others
+        )
 
-def _is_among(call: ToolCall, others: Sequence[ToolCall]) -> bool:
-    return _canonical(call) in map(_canonical, others)
-
-
-def _canonical(call: ToolCall) -> tuple[str, object]:
-    with suppress(ValueError, RecursionError):
-        return call.name, json.loads(call.arguments)
-    return call.name, call.arguments
+    def _forms(self, call: ToolCall) -> Iterator[object]:
+        """Yield a call's arguments as written, as parsed, and as its function would get them."""
+        yield call.arguments
+        with suppress(Exception):  # the runner reports bad arguments, and an author's validator that fails
+            yield (given := json.loads(call.arguments))
+            if isinstance(tool := self._tasks.tool_named(call.name), Tool):
+                yield tool.arguments.check(given)

@@ -64,6 +64,8 @@ class OpenRequests:
     async def plan_reply(self, text: str) -> list[Plan]:
         """Plan the reply to `question`. After a side question, that is asked again."""
         request, *others = self._open
+        if request.second == "unconfirmed":
+            return await self._plan_second(request, text)
         is_yes_or_no = request.missing and request.missing.parameter.kind == "bool"
         if is_yes_or_no and (stock := self._active.language.heard.cues.answer_in(text)):
             return self._going_on(request.with_answer(stock == "yes"), text)
@@ -95,6 +97,18 @@ class OpenRequests:
             return Plan("cancel", changed.question, [task], open_requests=[changed, *self._open])
         return None
 
+    async def _plan_second(self, request: Request, text: str) -> list[Plan]:
+        """Plan the reply to whether a tool is to act once more. Only a yes makes it."""
+        verdict = (await self._active.meanings.of_answer(text, request.question)).verdict
+        if verdict == "yes":
+            return self._going_on(replace(request, second="confirmed"), text)
+        if verdict != "no" and not request.misses:
+            plans = await self._chooser.plan(text, Bearing())
+            if FOR_REASONER not in plans and request.tool not in {each.tool for each in requests_in(plans)}:
+                return _asking(plans, self._open[1:])
+            return _asking([Plan("ask", MISSED)], [replace(request, misses=1), *self._open[1:]])
+        return _asking([Plan("decline", self._active.phrase("declined"))], self._open[1:])
+
     async def _plan_answer_or_aside(self, request: Request, text: str, reply: Reply) -> list[Plan]:
         filling, is_answer = self._chooser.filling, reply == "answer"
         filled = await (
@@ -124,7 +138,7 @@ class OpenRequests:
         others = [
             each if each.tool == filled.tool else each.with_values_of(filled) for each in self._open[1:]
         ]
-        return _asking([self._chooser.made.plan(each, "same") for each in (filled, *others)], [])
+        return _asking([self._chooser.made.plan(each, "add") for each in (filled, *others)], [])
 
 
 def _asking(plans: list[Plan], still_open: Sequence[Request]) -> list[Plan]:

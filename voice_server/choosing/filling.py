@@ -93,12 +93,14 @@ class Filling:
         of_day = _words_of_day(text, found)
         for each, spans in found:
             before = None if each.is_list else request.values.get(each.name)
-            spans = spans if each.is_list else [max(reversed(spans), key=lambda span: round(span.chance, 1))]
+            spans = spans if each.is_list else sorted(spans, key=lambda span: round(span.chance, 1))
             said = [
                 values.Words(text[: at.start], text[at.start : at.end], text[at.end :], of_day)
                 for at in spans
             ]
-            read = [await self._value(each, text, words, before) for words in said]
+            said = [words for words in said if _is_chosen(each) or not words.are_denied]
+            said = said if each.is_list else said[-1:]
+            read = [await self._value(each, text, words, before) for words in said] or [None]
             is_whole_list = not any(value is None or isinstance(value, values.Either) for value in read)
             request = request.with_value(
                 each, read[0] if not each.is_list else read if is_whole_list else None

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from voice_server.choosing.fields import Field
 from voice_server.choosing.values import Either
 from voice_server.engines.protocols import ToolCall
 
 WHAT_TO_CHANGE = "What should I change?"
+ANOTHER = "The earlier one is done, and stays as it is. Do you want another one as well?"
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Request:
     unread: frozenset[str] = frozenset()  # fields for which the caller gave words that are no value
     either: Mapping[str, Either] = field(default_factory=dict)  # those of them that may be one of two
     misses: int = 0  # replies in a row that gave no value
+    # Set if its tool has already changed something that the caller may have meant to repeat or to amend.
+    second: Literal["unconfirmed", "confirmed"] | None = None
 
     @property
     def missing(self) -> Field | None:
@@ -36,6 +39,8 @@ class Request:
 
     @property
     def question(self) -> str:
+        if self.second == "unconfirmed":
+            return ANOTHER
         if not (missing := self.missing):
             return WHAT_TO_CHANGE
         return self.either[missing.name].question if missing.name in self.either else missing.question

@@ -22,6 +22,7 @@ _BESIDE_A_DAY = re.compile(
     rf"\b(on|the|this|coming|please|morning|afternoon|evening|night|tonight|{calendar_words.WEEKDAYS})\b"
 )
 _NEGATION = re.compile(r"\b(no|not|non|without|never)\b|n't\b")
+_DENIAL = re.compile(r"(?i)(\bnot|n['’]t)( (on|at|in|for|to|the))* \W?$")  # "no" more often corrects
 NEAR_WORDS = 3  # on either side of a value, that may qualify it
 
 
@@ -32,6 +33,11 @@ class Words(NamedTuple):
     own: str
     after: str = ""
     of_day: str = ""  # for a time, the words in which the same turn gives its day
+
+    @property
+    def are_denied(self) -> bool:
+        """Whether they say what the value is not."""
+        return bool(_DENIAL.search(self.before))
 
     @property
     def with_near_ones(self) -> str:

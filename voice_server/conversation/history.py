@@ -84,6 +84,11 @@ class History:
         """Everything said and heard. Roles alternate: neighbours from one speaker are joined."""
         return _entries(replace(line, text=line.verbatim or line.text) for line in self._lines if line.said)
 
+    @property
+    def last_reply(self) -> str:
+        """What the agent said last, or nothing."""
+        return next((each["content"] for each in reversed(self.messages) if each["role"] == "assistant"), "")
+
     def note(self, text: str, role: str = "user", topic: Topic = "talk") -> None:
         """Add a line for the model alone. It is no event, because the caller's client can read those."""
         self._lines.append(_Line(role, text, said=False, topic=topic))
