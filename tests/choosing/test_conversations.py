@@ -28,6 +28,7 @@ SCRIPT = {
     "Thirty, not forty.": {"amount_": ["Thirty", "forty"]},
     "Book me in.": {"tool": "book", "task": "same"},
     "Tomorrow at ten.": {"date_": "Tomorrow", "time_": "ten"},
+    "Book me in at eleven.": {"tool": "book", "time_": "eleven", "task": "again"},
     "Thirty.": {"amount_": "Thirty"},
     "When do you close?": CLOSING,
     "and when do you close?": CLOSING,
@@ -242,6 +243,12 @@ async def test_the_same_change_is_made_again_only_on_a_yes(turns, answers, booki
 async def test_a_value_that_is_denied_is_not_taken(turn, answer):
     async with call() as caller:
         assert (await says(caller, "I want a refund.", "Order 412.", turn)).endswith(answer)
+
+
+@virtual
+async def test_a_second_booking_takes_no_value_from_the_first():
+    async with call() as caller:
+        assert await says(caller, "Book me in tomorrow at ten.", "Book me in at eleven.") == "On which day?"
 
 
 @virtual

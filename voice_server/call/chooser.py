@@ -137,24 +137,30 @@ class Chooser:
     ) -> list[Plan]:
         if (fields := await self._fields(spec)) is None:
             return [FOR_REASONER]
+        requests = await self.filling.new(Request(spec.name, text, fields), text)
         sources = [each for each in requests_in(before) if each.tool != spec.name]
-        request = Request(spec.name, text, fields)
-        if (task := bearing.task) and (earlier := self.made.by_task.get(task)):
-            is_same_tool, tool = earlier.tool == spec.name, self._tasks.tool_named(spec.name)
-            is_read_back = tool and tool.always_asks
-            has_acted = is_same_tool and self.made.has_changed_something(task)
-            if has_acted and bearing.steering in ("change", "add"):  # a second booking is no change
-                if task.working:
-                    return [Plan("refuse", self._active.phrase("cannot_stop"))]
-                request = replace(request, second="unconfirmed")
-            # An earlier value is used if the turn refers to it, or if the caller will hear it first.
-            # To act again on it takes both, unless the turn only repeats the request.
-            if has_acted and bearing.steering != "again":
-                sources += [earlier] if bearing.about and is_read_back else []
-            elif bearing.about or (is_read_back and not is_same_tool):
-                sources.append(earlier)
-        requests = await self.filling.new(request, text)
-        return [self.made.plan(each.with_values_of(*sources), bearing.steering) for each in requests]
+        return [self._plan_request(each.with_values_of(*sources), bearing) for each in requests]
+
+    def _plan_request(self, request: Request, bearing: Bearing) -> Plan:
+        """Plan a new request in the light of the task that came before it."""
+        task, steering = bearing.task, bearing.steering
+        if not task or not (earlier := self.made.by_task.get(task)):
+            return self.made.plan(request, steering)
+        is_same_tool, tool = earlier.tool == request.tool, self._tasks.tool_named(request.tool)
+        has_acted = is_same_tool and self.made.has_changed_something(task)
+        if has_acted and steering in ("change", "add"):  # a second booking is no change to the first
+            if task.working:
+                return Plan("refuse", self._active.phrase("cannot_stop"))
+            request = replace(request, second="unconfirmed")
+        carried, is_read_back = request.with_values_of(earlier), tool and tool.always_asks
+        # An earlier value is used if the turn refers to it, or if the caller will hear it first.
+        # To act again on it takes both. A mere repeat gets it too, and so is known for one.
+        if has_acted:
+            is_repeat = steering == "again" and carried.is_like(earlier)
+            carries = is_repeat or (bearing.about and is_read_back)
+        else:
+            carries = bearing.about or (is_read_back and not is_same_tool)
+        return self.made.plan(carried if carries else request, steering)
 
     async def _fields(self, spec: ToolSpec) -> Sequence[Field] | None:
         """Return a tool's fields, or None if its arguments are for the reasoner to write."""
