@@ -56,14 +56,14 @@ $(KOKORO_VOICE): | .venv/installed
 	cd $(@D) && npm pack --silent kokoro-js@1.2.1
 	tar -xzOf $(@D)/kokoro-js-*.tgz package/voices/$(@F) > $@.part
 	mv $@.part $@
-	rm $(@D)/*.tgz
+	rm $(@D)/kokoro-js-*.tgz
 
 $(OPENAI_JS): | .venv/installed
 	mkdir -p $(@D)
 	cd $(@D) && npm pack --silent @openai/agents-realtime@0.20.0
 	tar -xzOf $(@D)/openai-agents-realtime-*.tgz package/dist/bundle/openai-realtime-agents.umd.js > $@.part
 	mv $@.part $@
-	rm $(@D)/*.tgz
+	rm $(@D)/openai-agents-realtime-*.tgz
 
 check-wheel: install
 	$(BIN)/python scripts/check_wheel.py
