@@ -3,6 +3,7 @@ import asyncio
 import pytest
 from scenarios import AGENT, virtual
 
+from benchmarks.latency.servers import scripted_model
 from voice_server.engines.engines import Engines
 from voice_server.testing import live, simulate
 
@@ -27,3 +28,16 @@ def test_several_live_calls_run_at_once_on_one_set_of_models():
 
     answers, engines = zip(*asyncio.run(three()), strict=True)
     assert all(answers) and isinstance(engines[0], Engines) and all(each is engines[0] for each in engines)
+
+
+def test_a_live_call_takes_engine_options_from_the_environment(monkeypatch):
+    monkeypatch.setenv("VOICE_SERVER_ENGINE_OPTIONS", '{"openai": {"temperature": 0.25}}')
+    requests = []
+
+    async def hello(url):
+        async with live(AGENT, audio=False, llm_url=url) as caller:
+            await caller.ask("Hello.")
+
+    with scripted_model(0, choose_tool=requests.append) as url:
+        asyncio.run(hello(url))
+    assert {request.get("temperature") for request in requests} == {0.25}

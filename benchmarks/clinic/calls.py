@@ -17,7 +17,7 @@ from voice_server.cli.printing import describe
 from voice_server.engines.plugins import load_plugin
 from voice_server.engines.protocols import Synthesiser
 from voice_server.engines.scheduler import Scheduler
-from voice_server.engines.speaking import NO_CHANCE, spoken
+from voice_server.engines.speaking import spoken, without_chance
 from voice_server.settings import Settings
 from voice_server.transports.webrtc.dialler import RATE, Line
 
@@ -86,7 +86,7 @@ async def place(
 
 
 async def run(patients: list[Patient], url: str, port: int, database: Path, at_once: int) -> None:
-    piper = load_plugin("synthesiser", "piper")(Settings(engine_options=NO_CHANCE), Scheduler(1))
+    piper = load_plugin("synthesiser", "piper")(without_chance(Settings()), Scheduler(1))
     waiting, lock, right, unconfirmed = iter(enumerate(patients)), asyncio.Lock(), 0, 0
 
     async def one_line() -> None:

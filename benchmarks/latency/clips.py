@@ -11,7 +11,7 @@ from voice_server.audio.files import read_audio
 from voice_server.audio.frames import FRAME_SECONDS, Samples
 from voice_server.engines.plugins import load_plugin
 from voice_server.engines.scheduler import Scheduler
-from voice_server.engines.speaking import NO_CHANCE, spoken
+from voice_server.engines.speaking import spoken, without_chance
 from voice_server.errors import VoiceServerError
 from voice_server.settings import Settings
 from voice_server.transports.webrtc.dialler import FRAME, RATE
@@ -81,7 +81,7 @@ async def gather_speech(
 
 
 async def synthesised(texts: Collection[str], settings: Settings) -> dict[str, Clip]:
-    settings = settings.model_copy(update={"engine_options": NO_CHANCE | settings.engine_options})
+    settings = without_chance(settings)
     synthesiser = load_plugin("synthesiser", settings.synthesiser)(settings, scheduler := Scheduler())
     try:
         for files in synthesiser.files():

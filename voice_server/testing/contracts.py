@@ -11,7 +11,7 @@ from voice_server.audio.frames import CALLER_RATE, Samples, silence
 from voice_server.engines import protocols
 from voice_server.engines.plugins import load_plugin
 from voice_server.engines.scheduler import Scheduler
-from voice_server.engines.speaking import NO_CHANCE, spoken
+from voice_server.engines.speaking import spoken, without_chance
 from voice_server.settings import Settings
 from voice_server.understanding import queries
 
@@ -56,9 +56,8 @@ async def _started(kind: str, name: str, settings: Settings) -> Any:
 
 
 async def _speech() -> Samples:
-    settings = Settings(
-        synthesiser="piper", voice=Settings.model_fields["voice"].default, engine_options=NO_CHANCE
-    )
+    settings = Settings(synthesiser="piper", voice=Settings.model_fields["voice"].default, engine_options={})
+    settings = without_chance(settings)
     async with aclosing(await _started("synthesiser", "piper", settings)) as piper:
         return await spoken(piper, SENTENCE, settings.voice, CALLER_RATE)
 

@@ -10,7 +10,7 @@ from voice_server.audio.frames import CALLER_RATE
 from voice_server.call.managed import ManagedCall
 from voice_server.call_info import CallInfo
 from voice_server.engines.engines import Engines
-from voice_server.engines.speaking import NO_CHANCE, spoken
+from voice_server.engines.speaking import spoken, without_chance
 from voice_server.server.agent_resolver import AgentResolver, AgentSource
 from voice_server.server.backend import open_backend
 from voice_server.settings import Settings
@@ -43,11 +43,9 @@ def live(
 
     The caller's words are synthesised, or typed if `audio` is false.
     """
-    settings["engine_options"] = NO_CHANCE | settings.get("engine_options", {})
-    settings.setdefault(
-        "echo_cancellation", False
-    )  # this line has no echo, and the caller has the agent's voice
-    return live_call(agent, Settings(**settings), audio=audio, info=call)
+    # This line has no echo, and the caller has the agent's voice.
+    settings.setdefault("echo_cancellation", False)
+    return live_call(agent, without_chance(Settings(**settings)), audio=audio, info=call)
 
 
 @asynccontextmanager
