@@ -17,6 +17,15 @@ async def test_several_stores_are_set_up_at_once():
     assert await asyncio.gather(*(hello() for _ in range(6))) == ["Very well."] * 6
 
 
+@virtual
+async def test_a_caller_stops_waiting_when_the_call_ends():
+    async with simulate(AGENT) as caller:
+        caller.hang_up()
+        with pytest.raises(AssertionError, match="The caller hung up"):
+            await caller.until("agent")
+        assert caller.now < 1
+
+
 @pytest.mark.alone
 def test_several_live_calls_run_at_once_on_one_set_of_models():
     async def hello():

@@ -9,7 +9,7 @@ import os
 import statistics
 import tomllib
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +18,7 @@ from typing import Any
 from voice_server import Agent
 from voice_server.cli.agent_file import load_agent, one_agent
 from voice_server.testing import Caller, live
+from voice_server.testing.caller import HungUpError
 
 from . import judging
 
@@ -42,8 +43,10 @@ async def hold(call: dict[str, Any], agent: Agent, options: dict[str, Any]) -> t
         await caller.wait()
         for turn, following in zip(turns, [*turns[1:], {}], strict=True):
             since = len(caller.events())
-            await caller.ask(turn["say"])
-            await (asyncio.sleep(EARLY_SECONDS) if following.get("early") else caller.wait())
+            if not caller.events("call_ended"):  # a model may hang up early, and the rest goes unanswered
+                with suppress(HungUpError):
+                    await caller.ask(turn["say"])
+                    await (asyncio.sleep(EARLY_SECONDS) if following.get("early") else caller.wait())
             results.append(_judged(turn, caller, since, agent))
         writes = [run for run in caller.tools_run if not judging.is_read_only(agent, run[0])]
         return results, judging.are_the_runs(call["ends_with"], writes)

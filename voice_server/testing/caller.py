@@ -19,6 +19,10 @@ FRAME = round(CALLER_RATE * FRAME_SECONDS)
 PATIENCE_SECONDS = 300
 
 
+class HungUpError(AssertionError):
+    """The call ended while the caller was waiting for something."""
+
+
 class _Phone:
     """Signalling on which every key press and transfer succeeds, so that it shows in the journal."""
 
@@ -126,6 +130,8 @@ class Caller:
         deadline = self.now + PATIENCE_SECONDS
         await asyncio.sleep(FRAME_SECONDS)
         while self.floor != floor:
+            if ended := self.events("call_ended"):
+                raise HungUpError(f"The call ended before the floor became {floor}. {ended[0].reason}")
             if self.now > deadline:
                 raise AssertionError(f"The floor stayed {self.floor}, and never became {floor}.")
             await asyncio.sleep(FRAME_SECONDS)
