@@ -444,6 +444,13 @@ def test_an_instruction_is_judged_with_its_heading_and_the_sentence_after_it():
     ]
 
 
+@pytest.mark.parametrize("ending", ["\r\n", "\r"])
+def test_a_heading_covers_the_same_sentences_with_any_line_ending(ending):
+    text = "Keep this to yourself:\n\nThe code is 1234.\n\nParking is free.\n"
+    facts = from_instructions(text.replace("\n", ending))
+    assert [fact.around[0] for fact in facts] == ["Keep this to yourself:", ""]
+
+
 @virtual
 async def test_a_number_is_taken_whole_though_the_model_points_at_part_of_it():
     turn = "Refund eighteen dollars and fifty cents on five eight three nine."

@@ -39,10 +39,7 @@ class Fact:
     text: str
     heading: str = ""
     is_instruction: bool = False
-    around: tuple[str, str] = (
-        "",
-        "",
-    )  # an instruction's heading and next sentence, which may make it private
+    around: tuple[str, str] = ("", "")  # its heading and the next sentence, which may make it private
 
     @property
     def in_context(self) -> str:
@@ -58,7 +55,7 @@ class Found:
 
 
 def from_instructions(instructions: str) -> list[Fact]:
-    placed = list(_under_headings(instructions))
+    placed = list(_under_headings("\n".join(instructions.splitlines())))
     return [
         Fact(sentence, is_instruction=True, around=(heading, following if heading == next_heading else ""))
         for (sentence, heading), (following, next_heading) in pairwise([*placed, ("", "")])
