@@ -3,12 +3,13 @@ PYTHON ?= python3
 AGENT ?= examples/shop.py
 BIN := .venv/bin
 TORCH := .venv-torch/bin
+PIPECAT := .venv-pipecat/bin
 NPM := $(shell command -v npm)
 SMART_TURN := .venv/test-data/smart-turn.onnx
 KOKORO_VOICE := .venv/test-data/af_heart.bin
 OPENAI_JS := .venv/test-data/openai-realtime-agents.js
 
-.PHONY: install run test test-data test-slow test-torch lint check-wheel
+.PHONY: install run test test-data test-slow test-torch pipecat lint check-wheel
 
 install: .venv/installed
 	@scripts/ensure-libgomp $(BIN)/python
@@ -37,6 +38,11 @@ test-torch:
 	$(TORCH)/pip install --disable-pip-version-check --constraint constraints-torch.txt --editable '.[coqui,moshi,silero]' pytest pytest-timeout
 	$(TORCH)/pip install --disable-pip-version-check --constraint constraints-torch.txt --no-deps moshi sentencepiece  # its own pins are for a GPU
 	$(TORCH)/pytest -o addopts=--import-mode=importlib tests/with_torch
+
+# The peer of `python -m benchmarks.comparison`, in an environment of its own. It is not part of CI.
+pipecat:
+	test -x $(PIPECAT)/pip || $(PYTHON) -m venv .venv-pipecat
+	$(PIPECAT)/pip install --disable-pip-version-check --constraint constraints-pipecat.txt 'pipecat-ai[webrtc,whisper,piper,deepgram,openai]' fastapi uvicorn
 
 test-data: install $(SMART_TURN) $(if $(NPM),$(OPENAI_JS) $(KOKORO_VOICE))
 	$(BIN)/voice-server models fetch --tools

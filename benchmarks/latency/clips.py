@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -32,16 +33,18 @@ class Clip:
     audio: Samples
     start: float  # its first and last sound, in seconds
     end: float
+    text: str = ""  # its words, where they are known
+    pauses: tuple[tuple[float, float], ...] = ()
 
     @classmethod
-    def of(cls, name: str, audio: Samples) -> "Clip":
+    def of(cls, name: str, audio: Samples, text: str = "") -> "Clip":
         frames = np.pad(audio, (0, -len(audio) % FRAME)).reshape(-1, FRAME)
         levels = 10 * np.log10(np.mean(frames**2, axis=1) + 1e-12)
         if levels.max() < QUIETEST_DB:
             raise VoiceServerError(f"{name} is silent.")
         above_hiss = min(np.percentile(levels, 5) + ABOVE_FLOOR_DB, levels.max() - 20)
         loud = np.flatnonzero(levels >= max(levels.max() - BELOW_PEAK_DB, above_hiss))
-        return cls(name, audio, float(loud[0]) * FRAME_SECONDS, float(loud[-1] + 1) * FRAME_SECONDS)
+        return cls(name, audio, float(loud[0]) * FRAME_SECONDS, float(loud[-1] + 1) * FRAME_SECONDS, text)
 
     @property
     def level(self) -> float:
@@ -54,30 +57,36 @@ class Speech:
 
     clips: dict[str, list[Clip]]
     sources: dict[str, str]  # by kind, in words
+    opener: Clip  # a short turn, which warms the agent up or starts the scripted model's long reply
     ask_for_long_reply: Clip
     skipped: list[str]
 
 
 async def gather_speech(
-    folder: Path | None, kinds: Collection[str], count: int, settings: Settings, warn: Callable[[str], None]
+    folder: Path | None,
+    kinds: Collection[str],
+    count: int,
+    settings: Settings,
+    warn: Callable[[str], None],
+    seed: int = 0,
 ) -> Speech:
     """Return clips of each kind, from the recordings in `folder` or else synthesised."""
     clips, sources, skipped = {}, {}, list[str]()
     files = _files_by_kind(folder) if folder else {}
     for kind in kinds:
-        if found := list(_readable(files.get(kind, []), count, skipped, warn)):
+        if found := list(_readable(files.get(kind, []), count, seed, skipped, warn)):
             clips[kind], sources[kind] = found, f"{len(found)} recordings"
         elif folder and (kind == "turn" or kind in files):
             raise VoiceServerError(f"{folder} has no {kind} recording that can be used.")
     texts = {"turn": script.TURNS, "interruption": script.INTERRUPTIONS, "backchannel": script.BACKCHANNELS}
     texts = {kind: lines for kind, lines in texts.items() if kind in kinds and kind not in clips}
     made = await synthesised(
-        [script.ASK_FOR_LONG_REPLY, *(line for lines in texts.values() for line in lines)], settings
+        dict.fromkeys([script.ASK_FOR_LONG_REPLY, script.OPENER, *chain(*texts.values())]), settings
     )
     for kind in [kind for kind in kinds if kind not in clips]:
         clips[kind] = [made[line] for line in texts[kind]] if kind in texts else _generated(kind)
         sources[kind] = f"{len(clips[kind])} synthesised"
-    return Speech(clips, sources, made[script.ASK_FOR_LONG_REPLY], skipped)
+    return Speech(clips, sources, made[script.OPENER], made[script.ASK_FOR_LONG_REPLY], skipped)
 
 
 async def synthesised(texts: Collection[str], settings: Settings) -> dict[str, Clip]:
@@ -87,7 +96,9 @@ async def synthesised(texts: Collection[str], settings: Settings) -> dict[str, C
         for files in synthesiser.files():
             files.fetch()
         await synthesiser.start()
-        return {text: Clip.of(text, await spoken(synthesiser, text, settings.voice, RATE)) for text in texts}
+        return {
+            text: Clip.of(text, await spoken(synthesiser, text, settings.voice, RATE), text) for text in texts
+        }
     finally:
         await synthesiser.aclose()
         scheduler.close()
@@ -108,10 +119,10 @@ def _files_by_kind(folder: Path) -> dict[str, list[Path]]:
 
 
 def _readable(
-    paths: list[Path], count: int, skipped: list[str], warn: Callable[[str], None]
+    paths: list[Path], count: int, seed: int, skipped: list[str], warn: Callable[[str], None]
 ) -> Iterator[Clip]:
     """Yield up to `count` usable clips, the same on every run, and note the files that are skipped."""
-    for path in random.Random(0).sample(paths, len(paths)):
+    for path in random.Random(seed).sample(paths, len(paths)):
         if not count:
             return
         try:

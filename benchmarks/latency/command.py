@@ -2,30 +2,27 @@
 
 import asyncio
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import datetime
-from itertools import product
 from pathlib import Path
-
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from voice_server.cores import usable_cores
 from voice_server.engines.plugins import load_plugin
 from voice_server.errors import VoiceServerError
-from voice_server.plain_text import one_line
 from voice_server.settings import Settings
 
 from . import engines, results
-from .clips import Speech, gather_speech
-from .figures import figures_of
-from .report import Run
+from .calls import Plan, Target, run_scenario, trial_count, warm_up
+from .clips import gather_speech
+from .corpus import Corpus
+from .scripted_chat import ScriptedChat
 from .servers import scripted_model, served
-from .trials import SCENARIOS, Target, Trial, run_trial
+from .trial_log import TrialLog
+from .trials import SCENARIOS
 
 OWN_AGENT = Path(__file__).with_name("agent.py")
-STAGGER_SECONDS = 0.7
 
 
 def bench(
@@ -39,41 +36,61 @@ def bench(
     server_flags: Sequence[str],
     compare: Sequence[str],
     speech: Path | None,
+    corpus: Path | None,
+    seed: int,
+    join: int,
+    turns_per_call: int,
     calls: int,
     scripted: int | None,
     out: Path,
     baseline: Path | None,
 ) -> int:
     """Run `voice-server bench`, and return its exit status."""
+    if speech and corpus:
+        raise VoiceServerError("Give --speech or --corpus, not both.")
+    if join > 1 and not corpus:
+        raise VoiceServerError("--join needs --corpus, whose manifest says which turns have no pause.")
     names, variants = _scenario_names(scenarios), {flags: _split(flags) for flags in ["", *compare]}
     for pipeline in [] if urls else pipelines:
         load_plugin("pipeline", pipeline)
     before = results.read_baseline(baseline) if baseline else None
     paths = results.output_paths(out, baseline)
-    trial_log = TrialLog(count)
+    trial_log = TrialLog()
     kinds = [kind for name in names for kind in (SCENARIOS[name].kinds if name in SCENARIOS else ["turn"])]
-    spoken = asyncio.run(gather_speech(speech, dict.fromkeys(kinds), count, settings, trial_log.tell))
+    spoken = asyncio.run(
+        Corpus(corpus, seed).speech(dict.fromkeys(kinds), count, settings, join)
+        if corpus
+        else gather_speech(speech, dict.fromkeys(kinds), count, settings, trial_log.tell, seed)
+    )
+    chat = None if scripted is None else ScriptedChat()
     sources = "; ".join(f"{kind}: {source}" for kind, source in spoken.sources.items()) or "synthesised"
     trial_log.tell(f"Speech: {sources}.")
 
     async def call(url: str, label: str) -> None:
-        for pipeline, name in product(pipelines or [""], [name for name in names if name in SCENARIOS]):
+        for pipeline in pipelines or [""]:
             title = f"{pipeline} {label}".strip() or settings.pipeline
-            target = Target(url, pipeline or None, settings.media_address)
-            on_trial = trial_log.begin(title, name, SCENARIOS[name].meaning)
-            await _run(name, target, spoken, count, calls if name == "calls" else 1, on_trial)
+            target = Target(url, pipeline or None, settings.media_address, chat)
+            if not await warm_up(target, spoken) and chat:
+                trial_log.tell(f"{title} did not ask the scripted model, so it is judged by its audio alone.")
+                target = replace(target, chat=None)
+            for name in [name for name in names if name in SCENARIOS]:
+                trials = trial_count(name, spoken, count) if corpus else count
+                plan = Plan(name, trials, calls if name == "calls" else 1, turns_per_call)
+                await run_scenario(
+                    plan, target, spoken, trial_log.begin(title, name, SCENARIOS[name].meaning, trials)
+                )
 
     status = 0
     try:
         with trial_log.progress, ExitStack() as stack:
             if scripted is not None:
-                model = stack.enter_context(scripted_model(scripted))
+                model = stack.enter_context(scripted_model(scripted, chat))
                 settings = settings.model_copy(update={"llm_url": model})
                 server_flags = [*server_flags, f"--llm-url={model}"]
             if "engines" in names:
-                on_trial = trial_log.begin("engines", "engines", engines.MEANING)
+                on_trial = trial_log.begin("engines", "engines", engines.MEANING, count)
                 asyncio.run(engines.time_engines(settings, spoken.clips["turn"], count, on_trial))
-            for url in urls:
+            for url in urls if names != ["engines"] else []:
                 asyncio.run(call(url, url.partition("?")[0].rpartition("@")[2]))  # no secret in a report
             for label, flags in variants.items():
                 if (label or not urls) and names != ["engines"]:
@@ -105,57 +122,3 @@ def _split(flags: str) -> list[str]:
         return shlex.split(flags)
     except ValueError as error:
         raise VoiceServerError(f"--compare {flags}: {error}.") from None
-
-
-async def _run(
-    name: str, target: Target, speech: Speech, count: int, at_once: int, on_trial: Callable[[Trial], None]
-) -> None:
-    numbers = iter(range(count))
-
-    async def one_caller(place: int) -> None:
-        await asyncio.sleep(place * STAGGER_SECONDS)
-        for number in numbers:
-            on_trial(await run_trial(name, number, target, speech))
-
-    await asyncio.gather(*map(one_caller, range(at_once)))
-
-
-class TrialLog:
-    """Keeps the trials as they finish, and shows the progress."""
-
-    def __init__(self, count: int) -> None:
-        self._count = count
-        self._runs: list[Run] = []
-        self._console = console = Console(
-            stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True
-        )
-        columns = *Progress.get_default_columns(), MofNCompleteColumn()
-        self.progress = Progress(*columns, console=console, disable=not console.is_terminal)
-
-    @property
-    def runs(self) -> list[Run]:
-        return [run | {"figures": figures_of(run["trials"])} for run in self._runs if run["trials"]]
-
-    def tell(self, text: str) -> None:
-        self._console.print(one_line(text))
-
-    def begin(self, target: str, scenario: str, meaning: str) -> Callable[[Trial], None]:
-        """Start a run, and return the function that takes its trials."""
-        trials: list[Trial] = []
-        self._runs.append({"target": target, "scenario": scenario, "meaning": meaning, "trials": trials})
-        bar = self.progress.add_task(scenario, total=self._count)
-
-        def add(trial: Trial) -> None:
-            trials.append(trial)
-            self.progress.advance(bar)
-            self.tell(
-                f"{target}, {scenario} {len(trials)}/{self._count}: {_in_words(trial)} [{trial['clip']}]"
-            )
-
-        return add
-
-
-def _in_words(trial: Trial) -> str:
-    times = [f"{name[:-3]} {value:.0f} ms" for name, value in trial.items() if isinstance(value, float)]
-    facts = [name for name, value in trial.items() if value is True]
-    return f"{', '.join(times + facts).replace('_', ' ') or 'failed'} {trial.get('error', '')}".strip()

@@ -12,7 +12,7 @@ from .trials import Trial
 
 Figure = dict[str, Any]  # value, low, high, n and unit. A time of None means "never"
 Z = 1.96
-BAD_SHARES = ("cut_off", "unanswered")
+BETTER_LOW = ("cut_off", "cut_off_if_paused", "unanswered", "late_frames", "word_errors", "requests_a_turn")
 LEAST_SLOWDOWN = (30.0, 0.05)  # milliseconds, and share: two runs on one machine differ by this much anyway
 NEVER_MS = 1e9
 
@@ -29,7 +29,13 @@ def figures_of(trials: Sequence[Trial]) -> dict[str, Figure]:
             figures[name] = _share_figure(sum(trial.get(name, False) for trial in trials), len(trials))
     if frames := sum(trial.get("frames", 0) for trial in trials):
         figures["late_frames"] = _share_figure(sum(trial.get("late_frames", 0) for trial in trials), frames)
-    return dict(sorted(figures.items(), key=lambda item: (item[1]["unit"] == "%", item[0])))
+    if paused := [trial["cut_off"] for trial in trials if trial.get("pauses")]:
+        figures["cut_off_if_paused"] = _share_figure(sum(paused), len(paused))
+    if words := [(100 * trial["word_errors"], trial["words"]) for trial in trials if "words" in trial]:
+        figures["word_errors"] = _ratio_figure(words, "%")
+    if requests := [(trial["requests"], 1) for trial in trials if "requests" in trial]:
+        figures["requests_a_turn"] = _ratio_figure(requests, "")
+    return dict(sorted(figures.items(), key=lambda item: (item[1]["unit"] != "ms", item[0])))
 
 
 def times_of(trials: Sequence[Trial], name: str) -> list[float]:
@@ -43,7 +49,7 @@ def regressions(before: Sequence[Trial], after: Sequence[Trial]) -> Iterator[str
     for name in [name for name in new if name in old and not name.startswith("server_")]:
         if name.endswith("_p50"):
             worse = _slower(*(times_of(trials, name.replace("_p50", "_ms")) for trials in (before, after)))
-        elif name in BAD_SHARES or name == "late_frames":
+        elif name in BETTER_LOW:
             worse = new[name]["low"] > old[name]["high"]
         else:
             worse = new[name]["unit"] == "%" and new[name]["high"] < old[name]["low"]
@@ -53,9 +59,9 @@ def regressions(before: Sequence[Trial], after: Sequence[Trial]) -> Iterator[str
 
 def written(figure: Figure) -> str:
     def number(value: float | None, instead: str) -> str:
-        return instead if value is None else f"{value:.3g}" if figure["unit"] == "%" else f"{value:.0f}"
+        return instead if value is None else f"{value:.0f}" if figure["unit"] == "ms" else f"{value:.3g}"
 
-    unit = "" if figure["value"] is None else "%" if figure["unit"] == "%" else " ms"
+    unit = "" if figure["value"] is None else " ms" if figure["unit"] == "ms" else figure["unit"]
     interval = f"{number(figure['low'], '?')} to {number(figure['high'], '?')}"
     return f"{number(figure['value'], 'never')}{unit} ({interval})"
 
@@ -78,6 +84,15 @@ def _share_figure(hits: int, count: int) -> Figure:
         round(100 * abs(share), 2) for share in (hits / count, middle - reach, middle + reach)
     )
     return {"value": value, "low": low, "high": high, "n": count, "unit": "%"}
+
+
+def _ratio_figure(pairs: list[tuple[int, int]], unit: str) -> Figure:
+    """Return the ratio of two sums over the trials, with a bootstrap interval."""
+    counts = np.array(pairs)
+    drawn = np.random.default_rng(0).choice(counts, (500, len(counts))).sum(axis=1)
+    ratios = counts[:, 0].sum() / counts[:, 1].sum(), *np.percentile(drawn[:, 0] / drawn[:, 1], [2.5, 97.5])
+    value, low, high = (round(float(ratio), 2) for ratio in ratios)
+    return {"value": value, "low": low, "high": high, "n": len(pairs), "unit": unit}
 
 
 def _slower(before: list[float], after: list[float]) -> bool:

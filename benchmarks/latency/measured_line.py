@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 import numpy as np
@@ -15,8 +15,8 @@ from voice_server.transports.webrtc.dialler import AUDIBLE_RMS, FRAME, Line
 ROOM_RMS = 0.0003  # no real microphone is silent
 ECHO_GAIN, ECHO_SECONDS = 10 ** (-15 / 20), 0.2
 LATE_SECONDS = 0.06
-HUSHED_GAIN = 10 ** (-10 / 20)
-HUSHED_SECONDS, SILENT_SECONDS = 0.4, 0.45
+HUSHED_POWER = 10 ** (-10 / 10)
+HUSHED_SECONDS, SILENT_SECONDS = 0.5, 0.6
 
 
 class MeasuredLine(Line):
@@ -72,26 +72,40 @@ class MeasuredLine(Line):
     def talking_share(self, since: float, until: float) -> float:
         return sum(at < until for at in self.audible(since)) * FRAME_SECONDS / (until - since)
 
-    def longest_silence(self, since: float, until: float) -> float:
-        """Return the longest silence between two sounds. The silence after a short reply does not count."""
-        return max(
-            (b - a - FRAME_SECONDS for a, b in pairwise(self.audible(since)) if a < until), default=0.0
-        )
+    async def wait_for_quiet(self, seconds: float, longest: float) -> None:
+        """Wait until the agent has been silent for `seconds`, but no longer than `longest`."""
+        began = time.perf_counter()
+        quiet = began + seconds
+        while time.perf_counter() < min(quiet, began + longest):
+            await sleep_until(quiet)
+            quiet = max([quiet, *(at + seconds for at in self.audible(began)[-1:])])
 
-    def fell_silent(self, since: float) -> float | None:
-        moments = pairwise([since, *self.audible(since), time.perf_counter()])
-        return next((before for before, after in moments if after - before >= SILENT_SECONDS), None)
+    def silences(self, since: float, until: float) -> list[tuple[float, float]]:
+        """Return the start and length of each stretch between audible frames. The last runs to `until`."""
+        marks = [since - FRAME_SECONDS, *(at for at in self.audible(since) if at < until), until]
+        return [(a + FRAME_SECONDS, b - a - FRAME_SECONDS) for a, b in pairwise(marks)]
 
-    def fell_quiet(self, since: float) -> float | None:
-        """Return when the loudest frames first stayed 10 dB under those of the two seconds before `since`."""
-        before = [level for at, level in self.levels if since - 2 <= at < since]
-        limit = HUSHED_GAIN * float(np.percentile(before or [0], 95))
-        loud = [at for at, level in self.levels if at >= since and level > limit]
-        moments = pairwise([since, *loud, time.perf_counter()])
-        return next((before for before, after in moments if after - before >= HUSHED_SECONDS), None)
+    def speech_power(self, since: float, until: float) -> float:
+        """Return the mean power while the agent is audible."""
+        talking = self.talking_share(since, until) * (until - since)
+        return self._energy(since, until) / max(talking, FRAME_SECONDS)
 
-    def late_frames(self) -> int:
-        return sum(b - a > LATE_SECONDS for (a, _), (b, _) in pairwise(self.levels))
+    def fell_silent(self, since: float, until: float) -> float | None:
+        return next((at for at, length in self.silences(since, until) if length >= SILENT_SECONDS), None)
+
+    def fell_quiet(self, since: float, silent: float) -> float:
+        """Return when the next half second was first 10 dB under the speech before `since`, or `silent`."""
+        faint = HUSHED_SECONDS * HUSHED_POWER * self.speech_power(since - 1, since)
+        moments = map(float, np.arange(since, silent, 0.01))
+        return next((at for at in moments if self._energy(at, at + HUSHED_SECONDS) < faint), silent)
+
+    def _energy(self, since: float, until: float) -> float:
+        return FRAME_SECONDS * sum(level**2 for at, level in self.levels if since <= at < until)
+
+
+def late_frames(arrivals: Iterable[float]) -> int:
+    """Count the frames that arrived more than three frame times after the one before."""
+    return sum(b - a > LATE_SECONDS for a, b in pairwise(arrivals))
 
 
 async def sleep_until(moment: float) -> None:

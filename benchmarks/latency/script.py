@@ -1,5 +1,7 @@
 """What the benchmark's caller says when it is given no recordings, and what its scripted model answers."""
 
+import random
+
 TURNS = (
     "What time do you open on Saturdays?",
     "I would like to book a table for tomorrow evening.",
@@ -20,9 +22,25 @@ INTERRUPTIONS = (
 )
 BACKCHANNELS = ("Okay.", "Right.", "Yeah.", "I see.")
 
+OPENER = "Are you open today?"
 LONG_REPLY_CUE = r"(?i)\bstory\b"
 ASK_FOR_LONG_REPLY = "Please tell me a long story."
 SHORT_REPLY = "Certainly, I can help you with that."
+ACKNOWLEDGEMENT = "Fine."
+REPLY_PARTS = (
+    "Your, The, That, Our, This, Each, One, Another",
+    "new, usual, second, last, local, morning, weekly, other",
+    "order, payment, visit, letter, booking, parcel, ticket, report",
+    "should be ready by tomorrow, was sent out on Monday, will take about an hour",
+)
+# The scripted model's long reply. Its first sentence is short, so that any agent begins it promptly.
+MONOLOGUE = (
+    "Here is the whole story. "
+    "The morning train runs along the river valley and climbs slowly over the long green ridge "
+    "before rolling down among the farms and orchards on the warm southern plain. "
+    "The evening train follows the old coast line and arrives in the harbour well after midnight."
+)
+# The benchmark's own agent says this. It is longer, since a real model's answer must be waited out.
 LONG_REPLY = " ".join(
     [
         "Every morning the old ferry leaves the harbour while the town is still asleep and the gulls are",
@@ -34,3 +52,9 @@ LONG_REPLY = " ".join(
         "until the lamps of the town appear one after another beyond the headland.",
     ]
 )
+
+
+def reply_to(name: str) -> str:
+    """Return the scripted reply to a clip. Each has its own, so that no opening can be made in advance."""
+    pick = random.Random(name).choice
+    return " ".join(pick(part.split(", ")) for part in REPLY_PARTS) + ". Is there anything else?"

@@ -1,1 +1,1 @@
-"""Benchmarks of a server's capacity and leaks: many calls, dropped calls and one long call."""
+"""Benchmarks of a server's leaks: dropped calls and one long call."""

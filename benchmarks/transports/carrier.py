@@ -41,6 +41,7 @@ class Carrier:
         self._buffer: deque[dict[str, Any]] = deque()
         self._outgoing: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
         self._arrived = asyncio.Event()
+        self._stream_path = "/twilio/stream"  # until the TwiML gives one, which may name a worker
 
     async def post(self, public_url: str, fields: dict[str, str], token: str = TOKEN) -> httpx2.Response:
         headers = {"X-Twilio-Signature": RequestValidator(token).compute_signature(public_url, fields)}
@@ -49,6 +50,8 @@ class Carrier:
 
     async def ticket(self, webhook: str = f"{PUBLIC_URL}/twilio/voice", **fields: str) -> dict[str, str]:
         twiml = ElementTree.fromstring((await self.post(webhook, FIELDS | fields)).raise_for_status().text)
+        for stream in twiml.iterfind("Connect/Stream"):
+            self._stream_path = stream.attrib["url"].removeprefix(f"ws{PUBLIC_URL[4:]}")
         return {
             each.attrib["name"]: each.attrib["value"] for each in twiml.iterfind("Connect/Stream/Parameter")
         }
@@ -57,7 +60,7 @@ class Carrier:
     async def stream(
         self, parameters: dict[str, str], token: str = TOKEN, call_sid: str = "CA1"
     ) -> AsyncIterator[ClientConnection]:
-        path, validator = "/twilio/stream", RequestValidator(token)
+        path, validator = self._stream_path, RequestValidator(token)
         headers = {"X-Twilio-Signature": validator.compute_signature(f"ws{PUBLIC_URL[4:]}{path}", {})}
         async with connect(
             re.sub("^http", "ws", self._url) + path, additional_headers=headers, proxy=None

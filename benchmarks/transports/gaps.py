@@ -7,7 +7,6 @@ import argparse
 import asyncio
 import json
 import os
-import random
 import re
 import statistics
 import time
@@ -17,23 +16,23 @@ from functools import partial
 from pathlib import Path
 
 import httpx2
-import jiwer
-from num2words import num2words
 
 from voice_server.audio.codecs import G722, PCMU
-from voice_server.audio.files import read_audio
 from voice_server.settings import Settings
-from voice_server.transports.webrtc.dialler import RATE, dial
+from voice_server.transports.webrtc.dialler import dial
 
 from ..latency import script
 from ..latency.clips import Clip, synthesised
+from ..latency.corpus import Corpus
 from ..latency.measured_line import MeasuredLine, sleep_until
+from ..latency.scripted_chat import ScriptedChat
 from ..latency.servers import scripted_model, served
+from ..latency.word_errors import plain_words, word_errors
 from . import carrier
 from .callers import AUTHORIZATION, KEY, by_openai_webrtc, by_sip, by_socket, by_twilio, free_udp_port
 
 HELLO = Path(__file__).parents[2] / "examples/hello.py"
-LONGEST_PAUSE_SECONDS, SETTLE_SECONDS, PATIENCE_SECONDS = 1.5, 0.4, 10
+SETTLE_SECONDS, PATIENCE_SECONDS = 0.4, 10
 # It opens with a vowel: a phone line does not carry an "s", so a reply that opens with one is heard later.
 REPLY = "All right, I can help you with that."
 Dial = Callable[[MeasuredLine], AbstractAsyncContextManager[object]]
@@ -53,19 +52,10 @@ def transports(url: str, sip_port: int) -> dict[str, Dial]:
     }
 
 
-def speech(corpus: Path | None, count: int) -> list[tuple[str, Clip]]:
-    if not corpus:
-        return [*asyncio.run(synthesised(script.TURNS[:count], Settings())).items()]
-    rows = [json.loads(line) for line in (corpus / "manifest.jsonl").read_text().splitlines()]
-    rows = [
-        row
-        for row in rows
-        if row["kind"] == "turn"
-        and row["text"]
-        and all(b - a <= LONGEST_PAUSE_SECONDS for a, b in row.get("pauses") or [])
-    ]
-    chosen = random.Random(0).sample(rows, min(count, len(rows)))
-    return [(row["text"], Clip.of(row["file"], read_audio(corpus / row["file"], RATE))) for row in chosen]
+def speech(corpus: Path | None, count: int) -> list[Clip]:
+    if corpus:
+        return Corpus(corpus, transcribed=True).clips("turn", count)
+    return [*asyncio.run(synthesised(script.TURNS[:count], Settings())).values()]
 
 
 async def one_turn(place_call: Dial, clip: Clip) -> float | None:
@@ -85,16 +75,6 @@ def understood(url: str) -> str:
     return " ".join(turns.values())
 
 
-def plain(text: str) -> str:
-    """Remove punctuation, fillers and transcribers' marks, and write each digit as a word."""
-    text = re.sub(
-        r"\d", lambda digit: f" {num2words(digit[0])} ", re.sub(r"\[.*?\]|<.*?>", " ", text.lower())
-    )
-    return " ".join(
-        word for word in re.findall(r"[a-z']+", text) if word not in ("um", "uh", "er", "ah", "hmm")
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", nargs="?", type=Path)
@@ -107,10 +87,10 @@ def main() -> None:
     environment = os.environ | {"VOICE_SERVER_TWILIO_AUTH_TOKEN": carrier.TOKEN, "VOICE_SERVER_API_KEY": KEY}
     results: dict[str, list[tuple[float | None, str]]] = {}
     with (
-        scripted_model(0, REPLY) as model,
+        scripted_model(0, ScriptedChat(REPLY)) as model,
         served(HELLO, [*flags, f"--llm-url={model}"], environment) as server,
     ):
-        for _, clip in turns:  # each clip on every transport in turn, so that drift favours none
+        for clip in turns:  # each clip on every transport in turn, so that drift favours none
             for name, place_call in transports(server.url, sip_port).items():
                 if "Opus" not in name and not re.search(options.only, name):
                     continue
@@ -121,7 +101,8 @@ def main() -> None:
         name: statistics.median(gap for gap, _ in rows if gap is not None) for name, rows in results.items()
     }
     for name, rows in results.items():
-        errors = jiwer.wer([plain(text) for text, _ in turns], [plain(heard) for _, heard in rows])
+        said = [plain_words(clip.text) for clip in turns]
+        errors = sum(map(word_errors, said, [plain_words(heard) for _, heard in rows])) / sum(map(len, said))
         gaps, ratio = [gap for gap, _ in rows], medians[name] / medians["WebRTC, Opus"]
         print(
             f"{name}: gap p50 {medians[name]:.0f} ms ({ratio:.2f}), word errors {errors:.2f}, "

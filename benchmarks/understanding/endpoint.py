@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.latency.script import TURNS
-from benchmarks.latency.servers import FIRST_TOKEN_SECONDS, Request, scripted_model
+from benchmarks.latency.scripted_chat import FIRST_TOKEN_SECONDS, Request
+from benchmarks.latency.servers import scripted_model
 from voice_server import Agent, tool
 from voice_server.testing import live
 

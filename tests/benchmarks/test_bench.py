@@ -2,14 +2,20 @@ import asyncio
 import json
 import subprocess
 
+import httpx2
+import jiwer
 import numpy as np
 import pytest
 from servers import COMMAND, fake_engines, fake_server
 from speech import spoken
 from voice_server.benchmarks import results, trials
+from voice_server.benchmarks.calls import Plan, Target, run_scenario
 from voice_server.benchmarks.clips import Clip, Speech, gather_speech
 from voice_server.benchmarks.figures import figures_of, regressions
 from voice_server.benchmarks.report import as_html
+from voice_server.benchmarks.scripted_chat import ScriptedChat
+from voice_server.benchmarks.servers import scripted_model
+from voice_server.benchmarks.word_errors import plain_words, word_errors
 
 from voice_server.audio.files import write_wav
 from voice_server.errors import VoiceServerError
@@ -39,6 +45,46 @@ def test_a_baseline_fails_a_real_regression_and_passes_noise():
     assert list(regressions(turns(700), turns(500))) == []
     assert "gap p50 went from" in next(regressions(turns(700), turns(820, seed=1)))
     assert any("unanswered" in fault for fault in regressions(turns(700), turns(700, unanswered=12)))
+
+
+def test_word_errors_agree_with_jiwer_and_ignore_the_way_of_writing():
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        said, understood = (list(rng.choice([*"abc"], rng.integers(least, 8))) for least in (1, 0))
+        rate = jiwer.wer(" ".join(said), " ".join(understood))
+        assert word_errors(said, understood) == round(rate * len(said))
+    assert plain_words("Um, [noise] it’s 42.") == ["it's", "four", "two"]
+
+
+def test_word_errors_and_requests_are_totals_over_the_turns_and_a_rise_is_a_regression():
+    def scored(errors, requests):
+        return [
+            {"words": 2, "word_errors": errors, "requests": requests},
+            {"words": 8, "word_errors": 0, "requests": requests + 1},
+        ] * 20
+
+    figures = figures_of(scored(3, 1))
+    assert (figures["word_errors"]["value"], figures["requests_a_turn"]["value"]) == (30, 1.5)
+    assert [fault.split(" went")[0] for fault in regressions(scored(0, 1), scored(3, 3))] == [
+        "requests a turn",
+        "word errors",
+    ]
+    assert list(regressions(scored(3, 3), scored(0, 1))) == []
+
+
+def test_the_scripted_model_says_what_it_is_told_and_keeps_the_callers_last_turn():
+    said = [("user", "Old."), ("assistant", "Yes?"), ("user", "My card"), ("user", "is lost.")]
+    request = {"messages": [{"role": role, "content": text} for role, text in said]}
+    with scripted_model(0, chat := ScriptedChat("Oh, dear.")) as url, httpx2.Client(trust_env=False) as http:
+        whole = http.post(f"{url}/chat/completions", json=request).json()
+        *events, last, _ = http.post(f"{url}/chat/completions", json=request | {"stream": True}).text.split(
+            "\n\n"
+        )
+        assert http.post(f"{url}/chat/completions", json={}).status_code == 400
+    deltas = [json.loads(event.removeprefix("data: "))["choices"][0]["delta"] for event in events]
+    assert [delta.get("content") for delta in deltas] == ["Oh", ",", " dear", ".", None]
+    assert (whole["choices"][0]["message"]["content"], last) == ("Oh, dear.", "data: [DONE]")
+    assert (chat.requests, chat.last_turn) == (2, "My card is lost.")
 
 
 @pytest.mark.parametrize("content", ["", "[]", "{}", '{"format": 1, "runs": [{}]}', '{"format": 9}'])
@@ -102,28 +148,22 @@ def test_trials_judge_an_agent_by_its_audio(monkeypatch):
             turn = messages[-1]["content"]
             yield "on and on " * 30 if "story" in turn else "" if "nothing" in turn else "Very well."
 
-    said = {
-        "turn": [clip("hello there?"), clip("say nothing.")],
-        "interruption": [clip("stop that.")],
-        "backchannel": [clip("okay.")],
-    }
-
     async def scenario():
         async with fake_server(engines=fake_engines(chat_model=Teller())) as http:
-            url, speech = str(http.base_url), Speech(said, {}, clip("a story."), [])
-            cases = [
-                ("turns", 0, None),
-                ("turns", 1, None),
-                ("interruptions", 0, None),
-                ("backchannels", 0, None),
-                ("backchannels", 0, "cascade"),
-                ("turns", 0, "nonesuch"),
-            ]
+
+            async def trial(name, text, pipeline=None):
+                clips = {trials.SCENARIOS[name].kinds[0]: [clip(text)]}
+                speech, done = Speech(clips, {}, clip("hello."), clip("a story."), []), []
+                await run_scenario(Plan(name, 1), Target(str(http.base_url), pipeline), speech, done.append)
+                return done[0]
+
             return await asyncio.gather(
-                *(
-                    trials.run_trial(name, number, trials.Target(url, pipeline, None), speech)
-                    for name, number, pipeline in cases
-                )
+                trial("turns", "hello there?"),
+                trial("turns", "say nothing."),
+                trial("interruptions", "stop that."),
+                trial("backchannels", "okay."),
+                trial("backchannels", "okay.", "cascade"),
+                trial("turns", "hello there?", "nonesuch"),
             )
 
     answered, silent, interrupted, kept, lost, refused = asyncio.run(scenario())
@@ -134,6 +174,7 @@ def test_trials_judge_an_agent_by_its_audio(monkeypatch):
         and interrupted["hush_ms"] <= interrupted["stop_ms"]
     )
     assert (kept["kept_floor"], lost["kept_floor"]) == (True, False)
+    assert (kept["talked_through"], lost["talked_through"]) == (True, False)
     assert refused["unanswered"] and "nonesuch" in refused["error"]
 
 

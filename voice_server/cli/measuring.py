@@ -92,6 +92,12 @@ def bench(
         list[str] | None, typer.Option(metavar="FLAGS", help='Also a server with these, as "--llm-model X".')
     ] = None,
     speech: Annotated[Path | None, typer.Option(metavar="DIR", help="Recordings to speak.")] = None,
+    corpus: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Recordings with a manifest.jsonl of words and times.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Decides which recordings are spoken.")] = 0,
+    join: Annotated[int, typer.Option(min=1, max=100, help="Clips of the corpus spoken as one turn.")] = 1,
+    turns_per_call: Annotated[int, typer.Option(min=1, max=10**4, help="Turns before hanging up.")] = 1,
     calls: Annotated[int, typer.Option(min=2, max=500, help="Calls at once in the calls scenario.")] = 3,
     scripted: Annotated[
         int | None,
@@ -124,6 +130,10 @@ def bench(
             server_flags=server_flags,
             compare=compare or [],
             speech=speech,
+            corpus=corpus,
+            seed=seed,
+            join=join,
+            turns_per_call=turns_per_call,
             calls=calls,
             scripted=scripted,
             out=out,
