@@ -2,22 +2,37 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from voice_server.audio.convert import Converter
 from voice_server.audio.files import read_audio
 from voice_server.audio.frames import CALLER_RATE, Samples
 from voice_server.engines.engines import Engines
-from voice_server.listening import end_of_turn
 from voice_server.listening.activity import Activity, TurnSound
+from voice_server.listening.breaths import Breaths
 from voice_server.listening.detection import PreRoll
-from voice_server.listening.predictor import PAUSE_SECONDS
+from voice_server.listening.end_of_turn.features import features
+from voice_server.listening.end_of_turn.predictor import PAUSE_SECONDS
 from voice_server.settings import Settings
 
 SPEECH_RMS, ROOM_RMS, NOISE_RMS = 0.05, 0.0003, 0.016
+SPEEDS = (0.9, 1.1)  # which also shift the pitch, so that a copy is like another speaker
+FAIR_PAUSE_SECONDS = 1.5  # after a longer one, a person would have answered too
+END_SECONDS = 0.15  # a pause that begins this near the labelled end is the end
+
+
+@dataclass
+class Recording:
+    """One copy of a recorded turn, with a second of the line's own sound at each end."""
+
+    row: dict[str, Any]
+    copy: str  # "clean", "resampled" or "noisy"
+    audio: Samples
+    end: float
 
 
 @dataclass
@@ -26,58 +41,83 @@ class Example:
 
     clip: str
     speaker: str
-    noisy: bool
+    copy: str
+    is_fair: bool
+    in_noise: bool
     text: str
     features: dict[str, float]
     ending: tuple[str, Samples]
     earlier_pauses: list[float]
-    pause: float | None = None  # how long it lasted, unless the turn was over
+    breaths: list[float] = field(default_factory=list)  # how far into the pause each was heard
+    pause: float | None = None  # until more speech was noticed, unless the turn was over
 
 
-def clips(corpus: Path) -> Iterator[tuple[dict[str, Any], Samples, bool]]:
+def recordings(corpus: Path) -> Iterator[Recording]:
     rows = [json.loads(line) for line in (corpus / "manifest.jsonl").read_text("utf-8-sig").splitlines()]
     beds = [read_audio(corpus / row["file"], CALLER_RATE) for row in rows if row["kind"] == "noise"]
     for index, row in enumerate(row for row in rows if row["kind"] == "turn"):
-        audio = read_audio(corpus / row["file"], CALLER_RATE)
+        audio, end = read_audio(corpus / row["file"], CALLER_RATE), 1 + row["speech_end_s"]
         speech = audio[round(row["speech_start_s"] * CALLER_RATE) : round(row["speech_end_s"] * CALLER_RATE)]
-        audio = np.pad(audio * SPEECH_RMS / np.std(speech), CALLER_RATE)
-        yield row, audio + np.random.default_rng(index).normal(0, ROOM_RMS, len(audio)).astype("f"), False
+        audio = np.pad(audio * SPEECH_RMS / np.std(speech), (CALLER_RATE, 2 * CALLER_RATE))
+        audio += np.random.default_rng(index).normal(0, ROOM_RMS, len(audio)).astype("f")
+        yield Recording(row, "clean", audio, end)
+        speed = SPEEDS[index % len(SPEEDS)]
+        resampled = Converter(CALLER_RATE).convert(audio, round(speed * CALLER_RATE))
+        yield Recording(row, "resampled", resampled, end / speed)
         if beds:
             bed = np.resize(beds[index % len(beds)], len(audio))
-            yield row, audio + bed * NOISE_RMS / np.std(bed), True
+            yield Recording(row, "noisy", audio + bed * NOISE_RMS / np.std(bed), end)
 
 
-async def examples_in(engines: Engines, row: dict[str, Any], audio: Samples, noisy: bool) -> list[Example]:
-    size = engines.detector.window
+async def examples_in(engines: Engines, recording: Recording) -> list[Example]:
+    size, row, audio = engines.detector.window, recording.row, recording.audio
     windows = audio[: len(audio) // size * size].reshape(-1, size)
-    activity, recognition, pre_roll = Activity(), engines.recogniser.open("en"), PreRoll()
+    is_fair = all(end - start <= FAIR_PAUSE_SECONDS for start, end in row.get("pauses") or [])
+    activity, recognition, pre_roll, breaths = Activity(), engines.recogniser.open("en"), PreRoll(), Breaths()
     sound: TurnSound | None = None
     examples: list[Example] = []
-    for window, chance in zip(windows, await engines.detector.open().score(windows), strict=True):
-        change = activity.read(window, chance)
-        if change and change.speaking:
-            sound = sound or TurnSound(change.since / CALLER_RATE)
+    unfed: list[Samples] = []  # from a lull's second window on, which a call's final pass does not hear
+    for index, chance in enumerate(await engines.detector.open().score(windows)):
+        was_in_lull, window, now = activity.in_lull, windows[index], (index + 1) * size / CALLER_RATE
+        if (change := activity.read(window, chance)) and change.speaking:
+            sound = sound or TurnSound(change.since / CALLER_RATE, breaths.faintest)
             if sound.silent_since is not None:
-                examples[-1].pause = change.since / CALLER_RATE - sound.silent_since
+                if sound.silent_since > recording.end - END_SECONDS:
+                    break
+                examples[-1].pause = now - sound.silent_since
             sound.resume(change.since / CALLER_RATE)
-            recognition.feed(pre_roll.take())
-        if sound:
-            sound.add(window, chance)
+            unfed.append(pre_roll.take())
+        if not sound:
+            pre_roll.keep(window)
+            breaths.note_ambient(activity.level)
+            continue
+        sound.add(window, chance)
         if activity.speaking or change:
-            recognition.feed(window)
+            unfed.append(window)
         else:
             pre_roll.keep(window)
-        if sound and change and not change.speaking:
+            if breaths.hears(activity.level, now) and sound.silent_since:
+                examples[-1].breaths.append(now - sound.silent_since)
+        if activity.speaking and not (was_in_lull and activity.in_lull):
+            recognition.feed(np.concatenate(unfed))
+            unfed.clear()
+        if change and not change.speaking:
             sound.pause(change.since / CALLER_RATE)
+            breaths.begin_pause(activity.level)
             words = await recognition.flush()
             detected = await engines.turn_detector.finished(sound.audio()) if engines.turn_detector else None
             earlier = [each.pause for each in examples if each.pause and each.pause >= PAUSE_SECONDS[0]]
-            found = end_of_turn.features(words, sound, detected)
             assert words.ending
-            speaker = row.get("speaker") or ""
-            examples.append(Example(row["file"], speaker, noisy, words.text, found, words.ending, earlier))
-            if change.since / CALLER_RATE > 1 + row["speech_end_s"] - 0.15:
-                break
+            about = (
+                row["file"],
+                row.get("speaker") or row["file"],
+                recording.copy,
+                is_fair,
+                sound.hides_breaths,
+            )
+            examples.append(
+                Example(*about, words.text, features(words, sound, detected), words.ending, earlier)
+            )
     return examples
 
 
@@ -89,4 +129,4 @@ async def collect(corpus: Path, smart_turn: Path | None) -> list[Example]:
             for files in engine.files():
                 files.fetch()
             await engine.start()
-    return [example for clip in clips(corpus) for example in await examples_in(engines, *clip)]
+    return [example for each in recordings(corpus) for example in await examples_in(engines, each)]

@@ -12,11 +12,12 @@ applications:
     args:
       agent: /opt/voice-server/agent.py
       threads: 4
-      max_calls: 8
       media_ports: 40000-40199
     deployments:
       - name: voice-server
         autoscaling_config:
           min_replicas: 2
           max_replicas: 200
-          target_ongoing_requests: 6
+          # This block replaces the application's own, so it names the policy again.
+          policy:
+            policy_function: voice_server.cluster.autoscaling:replicas_wanted

@@ -24,6 +24,8 @@ class Coqui(Synthesiser):
     A voice is a speaker's name or a recording to imitate. For a multilingual model it is `LANGUAGE:VOICE`.
     """
 
+    runs_locally = True
+
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         self._settings, self._scheduler = settings, scheduler
         self._name = settings.synthesiser_model or DEFAULT_MODEL

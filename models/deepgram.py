@@ -27,6 +27,8 @@ COVERED_WITHIN_SECONDS = 0.02
 class Deepgram(Recogniser):
     """A recogniser that streams each turn to Deepgram."""
 
+    in_lulls = "partial"
+
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         if not (key := settings.recogniser_api_key) and not settings.recogniser_url:
             raise EngineError("The deepgram recogniser needs VOICE_SERVER_RECOGNISER_API_KEY.")

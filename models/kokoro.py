@@ -38,6 +38,8 @@ VOICES = {
 class Kokoro(Synthesiser):
     """A Kokoro synthesiser. A voice is a name such as `af_heart`, or a `.bin` file of styles."""
 
+    runs_locally = True
+
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         self._settings, self._scheduler = settings, scheduler
         options = settings.engine_options.get("kokoro", {})

@@ -7,7 +7,7 @@ from typing import Any
 from voice_server.errors import EngineError
 
 
-def open_session(path: Path, threads: int, device: str = "cpu") -> Any:
+def open_session(model: Path | bytes, threads: int, device: str = "cpu") -> Any:
     """Load a model, and return its `InferenceSession`."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
     import onnxruntime
@@ -23,4 +23,6 @@ def open_session(path: Path, threads: int, device: str = "cpu") -> Any:
     options.log_severity_level = 3
     # Threads spin between the small steps of a run, which saves a quarter of its time, but never after it.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(str(path), options, providers=providers)
+    # In small shares, so that a thread which has lost its core to the event loop holds up no other.
+    options.add_session_config_entry("session.dynamic_block_base", "4")
+    return onnxruntime.InferenceSession(model, options, providers=providers)

@@ -13,6 +13,7 @@ _DATA = tempfile.TemporaryDirectory()  # for the servers that a whole module sha
 os.environ["VOICE_SERVER_DATA_DIR"] = _DATA.name
 os.environ["XDG_CONFIG_HOME"] = _DATA.name
 os.environ |= {"VOICE_SERVER_MEDIA_ADDRESS": "127.0.0.1", "OPENBLAS_NUM_THREADS": "1"}
+os.environ["VOICE_SERVER_MAX_CALLS"] = "4"  # a measured limit would depend on what else the machine is doing
 if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "setsid"):
     with suppress(OSError):
         os.setsid()  # Linux shares the cores out by session, so that no worker starves another's reasoner

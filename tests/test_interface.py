@@ -124,7 +124,7 @@ def event_lines():
 
 def metric_lines():
     page = (ROOT / "docs/monitoring.md").read_text()
-    names = re.findall(r"# TYPE voice_server_(\w+)", Metrics().exposition().decode())
+    names = re.findall(r"# TYPE voice_server_(\w+)", Metrics().exposition(0, 0).decode())
     return [f"metric voice_server_{name}" for name in names if f"`{name}`" in page]
 
 

@@ -13,7 +13,6 @@ from platformdirs import user_cache_path, user_data_path
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from voice_server.cores import usable_cores
 from voice_server.errors import VoiceServerError
 from voice_server.redaction import keep_secret
 
@@ -159,11 +158,12 @@ class Settings(BaseSettings):
     allowed_origins: Annotated[list[HttpUrl], NoDecode, BeforeValidator(_split_words)] = Field(
         default=[], description="Other sites whose pages may place calls, separated by commas."
     )
-    max_calls: int = Field(
-        default_factory=lambda: max(4, 2 * usable_cores()),
+    max_calls: int | None = Field(
+        default=None,
         ge=1,
-        description="Calls at once; more get 503. By default two a core, and at least 4.",
+        description="Calls at once; more get 503. By default, it is measured at the start.",
     )
+    workers: int = Field(default=1, ge=1, le=256, description="Processes that take calls on the one port.")
     offers_per_minute: int = Field(default=120, ge=1, description="From one address; more get 429.")
     drain_seconds: float = Field(default=600, ge=0, description="How long calls may go on after SIGTERM.")
     max_call_seconds: float = Field(default=14400, gt=0, description="The longest call of any agent.")
@@ -342,7 +342,9 @@ class Settings(BaseSettings):
         default="cpu", description="Where models run: cpu or cuda."
     )
     threads: int | None = Field(
-        default=None, ge=1, description="Threads for each model; by default the cores, up to 8."
+        default=None,
+        ge=1,
+        description="Threads for each model, shared out among workers; by default the cores, up to 8 each.",
     )
     engine_options: Annotated[dict[str, dict[str, Any]], NoDecode, BeforeValidator(_parse_json)] = Field(
         default={}, description="Further options by engine name, as JSON."

@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from voice_server.engines.protocols import OPENING, Chat, ChatModel, Message, ModelFiles
-from voice_server.engines.scheduler import Lane, Scheduler
+from voice_server.engines.scheduler import Lane, RunQueue, Scheduler
 from voice_server.errors import EngineError
 from voice_server.settings import Settings
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("voice_server")
 LONGEST_PAUSE_SECONDS = 30  # between tries to start a process that will not
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-SLOTS = 3  # calls that keep a prompt cache of their own; each costs 85 MB with the default model
+FEWEST_SLOTS, MOST_SLOTS = 4, 8  # each is one call's prompt cache, and costs 85 MB with the default model
 SAMPLING = {"temperature": 0.1, "top_k": 20, "repeat_penalty": 1.05}
 REMINDER = "You are on the phone. You know the facts above, and give them when asked."
 DEFAULT_MODEL_SAMPLING = {
@@ -48,12 +49,15 @@ class Llama(ChatModel):
     """A chat model in a llama.cpp process, which is restarted if it dies."""
 
     small = True
+    runs_locally = True
 
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         self._settings, self._scheduler = settings, scheduler
         self.context_tokens = settings.llm_context_tokens
         self._options = dict(settings.engine_options.get("llama", {}))
-        slots = int(self._options.pop("slots", min(SLOTS, settings.max_calls)))
+        # They are fixed before the model can be timed, so the measured limit on calls keeps within them.
+        wanted = settings.max_calls or max(math.ceil(FEWEST_SLOTS / settings.workers), scheduler.threads)
+        slots = self.prompt_caches = int(self._options.pop("slots", min(wanted, MOST_SLOTS)))
         self._slots = [_Slot(number, Lane("llama slot", scheduler.load)) for number in range(slots)]
         self._process = LlamaProcess(settings.llm_model or DEFAULT_MODEL, settings, scheduler.threads)
         self._loaded = asyncio.Event()
@@ -107,15 +111,14 @@ class Llama(ChatModel):
         }
         is_default = not self._settings.llm_model
         request |= SAMPLING | (DEFAULT_MODEL_SAMPLING if is_default else {}) | self._options
-        return _SlotChat(self._client, request, slot, self._scheduler.inference, is_default=is_default)
+        return _SlotChat(self._client, request, slot, self._scheduler.queue, is_default=is_default)
 
 
 class _SlotChat(Chat):
     """One call's use of a llama.cpp slot, which it may share with other calls.
 
-    A request first takes the slot, for as long as the model writes. It then takes the inference lane until
-    the first token, because prefill fills every core. In the other order, a request that queued for a busy
-    slot would hold up every call's recognition.
+    A request takes the slot for as long as the model writes. It takes no lane: its process has a lower
+    priority, so recognition and audio that is due go on. Only work that can wait gives way to a first token.
     """
 
     def __init__(
@@ -123,12 +126,12 @@ class _SlotChat(Chat):
         client: Callable[[], Awaitable["AsyncOpenAI"]],
         request: dict[str, Any],
         slot: _Slot,
-        inference: Lane,
+        queue: RunQueue,
         *,
         is_default: bool,
     ):
         self._client, self._request, self._is_default = client, request, is_default
-        self._slot, self._inference = slot, inference
+        self._slot, self._queue = slot, queue
         slot.calls += 1
 
     async def reply(self, messages: Sequence[Message]) -> AsyncGenerator[str]:
@@ -156,7 +159,7 @@ class _SlotChat(Chat):
         async with self._slot.lane.hold():
             chat = EndpointChat(await self._client(), self._request | overrides)
             async with aclosing(chat.reply(_primed(messages) if self._is_default else messages)) as pieces:
-                async with self._inference.hold():
+                with self._queue.giving_way():
                     emit(await anext(pieces, ""))
                 async for piece in pieces:
                     emit(piece)

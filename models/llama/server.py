@@ -7,14 +7,14 @@ import sys
 from contextlib import suppress
 
 PREFILL_BATCH = 32  # a request can be dropped only between batches
+NICENESS = 7  # the server's recognition and synthesis then get five sixths of a core that both want
 
 
 def main() -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):  # these are for the parent, which closes the pipe in the end
         signal.signal(stop, signal.SIG_IGN)
     options = json.loads(sys.stdin.readline())
-    if options["background"]:
-        _lower_priority()  # before any thread exists, since each inherits it
+    _lower_priority(background=options["background"])  # before any thread exists, since each inherits it
     import xllamacpp
 
     gpus = [d for d in xllamacpp.get_device_info() if d["type"] != xllamacpp.ggml_backend_dev_type(0)]
@@ -41,10 +41,10 @@ def main() -> None:
     os._exit(0)  # the server's own shutdown waits for open requests
 
 
-def _lower_priority() -> None:
+def _lower_priority(*, background: bool) -> None:
     if hasattr(os, "nice"):
-        os.nice(19)
-    if hasattr(os, "SCHED_IDLE"):
+        os.nice(19 if background else NICENESS)
+    if background and hasattr(os, "SCHED_IDLE"):
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 

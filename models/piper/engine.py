@@ -28,6 +28,8 @@ FADE_SAMPLES = 200
 class Piper(Synthesiser):
     """A Piper synthesiser. A voice is a name such as `en_US-john-medium`, or an `.onnx` file."""
 
+    runs_locally = True
+
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         self._settings, self._scheduler = settings, scheduler
         self._voices: dict[str, Voice] = {}

@@ -8,11 +8,13 @@ import numpy as np
 
 from voice_server.audio.frames import Samples
 
-from .model import Decoded
+from .model import Decoded, Stop
 
 
 class CTranslate2Runtime:
     """A `Runtime` for a CPU or a GPU. It ignores drafts, and never stops early."""
+
+    padding_seconds = 3  # with less, it more often says a sentence twice
 
     def __init__(self, folder: Path, device: str, threads: int) -> None:
         import ctranslate2
@@ -24,7 +26,7 @@ class CTranslate2Runtime:
         self.mels: int = self._model.n_mels
         self.multilingual: bool = self._model.is_multilingual
 
-    def encode(self, features: Samples) -> tuple[Any, Samples | None]:
+    def encode(self, features: Samples, stop: Stop) -> tuple[Any, Samples | None]:
         states = self._model.encode(self._as_storage(np.ascontiguousarray(features[None])))
         return states, np.asarray(states)[0] if states.device == "cpu" else None
 

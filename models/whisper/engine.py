@@ -24,6 +24,9 @@ class Whisper(Recogniser):
     It runs on ONNX Runtime, which is quicker on a CPU, unless the model or the device needs CTranslate2.
     """
 
+    in_lulls = "flush"
+    runs_locally = True
+
     def __init__(self, settings: Settings, scheduler: Scheduler, *, ctranslate2: bool = False) -> None:
         self._device, self._scheduler = settings.device, scheduler
         name, cache = settings.recogniser_model, settings.cache_dir

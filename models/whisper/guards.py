@@ -5,6 +5,9 @@ import re
 TOKENS_PER_SECOND = 8  # a fast talker makes about 6
 SPARE_TOKENS = 10
 PHRASE_TOKENS = 4  # anything shorter may truly be said twice
+REREAD_TOKENS, SAME_PLACE_STEPS, JUMP_BACK_STEPS = 3, 4, 15  # a step of the encoder is 20 ms
+
+MADE_UP = ((0.6, -0.8), (0.35, -1.2))  # chances of no speech, and the log probability below which each counts
 
 Segments = list[tuple[float, list[int]]]  # each one's start, and its tokens
 
@@ -26,7 +29,7 @@ def is_invented(text: str, no_speech: float, mean_log_probability: float) -> boo
         return True
     if _OUTRO.search(text):
         return no_speech > 0.1 or mean_log_probability < -0.6
-    return no_speech > 0.6 and mean_log_probability < -0.8
+    return any(no_speech > least and mean_log_probability < most for least, most in MADE_UP)
 
 
 def has_strayed(segments: Segments, seconds: float) -> bool:
@@ -34,6 +37,25 @@ def has_strayed(segments: Segments, seconds: float) -> bool:
     (start, last), first = segments[-1], segments[0][1]
     again = len(last) >= PHRASE_TOKENS and last[:PHRASE_TOKENS] == first[:PHRASE_TOKENS]
     return len(segments) > 1 and (start > seconds - 0.3 or again)
+
+
+def reread_from(tokens: list[int], places: list[int]) -> int | None:
+    """Return where the decoder began to read a sound for the second time, if its last tokens show that.
+
+    `places` is the step of the audio at which it looked for each token. A true repetition looks further on.
+    """
+    start = len(tokens) - REREAD_TOKENS
+    for earlier in range(1, start - REREAD_TOKENS + 1):
+        if places[earlier] >= places[earlier + REREAD_TOKENS - 1]:  # attention at rest shows nothing
+            continue
+        if tokens[earlier : earlier + REREAD_TOKENS] == tokens[start:] and all(
+            abs(one - other) <= SAME_PLACE_STEPS
+            for one, other in zip(places[earlier:], places[start:], strict=False)
+        ):
+            # The second reading may open with other tokens, such as the same word with a capital.
+            openings = range(max(start - REREAD_TOKENS, earlier + 1), start)
+            return next((at for at in openings if places[at] < places[at - 1] - JUMP_BACK_STEPS), start)
+    return None
 
 
 def without_loops(segments: Segments, seconds: float, ran_to_limit: bool) -> list[int]:

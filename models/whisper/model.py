@@ -13,9 +13,10 @@ from voice_server.errors import EngineError
 from .guards import has_strayed, is_invented, token_limit, without_loops
 from .vocabulary import TIMESTAMP_SECONDS, Vocabulary
 
-# Whisper's own padding to 30 s costs four times as much; with less than this it makes more mistakes.
-PADDING_SECONDS = 3
 FRAMES_PER_SECOND = 100
+ONE_WORD_SECONDS = 1.4
+SHORTEST_WINDOW_SECONDS, ONE_WORDS_WINDOW_SECONDS = 3, 4  # in shorter ones, it mishears more
+DIGITS_PADDING_SECONDS = 3  # with less, it miscounts a digit that is repeated
 PRIMER_TOKENS = 128
 SURE_WHEN_PRIMED = 0.6
 
@@ -29,14 +30,28 @@ class Decoded:
     no_speech: float
 
 
+class Stop:
+    """A way to end a pass early from another thread, once nobody wants its result."""
+
+    def __init__(self) -> None:
+        self.on_set: Callable[[], None] = lambda: None
+
+    def set(self) -> None:
+        self.on_set()
+
+
 class Runtime(Protocol):
     """A library that runs Whisper's encoder and decoder."""
 
     mels: int
     multilingual: bool
+    padding_seconds: int  # Whisper's own padding to 30 s costs many times as much
 
-    def encode(self, features: Samples) -> tuple[Any, Samples | None]:
-        """Return what `decode` needs, and the states as (time, depth) if they are in main memory."""
+    def encode(self, features: Samples, stop: Stop) -> tuple[Any, Samples | None]:
+        """Return what `decode` needs, and the states as (time, depth) if they are in main memory.
+
+        A runtime may heed `stop` by raising, here or in a later step on this audio.
+        """
 
     def decode(
         self, audio: Any, prompt: list[int], limit: int, draft: list[int], enough: Callable[[list[int]], bool]
@@ -59,7 +74,8 @@ class Encoded:
 
     audio: Any
     seconds: float
-    ending: Samples | None  # the encoder's mean state where the audio gives way to padding
+    suits_digits: bool
+    ending: Samples | None  # the encoder's mean states in the last word, and where padding begins
 
 
 @dataclass(frozen=True)
@@ -95,15 +111,20 @@ class WhisperModel:
         """Return a hint as tokens, which the model takes for the text that came just before."""
         return self._vocabulary.tokens(f" {hint.strip()}")[-PRIMER_TOKENS:] if hint.strip() else []
 
-    def encode(self, audio: Samples) -> Encoded:
+    def encode(self, audio: Samples, stop: Stop | None = None, *, for_digits: bool = False) -> Encoded:
         features, seconds = self._features(np.pad(audio, (0, 400))), len(audio) / CALLER_RATE
         digital_silence = max(features.max() - 2, -1.5)
-        padding = ((0, 0), (0, PADDING_SECONDS * FRAMES_PER_SECOND))
-        encoded, states = self._runtime.encode(np.pad(features, padding, constant_values=digital_silence))
+        shortest = ONE_WORDS_WINDOW_SECONDS if seconds < ONE_WORD_SECONDS else SHORTEST_WINDOW_SECONDS
+        missing = max(self._runtime.padding_seconds, shortest - seconds, DIGITS_PADDING_SECONDS * for_digits)
+        padding = ((0, 0), (0, round(missing * FRAMES_PER_SECOND)))
+        features = np.pad(features, padding, constant_values=digital_silence)
+        encoded, states = self._runtime.encode(features, stop or Stop())
         end = int(seconds / TIMESTAMP_SECONDS)
-        return Encoded(
-            encoded, seconds, None if states is None else states[max(end - 4, 0) : end + 20].mean(0)
-        )
+        suits_digits = missing >= DIGITS_PADDING_SECONDS
+        if states is None:
+            return Encoded(encoded, seconds, suits_digits, None)
+        last_word, edge = states[max(end - 22, 0) : max(end - 2, 1)], states[max(end - 4, 0) : end + 8]
+        return Encoded(encoded, seconds, suits_digits, np.concatenate([last_word.mean(0), edge.mean(0)]))
 
     def read(self, encoded: Encoded, task: list[int], context: list[int], draft: list[int]) -> Reading:
         """Transcribe a window in one greedy pass, capped by the audio's length, with no retries."""

@@ -3,57 +3,75 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from voice_server.audio.frames import Samples
 
 from ..onnx_session import open_session
-from .model import Decoded
+from .guards import reread_from
+from .model import Decoded, Stop
 from .onnx_convert import CONFIG, DECODER, ENCODER
 from .vocabulary import Vocabulary
 
 NEVER = -1e9
+FATAL = 4  # as a level of logging
 GUESSES_AFTER_A_MISS = 4
 LONGEST_CONTEXT = 448
 
 
+class _Audio(NamedTuple):
+    """An encoded window, as the decoder takes it."""
+
+    keys_and_values: list[Samples]
+    options: Any  # through which every run on it is stopped
+
+
 class OnnxRuntime:
     """A `Runtime` for a CPU, which uses drafts for speculative decoding."""
+
+    padding_seconds = 1  # enough, since it notices when it reads the same sound twice
 
     def __init__(self, folder: Path, vocabulary: Vocabulary, threads: int) -> None:
         config = json.loads((folder / CONFIG).read_bytes())
         self.mels: int = config["mels"]
         self.multilingual: bool = config["multilingual"]
         self._vocabulary = vocabulary
-        self._suppressed = [
-            *config["suppressed"],
-            *range(vocabulary.end_of_text + 1, vocabulary.first_timestamp),
-        ]
+        specials = range(vocabulary.end_of_text + 1, vocabulary.first_timestamp)
+        self._suppressed = np.array([*config["suppressed"], *specials])
         self._encoder, self._decoder = (open_session(folder / name, threads) for name in (ENCODER, DECODER))
 
-    def encode(self, features: Samples) -> tuple[Any, Samples | None]:
-        states, *audio = self._encoder.run(None, {"features": features[None]})
-        return audio, states
+    def encode(self, features: Samples, stop: Stop) -> tuple[Any, Samples | None]:
+        from onnxruntime import RunOptions
+
+        options = RunOptions()
+        options.log_severity_level = FATAL  # being stopped is no error
+        stop.on_set = lambda: setattr(options, "terminate", True)
+        states, *audio = self._encoder.run(None, {"features": features[None]}, options)
+        return _Audio(audio, options), states
 
     def decode(
         self, audio: Any, prompt: list[int], limit: int, draft: list[int], enough: Callable[[list[int]], bool]
     ) -> Decoded:
         words, session = self._vocabulary, _Session(self._decoder, audio)
         limit = min(limit, LONGEST_CONTEXT - len(prompt))
-        tokens, scores = [words.first_timestamp], [0.0]
+        tokens, scores, places = [words.first_timestamp], [0.0], [0]
         guesses = draft[1 : limit - 1]
-        rows = session.feed([*prompt, *tokens, *guesses])[0]
-        at_start = rows[prompt.index(words.special("startoftranscript"))]
+        rows = session.predict([*prompt, *tokens, *guesses])
+        at_start = rows[prompt.index(words.special("startoftranscript"))][0]
         no_speech = float(np.exp(at_start[words.no_speech] - _log_sum(at_start)))
         rows = rows[len(prompt) :]
         while True:
-            token, score = self._choose(rows[0], tokens)
+            token, score = self._choose(rows[0][0], tokens)
             scores.append(score)
             if token == words.end_of_text:
                 break
             tokens.append(token)
+            places.append(rows[0][1])
+            if start := reread_from(tokens, places):
+                del tokens[start:], scores[start:]
+                break
             if len(tokens) >= limit or enough(tokens):
                 break
             # One changed word or comma rarely spoils the rest of the draft.
@@ -62,7 +80,7 @@ class OnnxRuntime:
             if not hit or not len(rows := rows[1:]):
                 session.forget_after(len(prompt) + len(tokens) - 1)
                 worth = len(guesses) if hit else GUESSES_AFTER_A_MISS * found
-                rows = session.feed([token, *guesses[: min(worth, limit - len(tokens))]])[0]
+                rows = session.predict([token, *guesses[: min(worth, limit - len(tokens))]])
         return Decoded(tokens, float(np.mean(scores)), no_speech)
 
     def _choose(self, logits: Samples, tokens: list[int]) -> tuple[int, float]:
@@ -113,16 +131,21 @@ class OnnxRuntime:
 class _Session:
     """The decoder, with its key-value cache of the tokens that it has been fed."""
 
-    def __init__(self, decoder: Any, audio: list[Samples]) -> None:
-        self._decoder, self._past, self._length = decoder, audio, 0
-        names = [f"{part}{layer}" for layer in range(len(audio) // 2) for part in "kv"]
-        self._audio = {f"audio_{name}": values for name, values in zip(names, audio, strict=True)}
+    def __init__(self, decoder: Any, audio: _Audio) -> None:
+        self._decoder, self._options, self._past = decoder, audio.options, audio.keys_and_values
+        names = [f"{part}{layer}" for layer in range(len(self._past) // 2) for part in "kv"]
+        self._audio = {f"audio_{name}": values for name, values in zip(names, self._past, strict=True)}
         self._past_names = [f"past_{name}" for name in names]
         self.forget_after(0)
 
     def forget_after(self, length: int) -> None:
         self._past = [p[:, :length] if index % 2 else p[:, :, :length] for index, p in enumerate(self._past)]
         self._length = length
+
+    def predict(self, tokens: list[int]) -> list[tuple[Samples, int]]:
+        """Return, for each token, the next one's logits and the step of the audio that they come from."""
+        logits, looks = self.feed(tokens)
+        return list(zip(logits, looks.sum(axis=0).argmax(axis=1).tolist(), strict=True))
 
     def feed(self, tokens: list[int]) -> tuple[Samples, Samples]:
         """Return, for each token, the next one's logits and the aligning heads' attention."""
@@ -131,7 +154,7 @@ class _Session:
         mask = np.where(np.arange(self._length) > positions[:, None], NEVER, 0).astype(np.float32)
         given = {"tokens": np.array(tokens, np.int64), "positions": positions, "mask": mask}
         past = dict(zip(self._past_names, self._past, strict=True))
-        logits, looks, *self._past = self._decoder.run(None, given | self._audio | past)
+        logits, looks, *self._past = self._decoder.run(None, given | self._audio | past, self._options)
         return logits, looks
 
 

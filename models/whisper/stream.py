@@ -1,5 +1,6 @@
 """Recognises one turn as its audio arrives."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,14 +11,14 @@ from voice_server.audio.frames import CALLER_RATE, Samples, silence
 from voice_server.engines.protocols import Recognition, Words
 from voice_server.engines.scheduler import Lane
 
-from .model import Encoded, WhisperModel
+from .model import ONE_WORD_SECONDS, Encoded, Stop, WhisperModel
 
 SETTLE_AFTER_SECONDS = 4.0
 UNSETTLED_SECONDS = 1.2  # the newest words can still change with what follows them
 LONGEST_WINDOW_SECONDS = 20
 CUT_SEARCH_SECONDS = 0.1
-ONE_WORD_SECONDS = 1.4
 CONTEXT_TOKENS = 32
+DIGITS = re.compile(r"\d\W*\d\W*\d")
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class WhisperStream(Recognition):
         self._expected, self._primer, self._job = expected, primer, job
         self._settled: list[int] = []
         self._draft: list[int] = []
-        self._pieces = [silence(0)]
+        self._pieces, self._has_digits = [silence(0)], False
 
     def feed(self, samples: Samples) -> None:
         self._pieces.append(samples)
@@ -64,13 +65,18 @@ class WhisperStream(Recognition):
         task, context = model.task(self._language, self._job), self._primer + settled[-CONTEXT_TOKENS:]
         self._pieces = [np.concatenate(self._pieces)]
         audio = self._pieces[0][: LONGEST_WINDOW_SECONDS * CALLER_RATE]
-        encoded = await self._lane.run(lambda: model.encode(audio))
-        reading = await self._lane.run(lambda: model.read(encoded, task, context, self._draft))
+        run = partial(self._lane.run, stop=(stop := Stop()).set)
+        while True:
+            encoded = await run(lambda: model.encode(audio, stop, for_digits=self._has_digits))
+            reading = await run(partial(model.read, encoded, task, context, self._draft))
+            self._has_digits, self._draft = bool(DIGITS.search(model.text(reading.tokens))), reading.draft
+            if encoded.suits_digits or not self._has_digits or settle:
+                break
         if self._expected and not settle and encoded.seconds < ONE_WORD_SECONDS:
-            reading = await self._lane.run(partial(model.reread, encoded, task, reading, self._expected))
+            reading = await run(partial(model.reread, encoded, task, reading, self._expected))
         tokens, self._draft = reading.tokens, reading.draft
         if settle and encoded.seconds > SETTLE_AFTER_SECONDS:
-            cut = await self._lane.run(lambda: self._find_cut(audio, encoded, task, tokens))
+            cut = await run(partial(self._find_cut, audio, encoded, task, tokens))
             if cut.samples:
                 self._settled = settled + tokens[: cut.tokens]
                 self._draft = reading.draft[:1] + tokens[cut.tokens :]

@@ -2,7 +2,7 @@ import av
 import numpy as np
 import pytest
 
-from voice_server.audio.convert import Converter
+from voice_server.audio.convert import Converter, Decimator
 from voice_server.audio.files import read_audio, write_wav
 from voice_server.errors import VoiceServerError
 
@@ -80,3 +80,13 @@ def test_a_recording_past_the_limit_is_refused(tmp_path):
     write_wav(tmp_path / "long.wav", np.zeros(601 * 8000, np.float32), 8000)
     with pytest.raises(VoiceServerError, match="longer than 10 minutes"):
         read_audio(tmp_path / "long.wav", 8000)
+
+
+def test_a_decimator_keeps_speech_drops_what_would_alias_and_takes_any_chunks():
+    whole, decimator = Decimator(3).convert(tone(48000)), Decimator(3)
+    pieces = [decimator.convert(piece) for piece in np.split(tone(48000), [0, 1, 2, 121, 121, 500, 4001])]
+    assert np.concatenate(pieces) == pytest.approx(whole, abs=1e-6)
+    assert (len(whole), pitch(whole, 16000)) == (16000, 440)
+    assert np.abs(whole[100:]).max() == pytest.approx(0.3, abs=0.005)
+    shrill = np.sin(2 * np.pi * 10_000 * np.arange(48000) / 48000, dtype=np.float64).astype(np.float32)
+    assert np.abs(Decimator(3).convert(shrill)[100:]).max() < 0.002

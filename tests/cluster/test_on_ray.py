@@ -28,4 +28,4 @@ def test_an_update_drops_no_call_and_a_dead_replica_loses_only_its_own_calls():
             timeout=400,
         )
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-5000:]
-    assert "Updated" in done.stdout and "Survived" in done.stdout
+    assert all(word in done.stdout for word in ("Updated", "Survived", "Scaled"))

@@ -128,6 +128,30 @@ async def a_death_loses_only_its_own_calls(http, thinking):
     print("Survived")
 
 
+async def replicas_follow_their_limit(reasoner_url):
+    app = application({"agent": Path("agent.py"), "threads": 1, "max_calls": 2, "reasoner_url": reasoner_url})
+    deployment = app._bound_deployment
+    quickly = {
+        "upscale_delay_s": 0,
+        "metrics_interval_s": 0.5,
+        "look_back_period_s": 1,
+        "initial_replicas": 1,
+    }
+    scaling = deployment._deployment_config.autoscaling_config.model_dump() | quickly
+    options = {"autoscaling_config": scaling, "ray_actor_options": {"num_cpus": 0.25}}
+    await asyncio.to_thread(serve.delete, "default")
+    await asyncio.to_thread(serve.run, deployment.options(**options).bind(*deployment.init_args))
+
+    def replicas():
+        return sum(serve.status().applications["default"].deployments["voice-server"].replica_states.values())
+
+    # Ray's own policy would keep one replica for two requests.
+    async with dial(URL, key=KEY), dial(URL, key=KEY):
+        while await asyncio.to_thread(replicas) < 2:
+            await asyncio.sleep(0.5)
+    print("Scaled")
+
+
 async def main():
     (thinking := threading.Event()).set()
     with listening(lambda body: thinking.wait() and obedient(body)) as (reasoner_url, _):
@@ -136,6 +160,7 @@ async def main():
             await a_sideband_finds_its_session(http)
             await an_update_drops_no_call(http, reasoner_url)
             await a_death_loses_only_its_own_calls(http, thinking)
+            await replicas_follow_their_limit(reasoner_url)
 
 
 if __name__ == "__main__":

@@ -18,13 +18,18 @@ POLICIES = st.sampled_from(
         Policy(0.6, 1.2, longest_turn=5, idle_timeout=30),
         Policy(0.6, 1.2, duplex=True, murmur_every=2, longest_turn=5),
         Policy(0.6, 1.2, duplex=True, idle_timeout=30),
+        Policy(0.4, 0.9, keeps_guesses=True, breath_wait=0.3, longest_turn=5),
+        Policy(0.4, 0.9, keeps_guesses=True, breath_wait=0.3, duplex=True, longest_turn=5),
     ]
 )
 INTENTS = st.sampled_from(["turn", "turn", "backchannel", "echo", "no words"])
+WORDS = st.sampled_from(["words", "Words.", "other words"])
 MOVES = st.one_of(
     st.tuples(st.sampled_from(["toggle_speech", "ring", "play", "type", "fail", "stale"])),
     st.tuples(st.sampled_from(["toggle_speech", "ring", "play"])),
-    st.tuples(st.just("final"), INTENTS, st.sampled_from([0.0, 1.0])),
+    st.tuples(st.just("final"), INTENTS, st.sampled_from([0.0, 1.0]), WORDS),
+    st.tuples(st.just("stable"), INTENTS, WORDS),
+    st.tuples(st.sampled_from(["breathe", "suspect"])),
     st.tuples(st.just("partial"), INTENTS),
     st.tuples(st.just("say"), st.booleans(), st.booleans()),
     st.tuples(st.sampled_from(["press", "ask_for_answer", "discard"])),
@@ -41,7 +46,7 @@ class World:
         self.live = None  # the reply that is prepared, and whether it is an answer
         self.released = self.started = self.held = self.protected = False
         self.unanswered = self.turns = self.typed = self.typed_turns = 0
-        self.hung_up = False
+        self.hung_up, self.guessed, self.ended = False, "", ""
         self.send(events.CallConnected())
 
     def send(self, event):
@@ -65,17 +70,20 @@ class World:
                 assert self.live is None, "two live replies"
                 self.live = (reply, isinstance(action, actions.Prepare))
                 self.released = isinstance(action, actions.Say)
+                self.guessed = getattr(action, "open_turn", "")
                 if getattr(action, "words", None) is actions.Phrase.APOLOGY:
                     self.unanswered = 0
             case actions.Release(reply):
                 assert self.live[0] == reply and not self.released
                 assert not self.talking or self.floor.voice.protected, "released over the caller"
+                assert self.guessed.lower().replace(".", "") in ("", self.ended), "a guess at other words"
                 self.released = True
             case actions.Cancel(reply):
                 assert self.live[0] == reply and not self.protected
                 self.live, self.released, self.started, self.held = None, False, False, False
             case actions.EndTurn(_, text, source):
                 assert text
+                self.ended = text.lower().replace(".", "")
                 self.unanswered, self.turns = self.unanswered + 1, self.turns + 1
                 self.typed_turns += source == "text"
                 self.transcribing = self.transcribing if source == "text" else None
@@ -96,16 +104,25 @@ class World:
         self.talking, self.revision = not self.talking, self.revision + (not self.talking)
         self.send((events.SpeechStarted if self.talking else events.SpeechPaused)(self.revision, self.now))
 
-    def final(self, intent="turn", doubt=0.0):
+    def final(self, intent="turn", doubt=0.0, words="words"):
         if (revision := self.transcribing) is not None:
             self.transcribing = None
-            self.send(
-                events.Transcript(revision, "" if intent == "no words" else "words", True, intent, doubt)
-            )
+            self.send(events.Transcript(revision, "" if intent == "no words" else words, True, intent, doubt))
 
     def partial(self, intent):
         if self.talking:
             self.send(events.Transcript(self.revision, "some", False, intent))
+
+    def stable(self, intent, words):
+        if self.talking:
+            self.send(events.Transcript(self.revision, words, False, intent, 0.0, stable=True))
+
+    def breathe(self):
+        if not self.talking:
+            self.send(events.BreathHeard(self.revision))
+
+    def suspect(self):
+        self.send(events.InterruptionSuspected(self.revision))
 
     def fail(self):
         if (revision := self.transcribing) is not None:
@@ -170,7 +187,7 @@ class World:
         raise AssertionError(f"wedged: {self.floor}")
 
 
-@settings(max_examples=1200, derandomize=True, deadline=None)
+@settings(max_examples=1800, derandomize=True, deadline=None)
 @given(POLICIES, st.lists(MOVES, min_size=15, max_size=60))
 def test_one_live_reply_no_wedge_every_turn_answered_and_the_journal_replays(policy, moves):
     world = World(policy)

@@ -39,6 +39,38 @@ def test_interleaved_calls_score_as_each_does_alone(name):
     assert np.array_equal(np.transpose(run(interleaved())), alone)
 
 
+def test_many_calls_share_a_pass_and_score_as_each_does_alone(monkeypatch):
+    detector, passes = engine("detector", "silero"), []
+    speech = windows_of(detector, spoken("Is anybody there at all, or have you all gone home?"))
+    audio = [speech[start : start + 20] for start in range(0, 30, 5)]
+    alone = [run(detector.open().score(windows)) for windows in audio]
+    score = detector._session.run
+    monkeypatch.setattr(detector._session, "run", lambda *given: passes.append(1) or score(*given))
+    monkeypatch.setattr(detector._load, "_calls", len(audio))
+
+    async def one_call(windows):
+        stream = detector.open()
+        return [(await stream.score(window[None]))[0] for window in windows]
+
+    async def together():
+        leaving = asyncio.create_task(one_call(audio[0]))
+        asyncio.get_running_loop().call_later(0.03, leaving.cancel)
+        return await asyncio.gather(*map(one_call, audio))
+
+    assert np.allclose(run(together()), alone, atol=1e-4)
+    assert len(passes) == 20
+
+
+def test_speech_after_a_long_silence_is_found_as_soon_as_after_a_short_one():
+    detector, speech = engine("detector", "silero"), spoken("Stop, please.")
+    onsets = []
+    for windows in (10, 100):
+        audio = np.concatenate([room(windows * 0.032), speech])
+        chances = run(detector.open().score(windows_of(detector, audio)))
+        onsets.append(np.argmax(np.array(chances) > 0.4) - windows)
+    assert 0 <= onsets[1] <= onsets[0] + 1
+
+
 def test_smart_turn_tells_a_finished_question_from_a_broken_off_one():
     if not SMART_TURN.exists():
         pytest.skip("Smart Turn's weights are missing: run `make test-data`")

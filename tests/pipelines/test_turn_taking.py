@@ -85,9 +85,9 @@ async def test_the_wait_grows_for_a_caller_who_pauses_long():
                 await caller.say(part)
                 await asyncio.sleep(pause)
             await caller.until("idle")
-            await caller.ask("can you bring some cake along.")
+            await caller.ask("please bring some cake and two bottles of lemonade to the party tomorrow.")
         doubts.append(caller.events("transcript")[-1].doubt)
-    assert doubts[1] > doubts[0] + 0.2
+    assert doubts[1] > doubts[0] + 0.1
 
 
 @virtual

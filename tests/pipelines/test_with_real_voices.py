@@ -69,10 +69,19 @@ def test_a_real_voice_interrupts_and_is_heard_from_its_first_syllable(echo):
     assert replies(caller)[-1] == "Fine."
 
 
+def test_the_agent_falls_silent_at_the_first_words_of_an_interruption():
+    caller = over_the_story(spoken("Excuse me, what time does it leave?"))
+    (held,) = [event for event in caller.events("floor") if event.state == "held"]
+    assert held.reason == "first words"
+    assert held.at - caller.events("interruption_suspected")[0].at < 0.01
+    assert words(turns(caller)[-1]) == "excuse me what time does it leave"
+
+
 @pytest.mark.parametrize("sound", ["Okay.", "burst"])
 def test_the_agent_talks_through_a_backchannel_and_a_noise(sound):
     caller = over_the_story(room(0.3, 0.1) if sound == "burst" else spoken(sound))
     assert (len(turns(caller)), replies(caller)) == (1, [STORY])
+    assert not caller.events("interruption_suspected")
 
 
 @pytest.mark.parametrize("detector", ["silero", "webrtc"])

@@ -9,6 +9,7 @@ from scenarios import AGENT, ALL_PIPELINES, STORY, virtual
 from voice_server import Agent
 from voice_server.engines.scheduler import Lane
 from voice_server.journal.events import LineQuality
+from voice_server.listening.end_of_turn import features
 from voice_server.profiler.profile import profile_of
 from voice_server.profiler.summary import summary_of
 from voice_server.testing import FakeChatModel, FakeDetector, FakeRecogniser, FakeSynthesiser, run, simulate
@@ -79,7 +80,7 @@ def slow(stage, delay):
         "first_token": {"chat_model": FakeChatModel(delay=0.6 + delay)},
         "first_clause": {"chat_model": Dawdling(), "recogniser": FakeRecogniser(delay=0.8)},
         "first_audio": {"synthesiser": FakeSynthesiser(delay=0.6 + delay)},
-        "end_of_turn": {"silence_timeout": 0.8 + delay, "eagerness": 0.5 - delay * 0.98},
+        "end_of_turn": {"silence_timeout": 0.8 + delay, "eagerness": 0.25 - delay},
     }
     return (replace(AGENT, on_turn=hook) if stage == "on_turn" else AGENT), options.get(stage, {}), meddle
 
@@ -114,7 +115,8 @@ async def one_turn(pipeline, stage, delay):
         *("first_token", "first_clause", "first_audio", "playout", "client_buffer"),
     ],
 )
-def test_200_ms_in_a_stage_are_charged_to_that_stage(stage, pipeline):
+def test_200_ms_in_a_stage_are_charged_to_that_stage(stage, pipeline, monkeypatch):
+    monkeypatch.setattr(features, "doubt", lambda *_, **__: 0.0)
     before, after = (run(one_turn(pipeline, stage, delay)) for delay in (0, DELAY))
     grown = {name: after[name] - before[name] for name in after}
     # Detection goes by 32 ms windows, so a stall also uses up the wait for the next ones.

@@ -11,7 +11,7 @@ from voice_server.transports.webrtc.dialler import dial
 
 
 async def until_readiness(http, expected):
-    while (await http.get("/readyz")).json() != expected:
+    while (await http.get("/readyz")).json() != expected | {"calls": 1, "limit": 8}:
         await asyncio.sleep(0.1)
 
 

@@ -43,7 +43,7 @@ def journal(http):
 
 
 def question():
-    return np.pad(spoken("What is the capital of Italy?", 8000), (8000, 0))
+    return np.pad(spoken("Which city is the capital of France?", 8000), (8000, 0))
 
 
 def test_baresip_asks_a_question_holds_presses_keys_and_is_transferred_to_another(tmp_path):
@@ -64,7 +64,7 @@ def test_baresip_asks_a_question_holds_presses_keys_and_is_transferred_to_anothe
             events = wait_for(lambda: (events := journal(http))[-1]["type"] == "call_ended" and events)
     assert events[-1]["reason"] == "The agent transferred the call."
     assert (events[0]["from_number"], events[0]["to_number"]) == ("5550100", "200")
-    assert "rome" in words(transcribed(caller.heard()))
+    assert "paris" in words(transcribed(caller.heard()))
 
 
 def test_it_registers_with_kamailio_and_calls_go_through_it_both_ways(tmp_path):

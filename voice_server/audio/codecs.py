@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 import av
 import numpy as np
 
-from voice_server.audio.convert import Converter
-from voice_server.audio.frames import AGENT_RATE, FRAME_SECONDS, Samples, silence, to_pcm16
+from voice_server.audio.convert import Converter, Decimator
+from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, FRAME_SECONDS, Samples, silence, to_pcm16
 
 OPUS_BITS_PER_SECOND = 40_000
 SETTLING_FRAMES = 15
@@ -74,6 +74,9 @@ class Decoder:
         self._codec, self._converter = codec, Converter(rate)
         self._context = _context(codec, "r", codec.clock_rate if codec is OPUS else codec.rate)
         self._split_sample = b""
+        self._decimator = (
+            Decimator(codec.clock_rate // rate) if codec is OPUS and rate == CALLER_RATE else None
+        )
 
     def decode(self, payload: bytes) -> tuple[Samples, int]:
         """Return a packet's audio and its length in the codec's clock ticks. A broken packet has neither."""
@@ -84,8 +87,14 @@ class Decoder:
         with suppress(av.FFmpegError):
             for frame in self._context.decode(av.Packet(payload)) if payload else ():
                 ticks += frame.samples * self._codec.clock_rate // frame.sample_rate
-                pieces.append(self._converter.convert_frame(frame))
+                pieces.append(self._converted(frame))
         return np.concatenate(pieces), ticks
+
+    def _converted(self, frame: av.AudioFrame) -> Samples:
+        if not self._decimator:
+            return self._converter.convert_frame(frame)
+        plane: Any = frame.planes[0]  # a buffer, which its stubs do not say
+        return self._decimator.convert(np.frombuffer(plane, np.int16, frame.samples) * np.float32(1 / 32768))
 
 
 def _context(codec: Codec, mode: str, rate: int) -> av.AudioCodecContext:

@@ -9,6 +9,8 @@ import numpy as np
 
 from voice_server.audio.frames import Samples, silence
 
+REACH, PASSED = 16, 0.95  # of a decimator's filter: new samples to each side, and the share of the new band
+
 
 class Converter:
     """Converts a stream of audio, of any layout, sample type and rate, to mono at one rate.
@@ -24,6 +26,8 @@ class Converter:
     def convert(self, samples: Samples, rate: int) -> Samples:
         if not len(samples):
             return silence(0)
+        if rate == self._rate and not self._resampler:
+            return np.array(samples, np.float32)
         frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples, np.float32)[None], "flt", "mono")
         frame.sample_rate = rate
         return self.convert_frame(frame)
@@ -44,6 +48,24 @@ class Converter:
         """Return the audio that the filter still holds. The next input starts a new stream."""
         resampler, self._resampler = self._resampler, None
         return _mono(resampler.resample(None) if resampler else [])
+
+
+class Decimator:
+    """Lowers a stream's rate by a whole factor. For one packet, it costs less than a `Converter`."""
+
+    def __init__(self, factor: int) -> None:
+        times = np.arange(-REACH * factor, REACH * factor + 1) / factor
+        taps = np.sinc(PASSED * times) * np.kaiser(len(times), 7)
+        self._factor, self._taps = factor, (taps / taps.sum()).astype(np.float32)
+        self._held = silence(len(taps) - 1)
+
+    def convert(self, samples: Samples) -> Samples:
+        audio, factor = np.concatenate([self._held, samples]), self._factor
+        count = (len(audio) - len(self._taps)) // factor + 1
+        windows = np.ndarray((count, len(self._taps)), np.float32, audio.data, 0, (4 * factor, 4))
+        self._held = audio[count * factor :]
+        converted: Samples = np.einsum("ij,j", windows, self._taps)
+        return converted
 
 
 def _mono(frames: list[av.AudioFrame]) -> Samples:

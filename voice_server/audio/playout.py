@@ -124,7 +124,8 @@ class Playout:
 
     async def run(self) -> None:
         """Publish one frame, sound or silence, at each 20 ms deadline."""
-        deadline = self._events.now()
+        # All calls keep to one grid of times, so that the loop wakes once for them all.
+        deadline = self._events.now() - asyncio.get_running_loop().time() % FRAME_SECONDS
         while True:
             with self._events.deferred():  # a frame goes out before the events that tell of it
                 self._channel.publish(self._next_frame(deadline))

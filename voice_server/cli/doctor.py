@@ -25,6 +25,7 @@ from voice_server.conversation.prompt_budget import context_of
 from voice_server.cores import usable_cores
 from voice_server.engines.engines import Engines
 from voice_server.engines.fallback import Pair
+from voice_server.engines.timing import local_engines
 from voice_server.errors import Unavailable, VoiceServerError
 from voice_server.hosts import is_loopback, may_use_proxy
 from voice_server.redaction import redacted
@@ -38,9 +39,11 @@ from voice_server.store.database import FILE, open_database
 from voice_server.transports.ports import bound_socket
 from voice_server.transports.webrtc.candidates import LOOPBACK
 from voice_server.transports.webrtc.peer import gather, ice_servers, new_peer
+from voice_server.workers.assignment import check_workers
 
 Finding = tuple[Literal["ok", "warn", "FAIL"], str]
-CALLS_PER_CORE = 2
+CALLS_PER_CORE = 2  # with local models
+USUAL_CALLS = 30  # that one process is measured to serve, with every model at an endpoint
 MIN_CACHE_BYTES = 6 * 2**30
 MIN_KEY_LENGTH = 20
 ENDPOINTS = ("llm_url", "llm_fallback", "reasoner_url", "reasoner_fallback")
@@ -82,12 +85,18 @@ async def _report(name: str, findings: AsyncIterator[Finding]) -> int:
 
 
 async def _check_cores(settings: Settings) -> AsyncIterator[Finding]:
+    check_workers(settings)
     if (count := usable_cores()) < 2:
         yield "warn", "One core: replies will be slow. Give it two, or use --llm-url."
-    elif settings.max_calls > CALLS_PER_CORE * count:
+    elif settings.workers > count:
+        yield "warn", f"{count} cores are few for {settings.workers} workers. Lower --workers."
+    elif not settings.max_calls:
+        yield "ok", f"{count} cores. The server measures how many calls they serve when it starts."
+    elif settings.max_calls > CALLS_PER_CORE * count and local_engines(Engines.chosen_by(settings)):
         yield (
             "warn",
-            f"{count} cores are few for {settings.max_calls} calls. Lower --max-calls, or add cores.",
+            f"{count} cores are few for {settings.max_calls} calls on local models. "
+            "Leave --max-calls out to have it measured, or add cores.",
         )
     else:
         yield "ok", f"{count} cores, for {settings.max_calls} calls."
@@ -164,7 +173,8 @@ async def _check_ports(settings: Settings) -> AsyncIterator[Finding]:
         except (Unavailable, OSError) as error:
             yield "FAIL", f"{error} Choose other media_ports."
         else:
-            needed = settings.max_calls * 2  # a call that reconnects has two for a moment
+            calls = settings.max_calls or USUAL_CALLS * settings.workers
+            needed = calls * 2  # a call that reconnects has two for a moment
             few = span[1] - span[0] + 1 < needed
             advice = f"Widen media_ports to {needed}." if few else "Open them in the firewall."
             yield "warn" if few else "ok", f"Audio uses UDP {span[0]}-{span[1]}. {advice}"

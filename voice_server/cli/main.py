@@ -210,14 +210,19 @@ def projects(
 app.add_typer(measuring.app)
 
 
-def main() -> None:
-    """Set up the process and run the command line. A `VoiceServerError` exits with its message."""
+def set_up_process() -> None:
+    """Set the options of the interpreter and of libraries that every command needs."""
     # Both are read on import. numpy's threads would spin on the cores that the models need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a transcript may hold any character
     sys.setswitchinterval(0.001)  # a tool that computes holds the interpreter this long at a time
+
+
+def main() -> None:
+    """Set up the process and run the command line. A `VoiceServerError` exits with its message."""
+    set_up_process()
     if sys.argv[1:] not in ([], ["--help"]):
         from voice_server.telemetry.logs import set_up_logging
 

@@ -15,21 +15,29 @@ from voice_server.server.service import Service
 from voice_server.server.serving import listen, serve
 from voice_server.settings import Settings
 from voice_server.telemetry.logs import set_up_logging
+from voice_server.workers.assignment import check_workers
+from voice_server.workers.supervisor import Supervisor
 
 
 def run_server(agent_file: Path | None, settings: Settings, *, reload: bool) -> None:
     """Serve the agent file, or the demo, until the process is stopped."""
     if reload and not agent_file:
         raise VoiceServerError("--reload needs an agent file.")
+    check_workers(settings, reload=reload)
     resolver = AgentResolver(load_agent(agent_file) if agent_file else DEMO)
     if isinstance(resolver.source, Agent) and resolver.source.voice and not reload:
         settings = settings.model_copy(update={"voice": resolver.source.voice})
     set_up_logging(as_json=settings.log_format == "json")
     pipeline_named(settings.pipeline, settings)
     engines = Engines.chosen_by(settings, for_tools=resolver.has_tools)
+    if settings.workers > 1:
+        with listen(settings) as listener, suppress(KeyboardInterrupt):
+            engines.fetch()
+            asyncio.run(Supervisor(agent_file, settings, listener).run(_announce))
+        return
 
     async def once_ready(url: str) -> None:
-        print(f"Ready. Open {url} and talk.", flush=True)
+        _announce(url)
         if reload and agent_file:
             await _keep_reloading(agent_file, resolver)
 
@@ -37,6 +45,10 @@ def run_server(agent_file: Path | None, settings: Settings, *, reload: bool) -> 
     with listen(settings) as listener, suppress(KeyboardInterrupt):
         engines.fetch()
         asyncio.run(serve(service, listener, once_ready))
+
+
+def _announce(url: str) -> None:
+    print(f"Ready. Open {url} and talk.", flush=True)
 
 
 async def _keep_reloading(agent_file: Path, resolver: AgentResolver) -> None:

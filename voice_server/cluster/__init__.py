@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from voice_server.errors import VoiceServerError, from_extra
+from voice_server.server.call_limit import MOST_CALLS
 from voice_server.settings import Settings, refuse_unknown
 
 # For a cluster that this process goes on to start, as under `serve run`.
@@ -18,7 +19,6 @@ with from_extra("ray"):
 
 __all__ = ["application"]
 
-BUSY_SHARE = 0.7  # of a replica's calls, at which Ray adds another
 SPARE_REQUESTS = 8  # so that a full replica can still be asked to hang up, or for its metrics
 WIND_UP_SECONDS = 60
 
@@ -39,9 +39,9 @@ def application(args: Mapping[str, Any]) -> serve.Application:
         autoscaling_config={
             "min_replicas": 1,
             "max_replicas": 100,
-            "target_ongoing_requests": BUSY_SHARE * settings.max_calls,
+            "policy": {"policy_function": "voice_server.cluster.autoscaling:replicas_wanted"},
         },
-        max_ongoing_requests=settings.max_calls + SPARE_REQUESTS,
+        max_ongoing_requests=(settings.max_calls or MOST_CALLS) + SPARE_REQUESTS,
         max_queued_requests=100,
         graceful_shutdown_timeout_s=settings.max_call_seconds + WIND_UP_SECONDS,
         ray_actor_options={"num_cpus": settings.threads or 2},

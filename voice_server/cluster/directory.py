@@ -1,8 +1,6 @@
 """Finds the replica that holds a call or a task. An id starts with its tag, and the store has its address."""
 
 import asyncio
-import re
-import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -10,19 +8,11 @@ from starlette.types import Scope
 
 from voice_server.errors import StoreError
 from voice_server.server.backend import Backend
+from voice_server.server.tags import tag_in
 from voice_server.store import claims
 
-TAG = "([0-9a-f]{8})"
-IN_PATH = re.compile(rf"/(?:calls|live/sessions|twilio/stream)/{TAG}")
-IN_QUERY = re.compile(rf"(?:^|&)(?:call_id|attempt)={TAG}")
-TASK = re.compile(r"/tasks/([0-9a-f]{32})$")
 RENEW_SECONDS, LEASE_SECONDS = 10, 60
 STORE_SECONDS = 2
-
-
-def new_tag() -> str:
-    """Return a random tag, which names a replica."""
-    return secrets.token_hex(4)
 
 
 class Directory:
@@ -50,20 +40,13 @@ class Directory:
         tag = None
         with suppress(StoreError, TimeoutError):
             async with asyncio.timeout(STORE_SECONDS):
-                if not (tag := await self._tag_in(scope)) or tag == self._backend.tag:
+                if not (tag := await tag_in(scope, self._backend.ledger)) or tag == self._backend.tag:
                     return None
                 if address := await claims.look_up(self._database, _name_of(tag)):
                     self._known[tag] = address
                 else:
                     self._known.pop(tag, None)
         return self._known.get(tag or "")
-
-    async def _tag_in(self, scope: Scope) -> str | None:
-        if scope.get("method") == "DELETE" and (task := TASK.search(scope["path"])):
-            holder = await self._backend.ledger.holder_of(task[1])  # it changes when a replica dies
-            return holder and holder[: len(self._backend.tag)]
-        found = IN_PATH.search(scope["path"]) or IN_QUERY.search(scope["query_string"].decode("latin-1"))
-        return found[1] if found else None
 
     async def _register(self) -> None:
         name, until = _name_of(self._backend.tag), self._database.now() + LEASE_SECONDS

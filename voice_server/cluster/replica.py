@@ -11,14 +11,15 @@ import ray
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from voice_server.cli.agent_file import load_agent, source_of
-from voice_server.cluster.directory import Directory, new_tag
-from voice_server.cluster.relay import Relay
+from voice_server.cluster.directory import Directory
 from voice_server.engines.engines import Engines
 from voice_server.errors import VoiceServerError
 from voice_server.server.agent_resolver import AgentResolver
 from voice_server.server.call_manager import calls_begun
+from voice_server.server.relay import Relay
 from voice_server.server.service import Service
 from voice_server.server.serving import listen, routing
+from voice_server.server.tags import new_tag
 from voice_server.settings import Settings
 from voice_server.telemetry.logs import set_up_logging
 
@@ -52,6 +53,11 @@ class Replica:
             await self._serve(scope, receive, send)
 
         return app
+
+    async def record_autoscaling_stats(self) -> dict[str, int]:
+        """Return the figures of `/readyz`, which Ray collects for the autoscaling policy."""
+        status = self._service.call_manager.status()
+        return {"calls": len(status.live), "limit": status.limit}
 
     async def __del__(self) -> None:
         """Drain the calls and shut down.

@@ -24,6 +24,10 @@ class Dictation:
         self._count = 0
         self._secrets: dict[str, str] = {}  # each one's pattern
 
+    @property
+    def has_secrets(self) -> bool:
+        return bool(self._secrets)
+
     def listen(
         self, hint: str = "", is_whole: Callable[[str], bool] | None = None, *, secret: bool = False
     ) -> None:

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from voice_server.audio.frames import Samples
 from voice_server.engines.tokens import ANSWER_TOKENS, tokens_of_message, tokens_of_tools
@@ -42,6 +42,8 @@ class Engine(Protocol):
 
     Making one must be cheap, and load nothing. Subclass an engine's protocol to inherit these defaults.
     """
+
+    runs_locally: bool = False  # on this machine, and so it is timed on a made-up turn at the server's start
 
     def files(self) -> Sequence[ModelFiles]:
         """Return the models that must be fetched before `start`."""
@@ -101,6 +103,9 @@ class Recogniser(Engine, Protocol):
     """A speech recogniser (STT), which is opened once for each turn."""
 
     cheap_partials: bool = True  # if not, it is asked for one only over the agent's voice
+    # What it is asked for as the speech goes quiet, before a pause is sure. "partial" suits one that answers
+    # at once. "flush" suits one whose passes are quick and free: if the quiet lasts, it is the final one.
+    in_lulls: Literal["partial", "flush"] | None = None
 
     def open(self, language: str, expected: Sequence[str] = (), hint: str = "") -> Recognition:
         """Begin to recognise a turn.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from voice_server.floor import overlap, requests, turns
+from voice_server.floor import guesses, overlap, requests, turns
 from voice_server.floor.actions import Do, Phrase, Transcribe
 from voice_server.floor.policy import Policy
 from voice_server.floor.state import CALLERS, Floor, State, Step, Turn, Voice, cancel, enter, then
@@ -22,6 +22,10 @@ def step(floor: Floor, event: events.Event) -> Step:
             return _speech_paused(replace(floor, talking=False, silent_since=event.since))
         case events.Transcript() if floor.turn and event.revision >= floor.turn.first_revision:
             return _transcript(floor, floor.turn, event)
+        case events.BreathHeard(revision=floor.revision) if floor.turn:
+            return replace(floor, turn=replace(floor.turn, breath=event.at - floor.silent_since)), []
+        case events.InterruptionSuspected(revision=floor.revision) if floor.state is State.DUCKED:
+            return enter(floor, State.HELD, "first words"), [Do.HOLD]
         case events.TranscriptFailed() if floor.turn and _is_awaited(floor, floor.turn, event.revision):
             return _transcript_failed(floor, event.at)
         case events.TimerFired(due=floor.due):
@@ -78,15 +82,18 @@ def replay(journal: Iterable[events.Event]) -> list[events.FloorChanged]:
 
 def _speech_started(floor: Floor, event: events.SpeechStarted) -> Step:
     turn = (
-        replace(floor.turn, transcript=None) if floor.turn else Turn(event.revision, event.since, event.since)
+        replace(floor.turn, transcript=None, breath=None)
+        if floor.turn
+        else Turn(event.revision, event.since, event.since)
     )
     floor = replace(floor, revision=event.revision, talking=True, turn=turn)
     if turn.overdue:
         return floor, []
     if floor.state not in CALLERS:
         return overlap.begin(floor, event)
-    floor, actions = cancel(floor)
-    return then(actions, turns.settle(floor, event.since, "speech"))
+    floor, actions = (floor, []) if floor.policy.keeps_guesses else cancel(floor)
+    floor, more = turns.settle(floor, event.since, "speech")
+    return guesses.keep_briefly(floor, event.at), actions + more
 
 
 def _speech_paused(floor: Floor) -> Step:
@@ -113,7 +120,18 @@ def _transcript(floor: Floor, turn: Turn, event: events.Transcript) -> Step:
         return requests.end_outrun_turn(floor, event.at)
     if floor.state not in CALLERS:
         return overlap.judge(floor, event)
-    return turns.wait(floor, event.at) if complete else (floor, [])
+    return turns.wait(floor, event.at) if complete else _guess_early(floor, turn, event)
+
+
+def _guess_early(floor: Floor, turn: Turn, event: events.Transcript) -> Step:
+    """Prepare a reply to a stable partial that seems to be a whole turn."""
+    is_whole = event.stable and event.intent == "turn" and event.doubt <= guesses.MOST_DOUBT
+    is_wanted = floor.policy.keeps_guesses and floor.rules.answers and not (turn.earlier or turn.overdue)
+    if not (is_whole and is_wanted) or turn.transcript or event.revision != floor.revision:
+        return floor, []
+    floor, actions = guesses.drop_unless_for(floor, event.text)
+    floor, more = (floor, []) if floor.voice else guesses.prepare(floor, event.text)
+    return guesses.keep_briefly(floor, event.at), actions + more
 
 
 def _transcript_failed(floor: Floor, now: float) -> Step:
@@ -137,6 +155,9 @@ def _timer(floor: Floor, now: float) -> Step:
         case State.IDLE:
             phrase = Phrase.GOODBYE if floor.prompted else Phrase.IDLE_PROMPT
             return turns.say(replace(floor, prompted=True), phrase, "nobody speaks")
+        case State.CALLER if floor.voice:
+            floor, actions = cancel(floor)
+            return then(actions, turns.settle(floor, now, floor.reason))
         case State.CALLER:
             return turns.insist(floor)
         case State.PAUSE if floor.turn and floor.turn.transcript:

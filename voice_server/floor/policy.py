@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+BREATHS_IN_A_ROW = 2  # that a wait grows by at most, so that a rustle which goes on still gets an answer
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -11,6 +13,8 @@ class Policy:
     longest_wait: float  # and one which surely is not
     works_early: bool = True  # recognise and prepare the reply during the wait
     lead: float = 0.6  # how long before the wait ends the reply is begun
+    keeps_guesses: bool = False  # such a reply outlives more sound that brings no new words
+    breath_wait: float = 0.0  # the silence that must follow a breath in the pause
     duplex: bool = False  # sound over the agent is judged, instead of stopping it
     hold_after: float = 0.53  # an overlap that is undecided for this long pauses the agent
     verdict_time: float = 0.15  # unless the sound has stopped, and its words are about to be known
@@ -19,6 +23,9 @@ class Policy:
     murmur_every: float | None = None
     idle_timeout: float | None = None
 
-    def wait(self, doubt: float) -> float:
-        """Return the silence that ends a turn, given the doubt that it is over."""
-        return self.shortest_wait + doubt * (self.longest_wait - self.shortest_wait)
+    def wait(self, doubt: float, breath: float | None = None, patience: float = 1.0) -> float:
+        """Return the silence that ends a turn, given its doubt and when in it a breath was last heard."""
+        wait = patience * (self.shortest_wait + doubt * (self.longest_wait - self.shortest_wait))
+        if breath is None:
+            return wait
+        return min(max(wait, breath + self.breath_wait), wait + BREATHS_IN_A_ROW * self.breath_wait)

@@ -13,7 +13,7 @@ def queue(floor: Floor, request: Request) -> Step:
     """Add a request to those waiting, and serve it now if it may take the floor."""
     floor, voice = replace(floor, waiting=(*floor.waiting, request)), floor.voice
     if isinstance(request, AnswerRequested):  # a guess was made without what led to this
-        goes_first = floor.state is State.PAUSE and voice is not None
+        goes_first = floor.state in CALLERS and voice is not None
     elif isinstance(request, SayRequested) and request.follows_answer:
         goes_first = False
     else:  # the author's words go ahead of an answer that has not begun, so "one moment" is said in time

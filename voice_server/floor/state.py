@@ -37,6 +37,7 @@ class Turn:
     earlier: str = ""  # the words of the ended turn that this one continues
     reopened: bool = False
     transcript: Transcript | None = None  # the final one, while the caller stays silent
+    breath: float | None = None  # how far into this pause the last one was heard
     overdue: bool = False  # it is being ended although the sound goes on
 
 
@@ -46,6 +47,7 @@ class Voice:
 
     number: int
     answers: str = ""  # the spoken turn that it answers
+    guess: str = ""  # the words of the open turn for which it was prepared
     words: str | Phrase | None = None  # unless they are the model's
     protected: bool = False
     started: float | None = None

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from voice_server.floor import guesses
 from voice_server.floor.actions import Action, Do, Phrase, Prepare, Release, ReopenTurn, Say, Transcribe
 from voice_server.floor.state import (
     Floor,
@@ -22,7 +23,7 @@ MURMUR_SECONDS = 0.75  # of wait still to come: the caller probably has more to 
 
 
 def settle(floor: Floor, now: float, reason: str) -> Step:
-    """Give the floor to whoever is waiting for it. No reply may be live."""
+    """Give the floor to whoever is waiting for it. No reply may be live, except a guess."""
     for request in floor.waiting:
         if is_pressing(request) or not floor.turn:
             floor = replace(floor, waiting=tuple(other for other in floor.waiting if other is not request))
@@ -70,8 +71,13 @@ def wait(floor: Floor, now: float) -> Step:
         again = replace(turn, reopened=True, began=floor.last_turn_began)
         return then([ReopenTurn(floor.turns)], wait(replace(floor, turn=again, turns=floor.turns - 1), now))
     text = f"{turn.earlier} {heard}".strip()
+    floor, actions = guesses.drop_unless_for(floor, text)
+    if actions:
+        return then(actions, wait(floor, now))
     rules = floor.rules
-    over = floor.silent_since + (rules.silence or rules.patience * policy.wait(turn.transcript.doubt))
+    over = floor.silent_since + (
+        rules.silence or policy.wait(turn.transcript.doubt, turn.breath, rules.patience)
+    )
     if turn.overdue or now >= over:
         floor, ending = end_turn(close_turn(floor, now), text, "speech", turn.began)
         reason = "turn too long" if turn.overdue else "turn over"
@@ -85,8 +91,7 @@ def wait(floor: Floor, now: float) -> Step:
         return then([Do.MURMUR], wait(replace(floor, turn=replace(turn, since=now)), now))
     if now < over - policy.lead:
         return replace(floor, due=over - policy.lead), []
-    floor, voice = new_voice(floor)
-    return replace(floor, due=over), [Prepare(voice.number, text)]
+    return guesses.prepare(replace(floor, due=over), text)
 
 
 def close_turn(floor: Floor, now: float) -> Floor:

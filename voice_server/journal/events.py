@@ -149,6 +149,21 @@ class Transcript(Event):
     final: bool
     intent: Intent = "turn"
     doubt: float = 0.0  # from 0, surely finished, to 1, surely not; more in mid-dictation
+    stable: bool = False  # a partial from when the speech went quiet, which has a doubt as a final one does
+
+
+@dataclass(frozen=True)
+class BreathHeard(Event):
+    """A faint sound in this revision's pause, such as often comes just before more speech."""
+
+    revision: int
+
+
+@dataclass(frozen=True)
+class InterruptionSuspected(Event):
+    """The sound that has just begun over the agent has words so far, and not those of assent."""
+
+    revision: int
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Finds where speech starts and pauses, from the detector's scores and the sound's level."""
 
+import math
 from collections import deque
 from dataclasses import dataclass
 from statistics import median
@@ -11,6 +12,7 @@ from voice_server.audio.frames import CALLER_RATE, Samples, silence
 START_CHANCE, RESUME_CHANCE, KEEP_CHANCE = 0.4, 0.5, 0.3
 START_SECONDS = 0.06
 PAUSE_SECONDS = 0.07  # a false pause costs one pass of recognition, and a late one delays every reply
+LULL_SECONDS = 0.03  # of quiet in speech, which may be a pause or only the closure of a consonant
 RECENT_SECONDS = 1.5
 # A detector's score lingers for a tenth of a second after the last sound; the level does not.
 QUIET_BELOW_PEAK_DB = 32
@@ -21,6 +23,7 @@ RECENT_WINDOWS, AMBIENT_WINDOWS, VOICE_WINDOWS = 80, 150, 300
 START_ABOVE_AMBIENT_DB, KEEP_ABOVE_AMBIENT_DB, CERTAIN_CHANCE = 6, 1, 0.9
 STEADY_DB = 4  # speech varies by far more than this
 DISTANT_DB = 18  # below the caller's own voice
+BREATH_BELOW_PEAK_DB = 25
 TURN_WINDOWS = 250  # that are kept of a turn: about eight seconds
 
 
@@ -43,6 +46,7 @@ class Activity:
 
     def __init__(self) -> None:
         self.speaking = False
+        self.level = SILENT_DB  # of the newest window
         self._position = 0
         self._peak = self._background = SILENT_DB
         self._last_sound = -round(RECENT_SECONDS * CALLER_RATE)
@@ -52,15 +56,22 @@ class Activity:
         self._ambient: deque[float] = deque(maxlen=AMBIENT_WINDOWS)
         self._windows_of_speech = 0
 
+    @property
+    def in_lull(self) -> bool:
+        """Whether the speech has gone quiet, though not yet for long enough to be a pause."""
+        return self.speaking and self._position - self._last_sound >= LULL_SECONDS * CALLER_RATE
+
     def read(self, window: Samples, chance: float) -> Change | None:
         start, self._position = self._position, self._position + len(window)
-        levels = decibels(window.reshape(PARTS, -1))
-        self._follow_levels(level := float(decibels(window)), chance, len(window))
-        loud = np.flatnonzero(levels > max(self._peak - QUIET_BELOW_PEAK_DB, SILENT_DB))
+        powers = np.square(window).reshape(PARTS, -1).sum(axis=1).tolist()
+        level = self.level = 10 * math.log10(sum(powers) / len(window) + 1e-12)
+        self._follow_levels(level, chance, len(window))
+        least = 10 ** (max(self._peak - QUIET_BELOW_PEAK_DB, SILENT_DB) / 10) * len(window) / PARTS
+        loud = [index for index, power in enumerate(powers) if power > least]
         # In a pause, the first sign of more speech must hold the reply back.
         resuming = start - self._last_sound < RECENT_SECONDS * CALLER_RATE
         needed = KEEP_CHANCE if self.speaking else RESUME_CHANCE if resuming else START_CHANCE
-        if not len(loud) or chance < needed or level < self._quietest_speech(chance):
+        if not loud or chance < needed or level < self._quietest_speech(chance):
             if not self.speaking:
                 self._ambient.append(level)
             self._onset = None
@@ -70,11 +81,11 @@ class Activity:
             return None
         part = len(window) // PARTS
         if self._onset is None:
-            self._onset = start + int(loud[0]) * part
+            self._onset = start + loud[0] * part
         lasted = self._position - self._onset >= START_SECONDS * CALLER_RATE
         starts = not self.speaking and (resuming or lasted)
         if starts or self.speaking:
-            self.speaking, self._last_sound = True, start + (int(loud[-1]) + 1) * part
+            self.speaking, self._last_sound = True, start + (loud[-1] + 1) * part
             self._note_speech(level)
         return Change(True, self._onset) if starts else None
 
@@ -110,7 +121,8 @@ class Activity:
 class TurnSound:
     """How the open turn has sounded so far."""
 
-    def __init__(self, since: float) -> None:
+    def __init__(self, since: float, faintest_db: float = SILENT_DB) -> None:
+        self._faintest_db = faintest_db  # that can be heard over the line's own sound
         self.voiced_seconds = 0.0
         self.peak_chance = 0.0
         self.peak_db = SILENT_DB
@@ -118,11 +130,16 @@ class TurnSound:
         self.silent_since: float | None = None
         self._windows: deque[Samples] = deque(maxlen=TURN_WINDOWS)
 
+    @property
+    def hides_breaths(self) -> bool:
+        """Whether the line is too loud, beside this voice, for a breath in a pause to be heard."""
+        return self._faintest_db > max(self.peak_db - BREATH_BELOW_PEAK_DB, SILENT_DB + 10)
+
     def add(self, window: Samples, chance: float) -> None:
         self._windows.append(window)
         if self.silent_since is None:
             self.peak_chance = max(self.peak_chance, chance)
-            self.peak_db = max(self.peak_db, float(decibels(window)))
+            self.peak_db = max(self.peak_db, 10 * math.log10(window @ window / len(window) + 1e-12))
             self.voiced_seconds += (chance >= 0.5) * len(window) / CALLER_RATE
 
     def pause(self, since: float) -> None:

@@ -8,7 +8,7 @@ from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, Frame, Samples, s
 from voice_server.listening.echo_path import LONGEST_DELAY, EchoPath
 
 BLOCK = CALLER_RATE // 100  # the library takes 10 ms at a time
-SLACK = round(0.08 * CALLER_RATE)  # of the two clocks against each other, before they are lined up again
+SLACK = round(0.08 * AGENT_RATE)  # of the two clocks against each other, before they are lined up again
 TAIL = LONGEST_DELAY + CALLER_RATE // 4
 
 
@@ -22,7 +22,7 @@ class Cleaner:
         self._converter = Converter(CALLER_RATE)
         self._unread = self._played = silence(0)
         self._played_end = 0.0  # on the call's clock
-        self._since_voice, self._silent = TAIL, False
+        self._since_voice, self._converted = TAIL, silence(BLOCK // 4)  # more than the converter holds back
 
     @property
     def has_no_echo(self) -> bool:
@@ -31,13 +31,7 @@ class Cleaner:
 
     def note_played(self, frame: Frame) -> None:
         if self._canceller:
-            was_silent, self._silent = self._silent, not frame.samples.any()
-            converted = (
-                silence(len(frame.samples) * CALLER_RATE // AGENT_RATE)
-                if was_silent and self._silent
-                else self._converter.convert(frame.samples, AGENT_RATE)
-            )
-            self._played = np.concatenate([self._played, converted])[-2 * CALLER_RATE :]
+            self._played = np.concatenate([self._played, frame.samples])[-2 * AGENT_RATE :]
             self._played_end = frame.at + len(frame.samples) / AGENT_RATE
 
     def clean(self, frame: Frame) -> Samples:
@@ -46,12 +40,14 @@ class Cleaner:
         whole = len(audio) // BLOCK * BLOCK
         audio, self._unread = audio[:whole], audio[whole:]
         if whole and self._canceller:
-            audio = self._cancel(self._canceller, audio, self._reference(frame.at, whole))
+            audio = self._cancel(
+                self._canceller, audio, self._reference(frame.at, whole * AGENT_RATE // CALLER_RATE)
+            )
         return self._suppressor.process(audio) if whole and self._suppressor else audio
 
     def _reference(self, at: float, count: int) -> Samples:
         """Return what was played while these samples were caught, unbroken so that the delay is steady."""
-        backlog = max(round((self._played_end - at) * CALLER_RATE), 0) + 2 * BLOCK
+        backlog = max(round((self._played_end - at) * AGENT_RATE), 0) + AGENT_RATE // 50
         if abs(len(self._played) - backlog) > SLACK or len(self._played) < count:
             backlog = max(backlog, count)
             self._played = np.concatenate([silence(backlog), self._played])[-backlog:]
@@ -59,7 +55,7 @@ class Cleaner:
         return reference
 
     def _cancel(self, canceller: EchoCanceller, audio: Samples, reference: Samples) -> Samples:
-        self._since_voice = 0 if np.abs(reference).max() > 0.002 else self._since_voice + len(audio)
+        self._since_voice = 0 if reference.max() > 0.002 else self._since_voice + len(audio)
         # The canceller is costly and dents a real voice, so it is left out when there is nothing to cancel.
         if self._since_voice >= TAIL:
             return audio
@@ -68,4 +64,6 @@ class Cleaner:
             return audio
         if self._path.delay is not None:
             canceller.stream_delay_ms = self._path.delay * 1000 // CALLER_RATE
+        converted = np.concatenate([self._converted, self._converter.convert(reference, AGENT_RATE)])
+        reference, self._converted = converted[: len(audio)], converted[len(audio) :]
         return canceller.process(audio, reference)

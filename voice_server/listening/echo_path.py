@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voice_server.audio.frames import CALLER_RATE, Samples, silence
+from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, Samples, silence
 
 LONGEST_DELAY = round(0.6 * CALLER_RATE)
 STEP = 4  # 4 kHz is enough to find a delay
@@ -20,18 +20,21 @@ class EchoPath:
         self.delay: int | None = None  # in samples
         self._caught, self._played = silence(WINDOW), silence(SIZE)
         self._unchecked: list[tuple[Samples, Samples]] = []
-        self._misses = 0
+        self._unchecked_length = self._misses = 0
 
     @property
     def is_clean(self) -> bool:
         return self._misses >= (MISSES_AT_FIRST if self.delay is None else MISSES_ONCE_FOUND)
 
     def add(self, caught: Samples, played: Samples) -> None:
+        """Take the same stretch of time from each side, at that side's own rate."""
         self._unchecked.append((caught, played))
-        if sum(len(each) for each, _ in self._unchecked) >= EVERY:
+        self._unchecked_length += len(caught)
+        if self._unchecked_length >= EVERY:
             caught, played = map(np.concatenate, zip(*self._unchecked, strict=True))
-            self._caught, self._played = _shifted(self._caught, caught), _shifted(self._played, played)
-            self._unchecked = []
+            self._caught = _shifted(self._caught, caught, STEP)
+            self._played = _shifted(self._played, played, STEP * AGENT_RATE // CALLER_RATE)
+            self._unchecked, self._unchecked_length = [], 0
             if np.std(self._played[-WINDOW // 3 :]) > 0.01:
                 self._check()
 
@@ -45,8 +48,8 @@ class EchoPath:
             self._misses += 1
 
 
-_TAPER = np.minimum(np.minimum(np.arange(WINDOW), np.arange(WINDOW)[::-1]) / 200, 1)
+_TAPER = np.minimum(np.minimum(np.arange(WINDOW), np.arange(WINDOW)[::-1]) / 200, 1, dtype=np.float32)
 
 
-def _shifted(kept: Samples, new: Samples) -> Samples:
-    return np.concatenate([kept, new.reshape(-1, STEP).mean(axis=1)])[-len(kept) :]
+def _shifted(kept: Samples, new: Samples, step: int) -> Samples:
+    return np.concatenate([kept, new.reshape(-1, step) @ np.full(step, 1 / step, np.float32)])[-len(kept) :]

@@ -61,6 +61,11 @@ class InterruptionClassifier:
         self.is_turn |= intent == "turn"
         return intent
 
+    def suspects(self, words: Words, language: Language, *, has_no_echo: bool) -> bool:
+        """Return whether the words so far would be a turn. That settles nothing: one may be half said."""
+        backdrop = replace(self._backdrop_now(), has_no_echo=has_no_echo)
+        return intent_of(words, self._sound, backdrop, language) == "turn"
+
     def _may_be_remark(self, text: str, backdrop: Backdrop, language: Language) -> bool:
         """Return whether words over the agent could be a sign of listening, such as "Go ahead"."""
         said = plain_words(text)

@@ -1,8 +1,6 @@
 """Turns the caller's audio into speech events, and keeps the open turn's transcripts coming."""
 
-import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 
 from voice_server.audio.bus import Bus
 from voice_server.audio.frames import CALLER_RATE, Samples
@@ -10,49 +8,30 @@ from voice_server.audio.playout import Playout
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.conversation.dictation import Dictation
 from voice_server.conversation.history import History
-from voice_server.engines.protocols import Words
-from voice_server.engines.scheduler import Priority, working
+from voice_server.engines.scheduler import Priority
 from voice_server.floor.policy import Policy
-from voice_server.jobs import Jobs, Slot
-from voice_server.journal.events import (
-    Intent,
-    Shed,
-    Span,
-    SpeechPaused,
-    SpeechStarted,
-    Transcript,
-    TranscriptFailed,
-)
+from voice_server.jobs import Jobs
+from voice_server.journal.events import BreathHeard, Shed, SpeechPaused, SpeechStarted
 from voice_server.journal.sink import EventSink
 from voice_server.listening.activity import Activity, TurnSound
+from voice_server.listening.breaths import Breaths
 from voice_server.listening.detection import PreRoll, SpeechDetection, Window
+from voice_server.listening.end_of_turn.predictor import TurnPredictor
 from voice_server.listening.interruptions import InterruptionClassifier
-from voice_server.listening.predictor import TurnPredictor
-from voice_server.listening.recognition import DEADLINE_SECONDS, CallRecogniser, TurnRecognition
-
-PARTIAL_EVERY = round(1.2 * CALLER_RATE)
-PARTIAL_EVERY_OVER_AGENT = round(0.7 * CALLER_RATE)
-DRY_PARTIALS = 2  # in a row that add no word, after which the sound is taken for noise or music
-LAST_WORDS_SECONDS = 5
+from voice_server.listening.passes import (
+    GLANCES_AFTER,
+    PARTIAL_EVERY,
+    PARTIAL_EVERY_OVER_AGENT,
+    OpenTurn,
+    Passes,
+)
+from voice_server.listening.recognition import CallRecogniser, TurnRecognition
 
 AudioTap = Callable[[Samples], None]
 
 
-@dataclass
-class _OpenTurn:
-    """All that is kept of the caller's turn, from its first sound until the floor ends or drops it."""
-
-    sound: TurnSound
-    classifier: InterruptionClassifier
-    recognition: TurnRecognition
-    text: str = ""  # from the newest pass
-    secret: bool = False  # some of it was said while a secret was asked for
-    since_pass: int = 0  # samples
-    dry_partials: int = 0
-
-
 class Listener:
-    """Sends `speech_started`, `speech_paused` and `transcript` events.
+    """Sends `speech_started`, `speech_paused` and `breath_heard`, and starts the passes of the recogniser.
 
     It makes partial transcripts by itself, and a final one when the floor asks.
     """
@@ -74,9 +53,12 @@ class Listener:
         self.detection = SpeechDetection(events, active, bus, cancel_echo=policy.duplex)
         self._recogniser = recogniser
         self._predictor = TurnPredictor(events, active, dictation, history, playout)
-        self._activity, self._pre_roll, self._pass = Activity(), PreRoll(), Slot(jobs)
-        self._revision = 0
-        self._turn: _OpenTurn | None = None
+        self._activity, self._pre_roll, self._breaths = Activity(), PreRoll(), Breaths()
+        self._passes = Passes(
+            events, jobs, active, dictation, self._predictor, self._activity, self.detection.cleaner
+        )
+        self._revision, self._in_lull = 0, False
+        self._turn: OpenTurn | None = None
         self._caller_db: float | None = None  # how loud this caller's turns have been
 
     async def run(self, on_audio: AudioTap | None = None, on_speech: AudioTap | None = None) -> None:
@@ -90,11 +72,11 @@ class Listener:
     def transcribe(self, revision: int) -> None:
         """Start the final pass over the open turn, in place of any other."""
         if self._turn:
-            self._pass.start(self._final(self._turn, revision))
+            self._passes.final(self._turn, revision)
 
     def close_turn(self) -> None:
         """Forget the open turn. Speech that is still going on opens the next."""
-        self._pass.cancel()
+        self._passes.cancel()
         if not (turn := self._turn):
             return
         if turn.classifier.is_turn:
@@ -107,23 +89,16 @@ class Listener:
         """Return the words of the turn that was open when the call ended."""
         if not (turn := self._turn) or not turn.recognition.seconds:
             return ""
-        try:
-            async with asyncio.timeout(LAST_WORDS_SECONDS):
-                words = await turn.recognition.flush()
-            is_turn = await self._intent(turn, words) == "turn"
-            turn.text = words.text.strip() if is_turn else ""
-        except Exception as error:
-            self._events.report("recogniser", error)
-        return self._shown(turn)
+        return await self._passes.last_words(turn)
 
     def close(self) -> None:
         if self._turn:
             self._turn.recognition.close()
 
-    def _open_turn(self, since: float) -> _OpenTurn:
-        sound, playout = TurnSound(since), self._playout
+    def _open_turn(self, since: float) -> OpenTurn:
+        sound, playout = TurnSound(since, self._breaths.faintest), self._playout
         classifier = InterruptionClassifier(sound, playout, self._caller_db, duplex=self._policy.duplex)
-        return _OpenTurn(sound, classifier, TurnRecognition(self._recogniser, over_agent=playout.speaking))
+        return OpenTurn(sound, classifier, TurnRecognition(self._recogniser, over_agent=playout.speaking))
 
     def _read(self, window: Window) -> list[Samples]:
         """Follow one window, and return the audio that it adds to the open turn."""
@@ -136,6 +111,7 @@ class Listener:
             speech.append(window.samples)
         else:
             self._pre_roll.keep(window.samples)
+            self._follow_silence(self._turn)
         if turn := self._turn:
             turn.sound.add(window.samples, window.chance)
             if speech:
@@ -149,73 +125,50 @@ class Listener:
         self._predictor.speech_started(since)
         turn = self._turn = self._turn or self._open_turn(since)
         turn.sound.resume(since)
-        turn.since_pass = turn.dry_partials = 0
+        turn.dry_partials = 0
+        if self._playout.speaking:
+            turn.since_pass = 0
         self._events.send(SpeechStarted(self._revision, since))
 
-    def _speech_paused(self, turn: _OpenTurn, since: float, late: float) -> None:
+    def _speech_paused(self, turn: OpenTurn, since: float, late: float) -> None:
         turn.sound.pause(since)
+        self._breaths.begin_pause(self._activity.level)
         if turn.classifier.is_turn or not turn.classifier.began_over_agent:
             self._predictor.turn_paused(since)
         self._events.send(SpeechPaused(self._revision, since, round(late, 4)))
 
-    def _feed(self, turn: _OpenTurn, speech: list[Samples]) -> None:
+    def _feed(self, turn: OpenTurn, speech: list[Samples]) -> None:
         for samples in speech:
             turn.recognition.feed(samples)
         turn.secret |= self._dictation.secret
         turn.since_pass += len(speech[-1])
+        was_in_lull, self._in_lull = self._in_lull, self._activity.in_lull
+        if not self._policy.works_early or not self._activity.speaking:
+            return
+        if not self._in_lull:
+            self._passes.end_lull()
+            self._start_pass_if_due(turn)
+        elif not was_in_lull and not self._active.engines.scheduler.load.sheds_partials:
+            self._passes.in_lull(turn, self._revision)
+
+    def _start_pass_if_due(self, turn: OpenTurn) -> None:
         engines, over_agent = self._active.engines, self._playout.speaking
-        is_due = turn.since_pass >= (PARTIAL_EVERY_OVER_AGENT if over_agent else PARTIAL_EVERY)
-        is_wanted = self._policy.works_early and (engines.recogniser.cheap_partials or over_agent)
-        if is_due and is_wanted and not self._pass.busy:
+        if over_agent and turn.since_pass >= PARTIAL_EVERY_OVER_AGENT and not self._passes.is_awaited:
             turn.since_pass = 0
-            # Over the agent, a partial is what lets the caller in.
-            if engines.scheduler.load.sheds_partials and not over_agent:
+            self._passes.partial(turn, self._revision, Priority.TURN)  # it is what lets the caller in
+        elif self._passes.busy:
+            return
+        elif over_agent and turn.glances < sum(turn.since_pass >= after for after in GLANCES_AFTER):
+            self._passes.glance(turn, self._revision)
+        elif engines.recogniser.cheap_partials and turn.since_pass >= PARTIAL_EVERY:
+            turn.since_pass = 0
+            if engines.scheduler.load.sheds_partials:
                 self._events.send(Shed("partial"))
             else:
-                self._pass.start(self._partial(turn, self._revision))
+                self._passes.partial(turn, self._revision, Priority.AHEAD)
 
-    async def _partial(self, turn: _OpenTurn, revision: int) -> None:
-        try:
-            with working(Priority.TURN if self._playout.speaking else Priority.AHEAD):
-                await turn.recognition.settle_language()
-                words = await turn.recognition.partial()
-                intent = await self._intent(turn, words)
-        except Exception as error:
-            self._events.report("recogniser", error)
-            return
-        turn.dry_partials = turn.dry_partials + 1 if words.text == turn.text else 0
-        if turn.dry_partials >= DRY_PARTIALS:
-            turn.dry_partials = 0
-            self._activity.discount()
-        turn.text = words.text
-        self._events.send(Transcript(revision, self._shown(turn), False, intent))
-
-    async def _final(self, turn: _OpenTurn, revision: int) -> None:
-        since, recognition = self._events.now(), turn.recognition
-        try:
-            with working(Priority.TURN) as work:
-                async with asyncio.timeout(DEADLINE_SECONDS + recognition.seconds):
-                    await recognition.settle_language()
-                    words, end = await asyncio.gather(
-                        recognition.flush(), self._predictor.detect_end(turn.sound)
-                    )
-                    words = replace(words, text=words.text.strip())
-                    doubt = await self._predictor.doubt(words, turn.sound, end)
-                    intent = await self._intent(turn, words)
-        except Exception as error:
-            self._events.report("recogniser", error)
-            self._events.send(TranscriptFailed(revision))
-            return
-        turn.text = words.text
-        self._events.send(Span("recognition", since, round(work.queued, 4)))
-        self._events.send(Transcript(revision, self._shown(turn), True, intent, round(doubt, 3)))
-
-    async def _intent(self, turn: _OpenTurn, words: Words) -> Intent:
-        active, has_no_echo = self._active, self.detection.cleaner.has_no_echo
-        return await turn.classifier.intent(
-            words, active.language.heard, active.reader, has_no_echo=has_no_echo
-        )
-
-    def _shown(self, turn: _OpenTurn) -> str:
-        """Return the turn's text as it may be recorded."""
-        return self._dictation.hide(turn.text) if turn.secret else self._dictation.hide_known(turn.text)
+    def _follow_silence(self, turn: OpenTurn | None) -> None:
+        if not turn:
+            self._breaths.note_ambient(self._activity.level)
+        elif self._policy.breath_wait and self._breaths.hears(self._activity.level, self._events.now()):
+            self._events.send(BreathHeard(self._revision))

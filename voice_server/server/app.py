@@ -64,10 +64,9 @@ def create_app(call_manager: CallManager, phones: Phones, auth: Auth, *, mounted
 
     @app.get("/metrics", dependencies=[Depends(auth.operators)])
     async def metrics() -> Response:
-        degraded = call_manager.backend.degraded() if call_manager.backend else []
-        return Response(
-            call_manager.observers.metrics.exposition(degraded), media_type="text/plain; version=0.0.4"
-        )
+        status = await call_manager.server_status()
+        text = call_manager.observers.metrics.exposition(len(status.live), status.limit, status.degraded)
+        return Response(text, media_type="text/plain; version=0.0.4")
 
     @app.get("/healthz")
     async def alive() -> Response:
@@ -75,7 +74,9 @@ def create_app(call_manager: CallManager, phones: Phones, auth: Auth, *, mounted
 
     @app.get("/readyz")
     async def ready() -> Response:
-        degraded = call_manager.accepting().degraded()
-        return JSONResponse({"status": "ready"} | ({"degraded": degraded} if degraded else {}))
+        if not (status := await call_manager.server_status()).limit:
+            call_manager.accepting()  # it raises the reason
+        body = {"status": "ready", "calls": len(status.live), "limit": status.limit}
+        return JSONResponse(body | ({"degraded": status.degraded} if status.degraded else {}))
 
     return app

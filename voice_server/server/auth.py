@@ -19,6 +19,7 @@ from voice_server.errors import VoiceServerError
 from voice_server.server.call_manager import CallManager
 from voice_server.server.guard import Dependency, Guard
 from voice_server.server.identity import Identity, identity_from, mark
+from voice_server.server.placement import is_first_attempt
 from voice_server.server.requests import is_direct, is_from_a_page, is_local
 from voice_server.server.tokens import Token, Tokens
 from voice_server.settings import Settings
@@ -75,17 +76,13 @@ class Throttle:
         self._per_minute = per_minute
         self._clients: dict[str, TokenBucket] = {}
 
-    def spend(self, address: str) -> None:
+    def spend(self, address: str) -> bool:
+        """Count an offer, and return whether it is within the limit."""
         allowance = self._clients.pop(client := _client_at(address), None)
         self._clients[client] = allowance = allowance or TokenBucket(self._per_minute / 60, self._per_minute)
         if len(self._clients) > MOST_THROTTLED_CLIENTS:
             del self._clients[next(iter(self._clients))]
-        if not allowance.spend():
-            raise HTTPException(
-                429,
-                f"This client is past its limit of {self._per_minute} offers a minute (offers_per_minute).",
-                {"Retry-After": str(math.ceil(60 / self._per_minute))},
-            )
+        return allowance.spend()
 
 
 def _client_at(address: str) -> str:
@@ -116,7 +113,7 @@ class Auth:
         self._key = settings.api_key.get_secret_value() if settings.api_key else ""
         self._authenticate = Guard(authenticate, 401, "Not signed in.") if authenticate else None
         self._operator = Guard(operator, 403, "Not an operator.") if operator else None
-        self._throttle = Throttle(settings.offers_per_minute)
+        self.throttle = Throttle(settings.offers_per_minute)
         self._placed = WeakValueDictionary[
             str, ManagedCall
         ]()  # a call that has just ended may not be stored yet
@@ -166,9 +163,19 @@ class Auth:
             return False
         return await self._is_operator(connection)
 
-    def count_offer(self, connection: HTTPConnection) -> None:
+    async def count_offer(self, connection: HTTPConnection) -> None:
         """Count an attempt to connect against its address's limit, and raise a 429 past that limit."""
-        self._throttle.spend(connection.client.host if connection.client else "")
+        if not is_first_attempt.get():
+            return
+        address, others = connection.client.host if connection.client else "", self._call_manager.others
+        is_allowed = await others.spend_offer(address) if others else None
+        if not (self.throttle.spend(address) if is_allowed is None else is_allowed):
+            most = self._call_manager.settings.offers_per_minute
+            raise HTTPException(
+                429,
+                f"This client is past its limit of {most} offers a minute (offers_per_minute).",
+                {"Retry-After": str(math.ceil(60 / most))},
+            )
 
     @asynccontextmanager
     async def admitted(
@@ -184,7 +191,7 @@ class Auth:
         async with AsyncExitStack() as stack:
             if tokens := self.tokens if isinstance(who, Token) else None:
                 await tokens.spend(who)
-                stack.enter_context(tokens.refunded_on_error(who))
+                await stack.enter_async_context(tokens.refunded_on_error(who))
             call = stack.enter_context(manager.admit(await manager.agent_for(info), info, pipeline=pipeline))
             call.maker, self._placed[call.id] = next(iter(makers), None), call
             yield call

@@ -17,6 +17,7 @@ from voice_server.engines.protocols import calls_tools
 from voice_server.engines.senses import Senses
 from voice_server.errors import StoreError
 from voice_server.languages import language_of
+from voice_server.listening.end_of_turn import text_model
 from voice_server.server.agent_resolver import AgentResolver
 from voice_server.server.context_checks import check_instructions_fit, check_tools_fit
 from voice_server.settings import Settings
@@ -104,6 +105,7 @@ class Backend:
 
     async def get_ready(self) -> None:
         """Prepare the agents that are known at start-up, and take up any stored tasks."""
+        await asyncio.to_thread(text_model.shipped)
         with suppress(StoreError):  # that has been reported
             if not isinstance(self.resolver.source, Agent) and await self.ledger.has_work():
                 await self._open_task_manager()

@@ -16,8 +16,11 @@ from voice_server.call_info import CallInfo
 from voice_server.errors import BadRequest, Unavailable, VoiceServerError
 from voice_server.journal.events import SERVER_STOPPED
 from voice_server.server.backend import Backend
+from voice_server.server.call_limit import CallLimit
 from voice_server.server.observers import Observers
+from voice_server.server.placement import refuse_if_held_elsewhere
 from voice_server.server.reports import ReportWriter
+from voice_server.server.status import OtherWorkers, Status
 from voice_server.settings import Settings
 from voice_server.telemetry.logs import current_call
 
@@ -30,17 +33,30 @@ DRAIN_POLL_SECONDS = 0.1
 
 
 class CallManager:
-    """Holds a server's live calls, enforces `max_calls`, and drains them at shutdown."""
+    """Holds a server's live calls, enforces their limit, and drains them at shutdown."""
 
-    def __init__(self, settings: Settings, observers: Observers, tag: str = "") -> None:
-        self.settings, self.observers, self.tag = settings, observers, tag
+    def __init__(
+        self, settings: Settings, observers: Observers, tag: str = "", others: OtherWorkers | None = None
+    ) -> None:
+        self.settings, self.observers, self.tag, self.others = settings, observers, tag, others
         self.draining, self.hurried = False, asyncio.Event()
         self.backend: Backend | None = None  # once all is warm
         self._calls: dict[str, ManagedCall] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def open(self, backend: Backend, reports: ReportWriter) -> None:
-        self.backend, self._reports = backend, reports
+    def open(self, backend: Backend, reports: ReportWriter, limit: CallLimit) -> None:
+        self.backend, self._reports, self._limit = backend, reports, limit
+
+    def status(self) -> Status:
+        """Return the status of this process."""
+        limit = self._limit.calls if self.backend and not self.draining else 0
+        degraded = self.backend.degraded() if self.backend else []
+        return Status([call.id for call in self._live_calls()], limit, degraded)
+
+    async def server_status(self) -> Status:
+        """Return the status of this process together with any other workers."""
+        others = await self.others.statuses() if self.others else {}
+        return Status.total([self.status(), *others.values()])
 
     def live(self, call_id: str) -> ManagedCall | None:
         call = self._calls.get(call_id)
@@ -71,11 +87,14 @@ class CallManager:
 
         While the server drains, a live call can still be put through to a person.
         """
-        self.ready() if info and info.metadata is SIDE_CALL else self.accepting()
-        if len(self._live_calls()) >= self.settings.max_calls:
-            raise Unavailable(f"The server is at its limit of {self.settings.max_calls} calls (max_calls).")
+        is_transfer = info is not None and info.metadata is SIDE_CALL
+        self.ready() if is_transfer else self.accepting()
+        if refusal := self._limit.refusal(len(self._live_calls()), is_transfer=is_transfer):
+            raise Unavailable(refusal)
 
     async def agent_for(self, info: CallInfo) -> Agent:
+        if self.others:
+            await refuse_if_held_elsewhere(info.caller, self.accepting().ledger, self.others)
         self.check_room()
         return await self.ready().agent_for(info)
 

@@ -34,7 +34,7 @@ def call_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
 
     @routes.post("", dependencies=for_callers)
     async def start(request: Request, pipeline: str | None = None, to: str = "") -> Response:
-        auth.count_offer(request)
+        await auth.count_offer(request)
         if (to := plain_number(to)) and not NUMBER.fullmatch(to):
             raise BadRequest('"to" must be a phone number.')
         offer, key = await offer_in(request), key_in(request, RESUME_HEADER)
@@ -44,7 +44,7 @@ def call_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
 
     @routes.put("/{call_id}", dependencies=for_makers)
     async def resume(call_id: str, request: Request, seen: Annotated[int, Query(ge=0)] = 0) -> Response:
-        auth.count_offer(request)
+        await auth.count_offer(request)
         offer, key = await offer_in(request), key_in(request, RESUME_HEADER)
         if not call_manager.live(call_id):
             raise await ended(call_id)

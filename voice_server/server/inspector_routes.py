@@ -21,7 +21,8 @@ def inspector_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
     @routes.get("")
     async def list_calls(limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> Response:
         calls = await call_manager.ready().archive.calls(limit)
-        return JSONResponse([vars(call) | {"live": bool(call_manager.live(call.id))} for call in calls])
+        live = set((await call_manager.server_status()).live)
+        return JSONResponse([vars(call) | {"live": call.id in live} for call in calls])
 
     @routes.get("/{call_id}/timeline")
     async def timeline(call_id: str) -> Response:

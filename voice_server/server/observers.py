@@ -26,7 +26,7 @@ class Observers:
     """The consumers of every call's journal and audio."""
 
     def __init__(self, settings: Settings, agent_name: str) -> None:
-        self.metrics, self._settings = Metrics(), settings
+        self.metrics, self._settings = Metrics(of_workers=settings.workers > 1), settings
         endpoint = settings.otel_endpoint
         self._traces = Traces(endpoint, settings, PurePath(agent_name).stem) if endpoint else None
 

@@ -1,7 +1,7 @@
 """The routes of OpenAI's Realtime and Live APIs."""
 
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import asdict
 from typing import Any
 
@@ -94,9 +94,11 @@ def openai_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
         config = connection.state.client_secret or SessionConfig()
         return updated(config, {"model": connection.query_params.get("model") or config.model})
 
-    def admitted(connection: HTTPConnection, protocol: str) -> AbstractAsyncContextManager[Call]:
-        auth.count_offer(connection)
-        return auth.admitted(connection, protocol, "duplex" if protocol == "live" else None)
+    @asynccontextmanager
+    async def admitted(connection: HTTPConnection, protocol: str) -> AsyncIterator[Call]:
+        await auth.count_offer(connection)
+        async with auth.admitted(connection, protocol, "duplex" if protocol == "live" else None) as call:
+            yield call
 
     routes = APIRouter(prefix="/v1", dependencies=[Depends(read_client_secret)])
     for_callers, for_makers = [Depends(auth.callers)], [Depends(auth.makers)]

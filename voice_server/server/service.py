@@ -9,10 +9,12 @@ from voice_server.server.agent_resolver import AgentResolver
 from voice_server.server.app import create_app
 from voice_server.server.auth import Auth, Dependency
 from voice_server.server.backend import open_backend
+from voice_server.server.call_limit import CallLimit
 from voice_server.server.call_manager import CallManager
 from voice_server.server.observers import Observers
 from voice_server.server.phones import Phones
 from voice_server.server.reports import ReportWriter
+from voice_server.server.status import OtherWorkers
 from voice_server.settings import Settings
 from voice_server.store.database import open_database
 from voice_server.store.project_file import Source
@@ -36,15 +38,18 @@ class Service:
         *,
         mounted_with: tuple[Dependency | None, Dependency | None] | None = None,
         tag: str = "",
+        others: OtherWorkers | None = None,
     ) -> None:
         """Build the routes. `mounted_with` holds an application's dependencies for callers and operators."""
         check_pairs(settings)
+        if settings.workers > 1 and not others:
+            raise VoiceServerError("workers is only for `voice-server serve`. Here, leave it at 1.")
         self._resolver, self._source, self._engines, self._settings = resolver, source, engines, settings
         name = source if isinstance(source, str) else str(source.file)
-        self.call_manager = CallManager(settings, Observers(settings, name), tag)
+        self.call_manager = CallManager(settings, Observers(settings, name), tag, others)
         self._phones = Phones(self.call_manager)
-        auth = Auth(self.call_manager, *mounted_with or (), mounted=bool(mounted_with))
-        self.app = create_app(self.call_manager, self._phones, auth, mounted=bool(mounted_with))
+        self.auth = Auth(self.call_manager, *mounted_with or (), mounted=bool(mounted_with))
+        self.app = create_app(self.call_manager, self._phones, self.auth, mounted=bool(mounted_with))
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -64,7 +69,9 @@ class Service:
             )
             backend = await stack.enter_async_context(opening)
             backend.ring = phones.ring if phones.sip or phones.twilio else None
-            call_manager.open(backend, await stack.enter_async_context(aclosing(ReportWriter(backend))))
+            limit = await CallLimit.of(self._engines, self._settings)
+            reports = await stack.enter_async_context(aclosing(ReportWriter(backend)))
+            call_manager.open(backend, reports, limit)
             stack.push_async_callback(call_manager.close)
             if phones.sip:
                 phones.sip.start_registering()

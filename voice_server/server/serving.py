@@ -11,7 +11,7 @@ from itertools import count
 from typing import Any
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from voice_server.errors import VoiceServerError
 from voice_server.hosts import is_loopback
@@ -82,14 +82,18 @@ def _family(host: str) -> socket.AddressFamily:
 async def serving(service: Service, listener: socket.socket) -> AsyncIterator[str]:
     """Run the routes and the service, and yield the server's URL once it is ready."""
     settings = service.call_manager.settings
+    async with routing(service.app, listener, settings), service.running():
+        yield url_of(listener, settings)
+
+
+def url_of(listener: socket.socket, settings: Settings) -> str:
     host = "localhost" if settings.host in ("0.0.0.0", "::") else settings.host
     scheme = "https" if settings.tls_certificate else "http"
-    async with routing(service.app, listener, settings), service.running():
-        yield f"{scheme}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 
 @asynccontextmanager
-async def routing(app: FastAPI, listener: socket.socket, settings: Settings) -> AsyncIterator[None]:
+async def routing(app: ASGIApp, listener: socket.socket, settings: Settings) -> AsyncIterator[None]:
     """Serve `app` on `listener` within the block."""
     config = uvicorn.Config(
         app,
@@ -99,6 +103,7 @@ async def routing(app: FastAPI, listener: socket.socket, settings: Settings) -> 
         ssl_certfile=settings.tls_certificate,
         ssl_keyfile=settings.tls_key,
         http="h11",  # httptools, which it prefers, takes headers of any length
+        interface="asgi3",  # it takes a method for the older interface
         lifespan="off",
         ws="websockets-sansio",
         ws_max_size=MAX_AUDIO_EVENT_BYTES,

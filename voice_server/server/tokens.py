@@ -6,8 +6,8 @@ import hmac
 import json
 import secrets
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -94,15 +94,17 @@ class Tokens:
     def bind(self, token: Token, call_id: str) -> None:
         self._spent[token.id] = token.expires, call_id
 
-    @contextmanager
-    def refunded_on_error(self, token: Token) -> Iterator[None]:
+    @asynccontextmanager
+    async def refunded_on_error(self, token: Token) -> AsyncIterator[None]:
         """Make the token usable again if the block raises, as it does for a full server or a bad offer."""
         try:
             yield
         except BaseException:
             self._spent.pop(token.id, None)
             if backend := self._call_manager.backend:
-                claims.renew(backend.database, f"token {token.id}", 0).cancel()  # it is queued all the same
+                with suppress(StoreError, TimeoutError):  # the next try may be at another worker, and at once
+                    refund = claims.renew(backend.database, f"token {token.id}", 0)
+                    await asyncio.wait_for(refund, STORE_SECONDS)
             raise
 
     def _is_current(self, expires: float, call_id: str | None) -> bool:

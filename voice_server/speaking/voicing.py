@@ -16,6 +16,7 @@ from voice_server.speaking.speech_text import Clause, Word
 
 SENTENCE_GAP = round(0.12 * AGENT_RATE)
 DEADLINE_SECONDS = 20  # for one clause
+MARGIN_SECONDS = 0.35  # to wait out another job, plan a clause and make its first chunk
 
 
 class Voicing:
@@ -41,13 +42,14 @@ class Voicing:
         """Add a clause as the synthesiser gives it. `on_audio` is told how long each chunk has queued."""
         speech, to_stretch = synthesiser.speak(clause.spoken, voice), list[Speech]()
         self._begin(clause)
-        with working(self._urgency()) as work:
+        with working(Priority.DUE) as work:
+            work.needed_at = self._needed_at()
             async with asyncio.timeout(DEADLINE_SECONDS), aclosing(speech):
                 async for chunk in speech:
                     (self._add if self._speed == 1 else to_stretch.append)(chunk)
                     if on_audio:
                         on_audio(work.queued)
-                    work.priority = self._urgency()
+                    work.needed_at = self._needed_at()
         if to_stretch:
             self._add(_stretched(to_stretch, self._speed))
         self._end()
@@ -71,8 +73,9 @@ class Voicing:
             self._utterance.add_audio(samples)
         self._utterance.complete = True
 
-    def _urgency(self) -> Priority:
-        return Priority.DUE if self._utterance.seconds_ahead < 1 else Priority.AHEAD
+    def _needed_at(self) -> float:
+        """Return when the next chunk must be begun, on the event loop's clock, to be ready in time."""
+        return asyncio.get_running_loop().time() + max(self._utterance.seconds_ahead - MARGIN_SECONDS, 0)
 
     def _begin(self, clause: Clause) -> None:
         if self._clause.words and self._clause.spoken.endswith(tuple(".?!。？！")):

@@ -144,6 +144,16 @@ class Ledger:
         """Read the id of the process that leases a task."""
         return self._run(lambda connection: connection.scalar(select(tasks.c.worker).filter_by(id=task_id)))
 
+    def holder_for(self, caller: str) -> asyncio.Future[str | None]:
+        """Read the id of a process that has an undelivered task of this caller's, or else a timer."""
+        ids, names = (caller, self.project.stored_caller(caller)), self.project.workable
+        of_tasks, of_timers = (
+            select(table.c.worker).where(table.c.caller.in_(ids), table.c.agent.in_(names)).limit(1)
+            for table in (tasks, timers)
+        )
+        pending = of_tasks.where(tasks.c.delivery == "pending")
+        return self._run(lambda connection: connection.scalar(pending) or connection.scalar(of_timers))
+
     def actions(self, task_id: str) -> asyncio.Future[list[ActionRecord]]:
         return self._read(
             ActionRecord, select(actions).filter_by(task_id=task_id).order_by(actions.c.started)

@@ -1,4 +1,4 @@
-"""Predicts whether a caller who has paused has finished."""
+"""Scores each of one caller's pauses, with what the call knows."""
 
 import asyncio
 from collections import deque
@@ -9,10 +9,10 @@ from voice_server.conversation.dictation import Dictation
 from voice_server.conversation.history import History
 from voice_server.engines.protocols import Words
 from voice_server.journal.sink import EventSink
-from voice_server.listening import end_of_turn
 from voice_server.listening.activity import TurnSound
+from voice_server.listening.end_of_turn import features
 
-MID_DICTATION = 3.5  # as a doubt, which by default is a wait of 2.4 s
+MID_DICTATION = 4.2  # as a doubt, which by default is a wait of 2.4 s
 PAUSE_SECONDS = (0.25, 1.6)  # a longer one was the end of a turn
 
 
@@ -47,7 +47,7 @@ class TurnPredictor:
             self._events.report("turn detector", error)
             return None
 
-    async def doubt(self, words: Words, sound: TurnSound, detected: float | None) -> float:
+    async def doubt(self, words: Words, sound: TurnSound, detected: float | None = None) -> float:
         """Return 0 if the turn is surely over, 1 if it surely is not, and more in mid-dictation."""
         if not words.text:
             return 0.0
@@ -55,8 +55,11 @@ class TurnPredictor:
             if not await asyncio.to_thread(is_whole, words.text):  # parsing a date can take half a second
                 return MID_DICTATION
             return float(words.text.strip(".!?").isalpha())  # a lone "yes" is often followed by "but"
-        chance = end_of_turn.chance(end_of_turn.features(words, sound, detected))
-        said = "".join(m["content"] for m in self._history.messages[-1:] if m["role"] == "assistant")
-        return end_of_turn.doubt(
-            words.text, chance, self._pauses, said[-120:], self._active.language.heard.code
+        said = "".join(m["content"] for m in self._history.messages[-1:] if m["role"] == "assistant")[-120:]
+        language = self._active.language.heard.code
+        found = features.features(words, sound, detected, said, language)
+        fit = features.FITTED["variants"][features.variant(found)]
+        odds = features.log_odds(found, fit["weights"])
+        return features.doubt(
+            words.text, odds, fit["curve"], self._pauses, said, language, in_noise=sound.hides_breaths
         )

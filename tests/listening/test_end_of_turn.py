@@ -1,0 +1,50 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from voice_server.listening.end_of_turn import features
+
+CURVES = [fit["curve"] for fit in features.FITTED["variants"].values()]
+
+
+@pytest.mark.parametrize(
+    ("asked", "whole", "broken_off"),
+    [
+        ("How can I help?", "I'd like to move my appointment.", "I'd like to move."),
+        ("How can I help?", "My boiler has stopped working.", "My boiler has."),
+        ("", "Could you tell me when the next ferry leaves?", "Could you tell me when?"),
+        ("Where are you going?", "I'm going to Leeds.", "I'm going to."),
+        ("Anything else?", "No, that's all, thanks.", "No, I was just."),
+        ("What is your date of birth?", "The third of May 1984.", "The third of."),
+    ],
+)
+def test_the_text_model_tells_a_broken_off_sentence_whatever_its_punctuation(asked, whole, broken_off):
+    assert features.text_score(asked, broken_off) > features.text_score(asked, whole) + 1
+
+
+def test_the_agents_question_makes_a_short_answer_more_likely_whole():
+    middle = CURVES[0][0]
+    asked, told = (
+        features.doubt("Boston.", middle, CURVES[0], [], said) for said in ("Which city?", "Hello.")
+    )
+    assert asked < told - 0.3
+
+
+@pytest.mark.parametrize("text", ["", "…", "你好", "word " * 5000, "\x00"])
+def test_any_text_has_a_score(text):
+    assert np.isfinite(features.text_score(text, text))
+
+
+@pytest.mark.parametrize("curve", CURVES)
+def test_the_doubt_rises_smoothly_with_the_odds(curve):
+    doubts = [features.doubt("Some words.", odds, curve, []) for odds in np.arange(-8, 8, 0.02)]
+    assert all(0 <= after - before < 0.06 for before, after in pairwise(doubts))
+    assert (doubts[0], doubts[-1]) == pytest.approx((0, features.BROKEN_OFF), abs=0.01)
+
+
+def test_half_a_number_that_was_asked_for_waits_longer_than_one_that_was_not():
+    asked, unasked = (
+        features.doubt("It's 415.", -8, CURVES[0], [], said) for said in ("What is your number?", "Hello.")
+    )
+    assert asked > unasked >= 1

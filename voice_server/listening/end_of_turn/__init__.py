@@ -1,0 +1,1 @@
+"""Predicts whether a caller who has paused has finished."""

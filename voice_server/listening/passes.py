@@ -1,0 +1,205 @@
+"""Runs the recogniser over the open turn, and sends what each pass has found."""
+
+import asyncio
+from dataclasses import dataclass, replace
+
+from voice_server.audio.frames import CALLER_RATE
+from voice_server.conversation.active_agent import ActiveAgent
+from voice_server.conversation.dictation import Dictation
+from voice_server.engines.protocols import Words
+from voice_server.engines.scheduler import Priority, working
+from voice_server.jobs import Jobs, Slot
+from voice_server.journal.events import Intent, InterruptionSuspected, Span, Transcript, TranscriptFailed
+from voice_server.journal.sink import EventSink
+from voice_server.listening.activity import Activity, TurnSound
+from voice_server.listening.cleaning import Cleaner
+from voice_server.listening.end_of_turn.predictor import TurnPredictor
+from voice_server.listening.interruptions import InterruptionClassifier
+from voice_server.listening.recognition import DEADLINE_SECONDS, TurnRecognition
+
+DRY_PARTIALS = 2  # in a row that add no word, after which the sound is taken for noise or music
+LAST_WORDS_SECONDS = 5
+PARTIAL_EVERY, PARTIAL_EVERY_OVER_AGENT = round(1.2 * CALLER_RATE), round(0.7 * CALLER_RATE)
+GLANCES_AFTER = [round(seconds * CALLER_RATE) for seconds in (0.09, 0.25)]  # of a sound, once detected
+
+
+@dataclass
+class OpenTurn:
+    """All that is kept of the caller's turn, from its first sound until the floor ends or drops it."""
+
+    sound: TurnSound
+    classifier: InterruptionClassifier
+    recognition: TurnRecognition
+    text: str = ""  # from the newest pass
+    secret: bool = False  # some of it was said while a secret was asked for
+    since_pass: int = 0  # samples
+    dry_partials: int = 0
+    glances: int = 0
+
+
+class Passes:
+    """One call's passes, one at a time. Each replaces the one before, which is stopped."""
+
+    def __init__(
+        self,
+        events: EventSink,
+        jobs: Jobs,
+        active: ActiveAgent,
+        dictation: Dictation,
+        predictor: TurnPredictor,
+        activity: Activity,
+        cleaner: Cleaner,
+    ) -> None:
+        self._events, self._active, self._dictation = events, active, dictation
+        self._predictor, self._activity, self._cleaner = predictor, activity, cleaner
+        self._slot = Slot(jobs)
+        self._pause: asyncio.Future[bool] | None = None  # whether the lull of a whole pass became a pause
+        self._is_awaited = False
+
+    @property
+    def busy(self) -> bool:
+        return self._slot.busy
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether the floor waits for the pass that is running, so that no guess may replace it."""
+        return self.busy and self._is_awaited
+
+    @property
+    def _in_lulls(self) -> str | None:
+        return getattr(self._active.engines.recogniser, "in_lulls", None)  # a plug-in need not subclass
+
+    def partial(self, turn: OpenTurn, revision: int, priority: Priority) -> None:
+        self.cancel()
+        self._is_awaited = priority is Priority.TURN
+        self._slot.start(self._partial(turn, revision, priority))
+
+    def glance(self, turn: OpenTurn, revision: int) -> None:
+        """Find out whether a sound that has only just begun over the agent is a bid for the floor."""
+        turn.glances += 1
+        if self._in_lulls == "flush" and turn.classifier.began_over_agent:
+            self.cancel()
+            self._is_awaited = True
+            self._slot.start(self._glance(turn, revision))
+
+    def in_lull(self, turn: OpenTurn, revision: int) -> None:
+        """Start a pass before the pause is sure, if the recogniser has one for that."""
+        if not self._in_lulls or self.is_awaited:
+            return
+        if self.busy:  # it is about to be stopped, so another is due if the speech goes on
+            turn.since_pass = PARTIAL_EVERY
+        match self._in_lulls:
+            case "flush":
+                self.cancel()
+                self._pause = asyncio.get_running_loop().create_future()
+                self._slot.start(self._final(turn, revision, self._pause))
+            case "partial":
+                self.cancel()
+                self._slot.start(self._partial(turn, revision, Priority.TURN, stable=True))
+
+    def end_lull(self) -> None:
+        """Note that more sound has come, so that the lull's pass is only a partial."""
+        pause, self._pause = self._pause, None
+        if pause and not pause.done():
+            pause.set_result(False)
+
+    def final(self, turn: OpenTurn, revision: int) -> None:
+        """Start the final pass, unless the one that began in the lull has heard all that there is."""
+        pause, self._pause, self._is_awaited = self._pause, None, True
+        if pause and self._slot.busy:
+            pause.set_result(True)
+        else:
+            self._slot.start(self._final(turn, revision))
+
+    def cancel(self) -> None:
+        self._slot.cancel()
+        self._pause, self._is_awaited = None, False
+
+    async def last_words(self, turn: OpenTurn) -> str:
+        self.cancel()
+        try:
+            async with asyncio.timeout(LAST_WORDS_SECONDS):
+                words = await turn.recognition.flush()
+            is_turn = await self._intent(turn, words) == "turn"
+            turn.text = words.text.strip() if is_turn else ""
+        except Exception as error:
+            self._events.report("recogniser", error)
+        return self._shown(turn)
+
+    async def _partial(
+        self, turn: OpenTurn, revision: int, priority: Priority, *, stable: bool = False
+    ) -> None:
+        try:
+            with working(priority):
+                await turn.recognition.settle_language()
+                words = await turn.recognition.partial()
+                if stable:
+                    self._send_stable(turn, revision, words, await self._predictor.doubt(words, turn.sound))
+                    return
+                intent = await self._intent(turn, words)
+        except Exception as error:
+            self._events.report("recogniser", error)
+            return
+        turn.dry_partials = turn.dry_partials + 1 if words.text == turn.text else 0
+        if turn.dry_partials >= DRY_PARTIALS:
+            turn.dry_partials = 0
+            self._activity.discount()
+        turn.text = words.text
+        self._events.send(Transcript(revision, self._shown(turn), False, intent))
+
+    async def _glance(self, turn: OpenTurn, revision: int) -> None:
+        try:
+            with working(Priority.TURN):
+                words = await turn.recognition.flush()
+        except Exception as error:
+            self._events.report("recogniser", error)
+            return
+        if self._seems_a_turn(turn, words):
+            turn.glances = len(GLANCES_AFTER)
+            self._events.send(InterruptionSuspected(revision))
+
+    async def _final(self, turn: OpenTurn, revision: int, pause: asyncio.Future[bool] | None = None) -> None:
+        """Make the final transcript. One begun in a lull is a stable partial unless `pause` comes true."""
+        since, recognition = self._events.now(), turn.recognition
+        try:
+            with working(Priority.TURN) as work:
+                async with asyncio.timeout(DEADLINE_SECONDS + recognition.seconds):
+                    await recognition.settle_language()
+                    words, end = await asyncio.gather(
+                        recognition.flush(), self._predictor.detect_end(turn.sound)
+                    )
+                    words = replace(words, text=words.text.strip())
+                    doubt = await self._predictor.doubt(words, turn.sound, end)
+                    self._events.send(Span("recognition", since, round(work.queued, 4)))
+                    if pause and not (pause.done() and pause.result()):
+                        self._send_stable(turn, revision, words, doubt)
+                    if pause and not await pause:
+                        return
+                    intent = await self._intent(turn, words)
+        except Exception as error:
+            self._events.report("recogniser", error)
+            if not pause or await pause:
+                self._events.send(TranscriptFailed(revision))
+            return
+        turn.text = words.text
+        self._events.send(Transcript(revision, self._shown(turn), True, intent, round(doubt, 3)))
+
+    def _send_stable(self, turn: OpenTurn, revision: int, words: Words, doubt: float) -> None:
+        # Half a word over the agent would be misjudged, and half a secret could not be found and hidden.
+        is_early = turn.classifier.began_over_agent and not turn.classifier.is_turn
+        if not (is_early or turn.secret or self._dictation.has_secrets) and self._seems_a_turn(turn, words):
+            self._events.send(Transcript(revision, words.text, False, "turn", round(doubt, 3), stable=True))
+
+    def _seems_a_turn(self, turn: OpenTurn, words: Words) -> bool:
+        language, has_no_echo = self._active.language.heard, self._cleaner.has_no_echo
+        return turn.classifier.suspects(words, language, has_no_echo=has_no_echo)
+
+    async def _intent(self, turn: OpenTurn, words: Words) -> Intent:
+        active, has_no_echo = self._active, self._cleaner.has_no_echo
+        return await turn.classifier.intent(
+            words, active.language.heard, active.reader, has_no_echo=has_no_echo
+        )
+
+    def _shown(self, turn: OpenTurn) -> str:
+        """Return the turn's text as it may be recorded."""
+        return self._dictation.hide(turn.text) if turn.secret else self._dictation.hide_known(turn.text)

@@ -1,0 +1,1 @@
+"""Several processes that take calls on one port."""
