@@ -80,6 +80,7 @@ class Listener:
         if not (turn := self._turn):
             return
         if turn.classifier.is_turn:
+            self._passes.note_turn()
             peak, usual = turn.sound.peak_db, self._caller_db
             self._caller_db = peak if usual is None else min(peak, usual + 3)
         self._turn = self._open_turn(turn.sound.stretch_since) if self._activity.speaking else None

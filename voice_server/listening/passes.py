@@ -55,6 +55,8 @@ class Passes:
         self._slot = Slot(jobs)
         self._pause: asyncio.Future[bool] | None = None  # whether the lull of a whole pass became a pause
         self._is_awaited = False
+        # A glance has paused the agent, and no turn has followed yet. An echo would do that again and again.
+        self._was_misled = False
 
     @property
     def busy(self) -> bool:
@@ -77,9 +79,8 @@ class Passes:
     def glance(self, turn: OpenTurn, revision: int) -> None:
         """Find out whether a sound that has only just begun over the agent is a bid for the floor."""
         turn.glances += 1
-        if self._in_lulls == "flush" and turn.classifier.began_over_agent:
+        if self._in_lulls == "flush" and turn.classifier.began_over_agent and not self._was_misled:
             self.cancel()
-            self._is_awaited = True
             self._slot.start(self._glance(turn, revision))
 
     def in_lull(self, turn: OpenTurn, revision: int) -> None:
@@ -110,6 +111,10 @@ class Passes:
             pause.set_result(True)
         else:
             self._slot.start(self._final(turn, revision))
+
+    def note_turn(self) -> None:
+        """Note that a sound has proved to be the caller's turn."""
+        self._was_misled = False
 
     def cancel(self) -> None:
         self._slot.cancel()
@@ -155,7 +160,7 @@ class Passes:
             self._events.report("recogniser", error)
             return
         if self._seems_a_turn(turn, words):
-            turn.glances = len(GLANCES_AFTER)
+            turn.glances, self._was_misled = len(GLANCES_AFTER), True
             self._events.send(InterruptionSuspected(revision))
 
     async def _final(self, turn: OpenTurn, revision: int, pause: asyncio.Future[bool] | None = None) -> None:
