@@ -91,7 +91,7 @@ async def examples_in(engines: Engines, recording: Recording) -> list[Example]:
             pre_roll.keep(window)
             breaths.note_ambient(activity.level)
             continue
-        sound.add(window, chance)
+        sound.add(window, chance, activity.level)
         if activity.speaking or change:
             unfed.append(window)
         else:

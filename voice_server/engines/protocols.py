@@ -15,6 +15,7 @@ Entry = dict[str, Any]  # a message in OpenAI's form, which may also make or ans
 # Some chat templates refuse a conversation that the assistant opens or closes.
 OPENING: Message = {"role": "user", "content": "(The call connects.)"}
 GO_ON: Message = {"role": "user", "content": "(Now answer what I said before that.)"}
+PARTIAL_SECONDS = 1.2  # of speech, after which a recogniser is asked for another partial
 SMALL_TALK = (
     *("Hello.", "Hi there, how are you?", "Good morning.", "Thank you.", "Thanks a lot, that's all."),
     *("Goodbye.", "Have a nice day.", "Okay, great.", "Yes.", "No.", "Sorry about that.", "That's funny."),

@@ -11,11 +11,10 @@ from voice_server.audio.convert import Converter
 from voice_server.audio.frames import CALLER_RATE, Samples, silence
 from voice_server.engines.engines import Engines
 from voice_server.engines.fallback import Pair
-from voice_server.engines.protocols import ChatModel, Recogniser, Synthesiser
+from voice_server.engines.protocols import PARTIAL_SECONDS, ChatModel, Recogniser, Synthesiser
 
 SENTENCE, SENTENCE_SECONDS = "I would like to know when my order will be ready.", 3  # said by each side
 REPLY_PIECES = 14  # about the tokens of that sentence
-PARTIAL_SECONDS = 1.2
 ROUNDS, ENOUGH_SECONDS = 3, 1.0  # after this long, two rounds will do
 
 

@@ -135,11 +135,11 @@ class TurnSound:
         """Whether the line is too loud, beside this voice, for a breath in a pause to be heard."""
         return self._faintest_db > max(self.peak_db - BREATH_BELOW_PEAK_DB, SILENT_DB + 10)
 
-    def add(self, window: Samples, chance: float) -> None:
+    def add(self, window: Samples, chance: float, level: float) -> None:
         self._windows.append(window)
         if self.silent_since is None:
             self.peak_chance = max(self.peak_chance, chance)
-            self.peak_db = max(self.peak_db, 10 * math.log10(window @ window / len(window) + 1e-12))
+            self.peak_db = max(self.peak_db, level)
             self.voiced_seconds += (chance >= 0.5) * len(window) / CALLER_RATE
 
     def pause(self, since: float) -> None:

@@ -114,7 +114,7 @@ class Listener:
             self._pre_roll.keep(window.samples)
             self._follow_silence(self._turn)
         if turn := self._turn:
-            turn.sound.add(window.samples, window.chance)
+            turn.sound.add(window.samples, window.chance, self._activity.level)
             if speech:
                 self._feed(turn, speech)
             if change and not change.speaking:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from voice_server.audio.frames import CALLER_RATE
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.conversation.dictation import Dictation
-from voice_server.engines.protocols import Words
+from voice_server.engines.protocols import PARTIAL_SECONDS, Words
 from voice_server.engines.scheduler import Priority, working
 from voice_server.jobs import Jobs, Slot
 from voice_server.journal.events import Intent, InterruptionSuspected, Span, Transcript, TranscriptFailed
@@ -19,7 +19,7 @@ from voice_server.listening.recognition import DEADLINE_SECONDS, TurnRecognition
 
 DRY_PARTIALS = 2  # in a row that add no word, after which the sound is taken for noise or music
 LAST_WORDS_SECONDS = 5
-PARTIAL_EVERY, PARTIAL_EVERY_OVER_AGENT = round(1.2 * CALLER_RATE), round(0.7 * CALLER_RATE)
+PARTIAL_EVERY, PARTIAL_EVERY_OVER_AGENT = round(PARTIAL_SECONDS * CALLER_RATE), round(0.7 * CALLER_RATE)
 GLANCES_AFTER = [round(seconds * CALLER_RATE) for seconds in (0.09, 0.25)]  # of a sound, once detected
 
 
