@@ -53,9 +53,20 @@ def reread_from(tokens: list[int], places: list[int]) -> int | None:
             for one, other in zip(places[earlier:], places[start:], strict=False)
         ):
             # The second reading may open with other tokens, such as the same word with a capital.
-            openings = range(max(start - REREAD_TOKENS, earlier + 1), start)
+            # Only if the first did, though: attention also jumps back when it rests on a real last word.
+            openings = range(max(start - min(REREAD_TOKENS, 2 * (earlier - 1)), earlier + 1), start)
             return next((at for at in openings if places[at] < places[at - 1] - JUMP_BACK_STEPS), start)
     return None
+
+
+def ends_in_repeat(text: str) -> bool:
+    """Return whether the last words are said twice running, perhaps with one more after them."""
+    said = re.findall(r"\w+", text.casefold())
+    return any(
+        words[-count:] == words[-2 * count : -count]
+        for words in (said, said[:-1])
+        for count in range(1, len(words) // 2 + 1)
+    )
 
 
 def without_loops(segments: Segments, seconds: float, ran_to_limit: bool) -> list[int]:

@@ -16,7 +16,7 @@ from .vocabulary import TIMESTAMP_SECONDS, Vocabulary
 FRAMES_PER_SECOND = 100
 ONE_WORD_SECONDS = 1.4
 SHORTEST_WINDOW_SECONDS, ONE_WORDS_WINDOW_SECONDS = 3, 4  # in shorter ones, it mishears more
-DIGITS_PADDING_SECONDS = 3  # with less, it miscounts a digit that is repeated
+LONG_PADDING_SECONDS = 3  # with less, it may miscount a digit or a last word that is repeated
 PRIMER_TOKENS = 128
 SURE_WHEN_PRIMED = 0.6
 
@@ -74,7 +74,7 @@ class Encoded:
 
     audio: Any
     seconds: float
-    suits_digits: bool
+    has_long_padding: bool
     ending: Samples | None  # the encoder's mean states in the last word, and where padding begins
 
 
@@ -111,20 +111,20 @@ class WhisperModel:
         """Return a hint as tokens, which the model takes for the text that came just before."""
         return self._vocabulary.tokens(f" {hint.strip()}")[-PRIMER_TOKENS:] if hint.strip() else []
 
-    def encode(self, audio: Samples, stop: Stop | None = None, *, for_digits: bool = False) -> Encoded:
+    def encode(self, audio: Samples, stop: Stop | None = None, *, pad_long: bool = False) -> Encoded:
         features, seconds = self._features(np.pad(audio, (0, 400))), len(audio) / CALLER_RATE
         digital_silence = max(features.max() - 2, -1.5)
         shortest = ONE_WORDS_WINDOW_SECONDS if seconds < ONE_WORD_SECONDS else SHORTEST_WINDOW_SECONDS
-        missing = max(self._runtime.padding_seconds, shortest - seconds, DIGITS_PADDING_SECONDS * for_digits)
+        missing = max(self._runtime.padding_seconds, shortest - seconds, LONG_PADDING_SECONDS * pad_long)
         padding = ((0, 0), (0, round(missing * FRAMES_PER_SECOND)))
         features = np.pad(features, padding, constant_values=digital_silence)
         encoded, states = self._runtime.encode(features, stop or Stop())
         end = int(seconds / TIMESTAMP_SECONDS)
-        suits_digits = missing >= DIGITS_PADDING_SECONDS
+        has_long_padding = missing >= LONG_PADDING_SECONDS
         if states is None:
-            return Encoded(encoded, seconds, suits_digits, None)
+            return Encoded(encoded, seconds, has_long_padding, None)
         last_word, edge = states[max(end - 22, 0) : max(end - 2, 1)], states[max(end - 4, 0) : end + 8]
-        return Encoded(encoded, seconds, suits_digits, np.concatenate([last_word.mean(0), edge.mean(0)]))
+        return Encoded(encoded, seconds, has_long_padding, np.concatenate([last_word.mean(0), edge.mean(0)]))
 
     def read(self, encoded: Encoded, task: list[int], context: list[int], draft: list[int]) -> Reading:
         """Transcribe a window in one greedy pass, capped by the audio's length, with no retries."""

@@ -11,6 +11,7 @@ from voice_server.audio.frames import CALLER_RATE, Samples, silence
 from voice_server.engines.protocols import Recognition, Words
 from voice_server.engines.scheduler import Lane
 
+from .guards import ends_in_repeat
 from .model import ONE_WORD_SECONDS, Encoded, Stop, WhisperModel
 
 SETTLE_AFTER_SECONDS = 4.0
@@ -66,12 +67,15 @@ class WhisperStream(Recognition):
         self._pieces = [np.concatenate(self._pieces)]
         audio = self._pieces[0][: LONGEST_WINDOW_SECONDS * CALLER_RATE]
         run = partial(self._lane.run, stop=(stop := Stop()).set)
+        pad_long = self._has_digits
         while True:
-            encoded = await run(lambda: model.encode(audio, stop, for_digits=self._has_digits))
+            encoded = await run(partial(model.encode, audio, stop, pad_long=pad_long))
             reading = await run(partial(model.read, encoded, task, context, self._draft))
-            self._has_digits, self._draft = bool(DIGITS.search(model.text(reading.tokens))), reading.draft
-            if encoded.suits_digits or not self._has_digits or settle:
+            text, self._draft = model.text(reading.tokens), reading.draft
+            self._has_digits = bool(DIGITS.search(text))
+            if encoded.has_long_padding or settle or not (self._has_digits or ends_in_repeat(text)):
                 break
+            pad_long = True
         if self._expected and not settle and encoded.seconds < ONE_WORD_SECONDS:
             reading = await run(partial(model.reread, encoded, task, reading, self._expected))
         tokens, self._draft = reading.tokens, reading.draft

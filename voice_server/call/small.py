@@ -31,7 +31,6 @@ class SmallFastModel(FastModel):
     """The ways for a model that is slow by the token, and cannot be trusted with tools, notes or facts."""
 
     topics = ("talk", "recap")  # shown an unanswered request, it makes up the result or apologises for it
-    first_words = 2  # each token of the embedded model costs 25 ms or more
     passages_tokens = 0
     can_reword = False
 

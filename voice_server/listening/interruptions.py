@@ -9,7 +9,7 @@ from voice_server.audio.playout import Playout
 from voice_server.engines.protocols import Words
 from voice_server.journal.events import Intent
 from voice_server.languages import Language
-from voice_server.listening.activity import TurnSound
+from voice_server.listening.activity import CERTAIN_CHANCE, TurnSound
 from voice_server.understanding import queries
 from voice_server.understanding.queries import Reader
 
@@ -61,6 +61,16 @@ class InterruptionClassifier:
         self.is_turn |= intent == "turn"
         return intent
 
+    def suspects_at_first(self, words: Words, language: Language, *, has_no_echo: bool) -> bool:
+        """Return whether a sound starts like a turn, or is clearly the caller's voice with no word yet.
+
+        A sign of listening is short and well known, so it is nearly always recognised from its first half.
+        """
+        if plain_words(words.text):
+            return self.suspects(words, language, has_no_echo=has_no_echo)
+        is_voice = self._sound.peak_chance >= CERTAIN_CHANCE
+        return is_voice and has_no_echo and not _is_faint(self._sound, self._backdrop)
+
     def suspects(self, words: Words, language: Language, *, has_no_echo: bool) -> bool:
         """Return whether the words so far would be a turn. That settles nothing: one may be half said."""
         backdrop = replace(self._backdrop_now(), has_no_echo=has_no_echo)
@@ -89,7 +99,7 @@ def intent_of(words: Words, sound: TurnSound, backdrop: Backdrop, language: Lang
     said = plain_words(words.text)
     if not said or (words.confidence < 0.15 and sound.peak_chance < 0.9):
         return "no words"
-    faint = backdrop.caller_db is not None and sound.peak_db < backdrop.caller_db - FAINT_DB
+    faint = _is_faint(sound, backdrop)
     # A caller may well answer "debit or credit?" with "credit", or object with a word the agent just used.
     unprompted = backdrop.talking and not backdrop.asked and not language.objection.fullmatch(said[0])
     is_suspect = faint or (not backdrop.has_no_echo and (unprompted or len(said) >= 3))
@@ -111,6 +121,10 @@ def intent_of(words: Words, sound: TurnSound, backdrop: Backdrop, language: Lang
 
 def plain_words(text: str) -> list[str]:
     return re.findall(r"[\w']+", text.lower().replace("’", "'"))
+
+
+def _is_faint(sound: TurnSound, backdrop: Backdrop) -> bool:
+    return backdrop.caller_db is not None and sound.peak_db < backdrop.caller_db - FAINT_DB
 
 
 def _beyond_assent(said: list[str], language: Language) -> list[str]:

@@ -79,8 +79,10 @@ class Passes:
     def glance(self, turn: OpenTurn, revision: int) -> None:
         """Find out whether a sound that has only just begun over the agent is a bid for the floor."""
         turn.glances += 1
-        if self._in_lulls == "flush" and turn.classifier.began_over_agent and not self._was_misled:
+        may_be_echo = self._was_misled and not self._cleaner.has_no_echo
+        if self._in_lulls == "flush" and turn.classifier.began_over_agent and not may_be_echo:
             self.cancel()
+            self._is_awaited = True
             self._slot.start(self._glance(turn, revision))
 
     def in_lull(self, turn: OpenTurn, revision: int) -> None:
@@ -159,7 +161,8 @@ class Passes:
         except Exception as error:
             self._events.report("recogniser", error)
             return
-        if self._seems_a_turn(turn, words):
+        language, has_no_echo = self._active.language.heard, self._cleaner.has_no_echo
+        if turn.classifier.suspects_at_first(words, language, has_no_echo=has_no_echo):
             turn.glances, self._was_misled = len(GLANCES_AFTER), True
             self._events.send(InterruptionSuspected(revision))
 
