@@ -3,7 +3,7 @@ import asyncio
 import numpy as np
 import pytest
 from speech import engine, room, spoken, transcribed, words
-from voice_server.models.whisper.guards import reread_from, token_limit, without_loops
+from voice_server.models.whisper.guards import ends_in_repeat, reread_from, token_limit, without_loops
 from voice_server.models.whisper.model import Stop
 
 from voice_server.errors import EngineError
@@ -93,8 +93,30 @@ def test_reading_a_sound_again_is_told_from_a_true_repetition_by_where_the_decod
     assert reread_from(twice, [0, 10, 20, 30, 40, 11, 20, 29]) == 5
     assert reread_from(twice, [0, 10, 20, 30, 40, 50, 60, 70]) is None
     assert reread_from([0, 1, 2, 3, 4, 9, 2, 3, 4], [0, 10, 20, 30, 40, 10, 20, 30, 40]) == 5
+    rests_on_the_last_word = [0, 120, 137, 152, 179, 110, 120, 110, 120, 137, 152]
+    assert reread_from([0, 1, 2, 3, 4, 5, 90, 90, 1, 2, 3], rests_on_the_last_word) == 8
     assert reread_from([0, 7, 7, 7, 7], [0, 10, 25, 40, 55]) is None
     assert reread_from([0, 7, 8, 7, 8, 7, 8, 7, 8], [0, *[159] * 8]) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "repeats"),
+    [
+        ("Savings, savings.", True),
+        ("We close at 5 pm. 5 pm", True),
+        ("Ask the specialist, specialist special", True),
+        ("I I would like a table.", False),
+        ("Day after day.", False),
+        ("", False),
+    ],
+)
+def test_a_repeat_at_the_end_is_noticed(text, repeats):
+    assert ends_in_repeat(text) is repeats
+
+
+def test_last_words_that_are_really_said_twice_are_written_twice():
+    audio = np.concatenate([spoken("That is all, thank you."), room(0.2), spoken("Thank you.")])
+    assert words(transcribed(audio)) == "that is all thank you thank you"
 
 
 def test_a_phrase_that_is_really_said_twice_is_written_twice():

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from scenarios import AGENT, STORY, replies, turns
 from speech import engine, room, spoken, words
+from voice_server.models.whisper.stream import WhisperStream
 
 from voice_server.audio.convert import Converter
 from voice_server.audio.frames import Frame
+from voice_server.engines.protocols import Words
 from voice_server.listening.cleaning import Cleaner
 from voice_server.testing import FakeChatModel, run, simulate
 
@@ -75,6 +77,21 @@ def test_the_agent_falls_silent_at_the_first_words_of_an_interruption():
     assert held.reason == "first words"
     assert held.at - caller.events("interruption_suspected")[0].at < 0.01
     assert words(turns(caller)[-1]) == "excuse me what time does it leave"
+
+
+@pytest.mark.parametrize(("echo", "pauses"), [(None, True), ((ECHO, 0.2), False)])
+def test_a_clear_voice_with_no_word_yet_pauses_the_agent_unless_the_line_has_an_echo(
+    echo, pauses, monkeypatch
+):
+    flush = WhisperStream.flush
+
+    async def deaf_at_first(stream):
+        return await flush(stream) if sum(map(len, stream._pieces)) > 16000 else Words("")
+
+    monkeypatch.setattr(WhisperStream, "flush", deaf_at_first)
+    caller = over_the_story(spoken("Hang on, what time does it leave?"), echo)
+    assert bool(caller.events("interruption_suspected")) is pauses
+    assert words(turns(caller)[-1]).endswith("what time does it leave")
 
 
 @pytest.mark.parametrize("sound", ["Okay.", "burst"])

@@ -114,6 +114,7 @@ async def test_calls_are_spread_reached_and_counted_and_outlive_another_workers_
         assert (refused.status_code, "retry-after" in refused.headers) == (503, True)
 
         psutil.Process(doomed).kill()
+        await until_ready_with(http, calls=1, limit=1, degraded=["worker"])
         assert await is_answered(kept)
         await until_ready_with(http, calls=1, limit=2)
         assert (await http.post(f"{lost.location}/events", json={"type": "a"})).status_code == 409
@@ -248,6 +249,15 @@ async def test_no_worker_outlives_the_parent(tmp_path, stop, monkeypatch):
         assert await asyncio.to_thread(process.wait) == (0 if stop == signal.SIGINT else -stop)
     assert of_type(line.events, "call_ended")[0]["reason"] == "The server stopped."
     socket.create_server(("127.0.0.1", int(url.rpartition(":")[2]))).close()
+
+
+@in_real_time
+async def test_the_server_exits_once_no_worker_is_left_and_none_can_start(tmp_path):
+    async with two_workers(tmp_path) as (process, _, _):
+        (tmp_path / "agent.py").write_text("raise RuntimeError('Saved half-way.')")
+        for worker in workers_of(process):
+            worker.kill()
+        assert await asyncio.to_thread(process.wait, 100) == 1
 
 
 def test_workers_that_cannot_start_give_one_error(tmp_path):

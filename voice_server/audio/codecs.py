@@ -28,7 +28,7 @@ class Codec:
     sample_bytes: int = 1
 
 
-OPUS = Codec("opus", "libopus", AGENT_RATE, 48_000, 13.0)
+OPUS = Codec("opus", "libopus", AGENT_RATE, 48_000, 9.0)
 G722 = Codec("G722", "g722", 16_000, 8000, 6.0, 9)
 PCMU = Codec("PCMU", "pcm_mulaw", 8000, 8000, 5.0, 0)
 PCMA = Codec("PCMA", "pcm_alaw", 8000, 8000, 5.0, 8)
@@ -46,7 +46,8 @@ class Encoder:
         self._is_opus, self._silent_frames, self._packet = codec is OPUS, 0, b""
         if codec is OPUS:
             self._context.bit_rate = OPUS_BITS_PER_SECOND
-            self._context.options = {"application": "audio", "compression_level": "3"}
+            # At this rate "audio" codes speech in the same way, and holds it back for 4 ms more.
+            self._context.options = {"application": "lowdelay", "compression_level": "3"}
 
     def encode(self, samples: Samples) -> bytes:
         """Return the packet for one frame.

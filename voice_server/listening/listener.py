@@ -8,23 +8,17 @@ from voice_server.audio.playout import Playout
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.conversation.dictation import Dictation
 from voice_server.conversation.history import History
-from voice_server.engines.scheduler import Priority
 from voice_server.floor.policy import Policy
 from voice_server.jobs import Jobs
-from voice_server.journal.events import BreathHeard, Shed, SpeechPaused, SpeechStarted
+from voice_server.journal.events import BreathHeard, SpeechPaused, SpeechStarted
 from voice_server.journal.sink import EventSink
 from voice_server.listening.activity import Activity, TurnSound
 from voice_server.listening.breaths import Breaths
 from voice_server.listening.detection import PreRoll, SpeechDetection, Window
 from voice_server.listening.end_of_turn.predictor import TurnPredictor
 from voice_server.listening.interruptions import InterruptionClassifier
-from voice_server.listening.passes import (
-    GLANCES_AFTER,
-    PARTIAL_EVERY,
-    PARTIAL_EVERY_OVER_AGENT,
-    OpenTurn,
-    Passes,
-)
+from voice_server.listening.pass_timing import PassTiming
+from voice_server.listening.passes import OpenTurn, Passes
 from voice_server.listening.recognition import CallRecogniser, TurnRecognition
 
 AudioTap = Callable[[Samples], None]
@@ -57,7 +51,8 @@ class Listener:
         self._passes = Passes(
             events, jobs, active, dictation, self._predictor, self._activity, self.detection.cleaner
         )
-        self._revision, self._in_lull = 0, False
+        self._timing = PassTiming(events, active, playout, self._passes)
+        self._revision = 0
         self._turn: OpenTurn | None = None
         self._caller_db: float | None = None  # how loud this caller's turns have been
 
@@ -143,30 +138,8 @@ class Listener:
             turn.recognition.feed(samples)
         turn.secret |= self._dictation.secret
         turn.since_pass += len(speech[-1])
-        was_in_lull, self._in_lull = self._in_lull, self._activity.in_lull
-        if not self._policy.works_early or not self._activity.speaking:
-            return
-        if not self._in_lull:
-            self._passes.end_lull()
-            self._start_pass_if_due(turn)
-        elif not was_in_lull and not self._active.engines.scheduler.load.sheds_partials:
-            self._passes.in_lull(turn, self._revision)
-
-    def _start_pass_if_due(self, turn: OpenTurn) -> None:
-        engines, over_agent = self._active.engines, self._playout.speaking
-        if over_agent and turn.since_pass >= PARTIAL_EVERY_OVER_AGENT and not self._passes.is_awaited:
-            turn.since_pass = 0
-            self._passes.partial(turn, self._revision, Priority.TURN)  # it is what lets the caller in
-        elif self._passes.busy:
-            return
-        elif over_agent and turn.glances < sum(turn.since_pass >= after for after in GLANCES_AFTER):
-            self._passes.glance(turn, self._revision)
-        elif engines.recogniser.cheap_partials and turn.since_pass >= PARTIAL_EVERY:
-            turn.since_pass = 0
-            if engines.scheduler.load.sheds_partials:
-                self._events.send(Shed("partial"))
-            else:
-                self._passes.partial(turn, self._revision, Priority.AHEAD)
+        if self._policy.works_early and self._activity.speaking:
+            self._timing.follow(turn, self._revision, in_lull=self._activity.in_lull)
 
     def _follow_silence(self, turn: OpenTurn | None) -> None:
         if not turn:

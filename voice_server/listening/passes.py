@@ -3,10 +3,9 @@
 import asyncio
 from dataclasses import dataclass, replace
 
-from voice_server.audio.frames import CALLER_RATE
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.conversation.dictation import Dictation
-from voice_server.engines.protocols import PARTIAL_SECONDS, Words
+from voice_server.engines.protocols import Words
 from voice_server.engines.scheduler import Priority, working
 from voice_server.jobs import Jobs, Slot
 from voice_server.journal.events import Intent, InterruptionSuspected, Span, Transcript, TranscriptFailed
@@ -19,8 +18,6 @@ from voice_server.listening.recognition import DEADLINE_SECONDS, TurnRecognition
 
 DRY_PARTIALS = 2  # in a row that add no word, after which the sound is taken for noise or music
 LAST_WORDS_SECONDS = 5
-PARTIAL_EVERY, PARTIAL_EVERY_OVER_AGENT = round(PARTIAL_SECONDS * CALLER_RATE), round(0.7 * CALLER_RATE)
-GLANCES_AFTER = [round(seconds * CALLER_RATE) for seconds in (0.09, 0.25)]  # of a sound, once detected
 
 
 @dataclass
@@ -35,6 +32,7 @@ class OpenTurn:
     since_pass: int = 0  # samples
     dry_partials: int = 0
     glances: int = 0
+    is_suspected: bool = False  # a glance has taken it for an interruption
 
 
 class Passes:
@@ -78,27 +76,24 @@ class Passes:
 
     def glance(self, turn: OpenTurn, revision: int) -> None:
         """Find out whether a sound that has only just begun over the agent is a bid for the floor."""
-        turn.glances += 1
         may_be_echo = self._was_misled and not self._cleaner.has_no_echo
-        if self._in_lulls == "flush" and turn.classifier.began_over_agent and not may_be_echo:
+        is_open = turn.classifier.began_over_agent and not turn.is_suspected
+        if self._in_lulls == "flush" and is_open and not may_be_echo:
             self.cancel()
             self._is_awaited = True
             self._slot.start(self._glance(turn, revision))
 
-    def in_lull(self, turn: OpenTurn, revision: int) -> None:
-        """Start a pass before the pause is sure, if the recogniser has one for that."""
+    def in_lull(self, turn: OpenTurn, revision: int) -> bool:
+        """Start a pass before the pause is sure, if the recogniser has one, and return whether it began."""
         if not self._in_lulls or self.is_awaited:
-            return
-        if self.busy:  # it is about to be stopped, so another is due if the speech goes on
-            turn.since_pass = PARTIAL_EVERY
-        match self._in_lulls:
-            case "flush":
-                self.cancel()
-                self._pause = asyncio.get_running_loop().create_future()
-                self._slot.start(self._final(turn, revision, self._pause))
-            case "partial":
-                self.cancel()
-                self._slot.start(self._partial(turn, revision, Priority.TURN, stable=True))
+            return False
+        self.cancel()
+        if self._in_lulls == "flush":
+            self._pause = asyncio.get_running_loop().create_future()
+            self._slot.start(self._final(turn, revision, self._pause))
+        else:
+            self._slot.start(self._partial(turn, revision, Priority.TURN, stable=True))
+        return True
 
     def end_lull(self) -> None:
         """Note that more sound has come, so that the lull's pass is only a partial."""
@@ -163,7 +158,7 @@ class Passes:
             return
         language, has_no_echo = self._active.language.heard, self._cleaner.has_no_echo
         if turn.classifier.suspects_at_first(words, language, has_no_echo=has_no_echo):
-            turn.glances, self._was_misled = len(GLANCES_AFTER), True
+            turn.is_suspected = self._was_misled = True
             self._events.send(InterruptionSuspected(revision))
 
     async def _final(self, turn: OpenTurn, revision: int, pause: asyncio.Future[bool] | None = None) -> None:

@@ -55,8 +55,13 @@ class CallManager:
 
     async def server_status(self) -> Status:
         """Return the status of this process together with any other workers."""
-        others = await self.others.statuses() if self.others else {}
-        return Status.total([self.status(), *others.values()])
+        if not self.others:
+            return self.status()
+        others = await self.others.statuses()
+        parts = [self.status(), *others.values()]
+        if not self.draining and (len(others) < len(self.others.tags) or not all(p.limit for p in parts)):
+            parts.append(Status([], 0, ["worker"]))  # one has died, or is being started again
+        return Status.total(parts)
 
     def live(self, call_id: str) -> ManagedCall | None:
         call = self._calls.get(call_id)

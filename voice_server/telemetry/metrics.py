@@ -32,7 +32,7 @@ class _Gauges(Collector):
         yield GaugeMetricFamily("voice_server_live_calls", "Calls in progress.", self.calls)
         yield GaugeMetricFamily("voice_server_call_limit", "Calls that are taken at once.", self.limit)
         parts = GaugeMetricFamily("voice_server_degraded", "1 for a part that is failing.", labels=["part"])
-        for part in ("store", "chat model", "reasoner"):
+        for part in ("store", "chat model", "reasoner", "worker"):
             parts.add_metric([part], part in self.degraded)
         yield parts
 
