@@ -4,6 +4,7 @@ import asyncio
 import functools
 import gc
 import json
+import os
 import re
 import subprocess
 import sys
@@ -74,6 +75,9 @@ async def fake_server(agent=AGENT, engines=None, **options):
 def real_server(*arguments, within=(), **options):
     """Yields the process and its address."""
     command = [*within, *COMMAND, "serve", "--port=0", *map(str, arguments)]
+    # By chance, Piper would now and then say a word so that Whisper mishears it.
+    no_chance = json.dumps({"piper": {"noise_scale": 0, "noise_w_scale": 0}})
+    options["env"] = {"VOICE_SERVER_ENGINE_OPTIONS": no_chance, **(options.get("env") or os.environ)}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
         try:
             yield process, address_from(process)

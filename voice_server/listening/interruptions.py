@@ -61,15 +61,13 @@ class InterruptionClassifier:
         self.is_turn |= intent == "turn"
         return intent
 
-    def suspects_at_first(self, words: Words, language: Language, *, has_no_echo: bool) -> bool:
-        """Return whether a sound starts like a turn, or is clearly the caller's voice with no word yet.
+    def is_wordless_voice(self, words: Words, language: Language) -> bool:
+        """Return whether the sound so far is clearly the caller's voice, but has no sure word in it yet.
 
-        A sign of listening is short and well known, so it is nearly always recognised from its first half.
+        That is seldom a sign of listening, which is short and well known, and so is told from its first half.
         """
-        if plain_words(words.text):
-            return self.suspects(words, language, has_no_echo=has_no_echo)
-        is_voice = self._sound.peak_chance >= CERTAIN_CHANCE
-        return is_voice and has_no_echo and not _is_faint(self._sound, self._backdrop)
+        is_voice = self._sound.peak_chance >= CERTAIN_CHANCE and not _is_faint(self._sound, self._backdrop)
+        return is_voice and intent_of(words, self._sound, self._backdrop_now(), language) == "no words"
 
     def suspects(self, words: Words, language: Language, *, has_no_echo: bool) -> bool:
         """Return whether the words so far would be a turn. That settles nothing: one may be half said."""
@@ -136,7 +134,8 @@ def _is_speech(words: int, confidence: float, sound: TurnSound) -> bool:
     """Tell speech from a sneeze, in which a recogniser finds unsure words, or more than would fit."""
     if words > 1 + FASTEST_WORDS_PER_SECOND * sound.voiced_seconds:
         return False
-    return sound.peak_chance >= 0.9 or (confidence >= 0.3 and sound.voiced_seconds >= 0.25)
+    is_voice = sound.peak_chance >= CERTAIN_CHANCE
+    return (is_voice and words > 1) or (confidence >= 0.3 and (is_voice or sound.voiced_seconds >= 0.25))
 
 
 def _repeats(said: list[str], agent: list[str]) -> bool:

@@ -53,7 +53,8 @@ class Passes:
         self._slot = Slot(jobs)
         self._pause: asyncio.Future[bool] | None = None  # whether the lull of a whole pass became a pause
         self._is_awaited = False
-        # A glance has paused the agent, and no turn has followed yet. An echo would do that again and again.
+        # A glance has paused the agent, and no turn has followed yet. An echo, or this caller's way of saying
+        # "right", would do that again and again.
         self._was_misled = False
 
     @property
@@ -156,8 +157,10 @@ class Passes:
         except Exception as error:
             self._events.report("recogniser", error)
             return
-        language, has_no_echo = self._active.language.heard, self._cleaner.has_no_echo
-        if turn.classifier.suspects_at_first(words, language, has_no_echo=has_no_echo):
+        trusts_voice = self._cleaner.has_no_echo and not self._was_misled
+        if self._seems_a_turn(turn, words) or (
+            trusts_voice and turn.classifier.is_wordless_voice(words, self._active.language.heard)
+        ):
             turn.is_suspected = self._was_misled = True
             self._events.send(InterruptionSuspected(revision))
 
