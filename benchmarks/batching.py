@@ -7,17 +7,17 @@ shares the weights as a batch would. The vocoder takes a real batch.
 import time
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from statistics import median
 
 import numpy as np
-from voice_server.models.onnx_session import open_session
-from voice_server.models.piper.voice import VOCODER
-from voice_server.models.whisper.model import Stop
-from voice_server.models.whisper.onnx_runtime import OnnxRuntime
-from voice_server.models.whisper.vocabulary import Vocabulary
 
+from models.onnx_session import open_session
+from models.piper.voice import VOCODER
+from models.whisper.model import Stop
+from models.whisper.onnx_runtime import OnnxRuntime
+from models.whisper.vocabulary import Vocabulary
+from voice_server.audio.frames import Samples
 from voice_server.engines.plugins import load_plugin
 from voice_server.engines.scheduler import Scheduler
 from voice_server.settings import Settings
@@ -25,6 +25,10 @@ from voice_server.settings import Settings
 ROUNDS = 30
 WINDOW_FRAMES, PROMPT_TOKENS = 300, 4  # of Whisper's shortest window, and of a step that checks a draft
 CHUNK_FRAMES, LATENT_CHANNELS = 52, 192  # of a middling chunk of speech, with its overlap
+
+
+def noise(shape: tuple[int, ...]) -> Samples:
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
 def report(name: str, run: Callable[[int], object]) -> None:
@@ -42,8 +46,7 @@ def report(name: str, run: Callable[[int], object]) -> None:
 
 
 def main() -> None:
-    settings, random = Settings(), np.random.default_rng(0)
-    noise = partial(random.standard_normal, dtype=np.float32)
+    settings = Settings()
     with closing(Scheduler()) as scheduler:
         whisper, piper = (
             Path(load_plugin(kind, name)(settings, scheduler).files()[0].fetch())
