@@ -52,7 +52,8 @@ class Passes:
         self._predictor, self._activity, self._cleaner = predictor, activity, cleaner
         self._slot = Slot(jobs)
         self._pause: asyncio.Future[bool] | None = None  # whether the lull of a whole pass became a pause
-        self._is_awaited = False
+        self._is_awaited = self._is_glancing = False
+        self._final_due: int | None = None  # the revision that is to be transcribed once a glance has ended
         # A glance has paused the agent, and no turn has followed yet. An echo, or this caller's way of saying
         # "right", would do that again and again.
         self._was_misled = False
@@ -81,7 +82,7 @@ class Passes:
         is_open = turn.classifier.began_over_agent and not turn.is_suspected
         if self._in_lulls == "flush" and is_open and not may_be_echo:
             self.cancel()
-            self._is_awaited = True
+            self._is_awaited = self._is_glancing = True
             self._slot.start(self._glance(turn, revision))
 
     def in_lull(self, turn: OpenTurn, revision: int) -> bool:
@@ -107,6 +108,8 @@ class Passes:
         pause, self._pause, self._is_awaited = self._pause, None, True
         if pause and self._slot.busy:
             pause.set_result(True)
+        elif self._is_glancing:  # it is nearly done, and a lone "stop" would otherwise wait for a whole pass
+            self._final_due = revision
         else:
             self._slot.start(self._final(turn, revision))
 
@@ -116,7 +119,8 @@ class Passes:
 
     def cancel(self) -> None:
         self._slot.cancel()
-        self._pause, self._is_awaited = None, False
+        self._pause = self._final_due = None
+        self._is_awaited = self._is_glancing = False
 
     async def last_words(self, turn: OpenTurn) -> str:
         self.cancel()
@@ -153,10 +157,17 @@ class Passes:
     async def _glance(self, turn: OpenTurn, revision: int) -> None:
         try:
             with working(Priority.TURN):
-                words = await turn.recognition.flush()
+                async with asyncio.timeout(DEADLINE_SECONDS):
+                    words = await turn.recognition.flush()
         except Exception as error:
             self._events.report("recogniser", error)
-            return
+        else:
+            self._judge_glance(turn, revision, words)
+        due, self._final_due, self._is_glancing = self._final_due, None, False
+        if due is not None:
+            await self._final(turn, due)
+
+    def _judge_glance(self, turn: OpenTurn, revision: int, words: Words) -> None:
         trusts_voice = self._cleaner.has_no_echo and not self._was_misled
         if self._seems_a_turn(turn, words) or (
             trusts_voice and turn.classifier.is_wordless_voice(words, self._active.language.heard)
