@@ -11,6 +11,7 @@ import argparse
 import json
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations, product
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from pipelines.presets import predictive_policy
 from voice_server.floor.policy import Policy
 from voice_server.listening.end_of_turn import features
 from voice_server.listening.end_of_turn.predictor import PAUSE_SECONDS
+from voice_server.listening.interruptions import plain_words
 from voice_server.testing import run
 
 FOLDS = 10
@@ -147,12 +149,13 @@ def fit_all(examples: Sequence[Example], *, write: bool) -> None:
     always = [name for name in examples[0].features if name not in features.OPTIONAL]
     optional = [name for name in features.OPTIONAL if name != "detector" or name in examples[0].features]
     everyone = np.ones(len(examples), bool)
+    unpunctuated = [replace(example, text=" ".join(plain_words(example.text))) for example in examples]
     fitted["heads"][examples[0].ending[0]] = fit.head(everyone).round(5).tolist()
     for extra in (extra for count in range(len(optional) + 1) for extra in combinations(optional, count)):
-        names = [*always, *extra]
-        scored = [
-            pair for pair in zip(examples, fit.held_out(names).tolist(), strict=True) if pair[0].is_fair
-        ]
+        if "encoder" in extra and "question_mark" not in extra:
+            continue  # only Whisper has an encoder, and it punctuates
+        names, written = [*always, *extra], examples if "question_mark" in extra else unpunctuated
+        scored = [pair for pair in zip(written, fit.held_out(names).tolist(), strict=True) if pair[0].is_fair]
         curve = best_curve(quiet := [pair for pair in scored if pair[0].copy != "noisy"])
         weights = dict(zip(names, fit.weights(names, everyone)[0].round(3).tolist(), strict=True))
         fitted["variants"][features.variant(extra)] = {"weights": weights, "curve": curve}

@@ -10,7 +10,6 @@ import os
 import re
 from contextlib import asynccontextmanager
 from functools import partial
-from itertools import count
 from pathlib import Path
 
 import interpreter
@@ -21,7 +20,7 @@ from tooled import LOOK_UP, REFUND, Shop, hearing
 
 from voice_server import Agent, CallInfo, ToolContext, tool
 from voice_server.details import ask_code
-from voice_server.testing import FakeChatModel, FakeReasoner, FakeRecogniser, run, simulate, tones, use
+from voice_server.testing import FakeChatModel, FakeReasoner, FakeRecogniser, run, simulate, use
 from voice_server.testing.simulation import simulated_server
 from voice_server.transports.openai.realtime import RealtimeSession
 from voice_server.transports.openai.realtime_config import SessionConfig
@@ -280,9 +279,7 @@ def comparable(journal):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_the_journal_is_the_recorded_one(name, monkeypatch):
-    for state, empty in {"_word_at": {}, "_pitch_of": {}, "_words_met": count()}.items():
-        monkeypatch.setattr(tones, state, empty)  # a word's pitch moves the predicted end of its turn
+def test_the_journal_is_the_recorded_one(name):
     got, file = comparable(run(CALLS[name]())), HERE / f"{name}.jsonl"
     if os.environ.get("RECORD_GOLDEN"):
         file.write_text("".join(f"{json.dumps(line)}\n" for line in got))

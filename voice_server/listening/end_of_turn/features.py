@@ -20,7 +20,7 @@ from voice_server.listening.interruptions import plain_words
 
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")
 FITTED: dict[str, dict[str, Any]] = json.loads(WEIGHTS_FILE.read_bytes())
-OPTIONAL = ("text", "encoder", "detector")
+OPTIONAL = ("question_mark", "text", "encoder", "detector")
 
 DIGIT = re.compile(r"zero|oh|one|two|three|four|five|six|seven|eight|nine|double|triple")
 WANTS_DETAILS = re.compile(r"\b(number|address|e-?mail|code|spell|digits?)\b", re.IGNORECASE)
@@ -38,10 +38,12 @@ def features(
     count = max(len(plain_words(words.text)), len(re.findall(r"[\u3040-\u9fff]", words.text)) / 2)
     found = {
         "bias": 1.0,
-        "question_mark": float(words.text.endswith(("?", "？"))),
         "few_words": math.exp(-count / 4),
         "pitch_shift": pitch_shift(sound.audio()),
     }
+    # A missing question mark says something only if the recogniser writes marks at all, as Whisper does.
+    if words.ending or words.text.split() != plain_words(words.text):
+        found["question_mark"] = float(words.text.endswith(("?", "？")))
     if language == "en":
         found["text"] = text_score(agent_said, words.text)
     if words.ending and (head := FITTED["heads"].get(words.ending[0])):
