@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,7 +19,7 @@ ONE_WORD_SECONDS = 1.4
 SHORTEST_WINDOW_SECONDS, ONE_WORDS_WINDOW_SECONDS = 3, 4  # in shorter ones, it mishears more
 LONG_PADDING_SECONDS = 3  # with less, it may miscount a digit or a last word that is repeated
 PRIMER_TOKENS = 128
-SURE_WHEN_PRIMED = 0.6
+SURE_WHEN_PRIMED = 0.55
 
 
 @dataclass(frozen=True)
@@ -126,9 +127,16 @@ class WhisperModel:
         last_word, edge = states[max(end - 22, 0) : max(end - 2, 1)], states[max(end - 4, 0) : end + 8]
         return Encoded(encoded, seconds, has_long_padding, np.concatenate([last_word.mean(0), edge.mean(0)]))
 
-    def read(self, encoded: Encoded, task: list[int], context: list[int], draft: list[int]) -> Reading:
+    def read(
+        self,
+        encoded: Encoded,
+        task: list[int],
+        context: list[int],
+        draft: list[int],
+        limit: int | None = None,
+    ) -> Reading:
         """Transcribe a window in one greedy pass, capped by the audio's length, with no retries."""
-        words, seconds, limit = self._vocabulary, encoded.seconds, token_limit(encoded.seconds)
+        words, seconds, limit = self._vocabulary, encoded.seconds, limit or token_limit(encoded.seconds)
         prompt = [words.special("startofprev"), *context, *task] if context else task
         result = self._runtime.decode(
             encoded.audio, prompt, limit, draft, lambda tokens: has_strayed(words.segments(tokens), seconds)
@@ -145,8 +153,10 @@ class WhisperModel:
         """
         if not first.tokens or len(self.text(first.tokens).split()) > 2:
             return first
-        primer = self._vocabulary.tokens("".join(f" {word}." for word in expected))
-        second = self.read(encoded, task, primer, first.draft)
+        words = [self._vocabulary.tokens(f" {word}.") for word in expected]
+        # After such a list it says the word over and over. Twice is enough to show that no other follows.
+        draft, limit = first.draft[:1] + 2 * first.tokens, 1 + 2 * max(map(len, words))
+        second = self.read(encoded, task, [*chain(*words)], draft, limit)
         said = {word.strip(".,!?") for word in self.text(second.tokens).split()}
         if len(said) != 1 or not said <= set(expected) or second.confidence < SURE_WHEN_PRIMED:
             return first

@@ -7,6 +7,7 @@ from voice_server.models.whisper.guards import ends_in_repeat, reread_from, toke
 from voice_server.models.whisper.model import Stop
 
 from voice_server.errors import EngineError
+from voice_server.languages import language_of
 
 both_runtimes = pytest.mark.parametrize("name", ["whisper", "faster-whisper"])
 SENTENCES = [
@@ -72,6 +73,23 @@ def test_no_words_are_invented(sound):
 
 def test_expected_words_do_not_replace_one_that_was_clearly_said():
     assert words(transcribed(padded("Tomorrow."), expected=("Stop", "No", "Yes"))) == "tomorrow"
+
+
+@both_runtimes
+@pytest.mark.parametrize("text", ["No, Monday.", "Yes, please.", "Stop talking."])
+def test_an_expected_word_does_not_swallow_the_one_after_it(name, text):
+    audio = np.concatenate([room(0.1), spoken(text)])
+    assert transcribed(audio, name, expected=("Stop", "No", "Yes")) == transcribed(audio, name) != ""
+
+
+def test_an_expected_word_is_confirmed_without_being_read_over_and_over(monkeypatch):
+    decoder, passes = engine("recogniser", "whisper")._model._runtime._decoder, []
+    run = decoder.run
+    monkeypatch.setattr(decoder, "run", lambda *given: passes.append(1) or run(*given))
+    transcribed(audio := padded("Yes."))
+    unprimed = len(passes)
+    assert transcribed(audio, expected=language_of("en").likely_over_agent) == "Yes."
+    assert 1 <= len(passes) - 2 * unprimed <= 4
 
 
 def test_an_unknown_language_is_named():

@@ -162,6 +162,17 @@ async def test_no_lull_stops_the_pass_that_judges_an_interruption():
 
 
 @virtual
+async def test_a_word_that_ends_while_it_is_first_read_pauses_the_agent_and_is_then_answered():
+    agent = Agent("Be brief.", greeting=STORY)
+    async with simulate(agent, recogniser=recogniser("flush", 0.25)) as caller:
+        await asyncio.sleep(2)
+        assert (await caller.ask("stop")).endswith("Very well.")
+    paused, suspected, final = caller.events("speech_paused", "interruption_suspected", "transcript")
+    assert paused.at < suspected.at < paused.at + 0.1
+    assert (final.text, final.final) == ("stop", True)
+
+
+@virtual
 async def test_half_of_a_known_secret_is_not_journalled_from_a_lull():
     async with simulate(AGENT, recogniser=recogniser("flush", 0.01)) as caller:
         await asyncio.sleep(0.1)

@@ -95,7 +95,7 @@ class InterruptionClassifier:
 
 def intent_of(words: Words, sound: TurnSound, backdrop: Backdrop, language: Language) -> Intent:
     said = plain_words(words.text)
-    if not said or (words.confidence < 0.15 and sound.peak_chance < 0.9):
+    if not said or (words.confidence < 0.15 and sound.peak_chance < CERTAIN_CHANCE):
         return "no words"
     faint = _is_faint(sound, backdrop)
     # A caller may well answer "debit or credit?" with "credit", or object with a word the agent just used.

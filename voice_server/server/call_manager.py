@@ -5,6 +5,7 @@ import logging
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from voice_server.agent import Agent
@@ -59,9 +60,9 @@ class CallManager:
             return self.status()
         others = await self.others.statuses()
         parts = [self.status(), *others.values()]
-        if not self.draining and (len(others) < len(self.others.tags) or not all(p.limit for p in parts)):
-            parts.append(Status([], 0, ["worker"]))  # one has died, or is being started again
-        return Status.total(parts)
+        total = Status.total(parts)
+        are_all_up = len(others) == len(self.others.tags) and all(part.limit for part in parts)
+        return total if are_all_up or self.draining else replace(total, degraded=[*total.degraded, "worker"])
 
     def live(self, call_id: str) -> ManagedCall | None:
         call = self._calls.get(call_id)
