@@ -19,7 +19,8 @@ ONE_WORD_SECONDS = 1.4
 SHORTEST_WINDOW_SECONDS, ONE_WORDS_WINDOW_SECONDS = 3, 4  # in shorter ones, it mishears more
 LONG_PADDING_SECONDS = 3  # with less, it may miscount a digit or a last word that is repeated
 PRIMER_TOKENS = 128
-SURE_WHEN_PRIMED = 0.55
+SURE_WHEN_PRIMED = 0.55  # below this, it finds the expected words in coughs and in other words too
+PRIMED_REPEATS = 3
 
 
 @dataclass(frozen=True)
@@ -153,10 +154,11 @@ class WhisperModel:
         """
         if not first.tokens or len(self.text(first.tokens).split()) > 2:
             return first
-        words = [self._vocabulary.tokens(f" {word}.") for word in expected]
-        # After such a list it says the word over and over. Twice is enough to show that no other follows.
-        draft, limit = first.draft[:1] + 2 * first.tokens, 1 + 2 * max(map(len, words))
-        second = self.read(encoded, task, [*chain(*words)], draft, limit)
+        sentences = [self._vocabulary.tokens(f" {word}.") for word in expected]
+        # After such a list it says the word over and over, and any second word comes among the first few.
+        limit = 1 + PRIMED_REPEATS * max(map(len, sentences))
+        draft = first.draft[:1] + PRIMED_REPEATS * first.tokens
+        second = self.read(encoded, task, [*chain(*sentences)], draft, limit)
         said = {word.strip(".,!?") for word in self.text(second.tokens).split()}
         if len(said) != 1 or not said <= set(expected) or second.confidence < SURE_WHEN_PRIMED:
             return first

@@ -56,7 +56,8 @@ def test_half_a_number_that_was_asked_for_waits_longer_than_one_that_was_not():
 
 @pytest.mark.parametrize(
     ("text", "question_mark"),
-    [("where is it", None), ("it's 5", None), ("Where is it", 0), ("it is here.", 0), ("where is it?", 1)],
+    [(text, None) for text in ("where is my e-mail", "it’s 3.50", "can I pay", "मेरा नाम")]
+    + [("أين؟", 1), ("好。", 0), ("Where is it", 0), ("it is here.", 0), ("where is it?", 1)],
 )
 @pytest.mark.parametrize("language", ["en", "de"])
 @pytest.mark.parametrize("detected", [None, 0.5])

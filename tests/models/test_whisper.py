@@ -10,6 +10,7 @@ from voice_server.errors import EngineError
 from voice_server.languages import language_of
 
 both_runtimes = pytest.mark.parametrize("name", ["whisper", "faster-whisper"])
+LIKELY = language_of("en").likely_over_agent
 SENTENCES = [
     "I would like to book a table for dinner.",
     "We are coming by train from the north.",
@@ -76,10 +77,10 @@ def test_expected_words_do_not_replace_one_that_was_clearly_said():
 
 
 @both_runtimes
-@pytest.mark.parametrize("text", ["No, Monday.", "Yes, please.", "Stop talking."])
+@pytest.mark.parametrize("text", ["No, Monday.", "Yes, please.", "Right, stop."])
 def test_an_expected_word_does_not_swallow_the_one_after_it(name, text):
-    audio = np.concatenate([room(0.1), spoken(text)])
-    assert transcribed(audio, name, expected=("Stop", "No", "Yes")) == transcribed(audio, name) != ""
+    audio = np.concatenate([room(0.1), spoken(text), room(0.05)])
+    assert transcribed(audio, name, expected=LIKELY) == transcribed(audio, name) != ""
 
 
 def test_an_expected_word_is_confirmed_without_being_read_over_and_over(monkeypatch):
@@ -88,8 +89,8 @@ def test_an_expected_word_is_confirmed_without_being_read_over_and_over(monkeypa
     monkeypatch.setattr(decoder, "run", lambda *given: passes.append(1) or run(*given))
     transcribed(audio := padded("Yes."))
     unprimed = len(passes)
-    assert transcribed(audio, expected=language_of("en").likely_over_agent) == "Yes."
-    assert 1 <= len(passes) - 2 * unprimed <= 4
+    assert transcribed(audio, expected=LIKELY) == "Yes."
+    assert 1 <= len(passes) - 2 * unprimed <= 6
 
 
 def test_an_unknown_language_is_named():

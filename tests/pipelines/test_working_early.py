@@ -172,6 +172,19 @@ async def test_a_word_that_ends_while_it_is_first_read_pauses_the_agent_and_is_t
     assert (final.text, final.final) == ("stop", True)
 
 
+@pytest.mark.parametrize("delay", [0.5, 0.7])
+@pytest.mark.parametrize("quiet", [0.15, 0.3, 0.4])
+@virtual
+async def test_a_late_verdict_on_a_backchannel_does_not_resume_the_agent_over_what_follows(delay, quiet):
+    agent = Agent("Be brief.", greeting=STORY)
+    async with simulate(agent, recogniser=recogniser("flush", delay)) as caller:
+        await asyncio.sleep(2)
+        await caller.say("yeah")
+        await asyncio.sleep(quiet)
+        await caller.say("but wait a moment please now")
+        assert "agent" not in [event.state for event in caller.events("floor") if event.at > 2]
+
+
 @virtual
 async def test_half_of_a_known_secret_is_not_journalled_from_a_lull():
     async with simulate(AGENT, recogniser=recogniser("flush", 0.01)) as caller:

@@ -34,6 +34,8 @@ def judge(floor: Floor, event: Transcript) -> Step:
         return (floor, []) if floor.voice.protected else yield_floor(floor, event.at, "interruption")
     if floor.turn.transcript:
         return dismiss(floor, event.at, event.intent)
+    if event.intent == "backchannel" and event.revision != floor.revision:
+        return floor, []  # the caller has said more since, as in "yeah, but"
     if event.at - floor.turn.since >= GO_ON_AFTER_SECONDS and floor.talking:
         return go_on(floor, event.intent)
     return floor, []

@@ -9,10 +9,10 @@ STEP = 4  # 4 kHz is enough to find a delay
 SIZE = 8192
 WINDOW = SIZE - LONGEST_DELAY // STEP
 EVERY = CALLER_RATE // 5
-CLEAR_PEAK = 9.0  # standard deviations; unrelated speech reaches about 6
+LEAST_PEAK = 9.0  # standard deviations; unrelated speech reaches about 6
 # For the first check, and on a line that has proved clean. A window that is nearly empty, as it is around one
 # word in silence, can pass 10 by chance. The canceller would then swallow the caller for five seconds.
-CERTAIN_PEAK = 16.0
+LEAST_UNEXPECTED_PEAK = 16.0
 MISSES_AT_FIRST, MISSES_ONCE_FOUND = 4, 25
 
 
@@ -45,8 +45,8 @@ class EchoPath:
         """Cross-correlate the two with the spectrum flattened, so that pitch makes no false peaks."""
         cross = np.fft.rfft(self._played) * np.conj(np.fft.rfft(self._caught * _TAPER, SIZE))
         correlation = np.abs(np.fft.irfft(cross / (np.abs(cross) + 1e-9))[: SIZE - WINDOW + 1])[::-1]
-        is_likely = self.delay is not None or 0 < self._misses < MISSES_AT_FIRST
-        least = CLEAR_PEAK if is_likely else CERTAIN_PEAK
+        expects_echo = self.delay is not None or 0 < self._misses < MISSES_AT_FIRST
+        least = LEAST_PEAK if expects_echo else LEAST_UNEXPECTED_PEAK
         if correlation.max() > least / np.sqrt(SIZE):
             self.delay, self._misses = int(correlation.argmax()) * STEP, 0
         else:

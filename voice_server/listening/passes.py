@@ -1,6 +1,7 @@
 """Runs the recogniser over the open turn, and sends what each pass has found."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from voice_server.conversation.active_agent import ActiveAgent
@@ -17,6 +18,7 @@ from voice_server.listening.interruptions import InterruptionClassifier
 from voice_server.listening.recognition import DEADLINE_SECONDS, TurnRecognition
 
 DRY_PARTIALS = 2  # in a row that add no word, after which the sound is taken for noise or music
+GLANCE_SECONDS = 1  # after which the agent has paused anyway, and a final pass may be waiting
 LAST_WORDS_SECONDS = 5
 
 
@@ -98,8 +100,8 @@ class Passes:
         return True
 
     def end_lull(self) -> None:
-        """Note that more sound has come, so that the lull's pass is only a partial."""
-        pause, self._pause = self._pause, None
+        """Note that more sound has come, so that the lull's pass is only a partial, and no final is due."""
+        pause, self._pause, self._final_due = self._pause, None, None
         if pause and not pause.done():
             pause.set_result(False)
 
@@ -108,7 +110,7 @@ class Passes:
         pause, self._pause, self._is_awaited = self._pause, None, True
         if pause and self._slot.busy:
             pause.set_result(True)
-        elif self._is_glancing:  # it is nearly done, and a lone "stop" would otherwise wait for a whole pass
+        elif self._is_glancing:  # it has a head start, so it pauses the agent for a lone "stop" sooner
             self._final_due = revision
         else:
             self._slot.start(self._final(turn, revision))
@@ -156,13 +158,11 @@ class Passes:
 
     async def _glance(self, turn: OpenTurn, revision: int) -> None:
         try:
-            with working(Priority.TURN):
-                async with asyncio.timeout(DEADLINE_SECONDS):
-                    words = await turn.recognition.flush()
+            with working(Priority.TURN), suppress(TimeoutError):
+                async with asyncio.timeout(GLANCE_SECONDS):
+                    self._judge_glance(turn, revision, await turn.recognition.flush())
         except Exception as error:
             self._events.report("recogniser", error)
-        else:
-            self._judge_glance(turn, revision, words)
         due, self._final_due, self._is_glancing = self._final_due, None, False
         if due is not None:
             await self._final(turn, due)

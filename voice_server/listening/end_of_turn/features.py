@@ -22,6 +22,7 @@ WEIGHTS_FILE = Path(__file__).with_name("weights.json")
 FITTED: dict[str, dict[str, Any]] = json.loads(WEIGHTS_FILE.read_bytes())
 OPTIONAL = ("question_mark", "text", "encoder", "detector")
 
+SENTENCE_MARK = re.compile(r"[.,?!](?!\w)|[。，？！؟।]")
 DIGIT = re.compile(r"zero|oh|one|two|three|four|five|six|seven|eight|nine|double|triple")
 WANTS_DETAILS = re.compile(r"\b(number|address|e-?mail|code|spell|digits?)\b", re.IGNORECASE)
 PHONE_DIGITS = 10
@@ -42,8 +43,8 @@ def features(
         "pitch_shift": pitch_shift(sound.audio()),
     }
     # A missing question mark says something only if the recogniser writes marks at all, as Whisper does.
-    if words.ending or words.text.split() != plain_words(words.text):
-        found["question_mark"] = float(words.text.endswith(("?", "？")))
+    if words.ending or SENTENCE_MARK.search(words.text) or words.text[:1].isupper():
+        found["question_mark"] = float(words.text.endswith(("?", "？", "؟")))
     if language == "en":
         found["text"] = text_score(agent_said, words.text)
     if words.ending and (head := FITTED["heads"].get(words.ending[0])):

@@ -12,7 +12,8 @@ SHORTEST_PERIOD, LONGEST_PERIOD = RATE // 400, RATE // 70
 SECONDS = 4
 LAST_FRAMES = 8
 USUAL_SHIFT = 0.5  # which speaks neither for an end nor against one
-TONE_BINS, TONE_SHARE = 4, 0.92  # of the power near its peak. Voices have up to 0.88 there, and tones 0.95
+TONE_BINS = 4  # on each side of a spectrum's peak
+TONE_SHARE = 0.92  # of the power, in those bins. Voices have up to 0.88 there, and tones at least 0.95
 
 
 def pitch_shift(audio: Samples) -> float:
