@@ -21,6 +21,7 @@ SILENT_DB = -66.0
 PARTS = 4
 RECENT_WINDOWS, AMBIENT_WINDOWS, VOICE_WINDOWS = 80, 150, 300
 START_ABOVE_AMBIENT_DB, KEEP_ABOVE_AMBIENT_DB, CERTAIN_CHANCE = 6, 1, 0.9
+LEAD_SECONDS, LEAD_ABOVE_AMBIENT_DB = 0.25, 10
 STEADY_DB = 4  # speech varies by far more than this
 DISTANT_DB = 18  # below the caller's own voice
 BREATH_BELOW_PEAK_DB = 25
@@ -33,6 +34,7 @@ class Change:
 
     speaking: bool
     since: int  # in samples
+    lead: int = 0  # samples of sound just before a start that the detector missed, such as the "s" of "stop"
 
 
 def decibels(audio: Samples) -> Samples:
@@ -87,11 +89,16 @@ class Activity:
         if starts or self.speaking:
             self.speaking, self._last_sound = True, start + (loud[-1] + 1) * part
             self._note_speech(level)
-        return Change(True, self._onset) if starts else None
+        return Change(True, self._onset, self._lead(self._onset, len(window))) if starts else None
 
     def discount(self) -> None:
         """Take the recent sound for background. Until it stops, only what is louder counts."""
         self._background = float(np.percentile(self._recent, 95)) + 3
+
+    def _lead(self, onset: int, size: int) -> int:
+        before = list(self._recent)[: -math.ceil((self._position - onset) / size)]
+        least = max(median(self._ambient or [SILENT_DB]), SILENT_DB) + LEAD_ABOVE_AMBIENT_DB
+        return size * sum(level > least for level in before[-round(LEAD_SECONDS * CALLER_RATE / size) :])
 
     def _quietest_speech(self, chance: float) -> float:
         """Return the level that speech must reach. In a crowd, the detector hears voices all the time."""

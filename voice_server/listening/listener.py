@@ -101,7 +101,7 @@ class Listener:
         change, speech = self._activity.read(window.samples, window.chance), []
         since = round(window.origin + change.since / CALLER_RATE, 4) if change else 0.0
         if change and change.speaking:
-            self._speech_started(since)
+            self._speech_started(since, change.lead)
             speech.append(self._pre_roll.take())
         if self._activity.speaking or change:
             speech.append(window.samples)
@@ -116,14 +116,14 @@ class Listener:
                 self._speech_paused(turn, since, window.late)
         return speech
 
-    def _speech_started(self, since: float) -> None:
+    def _speech_started(self, since: float, lead: int) -> None:
         self._revision += 1
         self._predictor.speech_started(since)
         turn = self._turn = self._turn or self._open_turn(since)
         turn.sound.resume(since)
         turn.dry_partials = 0
         if self._playout.speaking:
-            turn.since_pass = 0
+            turn.since_pass, turn.lead = 0, lead
         self._events.send(SpeechStarted(self._revision, since))
 
     def _speech_paused(self, turn: OpenTurn, since: float, late: float) -> None:

@@ -10,7 +10,8 @@ from voice_server.journal.sink import EventSink
 from voice_server.listening.passes import OpenTurn, Passes
 
 PARTIAL_EVERY, PARTIAL_EVERY_OVER_AGENT = round(PARTIAL_SECONDS * CALLER_RATE), round(0.7 * CALLER_RATE)
-GLANCES_AFTER = [round(seconds * CALLER_RATE) for seconds in (0.09, 0.25)]  # of a sound, once detected
+# Of a sound, once detected. The first comes sooner by as much of the sound as the detector missed.
+FIRST_GLANCE, SECOND_GLANCE = round(0.09 * CALLER_RATE), round(0.25 * CALLER_RATE)
 
 
 class PassTiming:
@@ -33,12 +34,13 @@ class PassTiming:
 
     def _in_speech(self, turn: OpenTurn, revision: int) -> None:
         engines, passes, over_agent = self._active.engines, self._passes, self._playout.speaking
+        glances_due = (turn.lead + turn.since_pass >= FIRST_GLANCE) + (turn.since_pass >= SECOND_GLANCE)
         if over_agent and turn.since_pass >= PARTIAL_EVERY_OVER_AGENT and not passes.is_awaited:
             turn.since_pass = 0
             passes.partial(turn, revision, Priority.TURN)  # it is what lets the caller in
         elif passes.busy:
             return
-        elif over_agent and turn.glances < sum(turn.since_pass >= after for after in GLANCES_AFTER):
+        elif over_agent and turn.glances < glances_due:
             turn.glances += 1
             passes.glance(turn, revision)
         elif engines.recogniser.cheap_partials and turn.since_pass >= PARTIAL_EVERY:

@@ -32,6 +32,7 @@ class OpenTurn:
     text: str = ""  # from the newest pass
     secret: bool = False  # some of it was said while a secret was asked for
     since_pass: int = 0  # samples
+    lead: int = 0  # samples of its sound that came before it was detected
     dry_partials: int = 0
     glances: int = 0
     is_suspected: bool = False  # a glance has taken it for an interruption
