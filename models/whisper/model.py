@@ -136,7 +136,7 @@ class WhisperModel:
         draft: list[int],
         limit: int | None = None,
     ) -> Reading:
-        """Transcribe a window in one greedy pass, capped by the audio's length, with no retries."""
+        """Transcribe a window in one greedy pass, with no retries. By default its length sets `limit`."""
         words, seconds, limit = self._vocabulary, encoded.seconds, limit or token_limit(encoded.seconds)
         prompt = [words.special("startofprev"), *context, *task] if context else task
         result = self._runtime.decode(

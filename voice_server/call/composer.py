@@ -56,8 +56,7 @@ class Composer:
         return self._streamed and is_spare and not (self._audio_model and self._audio_model.is_up)
 
     def new_reply(self, number: int, *, answers: bool = True) -> Reply:
-        first_words = fast_model_for(self._active.engines.chat_model).first_words if self._streamed else None
-        return Reply(self._events, self._active, number, first_words, answers=answers)
+        return Reply(self._events, self._active, number, streamed=self._streamed, answers=answers)
 
     async def prefill(self, open_turn: str) -> None:
         """Have the chat model read the prompt so far, so that it starts sooner when it is asked."""

@@ -29,7 +29,6 @@ class FastModel:
     """The ways of prompting the model that talks."""
 
     topics: tuple[Topic, ...] = ("talk", "work", "tool result")  # of the history's lines that it is shown
-    first_words = 2  # that may be voiced as a reply's first clause
     passages_tokens = 450  # that its context must have room for, if there are documents
     can_reword = True  # it may acknowledge work, pass on a note and summarise a call in its own words
 

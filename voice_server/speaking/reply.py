@@ -18,6 +18,7 @@ from voice_server.speaking.speech_text import Clause, Segmenter, Verbatim, prono
 from voice_server.speaking.voicing import Voicing, clause_of
 
 ATTEMPTS = 2
+FIRST_WORDS = 2  # that may be voiced as a streamed reply's first clause
 SECONDS_AHEAD = 3.0  # audio made further ahead than this is mostly wasted on an interruption
 HURRY_SECONDS = 0.35  # with this little audio left, take the words there are
 POLL_SECONDS = 0.05
@@ -30,8 +31,7 @@ class Reply:
     """Fills one `utterance`, by one of `generate`, `say`, `apologise` and `relay`.
 
     Args:
-        first_words: How many words may be voiced as the first clause. With None, nothing is streamed: the
-            whole text is made first, then the whole audio.
+        streamed: If not, the whole text is made first, then the whole audio.
         answers: Whether it answers a turn, so that the turn's gap ends with it.
     """
 
@@ -40,8 +40,8 @@ class Reply:
         events: EventSink,
         active: ActiveAgent,
         number: int,
-        first_words: int | None,
         *,
+        streamed: bool,
         answers: bool = True,
     ) -> None:
         self.utterance = Utterance(number, answers=answers)
@@ -49,7 +49,7 @@ class Reply:
         self.thought: asyncio.Future[Thought] = asyncio.get_running_loop().create_future()
         self.adopted = asyncio.Event()  # it is no guess any more, and is being played
         self._events, self._active, self._words_taken = events, active, 0
-        self._first_words, self._streamed = first_words, first_words is not None
+        self._first_words, self._streamed = FIRST_WORDS if streamed else None, streamed
         self.agent, self._written, self._voice_name = (
             active.agent,
             active.client.written,
