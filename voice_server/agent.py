@@ -138,6 +138,13 @@ class Agent:
     on_turn: Callable[[str, TurnContext[Any]], Awaitable[str | None]] | None = None
     on_end: Callable[[EndedCall[Any]], Awaitable[Any]] | None = None
     floor_policy: Callable[[OpenFloor], Awaitable[None]] | None = None
+    on_message: Any = None
+    on_reply: Any = None
+    eagerness: float | None = None
+    silence_timeout: float | None = None
+    longest_turn: float | None = None
+    turns: Literal["auto", "manual"] = "auto"
+    thinking_sound: str | Path | None = None
 
     def __post_init__(self) -> None:
         phrases = ("greeting", "idle_prompt", "idle_goodbye", "time_up_goodbye")

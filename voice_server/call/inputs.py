@@ -12,6 +12,7 @@ from voice_server.errors import BadRequest
 from voice_server.journal import events
 from voice_server.journal.asking import ApprovalPressed
 from voice_server.json_input import parse_object
+from voice_server.pictures import Picture
 from voice_server.plain_text import without_surrogates
 
 MAX_TEXT_CHARACTERS = 4000
@@ -71,8 +72,25 @@ class ForwardAudio:
     to: Callable[[Samples], None]
 
 
+@dataclass(frozen=True)
+class ShowPicture:
+    """A picture from the caller. Sending it raises `BadRequest` if the call's model cannot see."""
+
+    picture: Picture
+
+
 # An event is recorded as it is, but for its secrets. The others lead to events, or only move audio.
-Input = events.Event | HangUp | PressKeys | SetAway | CancelTask | ConfirmPlayed | PlayAudio | ForwardAudio
+Input = (
+    events.Event
+    | HangUp
+    | PressKeys
+    | SetAway
+    | CancelTask
+    | ConfirmPlayed
+    | PlayAudio
+    | ForwardAudio
+    | ShowPicture
+)
 Delay = Annotated[float, Field(ge=0, le=MAX_DELAY_MS)]
 
 

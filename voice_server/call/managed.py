@@ -214,6 +214,8 @@ class ManagedCall:
                 (line.playout.relay if relayed else line.playout.mix_in)(samples)
             case inputs.ForwardAudio(to):
                 line.forward_to = to
+            case inputs.ShowPicture():
+                raise NotImplementedError
             case _:
                 assert_never(message)
 

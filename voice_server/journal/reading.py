@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from voice_server.journal import asking, steering  # noqa: F401 (their events are stored too)
+from voice_server.journal import asking, authoring, steering  # noqa: F401 (their events are stored too)
 from voice_server.journal.events import Event
 
 LONGEST_CALL_SECONDS = 30 * 86400
