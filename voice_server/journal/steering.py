@@ -36,6 +36,16 @@ class HushRequested(Event):
 
 
 @dataclass(frozen=True)
+class TurnStartRequested(Event):
+    """The caller has pressed the button to talk."""
+
+
+@dataclass(frozen=True)
+class TurnEndRequested(Event):
+    """The caller has released that button, or says that the open turn is finished."""
+
+
+@dataclass(frozen=True)
 class DiscardRequested(Event):
     """The open turn is to be forgotten."""
 

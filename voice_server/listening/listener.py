@@ -23,6 +23,7 @@ from voice_server.listening.pass_timing import PassTiming
 from voice_server.listening.passes import OpenTurn, Passes
 from voice_server.listening.recognition import CallRecogniser
 from voice_server.listening.turn_recognition import TurnRecognition
+from voice_server.turn_audio import TurnAudio
 
 AudioTap = Callable[[Samples], None]
 
@@ -65,6 +66,11 @@ class Listener:
         self._revision = 0
         self._turn: OpenTurn | None = None
         self._caller_db: float | None = None  # how loud this caller's turns have been
+
+    @property
+    def turn_audio(self) -> TurnAudio | None:
+        """The sound of the turn that has just ended."""
+        return None
 
     async def run(self, on_audio: AudioTap | None = None, on_speech: AudioTap | None = None) -> None:
         """Listen until cancelled. `on_audio` is given all of the audio, and `on_speech` that of turns."""
