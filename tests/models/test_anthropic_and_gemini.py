@@ -13,7 +13,7 @@ from programs import free_port
 from stand_ins.model_server import GREETING, KEY, MODEL, Answer, Refusal
 
 from voice_server.computer.capable import TOOLS
-from voice_server.computer.pictures import with_pictures
+from voice_server.engines.entries import with_pictures
 from voice_server.engines.protocols import ToolSpec
 from voice_server.engines.usage import metering
 from voice_server.errors import EngineError, ProviderError, VoiceServerError

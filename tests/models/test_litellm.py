@@ -19,7 +19,7 @@ from hosted_models import said_by, started
 from stand_ins.chat_completions import ChatCompletions
 from stand_ins.model_server import GREETING, INPUT_TOKENS, KEY, MODEL, Answer, text_of
 
-from voice_server.computer.pictures import with_pictures
+from voice_server.engines.entries import with_pictures
 from voice_server.engines.usage import metering
 from voice_server.tasks.trajectory import Trajectory
 from voice_server.testing.contracts import CITY, QUESTION, WEATHER

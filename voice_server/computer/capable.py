@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from voice_server.computer.actions import Action, parse_action
-from voice_server.computer.pictures import numbered, with_pictures
+from voice_server.computer.pictures import numbered
 from voice_server.computer.planner import (
     Ask,
     Done,
@@ -21,6 +21,7 @@ from voice_server.computer.planner import (
 )
 from voice_server.computer.run_log import RunLog
 from voice_server.computer.screen import SIZE, Item, Refused, Screen
+from voice_server.engines.entries import with_pictures
 from voice_server.engines.protocols import ToolCall, ToolSpec
 from voice_server.tasks.driver_context import DriverContext
 from voice_server.tools.threads import in_thread

@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass, field
 
-from voice_server.computer.pictures import resized, with_pictures
+from voice_server.computer.pictures import resized
 from voice_server.computer.screen import SIZE, Point, Refused
+from voice_server.engines.entries import with_pictures
 from voice_server.hosts import http_client, is_http
 from voice_server.tools.threads import in_thread
 

@@ -1,6 +1,5 @@
-"""Compares screenshots, numbers their elements and packs them for a model. All of it blocks."""
+"""Compares screenshots, numbers their elements and resizes them. All of it blocks."""
 
-import base64
 from collections.abc import Iterable
 from io import BytesIO
 from typing import Any
@@ -46,13 +45,6 @@ def numbered(jpeg: bytes, items: Iterable[tuple[int, Item]]) -> bytes:
 
 def resized(jpeg: bytes, size: tuple[int, int]) -> bytes:
     return jpeg_of(Image.open(BytesIO(jpeg)).resize(size))
-
-
-def with_pictures(text: str, jpegs: Iterable[bytes]) -> str | list[dict[str, Any]]:
-    """Return the content of a chat message with this text and these pictures."""
-    urls = [f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}" for jpeg in jpegs if jpeg]
-    pictures = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-    return [{"type": "text", "text": text}, *pictures] if pictures else text
 
 
 def _small(jpeg: bytes) -> Any:

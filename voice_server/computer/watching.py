@@ -11,8 +11,9 @@ import numpy as np
 
 from voice_server.audio.frames import CALLER_RATE, Samples
 from voice_server.computer.actions import Surface
-from voice_server.computer.pictures import changed_share, with_pictures
+from voice_server.computer.pictures import changed_share
 from voice_server.computer.secret_store import SecretStore
+from voice_server.engines.entries import with_pictures
 from voice_server.tasks.driver_context import Corrected, DriverContext
 from voice_server.tools.threads import in_thread
 

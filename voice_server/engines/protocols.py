@@ -208,6 +208,7 @@ class ChatModel(Engine, Protocol):
 
     small: bool = False  # slow by the token, and not to be trusted with tools or with notes in its prompt
     context_tokens: int | None = None  # read for each prompt; None leaves it to `llm_context_tokens`
+    sees: bool = False  # a user's message may then have a list of text and `image_url` parts as its content
 
     def open(self) -> Chat: ...
 
@@ -224,6 +225,11 @@ def calls_tools(model: ChatModel) -> bool:
     """Return `model.calls_tools`, or the default for an engine that does not subclass the protocol."""
     own: bool | None = getattr(model, "calls_tools", None)
     return bool(vars(ChatModel)["calls_tools"].fget(model)) if own is None else own
+
+
+def sees(model: ChatModel) -> bool:
+    """Return whether a model takes pictures now. An engine need not subclass the protocol."""
+    return bool(getattr(model, "sees", False))
 
 
 class Reasoner(Engine, Protocol):

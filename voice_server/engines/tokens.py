@@ -6,6 +6,7 @@ from typing import Any
 
 BYTES_PER_TOKEN = 3  # on the safe side for English, about right for other scripts
 TOKENS_PER_MESSAGE = 6
+PICTURE_TOKENS = 800
 ANSWER_TOKENS = 400  # kept free for a reasoner's thought
 
 
@@ -14,11 +15,18 @@ def tokens_of_text(text: str) -> int:
 
 
 def tokens_of_message(message: Mapping[str, Any]) -> int:
-    """Estimate the tokens of a message's text and its tool calls' arguments, but not its pictures."""
+    """Estimate the tokens of a message's text, its pictures and its tool calls' arguments."""
     content = message.get("content") or ""
     texts = [content] if isinstance(content, str) else [part.get("text", "") for part in content]
     calls = [call["function"]["arguments"] for call in message.get("tool_calls", [])]
-    return sum(map(tokens_of_text, texts + calls)) + TOKENS_PER_MESSAGE
+    pictures = PICTURE_TOKENS * count_pictures(message)
+    return sum(map(tokens_of_text, texts + calls)) + pictures + TOKENS_PER_MESSAGE
+
+
+def count_pictures(message: Mapping[str, Any]) -> int:
+    """Count a message's pictures, whether they are beside its content or parts of it."""
+    parts = content if isinstance(content := message.get("content"), list) else []
+    return len(message.get("pictures", ())) + sum("image_url" in part for part in parts)
 
 
 def tokens_of_tools(tools: Iterable[object]) -> int:

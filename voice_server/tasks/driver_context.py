@@ -8,7 +8,9 @@ from dataclasses import asdict
 from typing import Any, TypeVar
 
 from voice_server.audio.frames import Samples
+from voice_server.engines.entries import words_of
 from voice_server.engines.protocols import Embedder, Entry, Thought, ToolCall, ToolSpec
+from voice_server.engines.tokens import PICTURE_TOKENS, count_pictures
 from voice_server.journal.events import ScreenStep
 from voice_server.store.records import ActionRecord
 from voice_server.tasks.action import Action, refusal_in_words
@@ -23,7 +25,6 @@ from voice_server.tools.tool import AnyTool, Tool, ToolError
 
 T = TypeVar("T")
 STEP_SECONDS = 600.0  # a step bounds its own parts, and one of them may wait for consent
-PICTURE_TOKENS = 800
 
 
 class Corrected(Exception):
@@ -90,9 +91,8 @@ class DriverContext:
 
     async def think(self, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> Thought:
         """Ask the reasoner for one step. An entry's content may be a list of its text and pictures."""
-        words = [entry | {"content": _words_of(entry["content"])} for entry in entries]
-        pictures = sum(len(each["content"]) - 1 for each in entries if isinstance(each["content"], list))
-        tokens = tokens_in(*words, *map(asdict, tools)) + PICTURE_TOKENS * pictures
+        words = [entry | {"content": words_of(entry)} for entry in entries]
+        tokens = tokens_in(*words, *map(asdict, tools)) + PICTURE_TOKENS * sum(map(count_pictures, entries))
         return await self._consult(
             lambda: self._config.model.think(entries, tools), words[-1]["content"], tokens
         )
@@ -221,7 +221,3 @@ class DriverContext:
             corrected.cancel()
             running.cancel()
             await asyncio.wait([running])
-
-
-def _words_of(content: str | list[dict[str, Any]]) -> str:
-    return content if isinstance(content, str) else " ".join(part.get("text", "") for part in content)

@@ -10,6 +10,7 @@ import numpy as np
 
 from voice_server.audio.frames import CALLER_RATE, Samples, silence
 from voice_server.engines import protocols
+from voice_server.engines.entries import words_of
 from voice_server.engines.protocols import Message, Piece, Speech, ToolCall, ToolSpec, Words
 from voice_server.testing import tones
 
@@ -78,6 +79,7 @@ class FakeChatModel(protocols.ChatModel, protocols.Chat):
     prompts: list[list[Message]] = field(default_factory=list)
     after_tools: list[Reply] = field(default_factory=list)
     offered: list[list[str]] = field(default_factory=list)  # the names of the tools, for each prompt
+    sees: bool = False
     context_tokens: int | None = field(default=32_000, init=False)  # like an endpoint that reports no size
 
     @property
@@ -99,7 +101,7 @@ class FakeChatModel(protocols.ChatModel, protocols.Chat):
         await asyncio.sleep(self.delay)
         if self.failures:
             raise self.failures.pop(0)
-        turns = sum(m["role"] == "user" and not re.fullmatch(r"\(.*\)", m["content"]) for m in messages)
+        turns = sum(m["role"] == "user" and not re.fullmatch(r"\(.*\)", words_of(m)) for m in messages)
         reply = self.replies[min(max(turns, 1), len(self.replies)) - 1]
         results = [
             m["content"]
