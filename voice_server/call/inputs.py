@@ -3,15 +3,16 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from voice_server.audio.frames import Samples
 from voice_server.errors import BadRequest
-from voice_server.journal import events
+from voice_server.journal import authoring, events, steering
 from voice_server.journal.asking import ApprovalPressed
 from voice_server.json_input import parse_object
+from voice_server.messages import checked_message
 from voice_server.pictures import Picture
 from voice_server.plain_text import without_surrogates
 
@@ -155,6 +156,18 @@ class _Played(_Message):
         return events.ClientPlayed(self.reply, round(self.round_trip_ms, 1), round(self.buffer_ms, 1))
 
 
+class _PageMessage(_Message):
+    needs = 'A "page_message" event needs a "name".'
+    name: Any
+    data: Any = None
+
+    def to_input(self) -> Input:
+        try:
+            return authoring.MessageReceived(*checked_message(self.name, self.data))
+        except ValueError as error:
+            raise BadRequest(str(error)) from None
+
+
 _MESSAGES: dict[str, type[_Message]] = {
     "text": _Text,
     "approval": _Approval,
@@ -162,6 +175,12 @@ _MESSAGES: dict[str, type[_Message]] = {
     "keys": _Keys,
     "hold": _Hold,
     "played": _Played,
+    "page_message": _PageMessage,
+}
+_WITHOUT_FIELDS: dict[str, Input] = {
+    "start_turn": steering.TurnStartRequested(),
+    "end_turn": steering.TurnEndRequested(),
+    "drop_turn": steering.DiscardRequested(),
 }
 
 
@@ -173,6 +192,8 @@ def parse_input(message: str | bytes) -> Input:
     fields = parse_object(message, "event")
     if not isinstance(kind := fields.pop("type", None), str) or not kind:
         raise BadRequest('The event must be a JSON object with a "type".')
+    if kind in _WITHOUT_FIELDS:
+        return _WITHOUT_FIELDS[kind]
     if not (model := _MESSAGES.get(kind)):
         return events.OutsideEvent(kind, fields)
     try:

@@ -370,6 +370,7 @@ class TaskChanged(Event, name="task"):
     request: str
     status: TaskStatus
     result: str = ""
+    verbatim: bool = False  # the result is to be said as it is
 
 
 @dataclass(frozen=True)
@@ -403,11 +404,12 @@ class ToolStarted(Event):
     action: str
     tool: str
     arguments: dict[str, Any]
+    show_arguments: bool = False
 
 
 @dataclass(frozen=True)
 class ToolEnded(Event):
-    """A tool call has ended. Its result is left out, because the caller's client can read the journal."""
+    """A tool call has ended. Its result is only in the audit log."""
 
     task: str
     action: str

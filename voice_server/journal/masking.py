@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from voice_server.cards import Cards
-from voice_server.journal import events
+from voice_server.journal import authoring, events
 
 # It lists what is kept, so that a new field is left out until it is named here.
 NOT_WORDS = frozenset(
@@ -72,6 +72,8 @@ class CallCards(Cards):
 
 def _words_of(event: events.Event) -> dict[str, Any]:
     values = {field.name: getattr(event, field.name) for field in fields(event)}
+    if isinstance(event, authoring.MessageReceived | authoring.MessageSent):
+        return {"name": event.name, "data": event.data}  # which may be a list or a number too
     return {k: v for k, v in values.items() if k not in NOT_WORDS and isinstance(v, str | dict | tuple)}
 
 

@@ -137,7 +137,7 @@ class Runner:
             if task.cancelled.is_set():  # and the caller has been told that it is stopped
                 raise _Refused("withdrawn", "the task was cancelled.")
             action.begun = True
-            task.audience.record(ToolStarted(task.id, record.id, tool.name, given))
+            task.audience.record(ToolStarted(task.id, record.id, tool.name, given, tool.show_arguments))
             record.outcome, result = await self._call(task, action, tool, keywords)
             record.result = task.scrub(result)
         finally:

@@ -133,8 +133,17 @@ class Task:
     def publish(self) -> None:
         """Record the task's status in its audience's journal."""
         if not self.quiet:
-            record = self.record
-            self.audience.record(TaskChanged(record.id, record.request, record.status, record.result))
+            record, verbatim = self.record, self._is_told_verbatim()
+            self.audience.record(
+                TaskChanged(record.id, record.request, record.status, record.result, verbatim)
+            )
+
+    def _is_told_verbatim(self) -> bool:
+        """Return whether the result goes to the caller, with no model to word it and no hook to screen it."""
+        agents = self.agent, self.audience.toolbox.agent if self.audience.toolbox else None
+        is_screened = any(not agent or agent.on_reply for agent in agents)
+        is_for_caller = bool(self.record.result) and self.record.delivery == "pending"
+        return is_for_caller and self.worded_by != "talker" and not is_screened
 
     def note_usage(self, usage: Usage) -> None:
         self.audience.record(usage)

@@ -123,6 +123,7 @@ class Tool(Generic[P, R]):
     max_result: int = MAX_RESULT_CHARACTERS
     final: bool = False
     read_only: bool = False
+    show_arguments: bool = False
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
@@ -185,6 +186,7 @@ def tool(
     max_result: int = ...,
     final: bool = ...,
     read_only: bool = ...,
+    show_arguments: bool = ...,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -196,6 +198,7 @@ def tool(
     max_result: int = MAX_RESULT_CHARACTERS,
     final: bool = False,
     read_only: bool = False,
+    show_arguments: bool = False,
 ) -> Any:
     """Make a typed function, sync or async, a tool. The model sees its signature and docstring.
 
@@ -208,6 +211,7 @@ def tool(
         max_result: Characters of its result that the model gets.
         final: Its result, or its `ToolError`, is said as it is and ends the task, with no further thought.
         read_only: It changes nothing, so a caller who drops the request need not hear that it ran.
+        show_arguments: The caller's page gets its arguments, in the `tool_started` event.
     """
 
     def decorate(function: Callable[..., Any]) -> AnyTool:
@@ -217,7 +221,7 @@ def tool(
             raise TypeError("a tool returns its result and cannot yield; use ctx.progress on the way")
         called = name or getattr(function, "__name__", "")
         signature = Signature(called, function)
-        options = confirm, timeout, max_result, final, read_only
+        options = confirm, timeout, max_result, final, read_only, show_arguments
         return Tool(function, called, signature.description, signature, *options)
 
     return decorate if function is None else decorate(function)

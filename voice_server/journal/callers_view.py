@@ -1,0 +1,112 @@
+"""What a caller's client may see of the journal: every event, with the fields that are the author's empty."""
+
+from collections.abc import Iterable
+from dataclasses import fields, replace
+
+from voice_server.journal import events
+
+# It lists what is shown, so that a new field is hidden until it is named here. `at` is always shown.
+SHOWN = {
+    # The line.
+    "call_started": "pipeline transport from_number to_number outbound",
+    "policy": "policy",
+    "call_connected": "codec_ms",
+    "call_ended": "reason last_words last_usage",
+    "line": "away",
+    "handed_over": "agent",
+    "language_detected": "language",
+    "error": "source message",
+    # What the caller has said and done.
+    "keys_pressed": "keys",
+    "text_received": "text",
+    "message_received": "name",
+    "image_received": "width height",
+    "speech_started": "revision since",
+    "speech_paused": "revision since late",
+    "transcript": "revision text final intent doubt stable",
+    "end_of_turn_judged": "revision wait",
+    "breath_heard": "revision",
+    "interruption_suspected": "revision",
+    "transcript_failed": "revision",
+    "turn_ended": "turn text source",
+    "turn_reopened": "turn",
+    "turn_rewritten": "turn",
+    "approval_pressed": "approval approved",
+    # What the agent says. Words are shown as they are played, and not when they are queued.
+    "say_requested": "interruptible urgent notice queued follows_answer",
+    "notice_added": "notice task kind urgent",
+    "notice_taken": "notice reply",
+    "notices_withdrawn": "task kind",
+    "question_asked": "id task kind notice patience expected",
+    "question_withdrawn": "id",
+    "answer_judged": "id turn verdict",
+    "reply_released": "reply",
+    "reply_withdrawn": "reply",
+    "reply_started": "reply answers",
+    "words_heard": "reply text",
+    "reply_ended": "reply heard unheard cut",
+    "murmured": "text",
+    "retrieved": "reply sources",
+    "text_shown": "text",
+    "message_sent": "name data",
+    # Tasks. See `for_caller` for their requests, results and arguments.
+    "routed": "route task",
+    "task": "task status verbatim",
+    "task_progress": "task text",
+    "screen_step": "task text outcome",
+    "reasoned": "task seconds prompt_tokens output_tokens",
+    "tool_started": "task action tool show_arguments",
+    "tool_ended": "task action tool outcome",
+    "approval_requested": "approval task question",
+    "approval_closed": "approval consent",
+    # The steering of OpenAI's clients.
+    "turn_rules": "answers yields silence patience",
+    "history_added": "role",
+    "client_tool_called": "call tool reply",
+    # Timings and measures.
+    "floor": "state reason",
+    "timer_fired": "due",
+    "span": "stage since queued reply",
+    "turn_timing": "turn reply gap_ms stages",
+    "generated": "reply seconds guess prompt_tokens output_tokens",
+    "usage": "role model input_tokens cached_tokens output_tokens audio_seconds characters estimated",
+    "client_played": "reply round_trip_ms buffer_ms",
+    "line_quality": "received lost jitter_ms round_trip_ms",
+    "loop_lag": "worst_ms late_frames",
+    "shed": "work",
+    "levels": "caller agent",
+}
+
+
+def for_caller(event: events.Event, said: str = "") -> events.Event:
+    """Return the event as a caller's client gets it. `said` is the text of the caller's turns so far."""
+    shown = ["at", *SHOWN.get(event.type, "").split()]
+    if isinstance(event, events.ToolStarted) and event.show_arguments:
+        shown.append("arguments")
+    if isinstance(event, events.TaskChanged):
+        # A request may also be a model's words, a hook's, a tool's argument or the back end's.
+        shown += ["request"] * (event.request in said) + ["result"] * event.verbatim
+    hidden = {
+        each.name: _empty(getattr(event, each.name)) for each in fields(event) if each.name not in shown
+    }
+    return replace(event, **hidden) if hidden else event
+
+
+class CallersView:
+    """Turns one call's events, given in order from the first, into those that its caller's client gets."""
+
+    def __init__(self) -> None:
+        self._said = ""
+
+    def of(self, event: events.Event) -> events.Event:
+        if isinstance(event, events.TurnEnded):
+            self._said += f" {event.text}"
+        return for_caller(event, self._said)
+
+
+def callers_view(journal: Iterable[events.Event]) -> list[events.Event]:
+    return list(map(CallersView().of, journal))
+
+
+def _empty(value: object) -> object:
+    return type(value)()
