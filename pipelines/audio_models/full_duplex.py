@@ -18,12 +18,17 @@ AUDIBLE = 0.01  # as a peak
 END_OF_REPLY_SECONDS = 0.6  # of silence
 STALLED_SECONDS = 2.5  # with no audio at all, not even silence
 WATCH_SECONDS = 0.25
+NOT_HEARD = "The caller had not finished, and did not hear what you have just said."
 
 Stretch = asyncio.Queue[Part | None]
 
 
 class FullDuplexModel(SocketModel):
-    """Cuts a model's endless sound into replies, and passes the floor between it and the call's own."""
+    """Cuts a model's endless sound into replies, and passes the floor between it and the call's own.
+
+    While the floor guards the caller's turn, a reply is withheld: it is played if the turn ends, and
+    forgotten if the caller goes on.
+    """
 
     def __init__(self, context: AudioModelContext, url: str) -> None:
         super().__init__(context, url)
@@ -34,6 +39,9 @@ class FullDuplexModel(SocketModel):
         self._quiet_samples, self._sound_at = 0, 0.0
         self.holds_floor = self._owes_answer = self._typed = False
         self._replies: set[int] = set()
+        self._is_withheld = False  # the unclaimed reply is
+        self._heard_guarded_turn = False  # and has not been let answer it
+        self._was_discarded = False  # the turn that the model has just heard was, so its answer is not wanted
 
     def answers(self) -> bool:
         # A typed turn cannot be put to it.
@@ -88,6 +96,7 @@ class FullDuplexModel(SocketModel):
         self._pass_floor()
 
     def _lost(self) -> None:
+        self._forget_withheld()
         self._end_reply()
         self._pass_floor()
         if self._owes_answer:
@@ -111,11 +120,31 @@ class FullDuplexModel(SocketModel):
             self._arriving.put_nowait(self._early_words)
             self._early_words = ""
             self._began.set()
-            if self.holds_floor:
-                self._events.send(steering.ModelSpoke())
-        if self._arriving:
+            if self._was_discarded:
+                self._unclaimed, self._was_discarded = None, False
+            elif self.holds_floor:
+                self._offer()
+        # A withheld reply stays open through a silence, so that what follows is a part of it.
+        if self._arriving and not (self._is_quiet and self._is_withheld):
             self._arriving.put_nowait(Speech(samples, AGENT_RATE))
-            if self._quiet_samples >= END_OF_REPLY_SECONDS * AGENT_RATE:
+            if self._is_quiet:
+                self._end_reply()
+
+    @property
+    def _is_quiet(self) -> bool:
+        return self._quiet_samples >= END_OF_REPLY_SECONDS * AGENT_RATE
+
+    def _offer(self) -> None:
+        """Ask for the floor for the unclaimed reply, or withhold that."""
+        self._is_withheld = self.context.floor().guards_turn
+        if not self._is_withheld:
+            self._events.send(steering.ModelSpoke())
+
+    def _forget_withheld(self) -> None:
+        if self._is_withheld:
+            self._unclaimed, self._is_withheld = None, False
+            self._inform(NOT_HEARD)
+            if self._is_quiet:
                 self._end_reply()
 
     def _write(self, words: str) -> None:
@@ -129,7 +158,21 @@ class FullDuplexModel(SocketModel):
             self._arriving.put_nowait(None)
         self._arriving = None
 
+    def _follow_guarded_turn(self, event: events.Event) -> None:
+        match event:
+            case events.SpeechStarted() | events.ReplyReleased():
+                self._was_discarded, self._heard_guarded_turn = False, self.context.floor().guards_turn
+                self._forget_withheld()
+            case events.SpeechPaused() if self._is_quiet:  # it was said under the caller's words
+                self._forget_withheld()
+            case events.FloorChanged(reason="discarded"):
+                self._was_discarded = self.holds_floor and self._heard_guarded_turn and not self._arriving
+                self._forget_withheld()
+            case events.TurnEnded() | events.TurnDropped() if self._is_withheld:
+                self._offer()
+
     def read(self, event: events.Event) -> None:
+        self._follow_guarded_turn(event)
         match event:
             case events.FloorChanged(state="idle"):
                 self._pass_floor()
@@ -148,4 +191,4 @@ class FullDuplexModel(SocketModel):
             case events.ReplyEnded(reply=reply):
                 self._replies.discard(reply)
                 if self._unclaimed and self.holds_floor:  # it began before the last had played out
-                    self._events.send(steering.ModelSpoke())
+                    self._offer()

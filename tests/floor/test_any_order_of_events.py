@@ -1,6 +1,7 @@
 """The floor against a world that answers its actions in any order, however late."""
 
 from dataclasses import asdict, replace
+from math import inf
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,6 +21,10 @@ POLICIES = st.sampled_from(
         Policy(0.6, 1.2, duplex=True, idle_timeout=30),
         Policy(0.4, 0.9, keeps_guesses=True, breath_wait=0.3, longest_turn=5),
         Policy(0.4, 0.9, keeps_guesses=True, breath_wait=0.3, duplex=True, longest_turn=5),
+        Policy(3, 3, works_early=False, least_wait=3, longest_turn=20),
+        Policy(0.4, 0.9, keeps_guesses=True, duplex=True, least_wait=3, murmur_every=2, idle_timeout=9),
+        Policy(0.8, 0.8, works_early=False, manual=True, longest_turn=5),
+        Policy(0.4, 0.9, keeps_guesses=True, duplex=True, manual=True, longest_turn=5, idle_timeout=3),
     ]
 )
 INTENTS = st.sampled_from(["turn", "turn", "backchannel", "echo", "no words"])
@@ -34,6 +39,8 @@ MOVES = st.one_of(
     st.tuples(st.just("judged"), INTENTS, st.sampled_from([0.0, 3.0]), WORDS),
     st.tuples(st.just("say"), st.booleans(), st.booleans()),
     st.tuples(st.sampled_from(["press", "ask_for_answer", "discard"])),
+    st.tuples(st.sampled_from(["start_turn", "end_turn", "end_turn"])),
+    st.tuples(st.just("change_policy"), POLICIES),
     st.tuples(st.just("sleep"), st.sampled_from([0.1, 0.4, 2.0])),
 )
 
@@ -48,6 +55,8 @@ class World:
         self.released = self.started = self.held = self.protected = False
         self.unanswered = self.turns = self.typed = self.typed_turns = 0
         self.hung_up, self.guessed, self.ended = False, "", ""
+        self.button = None  # "down" or "up", while it has the open turn
+        self.was_by_button, self.silent_since = False, 0.0
         self.send(events.CallConnected())
 
     def send(self, event):
@@ -57,8 +66,14 @@ class World:
         self.journal.append(event := replace(event, at=self.now))
         before, (self.floor, wanted) = self.floor, step(self.floor, event)
         self.decisions += [replace(each, at=self.now) for each in [decision(before, self.floor)] if each]
+        self.is_overdue = bool(before.turn and before.turn.overdue)
+        if isinstance(event, steering.DiscardRequested) and not before.next_press and self.button:
+            self.button = "up"
+        if isinstance(event, steering.TurnStartRequested | steering.TurnEndRequested):
+            self.protected &= not (before.voice and before.voice.words is None)
         for action in wanted:
             self.perform(action)
+        assert self.button is None or not self.released or self.floor.voice.protected, "over the button"
         self.protected = bool(self.floor.voice and self.floor.voice.protected)
         assert self.released == (self.floor.state not in (State.IDLE, State.CALLER, State.PAUSE))
         assert self.held == (self.floor.state is State.HELD)
@@ -67,6 +82,8 @@ class World:
         match action:
             case actions.Transcribe(revision):
                 self.transcribing = revision
+            case actions.Listen(_, until):
+                self.button = "down" if until == inf else "up"
             case actions.Prepare(reply) | actions.Say(reply):
                 assert self.live is None, "two live replies"
                 self.live = (reply, isinstance(action, actions.Prepare))
@@ -84,14 +101,20 @@ class World:
                 self.live, self.released, self.started, self.held = None, False, False, False
             case actions.EndTurn(_, text, source):
                 assert text
+                if source == "speech":
+                    waited = self.now - self.silent_since >= self.floor.policy.least_wait
+                    assert self.button or self.is_overdue or waited, "sooner than the least wait"
+                    self.was_by_button = bool(self.button)
+                    self.close_turn()
                 self.ended = text.lower().replace(".", "")
                 self.unanswered, self.turns = self.unanswered + 1, self.turns + 1
                 self.typed_turns += source == "text"
                 self.transcribing = self.transcribing if source == "text" else None
             case Do.DROP_TURN:
+                self.close_turn()
                 self.transcribing = None
             case actions.ReopenTurn():
-                assert self.turns > 0
+                assert self.turns > 0 and not self.was_by_button
                 self.turns -= 1
             case Do.HOLD | Do.DUCK:
                 assert self.released and not self.protected
@@ -101,7 +124,24 @@ class World:
             case Do.HANG_UP:
                 self.hung_up = True
 
+    def close_turn(self):
+        assert self.button != "down", "closed under the button"
+        self.talking &= not (self.button or self.floor.policy.manual)
+        self.button = None
+
+    def start_turn(self):
+        self.send(steering.TurnStartRequested())
+
+    def end_turn(self):
+        self.send(steering.TurnEndRequested())
+
+    def change_policy(self, policy):
+        self.send(events.PolicyChosen(asdict(policy)))
+
     def toggle_speech(self):
+        if self.floor.policy.manual and not self.floor.turn:
+            return
+        self.silent_since = self.now
         self.talking, self.revision = not self.talking, self.revision + (not self.talking)
         self.send((events.SpeechStarted if self.talking else events.SpeechPaused)(self.revision, self.now))
 

@@ -55,3 +55,17 @@ def test_a_judgement_is_of_one_pause_only():
 def test_a_fixed_silence_stands(wait):
     cascade, clients = paused(replace(POLICY, works_early=False)), paused(POLICY, TurnRules(silence=0.5))
     assert [after(floor, *judged(wait, 10.2))[0].due for floor in (cascade, clients)] == [10.5, 10.5]
+
+
+@pytest.mark.parametrize("rules", [TurnRules(), TurnRules(silence=0.2), TurnRules(patience=0.5)])
+def test_neither_the_signal_nor_a_client_undercuts_the_agents_least_wait(rules):
+    floor, actions = after(paused(replace(POLICY, least_wait=4), rules), *judged(0, 10.2))
+    assert (actions, floor.due) == ([], 13.4)
+    floor, actions = after(floor, TimerFired(13.4, at=13.4))
+    assert (actions, floor.due) == ([Prepare(1, "Words")], 14)
+
+
+def test_a_stable_partial_starts_no_guess_under_a_long_wait():
+    said = SpeechStarted(1, 9.0, at=9.0), Transcript(1, "Words", False, stable=True, at=10)
+    assert after(Floor(POLICY), *said)[1] == [Prepare(1, "Words")]
+    assert after(Floor(replace(POLICY, least_wait=4)), *said)[1] == []

@@ -40,11 +40,11 @@ class TurnTaking:
         self._playout, self._listener, self._responder = playout, listener, responder
         self._ending, self._audio_model = ending, audio_model
         self._murmurs = Murmurs(events, jobs, active, voice, playout)
+        self._has_murmurs = False
 
     async def run(self) -> None:
         self._responder.prefill()
-        if self._floor().policy.murmur_every:
-            self._jobs.start(self._murmurs.prepare())
+        self._prepare_murmurs()
         if model := self._audio_model:
             self._jobs.start(model.run())
         await self._listener.run(*(model.hear, model.hear_speech) if model else ())
@@ -55,14 +55,16 @@ class TurnTaking:
             case actions.Transcribe(revision):
                 responder.stop_prefill()
                 self._listener.transcribe(revision)
+            case actions.Listen(since, until):
+                self._listener.listen(since, until)
             case actions.EndTurn(turn, text, source):
-                if source == "speech":
-                    self._listener.close_turn()
+                self._listener.end_turn(text, spoken=source == "speech")
                 send(events.TurnEnded(turn, text, source))
             case Do.DROP_TURN:
-                self._listener.close_turn()
+                self._listener.close_turn(dropped=True)
                 send(events.TurnDropped())
             case actions.ReopenTurn(turn):
+                self._listener.reopen_turn()
                 send(events.TurnReopened(turn))
             case actions.Prepare(reply, open_turn):
                 responder.prepare(reply, open_turn)
@@ -86,8 +88,16 @@ class TurnTaking:
                 self._murmurs.play()
             case Do.HANG_UP:
                 self._jobs.start(self._ending.after_last_word(events.NOBODY_SPOKE))
+            case Do.FOLLOW_POLICY:
+                self._listener.follow(self._floor().policy)
+                self._prepare_murmurs()
             case _:
                 assert_never(action)
+
+    def _prepare_murmurs(self) -> None:
+        if self._floor().policy.murmur_every and not self._has_murmurs:
+            self._has_murmurs = True
+            self._jobs.start(self._murmurs.prepare())
 
     def read(self, event: events.Event) -> None:
         """Pass an event on, and start the work that it makes possible ahead of need."""

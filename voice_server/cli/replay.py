@@ -5,15 +5,17 @@ import difflib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from voice_server.agent import Agent
+from voice_server.agent_checks import is_llm_function
 from voice_server.audio.frames import CALLER_RATE, Samples
 from voice_server.cli.agent_file import DEMO, load_agent, one_agent
 from voice_server.cli.printing import print_line, warn
 from voice_server.cli.stored_calls import StoredCall, load_call
 from voice_server.errors import VoiceServerError
 from voice_server.floor.floor import replay
-from voice_server.journal import events
+from voice_server.journal import events, steering
 from voice_server.profiler.profile import Profile, Turn, profile_of
 from voice_server.profiler.summary import summary_of
 from voice_server.settings import Settings
@@ -21,6 +23,12 @@ from voice_server.store.recordings import read_caller, recording_path
 from voice_server.testing.live import live_call
 
 SAME_PAUSE_SECONDS = 0.4
+HOOKS = ("on_start", "on_turn", "on_reply", "on_message", "on_event", "on_end")
+BUTTON = {
+    steering.TurnStartRequested.type: "start_turn",
+    steering.TurnEndRequested.type: "end_turn",
+    steering.DiscardRequested.type: "drop_turn",
+}
 
 
 def replay_floor(name: str, settings: Settings) -> int:
@@ -65,7 +73,11 @@ def replay_recording(name: str, agent_file: Path | None, settings: Settings) -> 
     if "pipeline" not in settings.model_fields_set:
         settings = settings.model_copy(update={"pipeline": before.pipeline})
     # Tools and hooks act on the world, and the recording holds the caller's "yes".
-    agent = replace(_agent_of(call, agent_file), tools=(), on_start=None, on_turn=None, on_end=None)
+    agent = _agent_of(call, agent_file)
+    hooks: dict[str, Any] = dict.fromkeys(HOOKS)
+    agent = replace(agent, tools=(), llm=None if is_llm_function(agent.llm) else agent.llm, **hooks)
+    if not any(isinstance(event, steering.TurnStartRequested) for event in call.journal):
+        agent = replace(agent, turns="auto")  # the caller had no button
     warn(f"Playing {len(speech) / CALLER_RATE:.0f} s in real time, without tools or hooks.")
     journal = asyncio.run(_play(agent, settings, speech, call.journal))
     _compare(before, profile_of("replay", journal))
@@ -92,6 +104,9 @@ async def _play(
             if isinstance(event, events.TextReceived):
                 await asyncio.sleep(event.at - caller.now)
                 caller.type(event.text)
+            elif event.type in BUTTON:
+                await asyncio.sleep(event.at - caller.now)
+                caller.send(type=BUTTON[event.type])
         await asyncio.sleep(len(speech) / CALLER_RATE - caller.now)
         await caller.until("idle")
         return caller.events()

@@ -13,6 +13,14 @@ class Transcribe:
 
 
 @dataclass(frozen=True)
+class Listen:
+    """Hear the caller only between these times, and take all their words for the open turn."""
+
+    since: float
+    until: float
+
+
+@dataclass(frozen=True)
 class EndTurn:
     """Treat the caller's turn as finished."""
 
@@ -76,6 +84,7 @@ class Do(Enum):
     RESUME = auto()
     MURMUR = auto()
     HANG_UP = auto()
+    FOLLOW_POLICY = auto()
 
 
-Action = Transcribe | EndTurn | ReopenTurn | Prepare | Release | Say | Cancel | Do
+Action = Transcribe | Listen | EndTurn | ReopenTurn | Prepare | Release | Say | Cancel | Do

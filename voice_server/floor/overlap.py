@@ -30,6 +30,8 @@ def begin(floor: Floor, event: SpeechStarted) -> Step:
 def judge(floor: Floor, event: Transcript) -> Step:
     """Yield to words that are a turn, and go on over those that are not."""
     assert floor.voice and floor.turn
+    if floor.turn.press:  # only protected words go on under the button
+        return floor, []
     if event.intent == "turn" or floor.turn.reopened:
         return (floor, []) if floor.voice.protected else yield_floor(floor, event.at, "interruption")
     if floor.turn.transcript:

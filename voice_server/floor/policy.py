@@ -7,7 +7,7 @@ BREATHS_IN_A_ROW = 2  # that a wait grows by at most, so that a rustle which goe
 
 @dataclass(frozen=True)
 class Policy:
-    """The floor's settings for one call. Times are in seconds. Stored journals hold these fields."""
+    """The floor's settings for one agent. Times are in seconds. Stored journals hold these fields."""
 
     shortest_wait: float  # silence that ends a turn which is surely over
     longest_wait: float  # and one which surely is not
@@ -22,6 +22,13 @@ class Policy:
     longest_turn: float = 60.0  # after this long without a word in edgeways, the agent insists
     murmur_every: float | None = None
     idle_timeout: float | None = None
+    least_wait: float = 0.0  # the agent's own: no judgement, and no client, ends a turn on less silence
+    manual: bool = False  # the caller is heard only while their button is down
+
+    @property
+    def silence_before_recognition(self) -> float:
+        """How long a pause's words are put off, without `works_early` or after a failure."""
+        return max(self.least_wait, 0.0 if self.works_early else self.shortest_wait)
 
     def wait(self, doubt: float, breath: float | None = None, patience: float = 1.0) -> float:
         """Return the silence that ends a turn, given its doubt and when in it a breath was last heard."""

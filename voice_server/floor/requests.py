@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from voice_server.floor import overlap, turns
 from voice_server.floor.actions import Do, Transcribe
+from voice_server.floor.policy import Policy
 from voice_server.floor.state import CALLERS, Floor, Request, State, Step, cancel, end_turn, then
 from voice_server.journal.events import SayRequested
 from voice_server.journal.steering import AnswerRequested
@@ -21,9 +22,8 @@ def queue(floor: Floor, request: Request) -> Step:
     busy = (voice and voice.protected) or (floor.turn and floor.turn.overdue)
     if busy or not (turns.is_pressing(request) or goes_first or floor.state is State.IDLE):
         return floor, []
-    owed_transcript = floor.state is State.PAUSE and floor.due and floor.turn and not floor.turn.transcript
     floor, actions = cancel(floor)
-    if owed_transcript:
+    if floor.owes_transcript:
         actions.append(Transcribe(floor.revision))
     return then(actions, turns.settle(floor, request.at, "request"))
 
@@ -62,10 +62,24 @@ def hush(floor: Floor, now: float) -> Step:
 
 
 def discard_turn(floor: Floor, now: float) -> Step:
+    if floor.next_press:
+        return replace(floor, next_press=None), []
     if floor.state not in CALLERS:
         return overlap.dismiss(floor, now, "discarded")
-    floor, actions = cancel(turns.close_turn(floor, now))
-    return then([*actions, Do.DROP_TURN], turns.settle(floor, now, "discarded"))
+    return turns.drop(floor, now, "discarded")
+
+
+def change_policy(floor: Floor, policy: Policy, now: float) -> Step:
+    """Take up another policy, and work out again whatever wait is running."""
+    if policy == floor.policy:
+        return floor, []
+    floor = replace(floor, policy=policy)
+    if floor.owes_transcript:
+        floor = replace(floor, due=max(floor.silent_since + policy.silence_before_recognition, now))
+    elif floor.state in CALLERS and floor.reason != "goodbye" and not (floor.turn and floor.turn.overdue):
+        floor, actions = cancel(floor)  # a guess was made for the agent as it was
+        return then([Do.FOLLOW_POLICY, *actions], turns.settle(floor, now, floor.reason))
+    return floor, [Do.FOLLOW_POLICY]
 
 
 def note_activity(floor: Floor, now: float) -> Step:

@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from math import inf
 from typing import Literal
 
-from voice_server.floor.actions import Action, Cancel, EndTurn, Phrase
+from voice_server.floor.actions import Action, Cancel, EndTurn, Listen, Phrase
 from voice_server.floor.policy import Policy
 from voice_server.journal.events import SayRequested, TextReceived, Transcript
 from voice_server.journal.steering import AnswerRequested, TurnRules
 
 Request = SayRequested | TextReceived | AnswerRequested
+# The button's messages and the audio travel apart. So sound counts from a little before the press, and up to
+# the tail's end. The turn does not wait for that, unless there is sound by `LATE_SECONDS` after the release.
+EARLY_SECONDS, LATE_SECONDS, TAIL_SECONDS = 0.3, 0.2, 0.4
 
 
 class State(StrEnum):
@@ -28,6 +32,18 @@ CALLERS = (State.IDLE, State.CALLER, State.PAUSE)  # in the others, a reply is r
 
 
 @dataclass(frozen=True)
+class Press:
+    """When the caller's button went down and, once it has, came up."""
+
+    since: float
+    until: float | None = None
+
+    @property
+    def listen(self) -> Listen:
+        return Listen(self.since - EARLY_SECONDS, inf if self.until is None else self.until + TAIL_SECONDS)
+
+
+@dataclass(frozen=True)
 class Turn:
     """Sound from the caller that has been neither answered nor dismissed."""
 
@@ -40,6 +56,22 @@ class Turn:
     breath: float | None = None  # how far into this pause the last one was heard
     judged_wait: float | None = None  # the silence that ends it, if the recogniser judges that in this pause
     overdue: bool = False  # it is being ended although the sound goes on
+    guessed: bool = False  # a reply has been prepared in one of its pauses
+    press: Press | None = None  # if the button ends it, and no pause does
+    failed: bool = False  # this pause's recognition did, and is tried again when the button's turn is over
+
+    @property
+    def released_at(self) -> float | None:
+        return self.press.until if self.press else None
+
+    @property
+    def is_held(self) -> bool:
+        return self.press is not None and self.press.until is None
+
+    @property
+    def is_ending(self) -> bool:
+        """Whether only its words are still awaited."""
+        return self.overdue or self.released_at is not None
 
 
 @dataclass(frozen=True)
@@ -67,6 +99,7 @@ class Floor:
     talking: bool = False
     silent_since: float = 0.0
     turn: Turn | None = None
+    next_press: Press | None = None  # it came while the open turn was ending
     turns: int = 0  # that have ended, which is also the newest one's number
     last_turn_began: float = 0.0
     voice: Voice | None = None
@@ -83,6 +116,17 @@ class Floor:
     @property
     def has_typed_turn_waiting(self) -> bool:
         return any(isinstance(request, TextReceived) for request in self.waiting)
+
+    @property
+    def owes_transcript(self) -> bool:
+        """Whether the timer is all that would ask for this pause's words."""
+        turn = self.turn
+        return self.state is State.PAUSE and bool(self.due and turn and not (turn.transcript or turn.press))
+
+    @property
+    def guards_turn(self) -> bool:
+        """Whether a turn is open that not even a model which holds the floor may end."""
+        return bool(self.turn and (self.turn.press or self.policy.least_wait))
 
 
 Step = tuple[Floor, list[Action]]

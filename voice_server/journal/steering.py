@@ -1,4 +1,4 @@
-"""Events by which a client steers the turns and edits the history, as the OpenAI protocols let it."""
+"""Events by which a client steers the turns and edits the history."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,6 +8,8 @@ from voice_server.journal.events import Event
 # Where a line goes in the history: after the first of these keys that has a line, or else at the start.
 # None is the end.
 Place = tuple[str, ...] | None
+# The reasons of the `floor` event at which the button's turn is over.
+RELEASED, HELD_TOO_LONG = "released", "held too long"
 
 
 @dataclass(frozen=True)

@@ -91,6 +91,10 @@ class Activity:
             self._note_speech(level)
         return Change(True, self._onset, self._lead(self._onset, len(window))) if starts else None
 
+    def stop(self) -> None:
+        """Take any speech to be over, with no pause to report."""
+        self.speaking, self._onset = False, None
+
     def discount(self) -> None:
         """Take the recent sound for background. Until it stops, only what is louder counts."""
         self._background = float(np.percentile(self._recent, 95)) + 3

@@ -12,6 +12,7 @@ from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.engines.protocols import Detection
 from voice_server.journal.sink import EventSink
 from voice_server.listening.cleaning import Cleaner
+from voice_server.listening.gate import Gate
 
 PRE_ROLL = round(0.4 * CALLER_RATE)
 
@@ -28,8 +29,10 @@ class Window(NamedTuple):
 class SpeechDetection:
     """The caller's audio as scored windows. It holds the frames that come from when it is made."""
 
-    def __init__(self, events: EventSink, active: ActiveAgent, bus: Bus, *, cancel_echo: bool) -> None:
-        self._events, self._active = events, active
+    def __init__(
+        self, events: EventSink, active: ActiveAgent, bus: Bus, *, cancel_echo: bool, manual: bool = False
+    ) -> None:
+        self._events, self._active, self.gate = events, active, Gate(manual=manual)
         self._frames, self._played = bus.caller.subscribe(), bus.agent.subscribe()
         cancel_echo &= active.settings.echo_cancellation
         self.cleaner = Cleaner(cancel_echo=cancel_echo, suppress_noise=active.settings.noise_suppression)
@@ -37,7 +40,7 @@ class SpeechDetection:
         self._failing = False
 
     async def windows(self, on_audio: Callable[[Samples], None] | None = None) -> AsyncIterator[Window]:
-        """Yield each window, for ever. `on_audio` is given the cleaned audio before it is scored."""
+        """Yield each window, for ever. `on_audio` is given what is heard, before it is scored."""
         detector, cleaner = self._active.engines.detector, self.cleaner
         detection, size = detector.open(), detector.window
         unread, received = silence(0), 0
@@ -46,10 +49,11 @@ class SpeechDetection:
                 frame = await self._frames.get()
                 while not self._played.empty():
                     cleaner.note_played(self._played.get_nowait())
-                origin, received = frame.at - received / CALLER_RATE, received + len(frame.samples)
-                audio = np.concatenate([unread, cleaned := cleaner.clean(frame)])
+                audio = np.concatenate([unread, heard := self.gate.admit(cleaner.clean(frame), frame.at)])
+                origin = frame.at - (received + self.gate.inserted) / CALLER_RATE
+                received += len(frame.samples)
                 if on_audio:
-                    on_audio(cleaned)
+                    on_audio(heard)
                 whole = len(audio) // size * size
                 rows, unread = audio[:whole].reshape(-1, size), audio[whole:]
                 for row, chance in zip(

@@ -46,6 +46,10 @@ class InterruptionClassifier:
         self.began_over_agent = duplex and playout.speaking
         self._backdrop = Backdrop(self.began_over_agent, caller_db=caller_db)
 
+    def take_as_meant(self) -> None:
+        """Take any words for a turn, whatever the agent is doing: the caller has used their button."""
+        self._words_at_onset, self.began_over_agent, self._backdrop = None, False, Backdrop()
+
     async def intent(
         self, words: Words, language: Language, reader: Reader | None, *, has_no_echo: bool
     ) -> Intent:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from voice_server.audio.bus import Bus
-from voice_server.audio.frames import CALLER_RATE, Samples
+from voice_server.audio.frames import CALLER_RATE, Samples, silence
 from voice_server.audio.playout import Playout
 from voice_server.conversation.active_agent import ActiveAgent
-from voice_server.conversation.dictation import Dictation
+from voice_server.conversation.dictation import STAND_IN, Dictation
 from voice_server.conversation.history import History
 from voice_server.floor.policy import Policy
 from voice_server.jobs import Jobs
@@ -23,6 +23,7 @@ from voice_server.listening.pass_timing import PassTiming
 from voice_server.listening.passes import OpenTurn, Passes
 from voice_server.listening.recognition import CallRecogniser
 from voice_server.listening.turn_recognition import TurnRecognition
+from voice_server.listening.turn_recording import TurnRecording
 from voice_server.turn_audio import TurnAudio
 
 AudioTap = Callable[[Samples], None]
@@ -48,7 +49,8 @@ class Listener:
     ) -> None:
         self._events, self._active, self._dictation = events, active, dictation
         self._playout, self._policy = playout, policy
-        self.detection = SpeechDetection(events, active, bus, cancel_echo=policy.duplex)
+        self.detection = SpeechDetection(events, active, bus, cancel_echo=policy.duplex, manual=policy.manual)
+        self._gate = self.detection.gate
         self._recogniser = recogniser
         self._predictor = TurnPredictor(events, active, dictation, history, playout)
         self._activity, self._pre_roll, self._breaths = Activity(), PreRoll(), Breaths()
@@ -63,14 +65,15 @@ class Listener:
             self.detection.cleaner,
         )
         self._timing = PassTiming(events, active, playout, self._passes)
-        self._revision = 0
+        self._revision = self._position = 0  # the position is in samples
+        self._ended: TurnRecording | None = None  # of the newest turn, if that was spoken
         self._turn: OpenTurn | None = None
         self._caller_db: float | None = None  # how loud this caller's turns have been
 
     @property
     def turn_audio(self) -> TurnAudio | None:
-        """The sound of the turn that has just ended."""
-        return None
+        """The sound of the turn that has just ended, unless it was typed or holds a secret."""
+        return self._ended.audio() if self._ended else None
 
     async def run(self, on_audio: AudioTap | None = None, on_speech: AudioTap | None = None) -> None:
         """Listen until cancelled. `on_audio` is given all of the audio, and `on_speech` that of turns."""
@@ -85,9 +88,36 @@ class Listener:
         if self._turn:
             self._passes.final(self._turn, revision)
 
-    def close_turn(self) -> None:
-        """Forget the open turn. Speech that is still going on opens the next."""
+    def follow(self, policy: Policy) -> None:
+        """Take up another policy. A turn that is open is heard to its end."""
+        was_manual, self._policy = self._policy.manual, policy
+        if policy.manual != was_manual and not (self._turn or self._gate.is_pressed):
+            self._gate.rest(manual=policy.manual)
+
+    def listen(self, since: float, until: float) -> None:
+        """Hear the caller only between these times, and take all their words for a turn."""
+        self._gate.open(since, until)
+        if self._turn:
+            self._turn.classifier.take_as_meant()
+
+    def end_turn(self, text: str, *, spoken: bool) -> None:
+        """Keep the sound of the turn that ends with these words, and close it if it is the open one."""
+        self._ended = self._turn.recording if spoken and self._turn else None
+        if self._ended and STAND_IN.search(text):
+            self._ended.is_secret = True
+        if spoken:
+            self.close_turn(dropped=False)
+
+    def reopen_turn(self) -> None:
+        if self._turn and self._ended:
+            self._turn.recording.go_on_from(self._ended)
+
+    def close_turn(self, *, dropped: bool) -> None:
+        """Forget the open turn. Speech that is still going on opens the next, unless a button rules it."""
         self._passes.cancel()
+        if self._policy.manual or self._gate.is_pressed:
+            self._activity.stop()
+            self._gate.rest(manual=self._policy.manual, dropped=dropped)
         if not (turn := self._turn):
             return
         if turn.classifier.is_turn:
@@ -96,7 +126,7 @@ class Listener:
             self._caller_db = peak if usual is None else min(peak, usual + 3)
         self._turn = None
         if self._activity.speaking:
-            self._turn = self._open_turn(turn.sound.stretch_since, after=turn.recognition)
+            self._turn = self._open_turn(turn.sound.stretch_since, self._position, after=turn.recognition)
         turn.recognition.close()
 
     async def last_words(self) -> str:
@@ -109,20 +139,25 @@ class Listener:
         if self._turn:
             self._turn.recognition.close()
 
-    def _open_turn(self, since: float, after: TurnRecognition | None = None) -> OpenTurn:
+    def _open_turn(self, since: float, start: int, after: TurnRecognition | None = None) -> OpenTurn:
         sound, playout = TurnSound(since, self._breaths.faintest), self._playout
         classifier = InterruptionClassifier(sound, playout, self._caller_db, duplex=self._policy.duplex)
-        recognition = self._recogniser.open_turn(over_agent=playout.speaking, after=after)
-        return OpenTurn(sound, classifier, recognition)
+        if is_pressed := self._gate.is_pressed:
+            classifier.take_as_meant()
+        recognition = self._recogniser.open_turn(over_agent=playout.speaking and not is_pressed, after=after)
+        return OpenTurn(sound, classifier, recognition, TurnRecording(start))
 
     def _read(self, window: Window) -> list[Samples]:
         """Follow one window, and return the audio that it adds to the open turn."""
+        if self._gate.is_shut:  # it may have been on its way when the gate shut
+            window = window._replace(samples=silence(len(window.samples)), chance=0.0)
         self._recogniser.hear(window.samples)
         change, speech = self._activity.read(window.samples, window.chance), []
         since = round(window.origin + change.since / CALLER_RATE, 4) if change else 0.0
         if change and change.speaking:
-            self._speech_started(since, change.lead)
             speech.append(self._pre_roll.take())
+            self._speech_started(since, change.lead, speech[0])
+        self._position += len(window.samples)
         if self._activity.speaking or change:
             speech.append(window.samples)
         else:
@@ -130,16 +165,20 @@ class Listener:
             self._follow_silence(self._turn)
         if turn := self._turn:
             turn.sound.add(window.samples, window.chance, self._activity.level)
+            turn.recording.add(window.samples, is_speech=self._activity.speaking)
+            turn.recording.is_secret |= self._dictation.secret
             if speech:
                 self._feed(turn, speech)
             if change and not change.speaking:
                 self._speech_paused(turn, since, window.late)
         return speech
 
-    def _speech_started(self, since: float, lead: int) -> None:
+    def _speech_started(self, since: float, lead: int, pre_roll: Samples) -> None:
         self._revision += 1
         self._predictor.speech_started(since)
-        turn = self._turn = self._turn or self._open_turn(since)
+        if not (turn := self._turn):
+            turn = self._turn = self._open_turn(since, self._position - len(pre_roll))
+            turn.recording.add(pre_roll, is_speech=False)
         turn.sound.resume(since)
         turn.dry_partials = 0
         if self._playout.speaking:

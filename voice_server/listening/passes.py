@@ -24,6 +24,7 @@ from voice_server.listening.end_of_turn.predictor import TurnPredictor
 from voice_server.listening.interruptions import InterruptionClassifier
 from voice_server.listening.recognition import DEADLINE_SECONDS, CallRecogniser
 from voice_server.listening.turn_recognition import TurnRecognition
+from voice_server.listening.turn_recording import TurnRecording
 
 DRY_PARTIALS = 2  # in a row that add no word, after which the sound is taken for noise or music
 GLANCE_SECONDS = 1  # after which the agent has paused anyway, and a final pass may be waiting
@@ -37,6 +38,7 @@ class OpenTurn:
     sound: TurnSound
     classifier: InterruptionClassifier
     recognition: TurnRecognition
+    recording: TurnRecording
     text: str = ""  # from the newest pass
     secret: bool = False  # some of it was said while a secret was asked for
     since_pass: int = 0  # samples

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from voice_server.journal import events
+from voice_server.journal import events, steering
 from voice_server.journal.events import Span
 
 STAGES = (
@@ -20,6 +20,7 @@ class TurnTimer:
         self.silent_since = 0.0
         self._turn = 0
         self._ended_at = 0.0
+        self._is_released = False  # the button has ended the open turn, so its gap counts from then
         self._line_ms = {"network": 0.0, "codec": 0.0}  # what passes outside the server's clock
         self._detection: list[Span] = []  # how the end of speech came to be known
         self._work: list[Span] = []
@@ -47,6 +48,10 @@ class TurnTimer:
     def read(self, event: events.Event) -> events.TurnTiming | None:
         """Take the next event. Return the turn's timing when the reply that answers it starts."""
         match event:
+            case events.FloorChanged(reason=steering.RELEASED | steering.HELD_TOO_LONG):
+                self.silent_since, self._detection, self._work, self._is_released = event.at, [], [], True
+            case events.SpeechPaused() if self._is_released:
+                self._work = []
             case events.SpeechPaused(since=since):
                 arrived = min(since + event.late, event.at)
                 self.silent_since, self._work = since, []
@@ -61,7 +66,9 @@ class TurnTimer:
             case events.CallConnected():
                 self._line_ms["codec"] = event.codec_ms
             case events.TurnEnded(turn=turn):
-                self._turn, self._ended_at = turn, event.at
+                self._turn, self._ended_at, self._is_released = turn, event.at, False
+            case events.TurnDropped():
+                self._is_released = False
             case Span():
                 self._work.append(event)
             case events.ReplyStarted(reply=reply, answers=True):
