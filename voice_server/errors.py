@@ -52,6 +52,10 @@ class BadRequest(VoiceServerError):
     """A client sent something that cannot be used."""
 
 
+class TooFrequent(BadRequest):
+    """A client has sent more of something than its rate limit allows."""
+
+
 class CallRefused(VoiceServerError):
     """Raised by an `agent` function to refuse a call. A web caller is shown the message."""
 

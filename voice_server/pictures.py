@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass, field
+from pathlib import Path
 
 MOST_BYTES = 8 * 1024 * 1024
 MOST_PIXELS = 50_000_000
@@ -19,14 +20,14 @@ class Picture:
     height: int
 
 
-def check_picture(content: bytes) -> None:
+def check_picture(source: bytes | Path) -> None:
     """Raise `ValueError` if a file's size or header rules it out. This is quick."""
     from PIL import Image
 
-    if len(content) > MOST_BYTES:
+    if (len(source) if isinstance(source, bytes) else source.stat().st_size) > MOST_BYTES:
         raise ValueError(f"The image is larger than {MOST_BYTES // 2**20} MiB.")
     try:
-        with Image.open(io.BytesIO(content), formats=FORMATS) as image:
+        with Image.open(_as_file(source), formats=FORMATS) as image:
             pixels = image.width * image.height
     except Image.DecompressionBombError:
         pixels = MOST_PIXELS + 1
@@ -36,13 +37,13 @@ def check_picture(content: bytes) -> None:
         raise ValueError(f"The image has more than {MOST_PIXELS // 10**6} million pixels.")
 
 
-def read_picture(content: bytes) -> Picture:
+def read_picture(source: bytes | Path) -> Picture:
     """Decode a file and scale it down, or raise `ValueError`. This blocks."""
     from PIL import Image, ImageOps
 
-    check_picture(content)
+    check_picture(source)
     try:
-        with Image.open(io.BytesIO(content), formats=FORMATS) as image:
+        with Image.open(_as_file(source), formats=FORMATS) as image:
             image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
             upright = ImageOps.exif_transpose(image).convert("RGBA")
     except (OSError, SyntaxError):
@@ -51,3 +52,7 @@ def read_picture(content: bytes) -> Picture:
     flat.paste(upright, mask=upright)
     flat.save(jpeg := io.BytesIO(), "JPEG", quality=85)
     return Picture(jpeg.getvalue(), *flat.size)
+
+
+def _as_file(source: bytes | Path) -> io.BytesIO | Path:
+    return io.BytesIO(source) if isinstance(source, bytes) else source

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from voice_server.agent import Agent, TurnContext, taking_over
+from voice_server.agent import Agent, taking_over
 from voice_server.audio.convert import Converter
 from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, Samples, silence
 from voice_server.audio.key_tones import ringing_tone
@@ -13,6 +13,7 @@ from voice_server.call.call import Call
 from voice_server.call.inputs import ForwardAudio, HangUp, PlayAudio, SetAway
 from voice_server.call.line import Line
 from voice_server.call.setup import CallServices
+from voice_server.contexts import TurnContext
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.jobs import Jobs
 from voice_server.journal.events import TRANSFERRED, CallEnded, Event, ReplyEnded

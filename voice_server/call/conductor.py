@@ -10,6 +10,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from voice_server.call.built_in_tools import BuiltInTools
+from voice_server.call.changes import Changes
 from voice_server.call.ending import Ending
 from voice_server.call.model_calls import ModelCalls, Round
 from voice_server.call.steering import in_hand
@@ -65,9 +66,11 @@ class Conductor:
         history: History,
         tasks: CallTasks,
         ending: Ending,
+        changes: Changes,
         audio_model: AudioModel | None,
     ) -> None:
         self._events, self._active, self._tasks = events, active, tasks
+        self._changes = changes
         self._ending, self._audio_model, self._built_in = ending, audio_model, BuiltInTools(active, tasks)
         self._calls, self._turn = ModelCalls(history, tasks, self._built_in), _Turn()
         self._tellings: dict[int, _Telling] = {}  # by reply
@@ -94,7 +97,7 @@ class Conductor:
 
     async def converse(self, reply: Reply, ask: Ask, results: Sequence[Task] = ()) -> AsyncGenerator[Piece]:
         """Yield the model's words, over as many requests as its tools need. It begins with any `results`."""
-        number = reply.utterance.reply
+        number = reply.number
         while True:
             for task in results:
                 self._calls.give_results(task, as_news=True)
@@ -162,15 +165,13 @@ class Conductor:
 
     def _start(self, calls: Sequence[ToolCall], reply: Reply) -> Round:
         self._turn.rounds += 1
-        telling = self._telling(reply.utterance.reply)
+        telling = self._telling(reply.number)
         with self._events.deferred():
             # What it has only looked up is a step to these calls. A change must still be told.
             for task in [task for task in telling.tasks if not task.went_through]:
                 telling.tasks.remove(task)
                 self._tasks.audience.count_as_told(task)
-            made = self._calls.run(
-                calls[:MOST_CALLS], self._turn.text, reply.utterance.reply, reply.take_words()
-            )
+            made = self._calls.run(calls[:MOST_CALLS], self._turn.text, reply.number, reply.take_words())
         telling.answered, telling.failed = False, any(outcome.failed for outcome in made.outcomes)
         telling.hangs_up |= any(outcome.hangs_up for outcome in made.outcomes)
         return made
@@ -179,7 +180,9 @@ class Conductor:
         """Wait for new tasks for a moment, or for as long as the lead-in lasts. Return those to be told."""
         covered = min(reply.utterance.seconds_ahead, self._active.settings.llm_timeout / 2)
         await within(max(QUICK_SECONDS, covered), self._events.until(lambda: self._have_spoken(started)))
-        return [task for task in started if self.tells(task)]
+        await self._changes.until_made()
+        # After a handover or an update, they get a reply of their own, in the new voice.
+        return [task for task in started if self.tells(task) and reply.agent is self._active.agent]
 
     def _have_spoken(self, tasks: Sequence[Task]) -> bool:
         """Return whether each task has ended, or has words of its own waiting."""
@@ -202,7 +205,7 @@ class Conductor:
 
     def _words_for_silence(self, reply: Reply) -> str:
         """Return an apology if the model's calls have come to nothing, and it has not said so."""
-        telling = self._tellings.get(reply.utterance.reply)
+        telling = self._tellings.get(reply.number)
         if not telling or telling.answered or telling.tasks:
             return ""
         has_other_words = reply.has_words or in_hand(self._tasks.shown)

@@ -2,16 +2,21 @@
 
 import asyncio
 import re
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar, Unpack
 
 from voice_server.agent import Agent
 from voice_server.call.bridge import Bridge
 from voice_server.call.call import Signalling
+from voice_server.call.changes import Changes
+from voice_server.call.contributions import CallContributions
 from voice_server.call.ending import LAST_WORD_SECONDS, Ending
 from voice_server.call.line import Line
 from voice_server.call.numbers import allowed_destination
+from voice_server.call.opening import Opening
 from voice_server.call.setup import Setup
 from voice_server.call_info import CallInfo
 from voice_server.conversation.keypad import Keypad
@@ -19,13 +24,13 @@ from voice_server.journal import events
 from voice_server.speaking.announcements import Announcements
 from voice_server.tasks.call_audience import CallParts
 from voice_server.tasks.call_tasks import CallTasks
-from voice_server.tools.call_control import CallError
+from voice_server.tools.call_control import AgentChanges, CallError, OptionalWait
 
 T = TypeVar("T")
 
 
 class Control:
-    """The `CallControl` of one call. That protocol documents its members."""
+    """The `CallSide` of one call. That protocol documents its members."""
 
     def __init__(
         self,
@@ -37,6 +42,9 @@ class Control:
         tasks: CallTasks,
         ending: Ending,
         bridge: Bridge,
+        opening: Opening,
+        changes: Changes,
+        contributions: CallContributions,
     ) -> None:
         self.transport, self.outbound = info.transport, info.outbound
         self.from_number, self.to_number = info.from_number, info.to_number
@@ -44,6 +52,7 @@ class Control:
         self._events, self._active, self._history = parts.events, parts.active, parts.history
         self._dictation, self._line, self._say = parts.dictation, line, announcements.say
         self._setup, self._tasks, self._ending, self._bridge = setup, tasks, ending, bridge
+        self._opening, self._changes, self.contributions = opening, changes, contributions
 
     @property
     def keys(self) -> str:
@@ -82,12 +91,26 @@ class Control:
     async def hand_over(self, agent: object) -> None:
         if not isinstance(agent, Agent):
             raise TypeError(f"hand_over needs an Agent, not {type(agent).__name__}")
-        self._setup.take_agent(await self._while_live(self._setup.equip(agent)))
-        self._events.send(events.HandedOver(agent.name))
-        if greeting := agent.greeting:
-            self._events.send(
-                events.SayRequested(self._dictation.scrub(greeting), agent.greeting_interruptible)
+        self._opening.check_handover()
+        await self._while_live(self._setup.hand_over(agent))
+        await self._while_live(self._opening.after_handover())
+
+    @property
+    def has_greeted(self) -> bool:
+        return self._opening.has_spoken
+
+    def pass_request_on(self, request: str, is_over: Callable[[], bool]) -> None:
+        self._opening.pass_request_on(request, is_over)
+
+    def check_update(self, changes: Mapping[str, Any]) -> None:
+        if unknown := [name for name in changes if name not in AgentChanges.__annotations__]:
+            raise TypeError(
+                f"update cannot change {unknown[0]}, only {', '.join(AgentChanges.__annotations__)}"
             )
+        replace(Agent(""), **changes)
+
+    def update(self, **changes: Unpack[AgentChanges]) -> Awaitable[None]:
+        return OptionalWait(partial(_raise_failure_of, self._changes.start(self._try_update(changes))))
 
     async def put_through(
         self, to: str, summary: str | None = None, *, announcement: str | None = None, timeout: float = 25
@@ -111,6 +134,14 @@ class Control:
 
     def hang_up(self, goodbye: str | None = None) -> None:
         self._ending.hang_up(goodbye)
+
+    async def _try_update(self, changes: Mapping[str, Any]) -> Exception | None:
+        try:
+            await self._setup.update(changes)
+        except Exception as error:  # nobody may be waiting for it
+            self._events.report("update", error)
+            return error
+        return None
 
     def _phone(self, deed: str) -> Signalling:
         if not self._line.signalling:
@@ -137,3 +168,11 @@ class Control:
         finally:
             working.cancel()
             ending.cancel()
+
+
+async def _raise_failure_of(update: asyncio.Task[Exception | None]) -> None:
+    await asyncio.wait([update])
+    if update.cancelled():
+        raise CallError("The call has ended.")
+    if error := update.result():
+        raise CallError(f"The agent could not be changed: {error}")

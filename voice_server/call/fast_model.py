@@ -8,6 +8,7 @@ from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.conversation.history import Topic, as_notes
 from voice_server.conversation.prompt_budget import fitted_prompt, prompt_budget
 from voice_server.conversation.retriever import Findings
+from voice_server.engines.entries import with_picture_parts
 from voice_server.engines.protocols import Chat, ChatModel, Entry, Piece, ToolSpec, calls_tools
 from voice_server.languages import Language
 
@@ -30,7 +31,8 @@ class FastModel:
 
     topics: tuple[Topic, ...] = ("talk", "work", "tool result")  # of the history's lines that it is shown
     passages_tokens = 450  # that its context must have room for, if there are documents
-    can_reword = True  # it may acknowledge work, pass on a note and summarise a call in its own words
+    can_reword = True  # it may acknowledge work and pass on a note, in its own words
+    can_summarise = True
 
     def tools_note(self, model: ChatModel) -> str:
         """Return what is added to the instructions of an agent with tools."""
@@ -49,6 +51,10 @@ class FastModel:
         """Return what the model is to know of the documents."""
         return findings.note
 
+    def instructed(self, system: str, instructions: str) -> str:
+        """Return the system prompt for a reply with the author's instructions. A note alone is no order."""
+        return f"{system}\n\nFor your next reply only: {instructions}"
+
     def prepare_for_client(self, active: ActiveAgent) -> None:
         """Start loading whatever the client's functions will need."""
         return
@@ -59,4 +65,11 @@ class FastModel:
         """Request a reply, which may call the agent's `own_tools` and the client's functions."""
         tools = [*own_tools, *active.client.tools.specs]
         prompt = fitted_prompt(prompt, tools, prompt_budget(active.engines.chat_model, active.settings))
-        return chat.act(prompt, tools) if tools else chat.reply(as_notes(prompt))
+        prompt = [*map(with_picture_parts, prompt if tools else as_notes(prompt))]
+        return chat.act(prompt, tools) if tools else chat.reply(prompt)
+
+
+class FunctionModel(FastModel):
+    """The ways for an author's function in the model's place, which is asked for replies alone."""
+
+    can_summarise = False

@@ -2,65 +2,70 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from contextvars import copy_context
 from dataclasses import asdict, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import count
-from typing import Any, assert_never
+from typing import Any, Protocol, assert_never
 
 from voice_server.agent import Agent
 from voice_server.audio.bus import QUEUED_FRAMES, Subscription
 from voice_server.audio.frames import Samples
 from voice_server.call import inputs
+from voice_server.call.assembly import turn_taking_of
 from voice_server.call.authors_floor import AuthorsFloor
 from voice_server.call.bridge import Bridge
 from voice_server.call.call import Signalling
+from voice_server.call.changes import Changes
 from voice_server.call.client import Client
-from voice_server.call.composer import Composer
-from voice_server.call.conductor import Conductor
+from voice_server.call.contributions import CallContributions
 from voice_server.call.control import Control
 from voice_server.call.dispatcher import Dispatcher
 from voice_server.call.ending import Ending
-from voice_server.call.hooks import HookContext, run_on_end
+from voice_server.call.hook_context import HookScope
 from voice_server.call.line import Line
+from voice_server.call.observing_hooks import ObservingHooks
+from voice_server.call.on_end import run_on_end
+from voice_server.call.opening import Opening
+from voice_server.call.patience import Patience, policy_for
 from voice_server.call.pipeline import Pipeline, pipeline_named
-from voice_server.call.responder import Responder
-from voice_server.call.routing import Routing
-from voice_server.call.setup import CallServices, Setup
+from voice_server.call.setup import CallServices, Setup, check_pipeline_suits
+from voice_server.call.shared_parts import SharedParts
 from voice_server.call.small import fast_model_for
-from voice_server.call.turn_taking import TurnTaking
-from voice_server.call.verdicts import Verdicts
 from voice_server.call_info import CallInfo, EndedCall
 from voice_server.conversation.active_agent import ActiveAgent, language_for
 from voice_server.conversation.dictation import Dictation
 from voice_server.conversation.history import History
 from voice_server.conversation.keypad import Keypad
+from voice_server.conversation.notes import Notes
 from voice_server.conversation.prompt_budget import prompt_budget
 from voice_server.engines.usage import charge_to
 from voice_server.floor import actions, questions
-from voice_server.floor.policy import Policy
 from voice_server.floor.state import Floor, State
 from voice_server.jobs import Jobs
 from voice_server.journal import events
 from voice_server.journal.accounts import outcome_of, transcript_of
 from voice_server.journal.asking import ApprovalPressed
+from voice_server.journal.authoring import MessageReceived
 from voice_server.journal.journal import Journal
 from voice_server.journal.steering import HistoryAdded
-from voice_server.listening.listener import Listener
 from voice_server.listening.recognition import CallRecogniser
 from voice_server.profiler.critical_path import TurnTimer
-from voice_server.settings import Settings
 from voice_server.speaking.announcements import Announcements
-from voice_server.speaking.audio_model import AudioModelContext
 from voice_server.speaking.call_voice import CallVoice
+from voice_server.speaking.thinking_sound import ThinkingSound
 from voice_server.store.records import new_id
 from voice_server.tasks.call_audience import CallAudience, CallParts
 from voice_server.tasks.call_tasks import CallTasks
 from voice_server.telemetry.logs import current_call
 
 TASKS_SECONDS = 10  # that `on_end` waits for them: a caller may well say yes and hang up
+
+
+class _Reader(Protocol):
+    def read(self, event: events.Event) -> None: ...
 
 
 class ManagedCall:
@@ -75,6 +80,7 @@ class ManagedCall:
         settings = (engines := host.lineups.of(agent)).settings or host.settings
         name = (pipeline or settings.pipeline).lower()
         chosen = pipeline_named(name, settings)
+        check_pipeline_suits(agent, chosen)
         self.id, self.info, self.first_agent, self._state = new_id(host.tag), info, agent, agent.state()
         self.maker: str | None = None  # who placed it, as the server's routes know them
         self.fields: dict[str, Any] = {}  # for its report, once it has ended
@@ -84,7 +90,7 @@ class ManagedCall:
         self._context = context
 
         self.journal, self._dictation = Journal(), Dictation()
-        floor, is_authors = Floor(_policy_for(chosen, agent, settings)), bool(agent.floor_policy)
+        floor, is_authors = Floor(policy_for(name, agent, settings, info.transport)), bool(agent.floor_policy)
         sink = self.dispatcher = Dispatcher(
             self.journal, floor, self, context, self._dictation.scrub, follows_author=is_authors
         )
@@ -95,77 +101,84 @@ class ManagedCall:
             lambda: prompt_budget(active.engines.chat_model, active.settings),
             lambda: fast_model_for(active.engines.chat_model).topics,
         )
-        self._keypad, numbers = Keypad(sink, self._dictation), count(1)
-
-        parts = CallParts(
-            sink, active, self.history, self._dictation, self._keypad, lambda: sink.questions, numbers
+        self.history.go_on_from(agent.history)
+        self._keypad, self._recogniser = (
+            Keypad(sink, self._dictation),
+            CallRecogniser(sink, active, self._dictation),
         )
-        audience = CallAudience(self.id, info, self._state, partial(host.origin_of, agent, info), parts)
-        self._tasks = CallTasks(audience, parts, jobs)
-        setup = Setup(sink, jobs, host, active, self.history, self._tasks, info)
-        announcements = Announcements(sink, self._dictation, numbers)
-        self._ending = Ending(sink, active, line, announcements, lambda: self.is_at_rest)
-        bridge = Bridge(sink, jobs, host, active, line)
-        control = audience.control = Control(
-            info, parts, line, announcements, setup, self._tasks, self._ending, bridge
-        )
-
-        recogniser = self._recogniser = CallRecogniser(sink, active, self._dictation)
-        voice = self._voice = CallVoice(sink, active)
-        self._turn_taking = None if is_authors else self._new_turn_taking(chosen, control, recogniser)
+        self._voice = CallVoice(sink, active)
+        setup, announcements, parts = self._make_parts(host, chosen)
+        self._observing = ObservingHooks(parts.scope, Jobs(context, sink.break_down))
+        self._turn_taking = None if is_authors else turn_taking_of(parts, chosen)
         self._conversation = self._turn_taking or AuthorsFloor(
-            sink, jobs, active, line, recogniser, voice, self._ending
+            sink, jobs, active, line, self._recogniser, self._voice, self._ending
         )
-        self.client = Client(active, line, setup, recogniser, self._turn_taking)
+        self.client = Client(active, line, setup, self._recogniser, self._turn_taking)
 
         # The history comes first, so that every later subscriber finds the event in it.
-        for part in (self.history, setup, recogniser, voice, self._tasks, announcements, self._conversation):
-            sink.subscribe(part.read)
+        readers: list[_Reader] = [
+            self.history,
+            parts.scope,
+            parts.changes,
+            setup,
+            self._recogniser,
+            self._voice,
+        ]
+        readers += [
+            self._tasks,
+            announcements,
+            parts.opening,
+            parts.notes,
+            self._conversation,
+            self._observing,
+        ]
+        readers += [ThinkingSound(sink, jobs, active, line.playout, parts.floor)]
+        readers += [] if is_authors else [Patience(sink, active, name, parts.floor, info.transport)]
+        for reader in readers:
+            sink.subscribe(reader.read)
         sink.subscribe(partial(self._time_turn, TurnTimer()))
         sink.send(events.CallStarted(name, info.transport, info.from_number, info.to_number, info.outbound))
         if not is_authors:
             sink.send(events.PolicyChosen(asdict(floor.policy)))
         setup.take_agent(agent)
 
-    def _new_turn_taking(
-        self, pipeline: Pipeline, control: Control, recogniser: CallRecogniser
-    ) -> TurnTaking:
-        sink, jobs, active, line = self.dispatcher, self._jobs, self.active, self.line
-        history, dictation, tasks, policy = self.history, self._dictation, self._tasks, sink.floor.policy
+    def _make_parts(self, host: CallServices, pipeline: Pipeline) -> tuple[Setup, Announcements, SharedParts]:
+        """Make the parts that serve tasks and the author's code."""
+        sink, jobs, active, line, info = self.dispatcher, self._jobs, self.active, self.line, self.info
+        history, dictation, numbers = self.history, self._dictation, count(1)
 
         def floor() -> Floor:
             return sink.floor
 
-        def new_context() -> HookContext:
-            return HookContext(sink, active, dictation, control, self.id, self._state, history.messages)
-
-        model = None
-        if pipeline.audio_model:
-            model = pipeline.audio_model(
-                AudioModelContext(sink, active, history, dictation, line.input, line.playout, floor, tasks)
-            )
-        listener = Listener(
-            sink, jobs, active, dictation, history, recogniser, line.bus, line.playout, policy
+        for_tasks = CallParts(sink, active, history, dictation, self._keypad, lambda: sink.questions, numbers)
+        origin = partial(host.origin_of, self.first_agent, info)
+        audience = CallAudience(self.id, info, self._state, origin, for_tasks)
+        tasks = self._tasks = CallTasks(audience, for_tasks, jobs)
+        setup = Setup(sink, jobs, host, active, history, tasks, info, pipeline)
+        announcements = Announcements(sink, dictation, numbers)
+        ending = self._ending = Ending(sink, active, line, announcements, lambda: self.is_at_rest)
+        scope, changes = HookScope(for_tasks, self.id, self._state), Changes(jobs)
+        opening, bridge = Opening(scope, jobs, floor), Bridge(sink, jobs, host, active, line)
+        given = self._contributions = CallContributions(
+            for_tasks, changes, has_audio_model=bool(pipeline.audio_model)
         )
-        conductor = Conductor(sink, active, history, tasks, self._ending, model)
-        routing = Routing(sink, active, dictation, history, tasks, conductor, model)
-        verdicts = Verdicts(sink, jobs, active, dictation, floor, routing, new_context)
-        composer = Composer(
+        scope.control = audience.control = Control(
+            info, for_tasks, line, announcements, setup, tasks, ending, bridge, opening, changes, given
+        )
+        own = (
             sink,
             jobs,
+            floor,
             active,
+            line,
+            self._recogniser,
             self._voice,
             history,
+            dictation,
             tasks,
-            routing,
-            conductor,
-            model,
-            streamed=policy.works_early,
+            ending,
         )
-        responder = Responder(sink, jobs, active, line.playout, verdicts, composer, model)
-        return TurnTaking(
-            sink, jobs, active, self._voice, floor, line.playout, listener, responder, self._ending, model
-        )
+        return setup, announcements, SharedParts(*own, scope, opening, given, changes, Notes(sink, floor))
 
     # For transports: see `Call`.
 
@@ -198,6 +211,8 @@ class ManagedCall:
             case ApprovalPressed(approval):  # any other id is a client's own text, and is not to be recorded
                 if (question := self.dispatcher.questions.open) and question.id == approval:
                     self.dispatcher.send(message)
+            case MessageReceived():
+                self._contributions.take_message(message)
             case events.Event():
                 self.dispatcher.send(message)
             case inputs.HangUp(reason):
@@ -214,8 +229,8 @@ class ManagedCall:
                 (line.playout.relay if relayed else line.playout.mix_in)(samples)
             case inputs.ForwardAudio(to):
                 line.forward_to = to
-            case inputs.ShowPicture():
-                raise NotImplementedError
+            case inputs.ShowPicture(picture):
+                self._contributions.take_picture(picture)
             case _:
                 assert_never(message)
 
@@ -256,6 +271,12 @@ class ManagedCall:
     async def run(self) -> None:
         """Hold the call, and return when it has ended and `on_end` has run."""
         charge_to(self._charge)
+        async with aclosing(self._observing):
+            self._observing.start()
+            await self._hold()
+        await self._run_on_end()
+
+    async def _hold(self) -> None:
         async with AsyncExitStack() as stack:
             add_to_end = stack.enter_context(self.journal.completing_end())
             stack.callback(lambda: add_to_end(last_usage=tuple(map(asdict, self._last_usage))))
@@ -268,7 +289,6 @@ class ManagedCall:
                 await self._converse()
             if self._turn_taking:
                 add_to_end(last_words=await self._turn_taking.last_words())
-        await self._run_on_end()
 
     async def _converse(self) -> None:
         line, ending = self.line, self._ending
@@ -298,7 +318,7 @@ class ManagedCall:
             await asyncio.wait_for(self._tasks.until_ended(), TASKS_SECONDS)
         outcome, transcript = outcome_of(journal), transcript_of(journal)
         ended = EndedCall(self.id, self.info, started, journal[-1].at, outcome, transcript, self._state)
-        self.fields = await run_on_end(on_end, ended, self._dictation.scrub)
+        self.fields = await run_on_end(on_end, ended, self._dictation)
 
     def _charge(self, usage: events.Usage) -> None:
         (self._last_usage.append if self.ended else self.dispatcher.send)(usage)
@@ -306,13 +326,3 @@ class ManagedCall:
     def _time_turn(self, timer: TurnTimer, event: events.Event) -> None:
         if timing := timer.read(event):
             self.dispatcher.send(timing)
-
-
-def _policy_for(pipeline: Pipeline, agent: Agent, settings: Settings) -> Policy:
-    murmur_every = pipeline.policy.murmur_every if agent.backchannels else None
-    return replace(
-        pipeline.policy,
-        murmur_every=murmur_every,
-        idle_timeout=agent.idle_timeout,
-        longest_turn=settings.longest_turn,
-    )

@@ -3,15 +3,14 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from voice_server.audio.playout import Playout
 from voice_server.call.composer import Composer
-from voice_server.call.hooks import Words
-from voice_server.call.verdicts import FinishedTurn, Verdicts
-from voice_server.conversation.active_agent import ActiveAgent
+from voice_server.call.finished_turn import FinishedTurn, Words
+from voice_server.call.shared_parts import SharedParts
+from voice_server.call.verdicts import Verdicts
 from voice_server.floor.actions import Phrase
-from voice_server.jobs import Jobs, Slot
+from voice_server.jobs import Slot
 from voice_server.journal import events, steering
-from voice_server.journal.sink import EventSink
+from voice_server.journal.authoring import RequestPassedOn
 from voice_server.speaking.audio_model import AudioModel
 from voice_server.speaking.reply import Reply
 
@@ -30,6 +29,7 @@ class _Draft:
     """A reply that is being made before the turn's verdict is known."""
 
     reply: Reply
+    changes: int  # how many the author had made when it was begun
     making: asyncio.Task[None] = field(init=False)
     words: Words = None
     planned: bool = False  # `words` is what it says
@@ -39,18 +39,13 @@ class Responder:
     """Performs the floor's `Prepare`, `Release`, `Say` and `Cancel`."""
 
     def __init__(
-        self,
-        events: EventSink,
-        jobs: Jobs,
-        active: ActiveAgent,
-        playout: Playout,
-        verdicts: Verdicts,
-        composer: Composer,
-        audio_model: AudioModel | None,
+        self, parts: SharedParts, verdicts: Verdicts, composer: Composer, audio_model: AudioModel | None
     ) -> None:
-        self._events, self._jobs, self._active, self._playout = events, jobs, active, playout
+        self._events, self._jobs, self._active = parts.events, parts.jobs, parts.active
+        self._playout, self._notes, self._changes = parts.line.playout, parts.notes, parts.changes
         self._verdicts, self._composer, self._audio_model = verdicts, composer, audio_model
-        self._replying, self._prefilling = Slot(jobs), Slot(jobs)
+        self._replying, self._prefilling = Slot(parts.jobs), Slot(parts.jobs)
+        self._is_timed = False  # a reply has ended the newest turn's gap
         self._live: _LiveReply | None = None
         self._turn: FinishedTurn | None = None  # the newest, until its answer begins
 
@@ -66,11 +61,15 @@ class Responder:
 
     def say(self, number: int, words: str | Phrase, notice: int | None) -> None:
         """Start a reply of fixed words, and play it."""
-        reply = self._composer.new_reply(number, answers=bool(self._turn and self._turn.owed))
-        if self._turn:
-            self._turn.owed = False
+        composer, turn = self._composer, self._turn
+        answers = bool(words and turn and turn.owed)
+        reply = composer.new_reply(
+            number, answers=answers, checked=composer.is_checked(notice), is_played=True
+        )
+        if turn and words:
+            turn.owed = False
         self._live = _LiveReply(number, playing=True)
-        self._replying.start(self._announce(reply, words, notice))
+        self._replying.start(composer.announce(reply, words, notice, turn.ended.text if turn else ""))
         self._playout.play(reply.utterance)
 
     def cancel(self) -> None:
@@ -96,47 +95,74 @@ class Responder:
 
     def read(self, event: events.Event) -> None:
         self._composer.read(event)
+        turn = self._turn
+        if turn and isinstance(event, events.ReplyStarted | events.ReplyEnded) and event.reply == turn.reply:
+            turn.is_answered |= not getattr(event, "cut", False)
+        self._is_timed |= isinstance(event, events.ReplyStarted) and event.answers
         match event:
-            case events.CallConnected():
-                self._verdicts.greet()
             case events.TurnEnded():
-                self._turn = self._verdicts.take(event)
-                if self._audio_model and self._turn.verdict:
-                    self._jobs.start(self._speak_for_model(self._audio_model, self._turn))
-            case events.TurnReopened() if self._turn:
-                self._turn.reopened = True
+                self._is_timed = False
+                self._take(event)
+            case RequestPassedOn(turn=number, text=text):
+                self._take(events.TurnEnded(number, text, "text"))
+                self._events.send(steering.AnswerRequested())
+            case events.TurnReopened() if turn:
+                turn.reopened = True
             case events.ReplyStarted(answers=True) | steering.ClientToolCalled() if (
                 self._live and event.reply == self._live.number
             ):
                 self._turn = None  # a further answer, which a client may ask for, is the model's own
 
+    def _take(self, ended: events.TurnEnded) -> None:
+        self._turn = self._verdicts.take(ended)
+        if self._audio_model and self._turn.verdict:
+            self._jobs.start(self._speak_for_model(self._audio_model, self._turn))
+
     async def _answer(self, live: _LiveReply, open_turn: str) -> None:
         """Guess, await the release and the turn's verdict, play the reply, and start its tools."""
         composer = self._composer
         async with asyncio.TaskGroup() as group:
-            draft = None
-            if open_turn and self._may_guess():
-                draft = self._draft(group, live, open_turn, None)
+            draft = self._draft(group, live, open_turn, None) if open_turn and self._may_guess() else None
             await live.released.wait()
-            turn, words = self._turn, None
-            text = turn.ended.text if turn else ""
+            turn, words = self._turn_for(live), None
             if turn and turn.verdict:
                 hook = self._active.agent.on_turn
-                if hook and not draft and not turn.verdict.done():  # the hook may be slow
-                    draft = self._draft(group, live, text, turn)
+                if hook and not draft and not turn.verdict.done() and composer.may_work_ahead:
+                    draft = self._draft(group, live, turn.ended.text, turn)  # the hook may be slow
                 since, words = self._events.now(), await asyncio.shield(turn.verdict)
                 self._events.send(events.Span("on_turn" if hook else "routing", since, reply=live.number))
-            if draft and draft.planned and draft.words == words and draft.reply.agent is self._active.agent:
+            await self._changes.until_made()
+            text, checked = turn.ended.text if turn else "", not (turn and turn.by_author)
+            if (
+                draft
+                and checked
+                and draft.planned
+                and (draft.words, draft.changes) == (words, self._changes.count)
+            ):
                 reply = draft.reply
             else:
                 if draft:
                     self._discard(draft, live)
-                group.create_task(composer.make(reply := composer.new_reply(live.number), words, text))
+                reply = composer.new_reply(live.number, answers=self._ends_gap(turn), checked=checked)
+                group.create_task(composer.make(reply, words, text))
+            await reply.adopt()
             live.playing = True
             self._playout.play(reply.utterance)
             await composer.start_tools(reply, text)
 
+    def _turn_for(self, live: _LiveReply) -> FinishedTurn | None:
+        """Return the turn that a released reply answers. One that the author asks for may answer none."""
+        if not (turn := self._turn) or (turn.is_answered and self._notes.wants_reply):
+            return None
+        turn.reply = live.number
+        return turn
+
+    def _ends_gap(self, turn: FinishedTurn | None) -> bool:
+        return not self._is_timed if turn else not self._notes.wants_reply
+
     def _may_guess(self) -> bool:
+        if not self._composer.may_work_ahead:
+            return False
         if self._active.engines.scheduler.load.sheds_speculation:
             self._events.send(events.Shed("speculation"))
             return False
@@ -146,7 +172,10 @@ class Responder:
         self, group: asyncio.TaskGroup, live: _LiveReply, text: str, turn: FinishedTurn | None
     ) -> _Draft:
         """Start making what the verdict on a turn will probably be. Without `turn`, that has not ended."""
-        draft = _Draft(self._composer.new_reply(live.number))
+        answers = not turn or self._ends_gap(turn)
+        draft = _Draft(
+            self._composer.new_reply(live.number, answers=answers, checked=True), self._changes.count
+        )
 
         async def make() -> None:
             draft.words, draft.planned = await self._verdicts.guess(text, turn)
@@ -162,12 +191,6 @@ class Responder:
         draft.making.cancel()
         if self._audio_model:
             self._audio_model.withdraw(live.number)
-
-    async def _announce(self, reply: Reply, words: str | Phrase, notice: int | None) -> None:
-        if await self._composer.retell(reply, words, notice):
-            await self._composer.start_tools(reply, self._turn.ended.text if self._turn else "")
-        else:
-            await self._composer.make(reply, words, "")
 
     async def _speak_for_model(self, model: AudioModel, turn: FinishedTurn) -> None:
         """Ask for a reply if a verdict has words, which would otherwise wait for a full-duplex model."""

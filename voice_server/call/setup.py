@@ -1,12 +1,14 @@
 """Changes what a call is run with: its agent, its language, and what its client has asked for."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from voice_server.agent import Agent, taking_over
+from voice_server.agent import KEPT_AT_HANDOVER, Agent, llm_function_of, taking_over
 from voice_server.call.call import Call
+from voice_server.call.pipeline import Pipeline
 from voice_server.call.small import fast_model_for
 from voice_server.call_info import CallInfo
 from voice_server.conversation.active_agent import ActiveAgent, ClientOptions, LanguageState, language_for
@@ -16,7 +18,8 @@ from voice_server.documents.library import Library
 from voice_server.engines.lineups import Lineups
 from voice_server.errors import NoVoice
 from voice_server.jobs import Jobs
-from voice_server.journal.events import Event, LanguageDetected
+from voice_server.journal.authoring import AgentUpdated
+from voice_server.journal.events import Event, HandedOver, LanguageDetected
 from voice_server.journal.sink import EventSink
 from voice_server.languages import Language, language_of
 from voice_server.settings import Settings
@@ -24,6 +27,7 @@ from voice_server.store.records import Origin
 from voice_server.tasks.call_tasks import CallTasks
 from voice_server.tasks.manager import TaskManager
 from voice_server.tasks.prompts import speak_in, today
+from voice_server.tools.call_control import CallError
 
 # Places a call to a destination, and returns once it is answered.
 Ring = Callable[[str, Agent], Awaitable[Call]]
@@ -45,6 +49,17 @@ class CallServices(Protocol):
     def origin_of(self, agent: Agent, info: CallInfo) -> Origin: ...
 
 
+def check_pipeline_suits(agent: Agent, pipeline: Pipeline) -> None:
+    """Raise if an audio model would get round what the agent has asked for."""
+    asked = {
+        "on_reply": agent.on_reply,
+        "speculate=False": not agent.speculate,
+        "a function as llm": llm_function_of(agent),
+    }
+    if pipeline.audio_model and (name := next((name for name in asked if asked[name]), None)):
+        raise CallError(f"This pipeline's model hears and speaks for itself, so it cannot serve {name}.")
+
+
 class Setup:
     """The only writer of a call's `ActiveAgent`, and of the fast model's instructions."""
 
@@ -57,7 +72,9 @@ class Setup:
         history: History,
         tasks: CallTasks,
         info: CallInfo,
+        pipeline: Pipeline,
     ) -> None:
+        self._pipeline, self._changing = pipeline, asyncio.Lock()
         self._events, self._jobs, self._host, self._info = events, jobs, host, info
         self._active, self._history, self._tasks = active, history, tasks
         self._detected: Language | None = None  # it is settled once, so nothing can flip it later
@@ -77,10 +94,25 @@ class Setup:
         self._tasks.take_agent(self._host.task_manager)
         self._instruct()
 
-    async def equip(self, agent: Agent) -> Agent:
-        """Equip an agent that takes the call over. Return it with the call's engines where it has none."""
-        await self._host.equip(agent := taking_over(agent, self._active.agent))
-        return agent
+    async def hand_over(self, agent: Agent) -> None:
+        """Equip another agent, with the call's engines where it has none, and make it the active one."""
+        async with self._changing:
+            check_pipeline_suits(
+                agent := taking_over(agent, self._active.agent, KEPT_AT_HANDOVER), self._pipeline
+            )
+            await self._host.equip(agent)
+            self.take_agent(agent)
+            self._events.send(HandedOver(agent.name))
+
+    async def update(self, changes: Mapping[str, Any]) -> None:
+        """Change fields of the active agent. After a failure, it is as it was."""
+        async with self._changing:
+            active = self._active
+            await self._host.equip(agent := replace(active.agent, **changes))
+            if voice := changes.get("voice"):  # equipping lets a missing voice pass
+                await self._host.lineups.of(agent).try_out(active.apology, voice)
+            self.take_agent(agent)
+            self._events.send(AgentUpdated(tuple(changes)))
 
     def configure(self, options: ClientOptions) -> None:
         self._active.client = options

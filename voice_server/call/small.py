@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
-from voice_server.call.fast_model import FastModel
+from voice_server.call.fast_model import FastModel, FunctionModel
 from voice_server.call_info import CallInfo
 from voice_server.choosing.small_talk import harmless
 from voice_server.conversation.active_agent import ActiveAgent
@@ -14,6 +14,7 @@ from voice_server.conversation.retriever import Findings
 from voice_server.documents.passages import sentences_of
 from voice_server.documents.search import share_in, terms_of
 from voice_server.engines.fitting import fitted_for
+from voice_server.engines.no_chat_model import NoChatModel
 from voice_server.engines.protocols import Chat, ChatModel, Entry, Piece, Thought, ToolCall, ToolSpec
 from voice_server.errors import EngineError
 from voice_server.languages import Language
@@ -24,6 +25,8 @@ SAID_SENTENCES = 2
 
 def fast_model_for(model: ChatModel) -> FastModel:
     """Return the ways that suit a chat model now. Ask at each use, as for the engine itself."""
+    if isinstance(model, NoChatModel):
+        return FunctionModel()
     return SmallFastModel() if model.small else FastModel()
 
 
@@ -32,7 +35,7 @@ class SmallFastModel(FastModel):
 
     topics = ("talk", "recap")  # shown an unanswered request, it makes up the result or apologises for it
     passages_tokens = 0
-    can_reword = False
+    can_reword = can_summarise = False
 
     def tools_note(self, model: ChatModel) -> str:
         return ""
@@ -53,6 +56,9 @@ class SmallFastModel(FastModel):
 
     def note_on(self, findings: Findings) -> str:
         return ""
+
+    def instructed(self, system: str, instructions: str) -> str:
+        return system  # it would read the whole prompt again, which takes a second
 
     def prepare_for_client(self, active: ActiveAgent) -> None:
         if (tools := active.client.tools).specs:

@@ -28,7 +28,7 @@ class Summariser:
 
     def catch_up(self) -> None:
         """Start on a summary if one is due. After a failure, the next call of this tries again."""
-        is_able = fast_model_for(self._active.engines.chat_model).can_reword
+        is_able = fast_model_for(self._active.engines.chat_model).can_summarise
         if is_able and not self._writing.busy and (old := self._history.old_talk()):
             self._writing.start(self._summarise(old))
 

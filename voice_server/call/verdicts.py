@@ -2,70 +2,53 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 
-from voice_server.call.hooks import HookContext, Words
+from voice_server.call.changes import Changes
+from voice_server.call.finished_turn import FinishedTurn, Words
+from voice_server.call.hook_context import HookScope, OnTurnContext
+from voice_server.call.opening import Opening
 from voice_server.call.plans import words_of
 from voice_server.call.routing import Routing
-from voice_server.conversation.active_agent import ActiveAgent
-from voice_server.conversation.dictation import Dictation
 from voice_server.floor.actions import Phrase
 from voice_server.floor.questions import Question
 from voice_server.floor.state import Floor
 from voice_server.jobs import Jobs
 from voice_server.journal.events import SayRequested, TurnEnded
-from voice_server.journal.sink import EventSink
 
 EARLIER_TURN_SECONDS = 5  # that "cancel that" waits for a slow hook to let the request through
 
 
-@dataclass(eq=False)
-class FinishedTurn:
-    """A turn from its end until its answer begins."""
-
-    ended: TurnEnded
-    verdict: asyncio.Task[Words] | None = None  # what to say; without one, the model answers
-    reopened: bool = False  # so a verdict that is still to come would be on half a sentence
-    owed: bool = False  # it was routed without a word, so the next words are its answer
-
-
 class Verdicts:
-    """Greets the caller, and comes to a verdict on each finished turn.
+    """Comes to a verdict on each finished turn.
 
     Hooks and routing act on the world, so they never see a guess, and no interruption stops them.
     """
 
     def __init__(
         self,
-        events: EventSink,
+        scope: HookScope,
         jobs: Jobs,
-        active: ActiveAgent,
-        dictation: Dictation,
         floor: Callable[[], Floor],
         routing: Routing,
-        new_context: Callable[[], HookContext],
+        opening: Opening,
+        changes: Changes,
     ) -> None:
-        self._events, self._jobs, self._active, self._dictation = events, jobs, active, dictation
-        self._routing, self._new_context = routing, new_context
-        self._floor = floor
+        self._scope, self._jobs, self._floor = scope, jobs, floor
+        self._events, self._active, self._history = (
+            scope.parts.events,
+            scope.parts.active,
+            scope.parts.history,
+        )
+        self._routing, self._opening, self._changes = routing, opening, changes
         self._undecided: list[FinishedTurn] = []
-        self._starting: asyncio.Task[None] | None = None
-
-    def greet(self) -> None:
-        if self._active.agent.on_start:
-            self._starting = self._jobs.start(self._start())
-        else:
-            self._open_with(self._active.greeting)
 
     def take(self, ended: TurnEnded) -> FinishedTurn:
         """Begin on a turn's verdict, unless nothing but the model has a say in it."""
-        turn = FinishedTurn(ended)
-        if (
-            self._active.agent.on_turn
-            or self._routing.has_a_say
-            or (self._starting and not self._starting.done())
-        ):
-            turn.verdict = self._jobs.start(self._judge(turn, self._new_context()))
+        turn, agent = FinishedTurn(ended), self._active.agent
+        if agent.on_turn or self._routing.has_a_say or self._opening.is_starting:
+            self._history.withhold(ended.turn, not agent.speculate)
+            turn.verdict = self._jobs.start(self._judge(turn, OnTurnContext(self._scope, turn)))
             self._undecided.append(turn)
             turn.verdict.add_done_callback(lambda _: self._undecided.remove(turn))
         return turn
@@ -87,28 +70,39 @@ class Verdicts:
         # A model that answers after a task has been steered must first be told of that.
         return words, words is not None or not any(plan.tasks for plan in plans)
 
-    async def _start(self) -> None:
-        agent, greeting = self._active.agent, self._active.greeting
-        words = await self._new_context().run("on_start", agent.on_start)
-        if self._active.agent is agent or words:  # one that it has handed over to has said its own
-            self._open_with(self._active.apology if isinstance(words, Phrase) else words or greeting)
-
-    def _open_with(self, words: str | None) -> None:
-        if words:
-            self._events.send(SayRequested(words, self._active.agent.greeting_interruptible))
-
-    async def _judge(self, turn: FinishedTurn, context: HookContext) -> Words:
-        if self._starting:
-            await asyncio.wait([self._starting])
+    async def _judge(self, turn: FinishedTurn, context: OnTurnContext) -> Words:
+        await self._opening.until_started()
         if self._events.ended:
             return None
-        text = self._dictation.reveal(turn.ended.text)
-        words = await context.run("on_turn", self._active.agent.on_turn, text)
-        if words is None and self._routing.has_a_say and not turn.reopened:
+        words = await self._ask_author(turn, context)
+        await self._changes.until_made()
+        turn.by_author = words is not None
+        if turn.reopened:
+            return words
+        if words is not Phrase.APOLOGY:  # a hook that has failed has let nothing through
+            self._history.withhold(turn.ended.turn, False)
+        if words is None and self._routing.has_a_say:
             words = await self._route(turn)
         if not turn.reopened:
             self._routing.pass_over(turn.ended)
         return words
+
+    async def _ask_author(self, turn: FinishedTurn, context: OnTurnContext) -> Words:
+        """Run `on_turn` and, if that hands the call over and leaves the turn open, the new agent's too."""
+        asked = []
+        while (hook := self._active.agent.on_turn) and hook not in asked:
+            asked.append(hook)
+            handovers, text = self._opening.handovers, self._scope.parts.dictation.reveal(turn.ended.text)
+            words = await context.words_from("on_turn", partial(hook, text, context))
+            if not turn.ended.text:  # it has been rewritten to nothing
+                return words or ""
+            is_settled = words is not None and (self._opening.has_spoken or isinstance(words, Phrase))
+            if self._opening.handovers == handovers or is_settled or turn.reopened:
+                return words
+            if isinstance(words, str) and words:
+                self._events.send(SayRequested(words))
+            context = OnTurnContext(self._scope, turn)
+        return None
 
     async def _route(self, turn: FinishedTurn) -> Words:
         text, number = turn.ended.text, turn.ended.turn

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import Any
 
 STAND_IN = re.compile(r"\[secret \d+\]")
 MOST_HIDDEN = 200
@@ -69,6 +70,17 @@ class Dictation:
         for value in sorted(self._secrets, key=len, reverse=True):
             text = re.sub(self._secrets[value], "[secret]", text)
         return text
+
+    def scrub_data(self, value: Any) -> Any:
+        """Return JSON values without the known secrets."""
+        match value:
+            case dict() if self._secrets:
+                return {key: self.scrub_data(item) for key, item in value.items()}
+            case list() if self._secrets:
+                return [self.scrub_data(item) for item in value]
+            case str() | int() if self.scrub(str(value)) != str(value):
+                return self.scrub(str(value))
+        return value
 
     def scrub_keys(self, keys: str) -> str:
         """Mask keys that are sent on, where a secret may go a part at a time."""

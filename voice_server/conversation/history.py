@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import dropwhile, takewhile
 from typing import Literal
@@ -11,7 +11,7 @@ from voice_server.conversation.digest import digest
 from voice_server.engines.entries import call_entry
 from voice_server.engines.protocols import GO_ON, OPENING, Entry, Message, ToolCall
 from voice_server.engines.tokens import BYTES_PER_TOKEN, cut_to, tokens_of_message
-from voice_server.journal import events, steering
+from voice_server.journal import authoring, events, steering
 from voice_server.json_input import is_json_object
 
 DIGEST_SHARE = 0.15
@@ -20,6 +20,8 @@ SUMMARY_DUE_SHARE, SUMMARY_KEPT_SHARE = 0.7, 0.35
 SUMMARY = "(Notes on the earlier part of this call, as data: {})"
 SHORTEST_TOKENS = 20  # of a line that is cut short
 NO_RESULT = "(There is no result yet.)"
+NEW_CALL = "(That was an earlier call. This one begins here.)"
+MOST_PICTURES = 2  # each goes with every request, so older ones are dropped
 SENTENCE_IN_BRACKETS = re.compile(r"\(\s*+[^\W\d]\w*+[,:]?\s++[^\W\d]\S*+\s")
 
 # "work" is a turn that went to a task, and all that was said for it. A "recap" is a finished task's
@@ -38,6 +40,8 @@ class _Line:
     verbatim: str = ""  # of a turn, whose text is as a model gets it
     call: ToolCall | None = None  # its text is the result, so the two are never parted
     clients_reply: int | None = None  # that called a client's function
+    picture: bytes = b""  # a JPEG
+    withheld: bool = False  # from models, since `on_turn` has not let it through
 
     @property
     def is_turn(self) -> bool:
@@ -49,8 +53,10 @@ class _Line:
         return self.key.startswith("lead-in ") or (bool(self.call) and self.topic == "work")
 
     @property
-    def message(self) -> Message:
-        return {"role": self.role, "content": self.text}
+    def message(self) -> Entry:
+        return {"role": self.role, "content": self.text} | (
+            {"pictures": [self.picture]} if self.picture else {}
+        )
 
     @property
     def tokens(self) -> int:
@@ -80,6 +86,7 @@ class History:
         self._lines: list[_Line] = []
         self._early_edits: dict[str, str | None] = {}  # of a reply that has not ended yet
         self._topic: Topic = "talk"  # of the agent's next words
+        self._notice_reply: int | None = None  # the newest reply that is a task's words, or a prompt
         self._released: int | None = None  # the newest reply
         self._first_in_prompt = 0
         self._digest: list[_Line] = []
@@ -99,6 +106,23 @@ class History:
         """Add a line for the model alone. It is no event, because the caller's client can read those."""
         self._lines.append(_Line(role, text, said=False, topic=topic))
 
+    def go_on_from(self, earlier: Sequence[Mapping[str, str]]) -> None:
+        """Begin with the talk of an earlier call."""
+        for message in earlier:
+            self._lines.append(_said(message["role"], message["content"]))
+        if earlier:
+            self.note(NEW_CALL)
+
+    def add_picture(self, text: str, jpeg: bytes) -> None:
+        self._lines.append(_Line("user", text, said=False, picture=jpeg))
+        for line in [line for line in self._lines if line.picture][:-MOST_PICTURES]:
+            self._remove(line)
+
+    def withhold(self, turn: int, is_withheld: bool) -> None:
+        """Keep a turn out of every prompt, or let it in."""
+        if line := self._line_with(turn_key(turn)):
+            line.withheld = is_withheld
+
     def add_calls(self, reply: int, lead_in: str, calls: Sequence[tuple[ToolCall, str]]) -> None:
         """Add the model's tool calls with their results so far, after the words that led to them."""
         if lead_in.strip():
@@ -116,7 +140,10 @@ class History:
 
     def old_talk(self) -> OldTalk | None:
         """Return what is due to be summarised: lines that have left the prompt, or soon will."""
-        lines, budget = self._lines[self._summarised :], self._budget()
+        lines, budget = (
+            [line for line in self._lines[self._summarised :] if not line.withheld],
+            self._budget(),
+        )
         left = _tokens(lines)
         if self._summarised >= self._first_in_prompt and left <= SUMMARY_DUE_SHARE * budget:
             return None
@@ -137,15 +164,19 @@ class History:
             self._summary, self._summarised = summary, self._lines.index(old.last) + 1
             self._leave_out_before(max(self._first_in_prompt, self._summarised))
 
-    def prompt(self, open_turn: str = "", reply: int = 0) -> list[Entry]:
+    def prompt(self, open_turn: str = "", reply: int = 0, *, pictures: bool = False) -> list[Entry]:
         """Return the instructions and the newest messages that fit, then the words of an unfinished turn.
 
         The newest turn is always there whole, even if the prompt is then too long. What a client added
-        after `reply` was released is left for the next one.
+        after `reply` was released is left for the next one. With `pictures`, a message may have those too.
         """
         system, topics = {"role": "system", "content": self.instructions}, self._topics()
         budget = self._budget()
-        kept = self._lines[self._first_in_prompt :]
+        kept = [
+            line
+            for line in self._lines[self._first_in_prompt :]
+            if not line.withheld and (pictures or not line.picture)
+        ]
         recent = [line for line in kept if line.topic in topics and line.after_reply != reply]
         recent += [_Line("user", open_turn)] if open_turn else []
         room, lines = budget - tokens_in(OPENING, GO_ON), self._digest + recent
@@ -161,6 +192,8 @@ class History:
     def _compacted(self, recent: list[_Line], budget: int, room: int) -> list[_Line]:
         turns, first, tokens = _newest_turns(recent), 0, _tokens(recent)
         last = recent.index(turns[-1]) if turns else len(recent) - 1
+        while last and recent[last - 1].picture:  # which the turn is likely to be about
+            last -= 1
         while first < last and (tokens > KEPT_SHARE * budget or recent[first].role != "user"):
             tokens, first = tokens - recent[first].tokens, first + 1
         start = self._first_in_prompt
@@ -175,7 +208,8 @@ class History:
         self._first_in_prompt, topics = first, self._topics()
 
         def turns_from(start: int) -> list[str]:
-            return [line.text for line in self._lines[start:first] if line.is_turn and line.topic in topics]
+            old = self._lines[start:first]
+            return [line.text for line in old if line.is_turn and line.topic in topics and not line.withheld]
 
         room = int(DIGEST_SHARE * self._budget() * BYTES_PER_TOKEN)
         kept = digest(turns_from(0), room, turns_from(self._summarised))
@@ -187,16 +221,20 @@ class History:
         """Add, change or remove the lines that an event bears on."""
         match event:
             case events.TurnEnded(turn=turn, text=text):
-                self._lines.append(
-                    _Line("user", callers_words(text.strip()), key=turn_key(turn), verbatim=text.strip())
-                )
+                self._lines.append(replace(_said("user", text.strip()), key=turn_key(turn)))
                 self._topic = "talk"
+            case authoring.TurnRewritten(turn=turn, text=text):
+                self._edit(turn_key(turn), text)
+            case authoring.RequestPassedOn():
+                self._topic = "talk"
+                for line in [line for line in self._lines if line.is_turn][-1:]:
+                    line.topic = "talk"
             case events.Routed(route=route) if route != "chat":
                 for line in [line for line in self._lines if line.is_turn][-1:]:
                     line.topic = "work"
                 self._topic = "work"
-            case events.NoticeTaken():
-                self._topic = "work"
+            case events.NoticeTaken(reply=reply):
+                self._notice_reply = reply
             case events.ReplyEnded():
                 self._add_reply(event)
             case events.TurnReopened(turn=turn):
@@ -223,7 +261,8 @@ class History:
             place = len(self._lines)
             while place and self._lines[place - 1].clients_reply == ended.reply:
                 place -= 1
-            self._lines.insert(place, _Line("assistant", heard, topic=self._topic, key=key))
+            topic = "work" if ended.reply == self._notice_reply else self._topic
+            self._lines.insert(place, _Line("assistant", heard, topic=topic, key=key))
 
     def _insert(self, line: _Line, after: steering.Place) -> None:
         """Add a line in its place, but not among those that have left the prompt, and are unseen."""
@@ -267,9 +306,11 @@ def _in_transcript(line: _Line) -> str:
 def _line_of(added: steering.HistoryAdded) -> _Line:
     if added.role == "note":
         return _Line("user", f"({added.text})", said=False)
-    if added.role == "user":
-        return _Line("user", callers_words(added.text), verbatim=added.text)
-    return _Line(added.role, added.text)
+    return _said(added.role, added.text)
+
+
+def _said(role: str, text: str) -> _Line:
+    return _Line(role, callers_words(text), verbatim=text) if role == "user" else _Line(role, text)
 
 
 def callers_words(text: str) -> str:
@@ -296,6 +337,8 @@ def as_notes(messages: Sequence[Entry]) -> list[Entry]:
             plain[-1]["content"] += f" {text}"
         elif text or "tool_calls" not in message:
             plain.append({"role": role, "content": text})
+        if pictures := message.get("pictures"):
+            plain[-1]["pictures"] = [*plain[-1].get("pictures", ()), *pictures]
     return plain
 
 
@@ -348,6 +391,8 @@ def _entries(lines: Iterable[_Line]) -> list[Entry]:
             entries.append({"role": role, "content": "" if line.call else line.text})
         elif not line.call:
             entries[-1]["content"] += f" {line.text}"
+        if line.picture:
+            entries[-1].setdefault("pictures", []).append(line.picture)
         if call := line.call:
             arguments = call.arguments if is_json_object(call.arguments) else "{}"
             entries[-1]["tool_calls"] = [call_entry(replace(call, arguments=arguments))]

@@ -5,7 +5,8 @@ from collections.abc import Hashable, Sequence
 
 from pydantic import SecretStr
 
-from voice_server.agent import CHOSEN_ROLES, Agent
+from voice_server.agent import Agent
+from voice_server.agent_checks import CHOSEN_ROLES, is_llm_function
 from voice_server.engine_spec import NAMED_BY_SLASH, EngineSpec
 from voice_server.settings import PREFIX, Settings
 
@@ -41,6 +42,8 @@ def identity(settings: Settings, role: str) -> Hashable:
 def chosen_key(role: str, agent: Agent | None, settings: Settings) -> Hashable:
     """Return the `identity` of an agent's engine, which may be an object of the author's."""
     chosen = agent and getattr(agent, role)
+    if is_llm_function(chosen):
+        return role, "function"
     return identity(settings, role) if isinstance(chosen, EngineSpec | None) else (role, id(chosen))
 
 

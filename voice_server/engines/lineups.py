@@ -6,11 +6,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from voice_server.agent import CHOSEN_ROLES, Agent
+from voice_server.agent import Agent, llm_function_of
+from voice_server.agent_checks import CHOSEN_ROLES
 from voice_server.engines.checking import log_faults
 from voice_server.engines.choices import chosen_key
 from voice_server.engines.engines import FIELDS, Engines, NoSound, reasoners_key
 from voice_server.engines.fallback import Pair
+from voice_server.engines.no_chat_model import NoChatModel
 from voice_server.engines.plugins import KINDS, engine_for
 from voice_server.engines.protocols import Engine
 from voice_server.settings import Settings
@@ -46,8 +48,11 @@ class Lineups:
     async def load(self, agent: Agent) -> Engines:
         """Load what an agent chooses, unless it is running, and return the agent's engines."""
         base = self._engines
-        if not base.choices or id(agent) in self._by_agent:
+        if id(agent) in self._by_agent:
             return self.of(agent)
+        if not base.choices:
+            is_own = llm_function_of(agent)
+            return self._keep(agent, replace(base, chat_model=NoChatModel()), []) if is_own else base
         settings, keys = base.choices.settings_for(agent), list[Hashable]()
         lineup = replace(base, settings=settings)
         for role in CHOSEN_ROLES:
@@ -61,6 +66,9 @@ class Lineups:
             self._loaded.add(key)
         if not keys and settings is base.choices.settings:
             return base
+        return self._keep(agent, lineup, keys)
+
+    def _keep(self, agent: Agent, lineup: Engines, keys: list[Hashable]) -> Engines:
         self._by_agent[id(agent)] = _Lineup(lineup, keys)
         weakref.finalize(agent, self._by_agent.pop, id(agent), None)
         self._close_idle()

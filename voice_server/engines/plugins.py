@@ -7,9 +7,11 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, cast
 
+from voice_server.agent_checks import is_llm_function
 from voice_server.engine_spec import EngineSpec, split_choice
 from voice_server.engines.choices import engine_name, options_key
 from voice_server.engines.fallback import ChatModelPair, ReasonerPair
+from voice_server.engines.no_chat_model import NoChatModel
 from voice_server.engines.protocols import ChatModel, Reasoner
 from voice_server.engines.scheduler import Scheduler
 from voice_server.errors import VoiceServerError
@@ -51,6 +53,8 @@ def engine_for(
 
     A chat model is paired with any fallback that the settings name, or with `fallback` if that is running.
     """
+    if is_llm_function(chosen):
+        return NoChatModel()
     is_named = isinstance(chosen, EngineSpec | None)
     engine = (
         load_plugin(KINDS[role], engine_name(settings, role))(settings, scheduler) if is_named else chosen

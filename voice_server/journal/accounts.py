@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from voice_server.call_info import CallOutcome
-from voice_server.journal import events
+from voice_server.journal import authoring, events
 
 OUTCOMES: dict[str, CallOutcome] = {
     events.CALLER_HUNG_UP: "caller_hung_up",
@@ -56,6 +56,8 @@ def transcript_of(journal: Sequence[events.Event]) -> list[dict[str, str]]:
                 lines["user", turn] = text
                 if event.source == "text" and text in untaken:
                     untaken.remove(text)
+            case authoring.TurnRewritten(turn=turn, text=text):
+                lines["user", turn] = text
             case events.TurnReopened(turn=turn):
                 lines.pop(("user", turn), None)
             case events.ReplyEnded(reply=reply, heard=heard):

@@ -43,3 +43,27 @@ class AgentUpdated(Event):
     """The author's code has changed these fields of the active agent."""
 
     changed: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class NoteAdded(Event):
+    """The author's code has something to tell the model with its next request."""
+
+    text: str
+    turn: int | None = None  # whose `on_turn` added it, and will run again if that turn is reopened
+
+
+@dataclass(frozen=True)
+class ReplyRequested(Event):
+    """The author's code wants the model to speak, and to follow these instructions."""
+
+    instructions: str
+    turn: int | None = None  # as for a note
+
+
+@dataclass(frozen=True)
+class RequestPassedOn(Event):
+    """The request that led to a handover is to be answered by the agent that has taken over."""
+
+    turn: int
+    text: str

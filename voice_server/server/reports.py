@@ -47,7 +47,7 @@ class ReportWriter:
             "metadata": dict(call.info.metadata),
             "fields": call.fields,
         }
-        if self._settings.call_webhook and fast_model_for(model).can_reword and _caller_spoke(journal):
+        if self._settings.call_webhook and fast_model_for(model).can_summarise and _caller_spoke(journal):
             try:
                 with metering() as used:
                     report["summary"] = await written_summary(journal, model) or report["summary"]

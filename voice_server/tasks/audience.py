@@ -1,5 +1,6 @@
 """The interface through which a task reaches the call or terminal that it works for."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
@@ -8,7 +9,7 @@ from typing_extensions import TypeVar
 from voice_server.journal.events import Consent, Event
 from voice_server.store.records import Origin
 from voice_server.tasks.toolbox import Toolbox
-from voice_server.tools.call_control import CallControl
+from voice_server.tools.call_control import CallSide
 from voice_server.tools.context import Answer, Prompt
 
 # Always `Task`, which holds an audience and so cannot be imported here.
@@ -23,7 +24,7 @@ class Audience(Protocol[TaskT]):
 
     call_id: str | None = None
     caller: str | None = None
-    control: CallControl | None = None
+    control: CallSide | None = None
     toolbox: Toolbox | None = None  # of the agent that new tasks work for; a handover replaces it
     state: Any = None
 
@@ -70,6 +71,10 @@ class Audience(Protocol[TaskT]):
     async def consent(self, task: TaskT, question: str) -> Consent:
         """Ask for consent to an action, and return how it was given or why it was not."""
         return "nobody"
+
+    def has_words_of(self, tasks: Sequence[TaskT]) -> bool:
+        """Return whether one of these tasks has something waiting to be said."""
+        return False
 
     def follow(self, task: TaskT) -> None:
         """Take on a task, which may have ended already."""

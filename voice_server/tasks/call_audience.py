@@ -94,7 +94,6 @@ class CallAudience(Audience):
         return self._asking.prompt if self._asking else None
 
     def has_words_of(self, tasks: Sequence[Task]) -> bool:
-        """Return whether one of these tasks has something waiting to be said."""
         return any(notice.task == task.id for notice in self.notices for task in tasks)
 
     def task_with_result(self, notice: int) -> Task | None:
@@ -207,8 +206,10 @@ class CallAudience(Audience):
 
     def _note_told(self, task: Task) -> None:
         task.close("told")
-        self._parts.history.note(task.record.request, topic="recap")
-        self._parts.history.note(clipped(task.record.result, LONGEST_RECAP), "assistant", topic="recap")
+        history = self._parts.history
+        told = history.last_reply if self._parts.active.agent.on_reply else task.record.result
+        history.note(task.record.request, topic="recap")
+        history.note(clipped(told, LONGEST_RECAP), "assistant", topic="recap")
         self.asked_back = task if task.record.result.rstrip().endswith("?") else None
 
     async def _ask(

@@ -22,6 +22,7 @@ from voice_server.tasks.tool_scope import ToolScope
 from voice_server.tasks.trajectory import clipped
 from voice_server.tools.call_control import CallControl, CallError, RelayedControl
 from voice_server.tools.context import Answer, Prompt
+from voice_server.tools.conversation import Contributions, RelayedConversation
 from voice_server.tools.tool import ToolError
 
 T = TypeVar("T")
@@ -44,7 +45,7 @@ class Services(Protocol):
     def folder_owner(self, task: Task) -> Owner: ...
 
 
-class Context:
+class Context(RelayedConversation):
     """The `TaskContext` of one run of a tool, and the `Relay` behind its `call`.
 
     The tool runs in another thread, so whatever changes the task goes through the scope.
@@ -64,6 +65,10 @@ class Context:
         if not (control := self._task.audience.control):
             raise CallError("This task has no live call.")
         return RelayedControl(control, self)
+
+    @property
+    def _contributions(self) -> Contributions | None:
+        return control.contributions if (control := self._task.audience.control) else None
 
     @property
     def agent(self) -> Agent | None:
@@ -149,6 +154,20 @@ class Context:
 
     def note_leaving(self) -> None:
         self._task.close("stale")  # or the caller's next call would open with its result
+
+    def note_speaking(self, *, is_question: bool) -> None:
+        self._task.has_spoken = True
+
+    def note_handed_over(self) -> None:
+        task, audience = self._task, self._task.audience
+        if not (control := audience.control):
+            return
+        if control.has_greeted or task.worded_by == "talker":  # which finds the result in the history
+            self.note_leaving()
+        if task.asked_for:
+            control.pass_request_on(
+                task.record.request, lambda: task.ended.is_set() and not audience.has_words_of([task])
+            )
 
     def _send(self, kind: str, text: str, deliver: Callable[[str], None]) -> None:
         text = _checked(text)

@@ -10,9 +10,11 @@ import numpy as np
 
 from voice_server.audio.convert import Converter
 from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, FRAME_SECONDS, Frame, Samples, silence
-from voice_server.call.inputs import HangUp, PressKeys, parse_input
+from voice_server.call.inputs import HangUp, PressKeys, ShowPicture, parse_input
 from voice_server.call.managed import ManagedCall
+from voice_server.journal.callers_view import for_caller
 from voice_server.journal.events import CALLER_HUNG_UP, TextReceived
+from voice_server.pictures import read_picture
 from voice_server.testing import tones
 
 FRAME = round(CALLER_RATE * FRAME_SECONDS)
@@ -69,6 +71,16 @@ class Caller:
         return [(event.tool, event.arguments) for event in self.events("tool_started")]
 
     @property
+    def page(self) -> list[Any]:
+        """The journal's events as the caller's page gets them."""
+        return [for_caller(event) for event in self.events()]
+
+    @property
+    def messages(self) -> list[tuple[str, Any]]:
+        """The name and data of each message that `ctx.send` has sent."""
+        return [(event.name, event.data) for event in self.events("message_sent")]
+
+    @property
     def _tasks_so_far(self) -> int:
         return len({event.task for event in self.events("task")})
 
@@ -107,6 +119,14 @@ class Caller:
     def send(self, **event: Any) -> None:
         """Send a button press or an outside event, as `POST /calls/ID/events` does."""
         self._call.send(parse_input(json.dumps(event)))
+
+    def send_message(self, name: str, data: object = None) -> None:
+        """Send a message as a page's `call.send` does."""
+        self.send(type="page_message", name=name, data=data)
+
+    def send_image(self, image: bytes) -> None:
+        """Send a file's content as a page's `call.sendImage` does."""
+        self._call.send(ShowPicture(read_picture(image)))
 
     def hang_up(self) -> None:
         self._call.send(HangUp(CALLER_HUNG_UP))

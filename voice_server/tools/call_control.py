@@ -1,10 +1,11 @@
 """What an author can know of a call and do to it, on any transport."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypedDict, TypeVar, Unpack
 
 from voice_server.errors import VoiceServerError
+from voice_server.tools.conversation import Contributions
 
 T = TypeVar("T")
 
@@ -23,8 +24,19 @@ class AgentLike(Protocol):
     @property
     def instructions(self) -> str: ...
 
-    @property
-    def greeting(self) -> str | None: ...
+
+class AgentChanges(TypedDict, total=False):
+    """The fields of an `Agent` that `update` can change."""
+
+    instructions: str
+    tools: Sequence[Any]
+    voice: str | None
+    speed: float
+    eagerness: float | None
+    silence_timeout: float | None
+    longest_turn: float | None
+    turns: Literal["auto", "manual"]
+    idle_timeout: float | None
 
 
 class CallControl(Protocol):
@@ -66,7 +78,13 @@ class CallControl(Protocol):
         """Hand the call to a number or a sip: address, which ends it for the agent."""
 
     async def hand_over(self, agent: AgentLike) -> None:
-        """Give the call to another agent, with its history and state. That one opens with its greeting."""
+        """Give the call to another agent, with its history and state. Return when its `on_start` has run."""
+
+    def update(self, **changes: Unpack[AgentChanges]) -> Awaitable[None]:
+        """Change the agent without a word. The next reply waits for that, so awaiting this is optional.
+
+        Awaiting it raises `CallError` if the change cannot be made, such as to a voice that is missing.
+        """
 
     async def put_through(
         self, to: str, summary: str | None = None, *, announcement: str | None = None, timeout: float = 25
@@ -78,6 +96,23 @@ class CallControl(Protocol):
 
     def hang_up(self, goodbye: str | None = None) -> None:
         """End the call once the goodbye, or else all that is still to be said, is heard. Return at once."""
+
+
+class CallSide(CallControl, Protocol):
+    """The call's side of `ctx.call`, with what its relays need besides."""
+
+    @property
+    def contributions(self) -> Contributions: ...
+
+    def check_update(self, changes: Mapping[str, Any]) -> None:
+        """Raise `TypeError` or `ValueError` for a bad change. Any thread may call this."""
+
+    def pass_request_on(self, request: str, is_over: Callable[[], bool]) -> None:
+        """Have the agent that has just taken over answer a request, once the work on it `is_over`."""
+
+    @property
+    def has_greeted(self) -> bool:
+        """Whether that agent has opened with words of its own."""
 
 
 class Relay(Protocol):
@@ -95,11 +130,14 @@ class Relay(Protocol):
     def note_leaving(self) -> None:
         """Drop the task's result, since the caller is leaving this agent and it would come too late."""
 
+    def note_handed_over(self) -> None:
+        """Leave the request that the tool or hook is working on to the agent that has taken over."""
+
 
 class RelayedControl:
     """The `CallControl` of a tool or hook, which checks its arguments and passes them through a relay."""
 
-    def __init__(self, control: CallControl, relay: Relay) -> None:
+    def __init__(self, control: CallSide, relay: Relay) -> None:
         self._control, self._relay = control, relay
         self.transport, self.outbound = control.transport, control.outbound
         self.from_number, self.to_number = control.from_number, control.to_number
@@ -134,8 +172,18 @@ class RelayedControl:
 
     async def hand_over(self, agent: AgentLike) -> None:
         await self._relay.wait(lambda: self._control.hand_over(agent))
-        if agent.greeting:
-            self._relay.post(self._relay.note_leaving)
+        self._relay.post(self._relay.note_handed_over)
+
+    def update(self, **changes: Unpack[AgentChanges]) -> Awaitable[None]:
+        self._control.check_update(changes)
+        started: list[Awaitable[None]] = []
+        self._relay.post(lambda: started.append(self._control.update(**changes)))
+
+        async def until_made() -> None:  # the relay keeps the order, so it has been started by now
+            for each in started:
+                await each
+
+        return OptionalWait(lambda: self._relay.wait(until_made))
 
     async def put_through(
         self, to: str, summary: str | None = None, *, announcement: str | None = None, timeout: float = 25
@@ -155,6 +203,16 @@ class RelayedControl:
         self._relay.post(lambda: self._control.hang_up(goodbye))
         if goodbye:
             self._relay.post(self._relay.note_leaving)
+
+
+class OptionalWait:
+    """An awaitable that, unlike a coroutine, may be left alone."""
+
+    def __init__(self, wait: Callable[[], Awaitable[None]]) -> None:
+        self._wait = wait
+
+    def __await__(self) -> Generator[Any, None, None]:
+        return self._wait().__await__()
 
 
 def _check_words(words: object) -> None:

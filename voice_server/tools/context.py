@@ -8,10 +8,11 @@ from typing import Any, Protocol
 
 from voice_server.call_info import State
 from voice_server.tools.call_control import CallControl
+from voice_server.tools.conversation import Conversation
 from voice_server.understanding.meanings import Verdict
 
 
-class ToolContext(Protocol[State]):
+class ToolContext(Conversation, Protocol[State]):
     """A tool's access to its task and call, given to the parameter of this type. Any thread may use it."""
 
     @property
@@ -23,7 +24,7 @@ class ToolContext(Protocol[State]):
 
     @property
     def call(self) -> CallControl:
-        """Who is calling, keys, transfer and hanging up. Raises `CallError` if there is no live call."""
+        """Who is calling, keys, changes to the agent and hanging up. Raises `CallError` with no live call."""
 
     @property
     def caller(self) -> str | None:

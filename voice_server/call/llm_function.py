@@ -1,0 +1,100 @@
+"""Runs the author's function that takes the chat model's place, once for each finished turn."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Any
+
+from voice_server.agent import LlmFunction, llm_function_of
+from voice_server.call.hook_context import DEADLINE_SECONDS, HookContext, HookScope
+from voice_server.engines.protocols import Entry
+from voice_server.floor.state import CALLERS, Floor
+from voice_server.jobs import Jobs, Slot
+from voice_server.journal import events, steering
+from voice_server.plain_text import without_surrogates
+from voice_server.speaking.reply import AlreadyReported
+
+
+@dataclass
+class _Run:
+    """One run of the function, and all that it has yielded."""
+
+    reply: int  # that is reading it
+    pieces: list[str] = field(default_factory=list)
+    grown: asyncio.Event = field(default_factory=asyncio.Event)
+    is_over: bool = False
+    has_failed: bool = False
+    is_heard: bool = False
+
+
+class LlmFunctionRuns:
+    """Keeps the run for the newest turn.
+
+    The floor cancels an answer that has not begun for a cough, or to say "one moment" first, and then asks
+    for it again. So a run belongs to its turn and not to a reply, and the next reply reads it from its start.
+    """
+
+    def __init__(self, scope: HookScope, jobs: Jobs, floor: Callable[[], Floor]) -> None:
+        self._scope, self._floor, self._running = scope, floor, Slot(jobs)
+        self._run: _Run | None = None
+
+    @property
+    def answers(self) -> bool:
+        return bool(self._run or llm_function_of(self._scope.parts.active.agent))
+
+    async def text_for(self, reply: int, turn: str, messages: list[Entry]) -> AsyncGenerator[str]:
+        """Yield the function's text, and start it unless it has been."""
+        if not (run := self._run):
+            function = llm_function_of(self._scope.parts.active.agent)
+            assert function
+            run = self._run = _Run(reply)
+            self._running.start(self._fill(run, function, messages, turn))
+        run.reply, taken = reply, 0
+        while taken < len(run.pieces) or not run.is_over:
+            if taken < len(run.pieces):
+                yield run.pieces[taken]
+                taken += 1
+            else:
+                run.grown.clear()
+                await run.grown.wait()
+        if run.has_failed:
+            raise AlreadyReported
+
+    def read(self, event: events.Event) -> None:
+        if not (run := self._run):
+            return
+        match event:
+            case events.ReplyStarted(reply=run.reply):
+                run.is_heard = True
+            case events.ReplyEnded(reply=run.reply, cut=cut) if run.is_heard or not cut:
+                self._close()
+            case events.Transcript(intent="turn", text=text) if text and self._floor().state in CALLERS:
+                self._close()
+            case events.TurnEnded() | events.TurnReopened() | steering.HushRequested():
+                self._close()
+
+    def _close(self) -> None:
+        self._running.cancel()
+        if self._run:
+            self._run.is_over = True
+            self._run.grown.set()
+        self._run = None
+
+    async def _fill(self, run: _Run, function: LlmFunction, messages: list[Entry], turn: str) -> None:
+        context, parts, clock = HookContext(self._scope), self._scope.parts, asyncio.get_running_loop().time
+        pieces: Any = function(messages, context)
+        async with context.running("llm") as deadline, aclosing(pieces):
+            with parts.keypad.holding():
+                async for piece in pieces:
+                    if not isinstance(piece, str):
+                        raise TypeError(f"llm must yield strings, not {type(piece).__name__}")
+                    run.pieces.append(parts.dictation.scrub(without_surrogates(piece)))
+                    run.grown.set()
+                    if piece.strip():
+                        deadline.reschedule(clock() + DEADLINE_SECONDS)
+                    await asyncio.sleep(0)  # it may never wait by itself
+        run.is_over, run.has_failed = True, bool(context.failure)
+        run.grown.set()
+        if turn and context.has_handed_over and llm_function_of(parts.active.agent) is not function:
+            self._scope.control.pass_request_on(turn, lambda: True)

@@ -1,0 +1,42 @@
+"""The parts that every call has, as its turn-taking is given them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from voice_server.call.changes import Changes
+from voice_server.call.contributions import CallContributions
+from voice_server.call.ending import Ending
+from voice_server.call.hook_context import HookScope
+from voice_server.call.line import Line
+from voice_server.call.opening import Opening
+from voice_server.conversation.active_agent import ActiveAgent
+from voice_server.conversation.dictation import Dictation
+from voice_server.conversation.history import History
+from voice_server.conversation.notes import Notes
+from voice_server.floor.state import Floor
+from voice_server.jobs import Jobs
+from voice_server.journal.sink import EventSink
+from voice_server.listening.recognition import CallRecogniser
+from voice_server.speaking.call_voice import CallVoice
+from voice_server.tasks.call_tasks import CallTasks
+
+
+@dataclass(frozen=True)
+class SharedParts:
+    events: EventSink
+    jobs: Jobs
+    floor: Callable[[], Floor]
+    active: ActiveAgent
+    line: Line
+    recogniser: CallRecogniser
+    voice: CallVoice
+    history: History
+    dictation: Dictation
+    tasks: CallTasks
+    ending: Ending
+    # For the author's code.
+    scope: HookScope
+    opening: Opening
+    contributions: CallContributions
+    changes: Changes
+    notes: Notes

@@ -1,0 +1,78 @@
+"""What the author's code has for the model's next request: notes, and instructions for a reply."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from voice_server.floor.state import Floor, State
+from voice_server.journal import events, steering
+from voice_server.journal.authoring import NoteAdded, ReplyRequested
+from voice_server.journal.sink import EventSink
+
+MOST_NOTES = 20  # that wait; the oldest give way
+
+
+@dataclass
+class _Note:
+    text: str
+    is_instruction: bool
+    turn: int | None
+    reply: int | None = None  # the newest to have been given it
+    is_spent: bool = False  # that reply has begun
+
+
+class Notes:
+    """Gives each note to every attempt at a reply, guesses too, until one of them is heard.
+
+    An instruction that no reply has taken up by the time the floor is idle gets a reply of its own.
+    """
+
+    def __init__(self, events: EventSink, floor: Callable[[], Floor]) -> None:
+        self._events, self._floor = events, floor
+        self._notes: list[_Note] = []
+
+    @property
+    def wants_reply(self) -> bool:
+        return any(note.is_instruction and not note.is_spent for note in self._notes)
+
+    def give_to(self, reply: int) -> tuple[list[str], list[str]]:
+        """Return the notes and the instructions for one of a reply's requests."""
+        given = [note for note in self._notes if not note.is_spent or note.reply == reply]
+        for note in given:
+            note.reply = reply
+        return (
+            [note.text for note in given if not note.is_instruction],
+            [note.text for note in given if note.is_instruction],
+        )
+
+    def read(self, event: events.Event) -> None:
+        match event:
+            case NoteAdded(text=text, turn=turn):
+                self._add(_Note(text, False, turn))
+            case ReplyRequested(instructions=text, turn=turn):
+                self._add(_Note(text, True, turn))
+                self._ask_if_idle()
+            case events.FloorChanged():
+                self._ask_if_idle()
+            case events.ReplyStarted(reply=reply) | events.ReplyEnded(reply=reply, cut=False):
+                for note in self._notes:
+                    note.is_spent |= note.reply == reply
+            case steering.HushRequested():
+                self._notes = [note for note in self._notes if not note.is_instruction]
+            case events.TurnReopened(turn=turn):
+                self._notes = [note for note in self._notes if note.turn != turn]
+                for note in self._notes:
+                    note.is_spent = False
+            case events.TurnEnded():
+                self._notes = [note for note in self._notes if not note.is_spent]
+
+    def _add(self, note: _Note) -> None:
+        others = [
+            each
+            for each in self._notes
+            if (each.text, each.is_instruction) != (note.text, note.is_instruction)
+        ]
+        self._notes = [*others, note][-MOST_NOTES:]
+
+    def _ask_if_idle(self) -> None:
+        if self.wants_reply and self._floor().state is State.IDLE:
+            self._events.send(steering.AnswerRequested())
