@@ -33,6 +33,7 @@ ROUTES = {
     ("DELETE", "/calls/ID"): (MAKER, 204, 204),
     ("GET", "/calls/ID/events"): (MAKER, 200, 200),
     ("POST", "/calls/ID/events"): (MAKER, 400, 409),
+    ("POST", "/calls/ID/images"): (MAKER, 400, 409),
     ("GET", "/calls/ID/tasks/ID/screen"): (MAKER, 404, 404),
     ("WS", "/v1/realtime?call_id=ID"): (MAKER, 101, 404),
     ("POST", "/v1/realtime/calls/ID/hangup"): (MAKER, 200, 404),

@@ -110,6 +110,9 @@ async def test_calls_are_spread_reached_and_counted_and_outlive_another_workers_
             assert "live_calls 2.0" in metrics and 'calls_total{pipeline="duplex"} 2.0' in metrics
             for line in (lost, kept):
                 assert (await http.get(f"{line.location}/timeline")).json()["live"]
+                # Only the call's own worker reads an image, and no other request may be so large.
+                image = await http.post(f"{line.location}/images", content=bytes(2**20))
+                assert (image.status_code, "a whole JPEG" in image.text) == (400, True)
         refused = await http.post("/calls", content=await an_offer(), headers=SDP)
         assert (refused.status_code, "retry-after" in refused.headers) == (503, True)
 

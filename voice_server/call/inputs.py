@@ -185,11 +185,14 @@ _WITHOUT_FIELDS: dict[str, Input] = {
 
 
 def parse_input(message: str | bytes) -> Input:
-    """Return the input that a JSON message asks for, or raise `BadRequest`.
+    return input_from(parse_object(message, "event"))
+
+
+def input_from(fields: dict[str, Any]) -> Input:
+    """Return the input that a client's JSON object asks for, or raise `BadRequest`.
 
     Any unknown type is an `OutsideEvent`, which the caller of this must refuse unless the back end sent it.
     """
-    fields = parse_object(message, "event")
     if not isinstance(kind := fields.pop("type", None), str) or not kind:
         raise BadRequest('The event must be a JSON object with a "type".')
     if kind in _WITHOUT_FIELDS:

@@ -69,20 +69,26 @@ def expects_more(line: Line) -> bool:
     A file cannot answer a question, so a task that has asked one does not count.
     """
     working: dict[str, bool] = {}
-    asking, untold = False, 0
+    untold: dict[int, str] = {}  # each notice's task or question
+    asking = False
     for event in line.events:
         match event:
-            case {"type": "task", "task": task, "status": status, "result": result}:
+            case {"type": "task", "task": task, "status": status}:
                 working[task] = status == "working"
-                untold += bool(result)
             case {"type": "approval_requested" | "approval_closed" as kind}:
                 asking = kind == "approval_requested"
-                untold = untold + 1 if asking else untold
             case {"type": "routed", "route": "approve"}:
                 asking = False
-            case {"type": "notice_taken"}:
-                untold = max(untold - 1, 0)
-    return bool(untold) or (any(working.values()) and not asking)
+            case {"type": "notice_added", "notice": notice, "task": owner}:
+                untold[notice] = owner
+            case {"type": "question_asked", "notice": notice, "id": owner}:
+                untold[notice] = owner
+            case {"type": "notice_taken", "notice": notice}:
+                untold.pop(notice, None)
+            case {"type": "notices_withdrawn", "task": gone} | {"type": "question_withdrawn", "id": gone}:
+                untold = {notice: owner for notice, owner in untold.items() if owner != gone}
+    is_about_to_tell = bool(line.events) and line.events[-1]["type"] == "task"
+    return bool(untold) or is_about_to_tell or (any(working.values()) and not asking)
 
 
 def last_sound(speech: Samples) -> float:

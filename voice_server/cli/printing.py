@@ -30,7 +30,7 @@ def describe(event: dict[str, Any]) -> str | None:
             parts = ", ".join(f"{name.replace('_', ' ')} {ms:.0f}" for name, ms in stages.items())
             return f"        gap {gap:.0f} ms: {parts}"
         case {"type": "tool_started", "tool": tool, "arguments": arguments}:
-            return f"Tool:   {tool} {json.dumps(arguments, ensure_ascii=False)}"
+            return f"Tool:   {tool} {json.dumps(arguments, ensure_ascii=False) if arguments else ''}".rstrip()
         case {"type": "tool_ended", "tool": tool, "outcome": outcome} if outcome != "done":
             return f"        {tool}: {outcome}"
         case {"type": "screen_step", "text": text, "outcome": outcome} if outcome != "done":
@@ -42,7 +42,7 @@ def describe(event: dict[str, Any]) -> str | None:
         case {"type": "retrieved", "sources": [best, *_]}:
             return f"        from {best}"
         case {"type": "transfer_started", "to": destination}:
-            return f"        transferring to {destination}"
+            return f"        transferring to {destination or 'another line'}"
         case {"type": "error", "source": source, "message": message}:
             return f"Error in {source}: {message}"
         case {"type": "call_ended", "reason": reason}:

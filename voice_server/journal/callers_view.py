@@ -1,9 +1,11 @@
 """What a caller's client may see of the journal: every event, with the fields that are the author's empty."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
 
 from voice_server.journal import events
+from voice_server.journal.reading import read_journal
 
 # It lists what is shown, so that a new field is hidden until it is named here. `at` is always shown.
 SHOWN = {
@@ -31,6 +33,7 @@ SHOWN = {
     "turn_ended": "turn text source",
     "turn_reopened": "turn",
     "turn_rewritten": "turn",
+    "request_passed_on": "turn",
     "approval_pressed": "approval approved",
     # What the agent says. Words are shown as they are played, and not when they are queued.
     "say_requested": "interruptible urgent notice queued follows_answer",
@@ -87,7 +90,7 @@ def for_caller(event: events.Event, said: str = "") -> events.Event:
         # A request may also be a model's words, a hook's, a tool's argument or the back end's.
         shown += ["request"] * (event.request in said) + ["result"] * event.verbatim
     hidden = {
-        each.name: _empty(getattr(event, each.name)) for each in fields(event) if each.name not in shown
+        each.name: type(getattr(event, each.name))() for each in fields(event) if each.name not in shown
     }
     return replace(event, **hidden) if hidden else event
 
@@ -98,15 +101,29 @@ class CallersView:
     def __init__(self) -> None:
         self._said = ""
 
-    def of(self, event: events.Event) -> events.Event:
+    def note(self, event: events.Event) -> None:
         if isinstance(event, events.TurnEnded):
             self._said += f" {event.text}"
+
+    def of(self, event: events.Event) -> events.Event:
+        self.note(event)
         return for_caller(event, self._said)
 
 
-def callers_view(journal: Iterable[events.Event]) -> list[events.Event]:
-    return list(map(CallersView().of, journal))
+def callers_view(journal: Sequence[events.Event], seen: int = 0) -> list[events.Event]:
+    """Return a call's events after those `seen`, as its caller's client gets them."""
+    view = CallersView()
+    for event in journal[:seen]:
+        view.note(event)
+    return [view.of(event) for event in journal[seen:]]
 
 
-def _empty(value: object) -> object:
-    return type(value)()
+def stored_for_caller(lines: Iterable[str]) -> Iterator[str]:
+    """Yield a line for each of a stored journal's. One that cannot be read keeps only its type and time."""
+    view = CallersView()
+    for line in lines:
+        if readable := read_journal([line])[0]:
+            yield view.of(readable[0]).to_json()
+        else:
+            stored = json.loads(line)
+            yield json.dumps({"type": stored["type"], "at": stored["at"]})

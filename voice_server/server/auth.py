@@ -20,10 +20,10 @@ from voice_server.server.call_manager import CallManager
 from voice_server.server.guard import Dependency, Guard
 from voice_server.server.identity import Identity, identity_from, mark
 from voice_server.server.placement import is_first_attempt
-from voice_server.server.requests import is_direct, is_from_a_page, is_local
+from voice_server.server.requests import CALLER_HEADER, RESUME_HEADER, is_direct, is_from_a_page, is_local
 from voice_server.server.tokens import Token, Tokens
 from voice_server.settings import Settings
-from voice_server.transports.sockets import TokenBucket
+from voice_server.token_bucket import TokenBucket
 
 __all__ = ["Auth", "Dependency", "Exposure", "credential_of", "exposure_of"]
 
@@ -162,6 +162,16 @@ class Auth:
         if self._exposure is Exposure.LOCAL and is_from_a_page(connection):
             return False
         return await self._is_operator(connection)
+
+    async def may_read_everything(self, connection: HTTPConnection) -> bool:
+        """Return whether the request gets a call's whole journal, and not only what its caller may see.
+
+        At localhost with no key, a program that shows a caller's credentials counts as that caller.
+        """
+        has_own_key = RESUME_HEADER in connection.headers or CALLER_HEADER in connection.headers
+        if self._exposure is Exposure.LOCAL and (has_own_key or credential_of(connection)):
+            return False
+        return await self.is_back_end(connection)
 
     async def count_offer(self, connection: HTTPConnection) -> None:
         """Count an attempt to connect against its address's limit, and raise a 429 past that limit."""

@@ -15,6 +15,7 @@ from voice_server.call.managed import ManagedCall
 from voice_server.call.pipeline import pipeline_named
 from voice_server.call_info import CallInfo
 from voice_server.errors import BadRequest, Unavailable, VoiceServerError
+from voice_server.journal.callers_view import callers_view, stored_for_caller
 from voice_server.journal.events import SERVER_STOPPED
 from voice_server.server.backend import Backend
 from voice_server.server.call_limit import CallLimit
@@ -81,6 +82,14 @@ class CallManager:
             return await asyncio.to_thread(lambda: [event.to_json() for event in unseen])
         stored = await self.ready().archive.journal(call_id)
         return stored[seen:] if stored else None
+
+    async def callers_journal(self, call_id: str, seen: int = 0) -> list[str] | None:
+        """Return the same events as `journal`, with only what the caller's client may see of each."""
+        if call := self._calls.get(call_id):
+            so_far = list(call.journal.events)
+            return await asyncio.to_thread(lambda: [event.to_json() for event in callers_view(so_far, seen)])
+        stored = await self.ready().archive.journal(call_id)
+        return await asyncio.to_thread(lambda: [*stored_for_caller(stored)][seen:]) if stored else None
 
     def accepting(self) -> Backend:
         """Return the backend, or raise `Unavailable` while the server is loading or draining."""

@@ -16,6 +16,7 @@ from starlette.types import Receive, Scope, Send
 from websockets.asyncio.client import ClientConnection, connect, unix_connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
+from voice_server import pictures
 from voice_server.errors import BadRequest
 from voice_server.server.requests import body_of, error_response
 from voice_server.server.web_socket import GONE, NORMAL, REFUSED, accepted
@@ -67,8 +68,9 @@ class Relay:
     async def _forward_request(self, request: Request, address: str, target: str, send: Send) -> None:
         headers = [(name, value) for name, value in request.headers.raw if name.decode() not in HOP_BY_HOP]
         url, exactly = f"http://{'worker' if _is_unix(address) else address}", {"target": target.encode()}
+        is_image = request.method == "POST" and request.scope["path"].endswith("/images")
         try:
-            body = await body_of(request, MAX_EVENT_BYTES)
+            body = await body_of(request, pictures.MOST_BYTES if is_image else MAX_EVENT_BYTES)
             asking = httpx2.Request(request.method, url, headers=headers, content=body, extensions=exactly)
             answer = await self.client_for(address).send(asking, stream=True)
         except (HTTPException, BadRequest, httpx2.HTTPError) as error:

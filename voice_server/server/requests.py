@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException as StarletteHTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import Message
 
-from voice_server.errors import BadRequest, CallRefused, StoreError, Unavailable
+from voice_server.errors import BadRequest, CallRefused, StoreError, TooFrequent, Unavailable
 from voice_server.hosts import is_loopback
 from voice_server.plain_text import without_surrogates
 from voice_server.redaction import redacted
@@ -21,7 +21,7 @@ from voice_server.transports.sockets import disclosed
 from voice_server.transports.webrtc.offer import MAX_OFFER_BYTES, Offer, read_offer
 
 CALLER_HEADER, RESUME_HEADER = "Caller-Key", "Resume-Key"
-BODY_SECONDS = 10
+BODY_SECONDS, SECONDS_PER_MIB = 10, 6  # a body that may be large has longer
 LONGEST_CALLER = 200
 
 
@@ -77,17 +77,18 @@ async def body_of(request: Request, limit: int) -> bytes:
     too_large = HTTPException(413, f"The body is larger than {limit} bytes.")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
-    body = b""
+    body, seconds = bytearray(), BODY_SECONDS + limit // 2**20 * SECONDS_PER_MIB
     try:
-        async with asyncio.timeout(BODY_SECONDS):
+        async with asyncio.timeout(seconds):
             async for chunk in request.stream():
-                if len(body := body + chunk) > limit:
+                if len(body) + len(chunk) > limit:
                     raise too_large
+                body += chunk
     except TimeoutError:
-        raise HTTPException(408, f"The body did not arrive within {BODY_SECONDS} s.") from None
+        raise HTTPException(408, f"The body did not arrive within {seconds} s.") from None
     except ClientDisconnect:
         raise BadRequest("The body was cut off.") from None
-    return body
+    return bytes(body)
 
 
 async def parts_of(request: Request, limit: int) -> dict[str, bytes]:
@@ -151,6 +152,8 @@ async def error_response(connection: HTTPConnection, error: Exception) -> Respon
     elif isinstance(error, RequestValidationError):
         problem = error.errors()[0]
         status, error = 422, BadRequest(f"{problem['loc'][-1]}: {problem['msg']}.")
+    elif isinstance(error, TooFrequent):
+        status, headers = 429, {"Retry-After": "2"}
     elif isinstance(error, CallRefused):
         status, error = 403, BadRequest(str(error))
     elif isinstance(error, Unavailable | StoreError):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from voice_server.audio.frames import CALLER_RATE, FRAME_SECONDS, Samples
 from voice_server.errors import BadRequest
-from voice_server.transports.sockets import TokenBucket
+from voice_server.token_bucket import TokenBucket
 
 FRAME = round(CALLER_RATE * FRAME_SECONDS)
 AT_ONCE_SECONDS = 0.25  # jitter and ordinary chunks pass with no delay

@@ -1,4 +1,4 @@
-"""What transports share in talking to clients: sockets, rate limits, an outbox and safe error messages."""
+"""What transports share in talking to clients: sockets, an outbox and safe error messages."""
 
 import asyncio
 import binascii
@@ -8,7 +8,6 @@ from typing import Protocol
 
 from voice_server.errors import BadRequest, CallRefused, StoreError
 from voice_server.journal.failures import IN_OUR_OWN_WORDS
-from voice_server.json_input import MAX_MESSAGE_BYTES
 
 MOST_UNSENT_BYTES = 8 * 1024 * 1024  # two minutes of audio
 FLUSH_SECONDS = 0.5
@@ -23,33 +22,6 @@ class Socket(Protocol):
 
     async def send(self, text: str) -> None:
         """Send a message, or do nothing if the socket has closed."""
-
-
-class TokenBucket:
-    """A token bucket, which holds `burst` and refills at `per_second` on the event loop's clock."""
-
-    def __init__(self, per_second: float, burst: float) -> None:
-        self._per_second, self._burst, self._left = per_second, burst, burst
-        self._clock = asyncio.get_running_loop().time
-        self._at = self._clock()
-
-    def spend(self, cost: float = 1) -> bool:
-        """Take `cost` from the bucket if it holds that much, and return whether it did."""
-        now = self._clock()
-        self._left, self._at = min(self._left + (now - self._at) * self._per_second, self._burst), now
-        if affordable := cost <= self._left:
-            self._left -= cost
-        return affordable
-
-
-class EventRateLimit(TokenBucket):
-    """The rate limit on a client's events. They stay in the journal, so a large one counts as several."""
-
-    def __init__(self) -> None:
-        super().__init__(per_second=50, burst=500)
-
-    def take(self, message: str | bytes) -> bool:
-        return self.spend(1 + min(len(message), MAX_MESSAGE_BYTES) // 512)
 
 
 class Outbox:

@@ -17,7 +17,8 @@ from voice_server.errors import BadRequest, VoiceServerError
 from voice_server.journal import events
 from voice_server.journal.events import CALLER_HUNG_UP
 from voice_server.journal.steering import HistoryAdded, Place
-from voice_server.transports.sockets import FLUSH_SECONDS, Outbox, Socket, TokenBucket
+from voice_server.token_bucket import TokenBucket
+from voice_server.transports.sockets import FLUSH_SECONDS, Outbox, Socket
 
 from .wire import Json, Refusal, audio_in, error_of, new_id, parse_event, server_error, unsupported
 

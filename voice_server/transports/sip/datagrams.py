@@ -9,7 +9,7 @@ from aiosipua import SipRequest, SipResponse
 from aiosipua.dialog import create_dialog_from_request
 from aiosipua.transport import UdpSipTransport
 
-from voice_server.transports.sockets import TokenBucket
+from voice_server.token_bucket import TokenBucket
 
 log = logging.getLogger("voice_server")
 Address = tuple[str, int]

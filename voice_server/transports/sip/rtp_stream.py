@@ -11,9 +11,9 @@ from aiortc.rtp import RtpPacket, is_rtcp
 
 from voice_server.audio.codecs import Encoder
 from voice_server.audio.frames import CALLER_RATE, FRAME_SECONDS, Frame, Samples
+from voice_server.token_bucket import TokenBucket
 from voice_server.transports.ports import bound_socket
 from voice_server.transports.rtp import RtpReceiver
-from voice_server.transports.sockets import TokenBucket
 
 from .terms import Terms
 

@@ -14,8 +14,9 @@ from voice_server.call.inputs import KEYS, ConfirmPlayed, HangUp, PlayAudio, Pre
 from voice_server.errors import BadRequest
 from voice_server.journal.events import CALLER_HUNG_UP, TRANSFERRED
 from voice_server.json_input import parse_object
+from voice_server.token_bucket import TokenBucket
 from voice_server.transports.pacer import AudioPacer
-from voice_server.transports.sockets import Outbox, Socket, TokenBucket, from_base64, to_base64
+from voice_server.transports.sockets import Outbox, Socket, from_base64, to_base64
 
 KEPT_QUIET_FRAMES = round(GAP_SECONDS / FRAME_SECONDS)  # or a backlog would join the keys "55" into one
 

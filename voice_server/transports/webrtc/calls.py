@@ -1,17 +1,20 @@
 """WebRTC calls in our own protocol, which sends events on a data channel and allows reconnecting."""
 
 import asyncio
+import json
 import secrets
 from functools import partial
 
 from voice_server.call.call import Call
-from voice_server.call.inputs import HangUp, SetAway, parse_input, refusal_of
+from voice_server.call.inputs import HangUp, SetAway, refusal_of
 from voice_server.errors import BadRequest
-from voice_server.journal.events import OutsideEvent
+from voice_server.journal.callers_view import CallersView
+from voice_server.journal.events import Event, OutsideEvent
 from voice_server.journal.failures import logged_failure
 from voice_server.json_input import MAX_MESSAGE_BYTES
 from voice_server.transports.call_host import CallHost
-from voice_server.transports.sockets import EventRateLimit, Socket
+from voice_server.transports.client_inputs import ClientInputs, Flooding
+from voice_server.transports.sockets import Socket
 
 from .connection import Connection
 from .offer import Offer
@@ -51,7 +54,7 @@ class _WebCall:
         self._call_host, self._call, self.key = call_host, call, key
         self._connection: Connection | None = None
         self._alive_at: float | None = None
-        self._allowance = EventRateLimit()
+        self._inputs = ClientInputs(resends=True)
 
     async def connect(self, offer: Offer, seen: int) -> str:
         connection = Connection(
@@ -86,24 +89,34 @@ class _WebCall:
             self._call.send(HangUp(reason))
 
     async def _talk(self, socket: Socket, seen: int) -> None:
+        view = CallersView()
         async with asyncio.TaskGroup() as group:
             reading = group.create_task(self._read_client_events(socket))
             async for event in self._call.follow():
-                if len(message := event.to_json()) <= MAX_MESSAGE_BYTES and (seen := seen - 1) < 0:
-                    await socket.send(message)
+                if len(message := _packed(view.of(event))) <= MAX_MESSAGE_BYTES and (seen := seen - 1) < 0:
+                    await socket.send(message.decode())
+                else:  # a long call has many events to pass over, which must not hold up audio
+                    await asyncio.sleep(0)
             reading.cancel()
 
     async def _read_client_events(self, socket: Socket) -> None:
         while (message := await socket.receive()) is not None:
             self._alive_at = self._call.now()
-            if not self._allowance.take(message):
+            try:
+                if message == STILL_HERE:
+                    self._inputs.count()
+                elif isinstance(command := self._inputs.read(message), OutsideEvent):
+                    raise BadRequest(refusal_of(command))
+                elif command:
+                    self._call.send(command)
+            except Flooding:
                 self._call.send(HangUp("The client sent too many events."))
                 return
-            if message == STILL_HERE:
-                continue
-            try:
-                if isinstance(command := parse_input(message), OutsideEvent):
-                    raise BadRequest(refusal_of(command))
-                self._call.send(command)
             except BadRequest as error:
                 self._call.send(logged_failure("client", error))
+
+
+def _packed(event: Event) -> bytes:
+    """Return an event as UTF-8. With spaces and escapes, the largest message would not fit the channel."""
+    text = json.dumps({"type": event.type} | vars(event), ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace")  # which is JSON's escape for a lone surrogate too
