@@ -6,6 +6,7 @@ import { Notice } from "./notice.js";
 import { pageToken } from "./page-token.js";
 import { isRepeat } from "./presses.js";
 import { ServerStatus } from "./server-status.js";
+import { TalkMode } from "./talk-mode.js";
 import { TaskList } from "./tasks.js";
 import { Transcript } from "./transcript.js";
 import { VoiceCall, VoiceCallError } from "./voice-call.js";
@@ -22,6 +23,7 @@ const transcript = new Transcript(byId("transcript"));
 const tasks = new TaskList(byId("tasks"), call, notice);
 const medianGap = new MedianGap(byId("median"), byId("median-label"));
 const floor = new FloorDisplay(byId("floor"));
+const talkMode = new TalkMode(byId("push-to-talk"), byId("talk"), call, floor);
 const microphones = new MicrophonePicker(byId("microphone"), call, notice);
 const server = new ServerStatus(byId("pipeline"), notice);
 let lastTiming = null;
@@ -105,6 +107,7 @@ byId("mute").addEventListener("click", () => {
   call.muted = !call.muted;
   byId("mute").setAttribute("aria-pressed", call.muted);
   floor.showMuted(call.muted);
+  talkMode.render();
 });
 
 byId("resume").addEventListener("click", () => {

@@ -18,6 +18,10 @@ const SENTENCES = {
   cancelled: "The call was hung up before it connected.",
   "wrong-state": "The call is not live.",
   "invalid-text": `A typed turn needs between 1 and ${MAX_TEXT_LENGTH} characters.`,
+  "invalid-message": "The message cannot be sent.",
+  "too-frequent": "The page is sending messages too fast.",
+  "input-refused": "The server refused what the page sent.",
+  "image-refused": "The server refused the image.",
 };
 
 /** Any failure of a call. Branch on `code`; show `message`, a sentence for the person calling. */
@@ -33,9 +37,14 @@ export class VoiceCallError extends Error {
   }
 }
 
-export function refusal(status, body) {
+/** @returns {string} The sentence in which the server says why it has refused a request. */
+export function causeIn(status, body) {
   const detail = parseJson(body)?.detail;
-  const cause = typeof detail === "string" ? detail.replace(/\.?$/, ".") : `HTTP status ${status}.`;
+  return typeof detail === "string" ? detail.replace(/\.?$/, ".") : `HTTP status ${status}.`;
+}
+
+export function refusal(status, body) {
+  const cause = causeIn(status, body);
   if (status === 429 || status === 503) {
     return new VoiceCallError("server-busy", {
       message: `The server cannot take a call now: ${cause} Try again in a moment.`,

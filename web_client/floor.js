@@ -15,6 +15,7 @@ export class FloorDisplay {
   #callState = "idle";
   #holder = "idle";
   #muted = false;
+  #pushToTalk = false;
 
   constructor(element) {
     this.#element = element;
@@ -36,9 +37,14 @@ export class FloorDisplay {
     this.#render();
   }
 
+  showPushToTalk(pushToTalk) {
+    this.#pushToTalk = pushToTalk;
+    this.#render();
+  }
+
   #render() {
-    const holderLabel =
-      this.#muted && this.#holder === "idle" ? "You are muted" : HOLDER_LABELS.get(this.#holder);
+    const unheard = (this.#muted && "You are muted") || (this.#pushToTalk && "Your turn");
+    const holderLabel = (this.#holder === "idle" && unheard) || HOLDER_LABELS.get(this.#holder);
     this.#element.textContent = CALL_LABELS[this.#callState] ?? holderLabel ?? "In a call";
     this.#element.dataset.floor = this.#callState === "live" ? this.#holder : "";
   }

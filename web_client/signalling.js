@@ -1,4 +1,6 @@
-import { refusal, VoiceCallError } from "./call-errors.js";
+import { causeIn, refusal, VoiceCallError } from "./call-errors.js";
+
+const MOST_IMAGE_MIB = 8;
 
 /** One call's requests to the server. Each carries the secret that shows the call to be this page's. */
 export class Signalling {
@@ -38,6 +40,24 @@ export class Signalling {
     const url = `${this.#callUrl}/tasks/${encodeURIComponent(task)}/screen`;
     const response = await fetch(url, { headers: this.#headers, signal: this.#signal });
     return response.ok ? response.blob() : null;
+  }
+
+  async sendImage(image) {
+    const refused = (message) => new VoiceCallError("image-refused", { message });
+    if (!(image instanceof Blob)) throw refused("The image must be a Blob or a File.");
+    // The server stops reading at its limit, which a browser may report as a failure of the network.
+    if (image.size > MOST_IMAGE_MIB * 2 ** 20)
+      throw refused(`The image is larger than ${MOST_IMAGE_MIB} MiB.`);
+    const options = { method: "POST", headers: this.#headers, body: image, signal: this.#signal };
+    let response;
+    let body;
+    try {
+      response = await fetch(`${this.#callUrl}/images`, options);
+      body = await response.text();
+    } catch (cause) {
+      throw new VoiceCallError(this.#signal.aborted ? "wrong-state" : "server-unreachable", { cause });
+    }
+    if (!response.ok) throw refused(causeIn(response.status, body));
   }
 
   async #exchange(method, url, offer, timeoutMs, headers = {}) {

@@ -75,7 +75,7 @@ export class TaskList {
   #showTask({ task, request, status, result }) {
     if (!this.#tasks.has(task)) {
       const cancel = this.#button("cancel", "Cancel", () => this.#call.cancelTask(task));
-      const parts = [element("span", "status"), element("span", "request", request), cancel];
+      const parts = [element("span", "status"), element("span", "request", request || "A task"), cancel];
       this.#tasks.set(task, element("li", "task", ...parts, element("p", "detail")));
       this.#list.append(this.#tasks.get(task));
     }

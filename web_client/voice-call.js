@@ -7,15 +7,10 @@
  */
 
 import { MAX_TEXT_LENGTH, parseJson, VoiceCallError } from "./call-errors.js";
-import { Connection, openMicrophone } from "./connection.js";
-import { Link, sleep } from "./link.js";
+import { Connection } from "./connection.js";
 import { PressGuard } from "./presses.js";
 
 export { VoiceCallError };
-
-const RECONNECT_MS = 30000; // as long as the server keeps the call
-const ATTEMPT_MS = 5000;
-const RETRY_MS = 500;
 
 /**
  * One caller's line to a server. It can be started again after each call.
@@ -23,7 +18,9 @@ const RETRY_MS = 500;
  * It dispatches these `CustomEvent`s:
  * - `statechange`: `detail` is the new `state`.
  * - `journal`: `detail` is one of the server's events, `{type, at, ...}`. Ignore types you do not know.
- * - `error`: `detail` is a `VoiceCallError` that struck a live call. Methods report their own failures.
+ * - `message`: `detail` is the `{name, data}` of the agent's `ctx.send`.
+ * - `error`: `detail` is a `VoiceCallError` that struck a live call, or `input-refused` if the server has
+ *   refused something that was sent. Methods report their other failures themselves.
  * - `audioblocked`: the browser refused to play the agent. Call `resumeAudio()` from a click.
  */
 export class VoiceCall extends EventTarget {
@@ -45,6 +42,7 @@ export class VoiceCall extends EventTarget {
   #connectTimeoutMs;
   #microphoneId;
   #muted = false;
+  #pushToTalk = false;
   #state = "idle";
   #approvalGuard = new PressGuard();
   /** @type {Connection | null} */
@@ -92,7 +90,17 @@ export class VoiceCall extends EventTarget {
 
   set muted(muted) {
     this.#muted = Boolean(muted);
-    if (this.#connection?.microphone) this.#connection.microphone.enabled = !this.#muted;
+    this.#connection?.microphone.update();
+  }
+
+  /** @returns {boolean} Whether silence is sent except from `startTurn()` until just after that turn. */
+  get pushToTalk() {
+    return this.#pushToTalk;
+  }
+
+  set pushToTalk(pushToTalk) {
+    this.#pushToTalk = Boolean(pushToTalk);
+    this.#connection?.microphone.update();
   }
 
   /** @returns {boolean} On hold, the agent stops where it is and hears nothing. Set it in a live call. */
@@ -133,8 +141,7 @@ export class VoiceCall extends EventTarget {
     if (!window.isSecureContext) throw new VoiceCallError("insecure-context");
     if (!window.RTCPeerConnection || !navigator.mediaDevices) throw new VoiceCallError("unsupported");
 
-    const bearer = this.token && { Authorization: `Bearer ${this.token}` };
-    const connection = new Connection(this.#server, { ...bearer, ...this.headers });
+    const connection = this.#newConnection();
     this.#connection = connection;
     window.addEventListener("pagehide", () => this.hangUp(), { signal: connection.signal });
     // Safari grants playback only during the click, and the permission prompt outlasts it.
@@ -142,7 +149,10 @@ export class VoiceCall extends EventTarget {
     this.resumeAudio();
     this.#setState("connecting");
     try {
-      await Promise.race([connection.ended, this.#connect(connection)]);
+      const query = { pipeline: this.pipeline, to: this.to };
+      const giveUp = (error) => this.#end(connection, error);
+      const placing = connection.place(this.#microphoneId, query, this.#connectTimeoutMs, giveUp);
+      await Promise.race([connection.ended, placing]);
       connection.signal.throwIfAborted();
     } catch (cause) {
       const error = cause instanceof VoiceCallError ? cause : new VoiceCallError("connect-failed", { cause });
@@ -168,6 +178,46 @@ export class VoiceCall extends EventTarget {
       throw new VoiceCallError("invalid-text");
     }
     this.#send({ type: "text", text });
+  }
+
+  /**
+   * Sends a message to the agent's `on_message`. While the call connects or reconnects, it waits.
+   * @param {string} name At most 64 characters.
+   * @param {unknown} [data] At most 16 KiB as JSON.
+   * @throws {VoiceCallError} `wrong-state` when idle, `invalid-message` or `too-frequent`.
+   */
+  send(name, data = null) {
+    if (!this.#connection) throw new VoiceCallError("wrong-state");
+    this.#connection.outbox.addMessage(name, data);
+  }
+
+  /**
+   * Shows the agent's model an image.
+   * @param {Blob} image A JPEG, PNG, WebP or GIF of at most 8 MiB.
+   * @returns {Promise<void>} Rejects with a `VoiceCallError`: `image-refused` has the cause in its message.
+   */
+  async sendImage(image) {
+    if (!["live", "reconnecting"].includes(this.#state)) throw new VoiceCallError("wrong-state");
+    await this.#connection.signalling.sendImage(image);
+  }
+
+  /**
+   * Stops the agent, and begins a turn that no pause ends.
+   * @throws {VoiceCallError} `wrong-state` unless the call is live.
+   */
+  startTurn() {
+    if (this.#state !== "live") throw new VoiceCallError("wrong-state");
+    this.#connection.turns.start();
+  }
+
+  /** Has the open turn answered. Does nothing when idle. */
+  endTurn() {
+    this.#connection?.turns.end();
+  }
+
+  /** Has the open turn forgotten. Does nothing when idle. */
+  dropTurn() {
+    this.#connection?.turns.drop();
   }
 
   /**
@@ -208,7 +258,7 @@ export class VoiceCall extends EventTarget {
    * @returns {Promise<void>} Rejects with a `VoiceCallError`, and then the previous one stays in use.
    */
   async setMicrophone(microphoneId) {
-    if (this.#connection) await this.#useMicrophone(this.#connection, microphoneId);
+    if (this.#connection) await this.#connection.microphone.use(microphoneId);
     else this.#microphoneId = microphoneId;
   }
 
@@ -228,35 +278,20 @@ export class VoiceCall extends EventTarget {
     this.#connection.link.send(event);
   }
 
-  async #connect(connection) {
-    // Microphone first: without the permission, Firefox offers only addresses that a server cannot use.
-    const asking = this.#iceServers ?? connection.signalling.iceServers(ATTEMPT_MS);
-    await this.#useMicrophone(connection, this.#microphoneId);
-    connection.iceServers = await asking;
-    connection.signal.throwIfAborted();
-    connection.deadline = setTimeout(() => {
-      this.#end(
-        connection,
-        new VoiceCallError(connection.link.peer.remoteDescription ? "connect-failed" : "server-unreachable"),
-      );
-    }, this.#connectTimeoutMs);
-
-    const query = { pipeline: this.pipeline, to: this.to };
-    await this.#newLink(connection).negotiate((offer) =>
-      connection.signalling.place(offer, query, this.#connectTimeoutMs),
-    );
-    clearTimeout(connection.deadline);
-  }
-
-  #newLink(connection) {
-    connection.link?.leave();
-    const link = new Link(connection.microphone, {
-      iceServers: connection.iceServers,
+  #newConnection() {
+    const bearer = this.token && { Authorization: `Bearer ${this.token}` };
+    const headers = { ...bearer, ...this.headers };
+    const connection = new Connection(this.#server, headers, {
+      iceServers: this.#iceServers,
       relay: this.#relay,
       codec: this.codec,
+      isHeard: () => !this.#muted && (!this.#pushToTalk || connection.turns.isOpen),
+      onMicrophone: (microphoneId) => {
+        this.#microphoneId = microphoneId;
+      },
+      onError: (error) => this.#emit("error", error),
       onTrack: (track) => {
         this.#audio.srcObject = new MediaStream([track]);
-        connection.agentMeter.listenTo(track);
         this.resumeAudio();
       },
       onMessage: (message) => this.#receive(connection, message),
@@ -265,89 +300,33 @@ export class VoiceCall extends EventTarget {
         else if (this.#state === "connecting") this.#end(connection, new VoiceCallError("connect-failed"));
       },
     });
-    connection.links.push(link);
-    return link;
+    return connection;
   }
 
   async #reconnect(connection) {
     this.#setState("reconnecting");
-    const deadline = performance.now() + RECONNECT_MS;
-    while (!connection.signal.aborted && performance.now() < deadline) {
-      try {
-        if (await this.#resume(connection)) return;
-      } catch (error) {
-        if (error.code === "server-refused") break;
-        await sleep(RETRY_MS);
-      }
-    }
+    const isBack = await connection.reconnect();
     if (connection.signal.aborted) return;
+    if (isBack) return this.#setState("live");
     const error = new VoiceCallError("connection-lost");
     this.#end(connection, error);
     this.#emit("error", error);
   }
 
-  async #resume(connection) {
-    // The credentials that it began with may have expired.
-    if (!this.#iceServers && connection.iceServers.length) {
-      const fresh = await connection.signalling.iceServers(ATTEMPT_MS);
-      if (fresh.length) connection.iceServers = fresh;
-      if (connection.signal.aborted) return false;
-    }
-    const link = this.#newLink(connection);
-    const exchange = (offer) => connection.signalling.resume(offer, connection.eventsSeen, ATTEMPT_MS);
-    await Promise.race([link.negotiate(exchange), sleep(ATTEMPT_MS), connection.ended]);
-    if (!link.isOpen) return false;
-    for (const old of connection.links.splice(0, connection.links.length - 1)) old.close();
-    this.held = connection.held; // the last change may have been lost
-    this.#setState("live");
-    return true;
-  }
-
   #receive(connection, message) {
-    connection.eventsSeen += 1;
     const event = parseJson(message);
     if (typeof event?.type !== "string") return;
     if (event.type === "approval_requested") this.#approvalGuard.restart();
     this.#emit("journal", event);
+    if (event.type === "message_sent") this.#emit("message", { name: event.name, data: event.data });
+    if (event.type === "error" && event.source === "client") {
+      this.#emit("error", new VoiceCallError("input-refused", { message: event.message }));
+    }
     // Only the profiler misses a report that fails.
     if (event.type === "reply_started") connection.link?.reportPlayback(event.reply).catch(() => {});
     if (event.type === "call_ended") {
       this.#end(connection, new VoiceCallError("server-refused", { message: "The server ended the call." }));
     }
-  }
-
-  #useMicrophone(connection, microphoneId) {
-    // One change at a time, so that the last choice wins however long each device takes to open.
-    const change = connection.microphoneChange.then(() => this.#swapMicrophone(connection, microphoneId));
-    connection.microphoneChange = change.catch(() => {});
-    return change;
-  }
-
-  async #swapMicrophone(connection, microphoneId) {
-    const track = connection.signal.aborted ? null : await openMicrophone(microphoneId);
-    try {
-      if (connection.signal.aborted) return;
-      track.enabled = !this.#muted;
-      await connection.link?.sender.replaceTrack(track);
-      if (connection.signal.aborted) return;
-      track.enabled = !this.#muted;
-      track.addEventListener("ended", () => this.#replaceUnpluggedMicrophone(connection));
-      connection.microphone?.stop();
-      connection.microphone = track;
-      connection.callerMeter.listenTo(track);
-      this.#microphoneId = microphoneId;
-    } catch (cause) {
-      throw new VoiceCallError("microphone-busy", { cause });
-    } finally {
-      if (connection.microphone !== track) track?.stop();
-    }
-  }
-
-  #replaceUnpluggedMicrophone(connection) {
-    // The call stays up without one: the caller can still type, or choose another.
-    this.#useMicrophone(connection, undefined).catch((error) => {
-      if (!connection.signal.aborted) this.#emit("error", error);
-    });
   }
 
   /** `reason` is what a `start()` still waiting on this connection rejects with. */
