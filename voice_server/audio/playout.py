@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from voice_server.audio.background import Background
 from voice_server.audio.bus import Channel
 from voice_server.audio.frames import AGENT_RATE, FRAME_SECONDS, Frame, Samples, silence
 from voice_server.audio.utterance import Utterance
@@ -40,6 +41,7 @@ class Playout:
         self._channel = channel
         self._playing: _Playing | None = None
         self._aside = silence(0)  # sound that is no part of a reply: a fade, or a murmur
+        self.background: Background | None = None  # it gives way to any other sound
         self._gain = self._wanted_gain = 1.0
         self._held_since: float | None = None
         self._away = False
@@ -157,6 +159,17 @@ class Playout:
             frame.samples[:] *= ramp
         if len(aside):
             frame.samples[: len(aside)] += aside
+        return self._with_background(frame, self.background, bool(len(aside))) if self.background else frame
+
+    def _with_background(self, frame: Frame, background: Background, has_aside: bool) -> Frame:
+        has_reply = frame.reply is not None
+        samples = background.next_frame(gives_way=has_reply or has_aside or self.speaking or self._away)
+        if samples is None:
+            return frame
+        if has_reply and self.clear_far_buffer:  # or the first word would wait behind any backlog of it
+            self.clear_far_buffer()
+            return frame
+        frame.samples[:] += samples
         return frame
 
     def _advance(self, playing: _Playing, frame: Frame) -> Frame:

@@ -5,6 +5,8 @@ import threading
 from collections import OrderedDict
 from pathlib import Path
 
+import numpy as np
+
 from voice_server.audio.files import read_audio
 from voice_server.audio.frames import AGENT_RATE, Samples
 from voice_server.errors import VoiceServerError
@@ -32,7 +34,7 @@ def _read(path: Path) -> Samples:
         if (kept := _kept.get(path)) and kept[0] == version:
             _kept.move_to_end(path)
             return kept[1]
-    samples = read_audio(path, AGENT_RATE)
+    samples = np.nan_to_num(read_audio(path, AGENT_RATE), copy=False).clip(-1, 1)  # a file may hold any float
     samples.flags.writeable = False
     with _lock:
         _kept[path] = version, samples
