@@ -76,6 +76,10 @@ class Anthropic(SdkModel):
         if self._supports("effort", "low"):
             self._least_thinking["output_config"] = {"effort": "low"}
 
+    @property
+    def reported_sight(self) -> bool | None:
+        return self._supports("image_input")
+
     def why_unusable(self) -> str:
         return "has been retired" if self.listing.get("lifecycle") == "retired" else ""
 

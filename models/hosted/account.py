@@ -25,6 +25,20 @@ class Maker:
     key_variables: tuple[str, ...] = ()
 
 
+class ErrorAnswer(ProviderError):
+    """An error that a provider has answered with, which keeps its status and its own words."""
+
+    def __init__(self, meaning: ProviderError, status: int, words: str) -> None:
+        super().__init__(str(meaning), meaning.concerns, meaning.retry_after)
+        self.status, self.words = status, words
+
+
+def quoted(status: int, detail: object) -> str:
+    """Return a provider's answer in brackets, short and with no secret in it."""
+    said = " ".join(redacted(str(detail)).split())[:LONGEST_DETAIL].rstrip(".")
+    return f"({status}: {said})" if said else f"({status})"
+
+
 class Account:
     """One role's access to a provider.
 
@@ -58,8 +72,10 @@ class Account:
         self, status: int, detail: object = "", headers: Mapping[str, str] | None = None
     ) -> ProviderError:
         """Return the error for an HTTP status, or for a socket's error that means the same."""
-        said = " ".join(redacted(str(detail)).split())[:LONGEST_DETAIL].rstrip(".")
-        answer = f"({status}: {said})" if said else f"({status})"
+        return ErrorAnswer(self._meaning_of(status, detail, headers), status, str(detail))
+
+    def _meaning_of(self, status: int, detail: object, headers: Mapping[str, str] | None) -> ProviderError:
+        answer = quoted(status, detail)
         if status in (401, 403):
             return ProviderError(
                 f"{self.name} refuses the key {answer}. Check {self._key_source}.", "settings"

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from voice_server.engines.protocols import Chat, Entry, ToolCall, ToolSpec
 from voice_server.engines.scheduler import Scheduler
+from voice_server.engines.sight import CannotSee
+from voice_server.engines.tokens import count_pictures
 from voice_server.errors import EngineError, ProviderError
 from voice_server.json_input import is_json_object
 from voice_server.settings import Settings
@@ -53,6 +55,10 @@ class Ollama(HostedModel):
     def calls_tools(self) -> bool:
         return super().calls_tools and self._server.takes_tools
 
+    @property
+    def reported_sight(self) -> bool | None:
+        return self._server.takes_pictures
+
     async def start(self) -> None:
         await self._server.start()
 
@@ -72,6 +78,9 @@ class Ollama(HostedModel):
 
     async def stream(self, request: Request, response: Response) -> AsyncGenerator[str | None]:
         await self._server.until_loaded()
+        # It may only now have been described, and some versions drop a picture without a word.
+        if self.account.role == "llm" and not self.sees and any(map(count_pictures, request.entries)):
+            raise CannotSee
         thinking = ""
         async with aclosing(self._server.chat(self._body(request))) as lines:
             async for line in lines:

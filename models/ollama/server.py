@@ -58,6 +58,11 @@ class OllamaServer:
         return "tools" in self._shown.get("capabilities", ["tools"])
 
     @property
+    def takes_pictures(self) -> bool | None:
+        """None until the model has been described, or if this Ollama is too old to say."""
+        return "vision" in self._shown["capabilities"] if "capabilities" in self._shown else None
+
+    @property
     def always_thinks(self) -> bool:
         """Whether the model ignores being told not to think, and takes a level instead."""
         return self._info("general.architecture") in ("gptoss", "gpt-oss")

@@ -12,7 +12,7 @@ import httpx2
 
 from voice_server.errors import ProviderError
 
-from ..hosted.account import Account
+from ..hosted.account import Account, ErrorAnswer
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, AsyncStream
@@ -25,7 +25,7 @@ WRONG_KEY = re.compile(r"api.key (is )?(not valid|invalid|expired)|valid api key
 WRONG_MODEL = re.compile(r"model_not_found|model not exist|invalid model|not a valid model", re.I)
 
 
-class Refused(ProviderError):
+class Refused(ErrorAnswer):
     """A server's error. `said` is all its own words in lower case, from which its rules can be learned."""
 
     def __init__(self, account: Account, status: int, body: Any, headers: Any = None) -> None:
@@ -34,12 +34,12 @@ class Refused(ProviderError):
         fields = body if isinstance(body, dict) else {"message": body or ""}
         message = fields.get("message") or fields.get("detail") or fields
         message = message if isinstance(message, str) else json.dumps(message)
-        self.status = status
+        given = status
         self.said = f"{message} {fields.get('param') or ''} {fields.get('code') or ''}".lower()
         if status == 400:
             status = 401 if WRONG_KEY.search(self.said) else 404 if WRONG_MODEL.search(self.said) else 400
         error = account.refusal(402 if "insufficient_quota" in self.said else status, message, headers)
-        super().__init__(str(error), error.concerns, error.retry_after)
+        super().__init__(error, given, message)
 
 
 def is_azure(url: str) -> bool:

@@ -1,4 +1,4 @@
-"""Asks an OpenAI-compatible endpoint how many tokens its model is served with."""
+"""Asks an OpenAI-compatible endpoint how many tokens its model is served with, and whether it sees."""
 
 import asyncio
 from collections.abc import Iterable
@@ -24,17 +24,19 @@ TRAINED = ("max_context_length", "meta.n_ctx_train")  # a server may well offer 
 
 
 class EndpointContext:
-    """An endpoint's context size as last reported. It is asked for in the background, so no request waits."""
+    """An endpoint's context size and sight as last reported. They are asked for in the background."""
 
-    def __init__(self, model: str, given: int | None) -> None:
+    def __init__(self, model: str, given: int | None, *, asks_of_sight: bool) -> None:
         self.tokens = given or UNREPORTED_TOKENS
-        self._model, self._given = model, given
+        self.sees: bool | None = None
+        self._model, self._given, self._asks_of_sight = model, given, asks_of_sight
         self._asked, self._used = asyncio.Event(), asyncio.Event()
         self._asking: asyncio.Task[None] | None = None
 
     async def start(self, api: Api) -> None:
-        if not self._given:
+        if self._asks_of_sight or not self._given:
             self._asking = asyncio.create_task(self._keep_asking(api))
+        if not self._given:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._asked.wait(), START_SECONDS)
 
@@ -53,7 +55,10 @@ class EndpointContext:
             self._used.clear()
             try:
                 async with asyncio.timeout(TIMEOUT_SECONDS):
-                    self.tokens = await _reported(api, self._model) or self.tokens
+                    size, self.sees = await _reported(api, self._model)
+                if self._given:
+                    return
+                self.tokens = size or self.tokens
             except Exception:  # whatever is wrong shows when the model is used
                 self._used.set()
             self._asked.set()
@@ -62,22 +67,31 @@ class EndpointContext:
             await self._used.wait()
 
 
-async def _reported(api: Api, model: str) -> int | None:
-    """Return the size from the first of the known servers' pages that gives one."""
+async def _reported(api: Api, model: str) -> tuple[int | None, bool | None]:
+    """Return the size from the first of the known servers' pages that gives one, and whether it sees."""
     root = str(api.client.base_url).rstrip("/").removesuffix("/v1")
     listing = _at(await _get(api, "/models"), "data")
     # A server with one model answers to any name.
     listed = listing[0] if isinstance(listing, list) and len(listing) == 1 else _named(listing, model)
-    if size := _size(listed, SERVED):
-        return size
+    size, sees = _size(listed, SERVED), _sight(listed)
+    if size and not _at(listed, "meta"):  # llama.cpp has more to say
+        return size, sees
     llama_cpp = await _get(api, f"{root}/props", model=model)
-    if size := _size(llama_cpp, ["default_generation_settings.n_ctx"]):
-        return size
+    if size := size or _size(llama_cpp, ["default_generation_settings.n_ctx"]):
+        return size, _sight(llama_cpp)
     ollama = _at(await _get(api, f"{root}/api/ps"), "models")
     if size := _size(_named(ollama, model), ["context_length"]):
-        return size
-    lm_studio = _at(await _get(api, f"{root}/api/v0/models"), "data")
-    return _size(_named(lm_studio, model), ["loaded_context_length"]) or _size(listed, TRAINED)
+        return size, sees
+    lm_studio = _named(_at(await _get(api, f"{root}/api/v0/models"), "data"), model)
+    size = _size(lm_studio, ["loaded_context_length"]) or _size(listed, TRAINED)
+    return size, {"vlm": True, "llm": False}.get(str(_at(lm_studio, "type")), sees)
+
+
+def _sight(model: object) -> bool | None:
+    if isinstance(inputs := _at(model, "architecture.input_modalities"), list):  # OpenRouter
+        return "image" in inputs
+    flags = _at(model, "modalities.vision"), _at(model, "capabilities.vision")  # llama.cpp, Mistral
+    return next((flag for flag in flags if isinstance(flag, bool)), None)
 
 
 async def _get(api: Api, url: str, **query: str) -> object:

@@ -64,6 +64,10 @@ class CompletionsOrOllama(ChatCompletions):
     def calls_tools(self) -> bool:
         return self._ollama.calls_tools if self._ollama else super().calls_tools
 
+    @property
+    def reported_sight(self) -> bool | None:
+        return self._ollama.sees if self._ollama else super().reported_sight
+
     async def check(self) -> None:
         with suppress(ProviderError, TimeoutError):  # the check itself says more
             await self._identify()

@@ -56,7 +56,7 @@ class OpenAIModel(HostedModel):
         ]
         self._given_cap: int | None = next(filter(None, caps), None)
         given = settings.given_context_tokens if role == "llm" else settings.reasoner_context_tokens
-        self._context = EndpointContext(self.model, given)
+        self._context = EndpointContext(self.model, given, asks_of_sight=role == "llm")
         self._connections = WarmConnections(account.url, for_all_calls=role == "reasoner")
         self._resources = AsyncExitStack()
         self._source = f"{account.name}/{self.model}"
@@ -72,6 +72,10 @@ class OpenAIModel(HostedModel):
     @property
     def context_tokens(self) -> int:  # type: ignore[override]
         return self._context.tokens
+
+    @property
+    def reported_sight(self) -> bool | None:
+        return self._context.sees
 
     async def start(self) -> None:
         self._resources.push_async_callback(self._connections.aclose)

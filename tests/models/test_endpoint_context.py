@@ -110,6 +110,36 @@ def test_the_context_is_the_setting_or_what_is_served_or_32000(monkeypatch, role
         assert asyncio.run(context(model_at(url, role, **settings))) == tokens
 
 
+LLAMA_CPP = listing(meta={"n_ctx": 4096})
+
+
+@pytest.mark.parametrize("settings", [{}, {"llm_context_tokens": 2048}])
+@pytest.mark.parametrize(
+    ("pages", "reported"),
+    [
+        (LLAMA_CPP | {"/props": {"modalities": {"vision": False}}}, False),
+        (LLAMA_CPP | {"/props": {"modalities": {"vision": True}}}, True),
+        (listing(context_length=9000, architecture={"input_modalities": ["text"]}), False),
+        (listing(context_length=9000, architecture={"input_modalities": ["text", "image"]}), True),
+        (listing(max_context_length=9000, capabilities={"vision": False}), False),
+        ({"/api/v0/models": {"data": [{"id": "m", "type": "llm"}]}}, False),
+        (listing(max_model_len=8192, capabilities=["vision"], architecture="big"), None),
+    ],
+)
+def test_an_endpoint_sees_unless_it_says_that_it_does_not(monkeypatch, pages, reported, settings):
+    async def sight(model):
+        monkeypatch.setattr("voice_server.models.openai.context.START_SECONDS", 20)
+        async with aclosing(model), asyncio.timeout(20):
+            await model.start()
+            while model.reported_sight is not reported:
+                await asyncio.sleep(0.02)
+            return model.sees, model.context_tokens
+
+    with serving(pages) as (url, _):
+        sees, tokens = asyncio.run(sight(model_at(url, **settings)))
+    assert sees is (reported is not False) and tokens == settings.get("llm_context_tokens", tokens)
+
+
 def test_an_endpoint_that_hangs_does_not_hold_up_the_start_and_is_asked_again():
     async def start(model):
         async with aclosing(model):

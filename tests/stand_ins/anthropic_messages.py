@@ -12,7 +12,7 @@ from anthropic.types import message_create_params
 from jsonschema import Draft202012Validator
 from pydantic import TypeAdapter
 
-from .model_server import DROP, KEY, MODEL, STALL, ModelServer, Refusal, schema_in, text_of
+from .model_server import DROP, KEY, MODEL, STALL, ModelServer, Refusal, parts_in, schema_in, text_of
 from .openai_types import mismatch, schemas_in
 
 
@@ -97,6 +97,7 @@ class AnthropicMessages(ModelServer):
         kinds = {kind: {"supported": kind in self.kind} for kind in types.ThinkingTypes.model_fields}
         capabilities = dict.fromkeys(types.ModelCapabilities.model_fields, no) | {
             "effort": effort | dict.fromkeys(("low", "medium", "high", "max"), effort),
+            "image_input": no if self.text_only else yes,
             "server_tools": dict.fromkeys(types.ServerToolsCapability.model_fields, no) | no,
             "structured_outputs": {"supported": self.has_formats},
             "thinking": yes | {"types": kinds},
@@ -111,6 +112,7 @@ class AnthropicMessages(ModelServer):
         self.check_order(messages := body["messages"])
         mode = self.check_parameters(body)
         self.check_thinking(body, mode)
+        self.look_at([block["source"]["data"] for block in parts_in(messages, "image")])
         last = _blocks(messages[-1])[-1]
         tools = {tool["name"]: tool["input_schema"] for tool in body.get("tools", [])}
         schema = schema_in(text_of(body.get("system", "")))

@@ -17,6 +17,7 @@ from .model_server import (
     STALL,
     ModelServer,
     Refusal,
+    parts_in,
     schema_in,
     text_of,
 )
@@ -76,6 +77,7 @@ class ChatCompletions(ModelServer):
         self.check_order(messages := body["messages"])
         tools = {each["function"]["name"]: each["function"]["parameters"] for each in body.get("tools", [])}
         self.check_schemas(tools, body.get("response_format", {}).get("json_schema", {}))
+        self.look_at_urls([part["image_url"]["url"] for part in parts_in(messages, "image_url")])
         said = text_of(messages[-1]["content"])
         result = said if messages[-1]["role"] == "tool" else None
         answer = self.next_answer(sent, said, result, tools, schema_in(text_of(messages[0]["content"])))
@@ -85,6 +87,9 @@ class ChatCompletions(ModelServer):
         if not body.get("stream"):
             return self.whole(answer)
         return "text/event-stream", self.events(answer, body.get("stream_options", {}).get("include_usage"))
+
+    def look_at_urls(self, urls):
+        self.look_at([re.sub("^data:image/(jpeg|png|webp|gif);base64,", "", url) for url in urls])
 
     def check_order(self, messages):
         self.require(messages, "Invalid 'messages': empty array.")

@@ -103,6 +103,9 @@ class GeminiApi(ModelServer):
         self.check_order(contents := body["contents"])
         self.check_signatures(contents)
         thinks = self.check_thinking(config.get("thinkingConfig", {}))
+        blobs = [part["inlineData"] for each in contents for part in each["parts"] if "inlineData" in part]
+        self.require(all(blob["mimeType"].startswith("image/") for blob in blobs), "Unsupported MIME type.")
+        self.look_at([blob["data"] for blob in blobs])
         last = contents[-1]["parts"]
         result = last[-1].get("functionResponse", {}).get("response", {}).get("output")
         schema = schema_in(text_of(body.get("systemInstruction", {}).get("parts", [])))

@@ -1,5 +1,6 @@
 """What the stand-ins for OpenAI's APIs and Ollama share: an HTTP/1.1 server, and a model to play."""
 
+import base64
 import json
 import re
 import select
@@ -72,10 +73,13 @@ class ModelServer:
     """
 
     prefix = "/v1"
+    text_only = None  # a `Refusal` for any request with a picture
+    most_pictures = 20
 
     def __init__(self, *script, port=0):
         self.script, self.seen, self.violations, self.connections = list(script), [], [], 0
         self.accepted = []  # the bodies that the model has answered
+        self.pictures = []  # for each request that could be answered, a list of the bytes of each
         self._port, self._sockets = port, set()
 
     def __enter__(self):
@@ -109,6 +113,15 @@ class ModelServer:
             self.violations.append(message)
             raise Refusal(status, message, param, code)
 
+    def look_at(self, encoded):
+        """Take a request's pictures, each in base64."""
+        self.require(all(re.fullmatch(r"[A-Za-z0-9+/]+=*", each) for each in encoded), "illegal base64 data")
+        if encoded and self.text_only:
+            raise self.text_only
+        if len(encoded) > self.most_pictures:
+            raise Refusal(400, f"At most {self.most_pictures} image(s) may be provided in one request.")
+        self.pictures.append([*map(base64.b64decode, encoded)])
+
     def next_answer(self, body, said, result, tools, schema):
         """Return the answer to a sound request. `tools` are schemas by name."""
         step = self.script.pop(0) if self.script else None
@@ -127,6 +140,11 @@ class ModelServer:
 
 def text_of(content):
     return content if isinstance(content, str) else " ".join(part.get("text", "") for part in content or [])
+
+
+def parts_in(messages, kind):
+    contents = [each.get("content") for each in messages]
+    return [part for each in contents if isinstance(each, list) for part in each if part["type"] == kind]
 
 
 def schema_in(instructions):

@@ -153,12 +153,11 @@ class Ollama(ChatCompletions):
         self.require(not (problem := mismatch(body := seen.body, ChatRequest)), problem)
         can_think, messages = "thinking" in self.capabilities, body.get("messages")
         self.require(can_think or not body.get("think"), f'"{MODEL}" does not support thinking')
-        pictures = [each for message in messages or [] for each in message.get("images", [])]
-        self.require(not any(":" in each for each in pictures), "illegal base64 data")
         self._load(seen, body)
         if not messages:
             return _line({"content": ""}, done=True, done_reason="load")
         self._show(body.get("tools", []))
+        self.look_at([each for message in messages for each in message.get("images", [])])
         said, schema = messages[-1]["content"], body.get("format") or schema_in(messages[0]["content"])
         result = said if messages[-1]["role"] == "tool" else None
         answer = self.next_answer(body, said, result, self.tools_shown, schema)

@@ -10,7 +10,17 @@ from openai.types import responses as types
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
 from .chat_completions import ChatCompletions
-from .model_server import CACHED_TOKENS, DROP, INPUT_TOKENS, MODEL, STALL, Refusal, schema_in, text_of
+from .model_server import (
+    CACHED_TOKENS,
+    DROP,
+    INPUT_TOKENS,
+    MODEL,
+    STALL,
+    Refusal,
+    parts_in,
+    schema_in,
+    text_of,
+)
 from .openai_types import is_strict, lacks_items, mismatch
 
 THINKING = {"none": 0, "minimal": 20}  # tokens by effort; any other takes 300
@@ -40,6 +50,7 @@ class Responses(ChatCompletions):
         self.require(cap is None or cap >= 16, "Expected a value >= 16.", "max_output_tokens")
         thinking = self._thinking(body)
         self._check_items(items := body["input"])
+        self.look_at_urls([part["image_url"] for part in parts_in(items, "input_image")])
         tools, form = body.get("tools", []), body.get("text", {}).get("format", {})
         for tool in tools:
             self.require(not lacks_items(tool["parameters"]), "array schema missing items.", "tools")

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from typing import Any, Generic, TypeVar
 
-from voice_server.engines.fitting import fitted, fitted_for, room_of
+from voice_server.engines.fitting import TurnTooLong, fitted, fitted_for, room_of
 from voice_server.engines.protocols import (
     Chat,
     ChatModel,
@@ -20,7 +20,9 @@ from voice_server.engines.protocols import (
     Thought,
     ToolSpec,
     calls_tools,
+    sees,
 )
+from voice_server.engines.sight import CannotSee, without_pictures
 from voice_server.engines.thinking import has_answer
 from voice_server.engines.tokens import tokens_of_message, tokens_of_tools
 from voice_server.errors import ProviderError
@@ -92,15 +94,28 @@ class ChatModelPair(Pair[ChatModel], ChatModel):
     def calls_tools(self) -> bool:
         return calls_tools(self.first) and (not self.fallen_back or calls_tools(self.second))
 
+    @property
+    def sees(self) -> bool:  # type: ignore[override]
+        return sees(self.second if self.fallen_back else self.first)
+
+    def for_first(self, messages: Sequence[Message]) -> Sequence[Message]:
+        """Take out any pictures that the first cannot see: the prompt may have been made for the second."""
+        return messages if sees(self.first) else without_pictures(messages)
+
     def for_second(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> Sequence[Message]:
-        """Fit a prompt to the second model's context, without tool messages if it is small."""
+        """Fit a prompt to the second model's context and sight, without tool messages if it is small."""
+        if not sees(self.second):
+            messages = without_pictures(messages)
         if self.second.small:
             messages, tools = _without_tools(messages), ()
         if not (context := self.second.context_tokens):
             return messages
         system, *talk = messages
         room = context - self._reply_tokens - tokens_of_message(system) - tokens_of_tools(tools)
-        return [system, *fitted(talk, room, "llm_context_tokens")]
+        try:
+            return [system, *fitted(talk, room, "llm_context_tokens")]
+        except TurnTooLong:
+            return [system, *fitted(without_pictures(talk), room, "llm_context_tokens")]
 
     def open(self) -> Chat:
         return _ChatPair(self)
@@ -124,7 +139,7 @@ class _ChatPair(Chat):
         if self._models.fallen_back:
             await self._second.prefill(self._models.for_second(messages))
         else:
-            await self._first.prefill(messages)
+            await self._first.prefill(self._models.for_first(messages))
 
     def close(self) -> None:
         self._first.close()
@@ -140,7 +155,7 @@ class _ChatPair(Chat):
         models, begun = self._models, False
         if not models.fallen_back:
             try:
-                async with aclosing(ask(self._first, messages)) as pieces:
+                async with aclosing(ask(self._first, models.for_first(messages))) as pieces:
                     async with asyncio.timeout(models.first_timeout):
                         opening = await _up_to_an_answer(pieces)
                     begun = True
@@ -153,6 +168,8 @@ class _ChatPair(Chat):
                 if messages[-1]["role"] == "tool":  # a result may need no words
                     return
                 models.fall_back(ProviderError("Its reply had nothing in it to say.", "request"))
+            except CannotSee:  # nothing is wrong with it, and the next prompt will have no pictures
+                raise
             except Exception as error:
                 models.fall_back(error)
                 if begun:  # the second would say those words again

@@ -1,6 +1,7 @@
 """Checks that an engine behaves as the server expects, as in `check_engine("synthesiser", "mine")`."""
 
 import asyncio
+import io
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, closing, suppress
@@ -12,9 +13,10 @@ import numpy as np
 from voice_server.audio.frames import CALLER_RATE, Samples, silence
 from voice_server.engines import protocols
 from voice_server.engines.checking import fault_of
-from voice_server.engines.entries import call_entry
+from voice_server.engines.entries import call_entry, with_pictures
 from voice_server.engines.plugins import load_plugin
 from voice_server.engines.scheduler import Scheduler
+from voice_server.engines.sight import CannotSee
 from voice_server.engines.speaking import spoken, without_chance
 from voice_server.engines.streaming_recognition import StreamingRecogniser
 from voice_server.engines.streaming_synthesis import StreamingSynthesiser, Voiced, is_streaming
@@ -151,6 +153,26 @@ async def _chat_model(engine: protocols.ChatModel, settings: Settings) -> None:
         _require("".join(pieces).strip(), "it must still answer after a reply was dropped")
         if protocols.calls_tools(engine):
             await _chat_with_tools(chat)
+        if protocols.sees(engine):
+            await _chat_with_a_picture(engine, chat)
+
+
+async def _chat_with_a_picture(engine: protocols.ChatModel, chat: protocols.Chat) -> None:
+    from PIL import Image
+
+    Image.new("RGB", (256, 256), "red").save(jpeg := io.BytesIO(), "JPEG")
+    shown: protocols.Entry = {
+        "role": "user",
+        "content": with_pictures("Name this colour.", [jpeg.getvalue()]),
+    }
+    try:
+        answer = "".join([piece async for piece in chat.reply([QUESTION[0], shown])])
+    except CannotSee:
+        _require(not protocols.sees(engine), "`sees` must be false once it has found that it cannot")
+    except Exception as error:
+        raise AssertionError(f"a model that `sees` must take a picture, but it raised {error!r}") from error
+    else:
+        _require(answer.strip(), "a model that `sees` must answer about a picture")
 
 
 async def _chat_with_tools(chat: protocols.Chat) -> None:

@@ -19,15 +19,17 @@ from voice_server.engines.protocols import (
     ToolCall,
     ToolSpec,
 )
+from voice_server.engines.sight import CannotSee, without_pictures
 from voice_server.engines.thinking import closing_tag, has_answer, without_thinking
-from voice_server.engines.tokens import tokens_of_message, tokens_of_text, tokens_of_tools
+from voice_server.engines.tokens import count_pictures, tokens_of_message, tokens_of_text, tokens_of_tools
 from voice_server.engines.usage import record_usage
 from voice_server.errors import ProviderError
 from voice_server.journal.events import Usage
 from voice_server.settings import Settings
 
-from ..account import Account
+from ..account import Account, ErrorAnswer, quoted
 from ..rate_limit import RateLimit
+from .picture_refusals import blames_pictures, shows_text_only
 
 log = logging.getLogger("voice_server")
 THINKING_TOKENS = 4096  # added to the cap of a model that thinks, since its thinking counts against it
@@ -58,6 +60,10 @@ class Response:
     output_tokens: int | None = None
 
 
+class _PicturesRefused(ProviderError):
+    """A model that may well see has refused a request for the pictures in it."""
+
+
 class HostedModel(ChatModel, Reasoner):  # type: ignore[misc]
     """The base of language models behind an API. `account.role` says which of the two this one is.
 
@@ -72,6 +78,7 @@ class HostedModel(ChatModel, Reasoner):  # type: ignore[misc]
         self.account, self.name = account, name
         self._max_tokens, self._calls_tools = settings.llm_max_tokens, settings.llm_tools
         self._rate_limit = RateLimit()
+        self._is_text_only = False  # a refusal has said so
 
     def stream(self, request: Request, response: Response) -> AsyncGenerator[str | None]:
         """Make the request, and yield its text, or None while a call is being written.
@@ -83,6 +90,15 @@ class HostedModel(ChatModel, Reasoner):  # type: ignore[misc]
     @property
     def calls_tools(self) -> bool:
         return self._calls_tools
+
+    @property
+    def sees(self) -> bool:  # type: ignore[override]
+        return not self._is_text_only and self.reported_sight is not False
+
+    @property
+    def reported_sight(self) -> bool | None:
+        """Whether the provider says that the model takes pictures, or None if it does not say."""
+        return None
 
     def open(self) -> Chat:
         return _Chat(self)
@@ -101,7 +117,21 @@ class HostedModel(ChatModel, Reasoner):  # type: ignore[misc]
             raise ProviderError(f"{self.name} did not answer in JSON.", "request") from None
 
     async def talk(self, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> AsyncGenerator[Piece]:
-        """Stream a reply of at most `llm_max_tokens`, and then its calls."""
+        """Stream a reply of at most `llm_max_tokens`, and then its calls.
+
+        Pictures that are refused would fail each later turn too. So the newest is tried alone, and then none.
+        """
+        while True:
+            try:
+                async with aclosing(self._talk(entries, tools)) as pieces:
+                    async for piece in pieces:
+                        yield piece
+                return
+            except _PicturesRefused as error:
+                log.warning("%s It is asked again with fewer pictures.", error)
+                entries = without_pictures(entries, keep=int(sum(map(count_pictures, entries)) > 1))
+
+    async def _talk(self, entries: Sequence[Entry], tools: Sequence[ToolSpec]) -> AsyncGenerator[Piece]:
         was_capped = False
         while True:
             allowance = THINKING_TOKENS * self.thinks
@@ -153,6 +183,8 @@ class HostedModel(ChatModel, Reasoner):  # type: ignore[misc]
                     written += piece or ""
                     yield piece
         except ProviderError as error:
+            if isinstance(error, ErrorAnswer) and not written and any(map(count_pictures, request.entries)):
+                self._raise_if_for_pictures(error, request)
             self._rate_limit.note(error)
             raise
         finally:
@@ -166,6 +198,16 @@ class HostedModel(ChatModel, Reasoner):  # type: ignore[misc]
             raise ProviderError(
                 f"{self.name} refused to answer ({response.reason or 'no reason given'}).", "request"
             )
+
+    def _raise_if_for_pictures(self, error: ErrorAnswer, request: Request) -> None:
+        """Raise an error that concerns only this request, whatever its status was, if pictures caused it."""
+        said = quoted(error.status, error.words)
+        if shows_text_only(error, request.entries, request.tools):
+            self._is_text_only = True
+            log.warning("%s cannot see images %s.", self.name, said)
+            raise CannotSee("chat model" if self.account.role == "llm" else self.account.role) from None
+        if blames_pictures(error):
+            raise _PicturesRefused(f"{self.name} refuses the request's images {said}.", "request") from None
 
     def _usage(self, request: Request, response: Response, written: str) -> Usage:
         """Return the provider's figures. A stream that is dropped early has none, so they are estimated."""
