@@ -69,7 +69,10 @@ class CallRecogniser:
         """Begin a turn. `after` is the one that it follows with no pause between them."""
         if not (stream := self._stream.current):
             opening = partial(self._open, over_agent=over_agent)
-            return OpenedRecognition(opening, lambda: self.needs_language, self._detect_language)
+            in_parts = not getattr(self._active.engines.recogniser, "cheap_partials", True)
+            return OpenedRecognition(
+                opening, lambda: self.needs_language, self._detect_language, in_parts=in_parts
+            )
         self._turn = StreamedRecognition(stream, self._stream.end_of_turn_timeout, self._note_language)
         if isinstance(after, StreamedRecognition) and after.stream is stream:
             self._turn.take_over(after)

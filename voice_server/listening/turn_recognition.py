@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from voice_server.audio.frames import CALLER_RATE, Samples
 from voice_server.engines.protocols import Recognition, Words
 from voice_server.engines.streaming_recognition import RecognitionStream, StreamedTurn
+
+PART_SECONDS, BETWEEN_PARTS_SECONDS = 15, 0.3
 
 
 class TurnRecognition(Recognition, Protocol):
@@ -31,6 +34,8 @@ class OpenedRecognition(TurnRecognition):
 
     Args:
         detect_language: Returns whether some speech has changed the call's language.
+        in_parts: Each pass costs as much as all the audio that it has. So once that is `PART_SECONDS`, the
+            words up to the next clear pause are kept, and the rest gets a new `Recognition`.
     """
 
     def __init__(
@@ -38,14 +43,25 @@ class OpenedRecognition(TurnRecognition):
         open_recognition: Callable[[], Recognition],
         needs_language: Callable[[], bool],
         detect_language: Callable[[Samples], Awaitable[bool]],
+        *,
+        in_parts: bool,
     ) -> None:
         self._open, self._needs_language = open_recognition, needs_language
         self._detect_language = detect_language
         self._recognition: Recognition | None = None
         self._unfed: list[Samples] = []
         self._kept: list[Samples] = []  # what has been fed, while the language is undecided
+        self._in_parts, self._part_since = in_parts, 0.0
+        self._earlier = ""  # the words of the parts before this one
+        self._flushed: tuple[float, str] | None = None  # the seconds and the words of the last flush
 
     def feed(self, samples: Samples) -> None:
+        is_long = self._in_parts and self.seconds - self._part_since >= PART_SECONDS
+        follows_pause = len(samples) >= BETWEEN_PARTS_SECONDS * CALLER_RATE  # which comes as its pre-roll
+        if is_long and follows_pause and self._flushed and self._flushed[0] == self.seconds:
+            self.close()
+            self._part_since, self._earlier = self._flushed
+            self._kept = []
         self.seconds += len(samples) / CALLER_RATE
         self._unfed.append(samples)
         with suppress(Exception):  # the next pass tries again, and reports it
@@ -58,15 +74,23 @@ class OpenedRecognition(TurnRecognition):
             self._unfed, self._kept = self._kept + self._unfed, []
 
     async def partial(self) -> Words:
-        return await self._caught_up().partial()
+        return self._whole(await self._caught_up().partial())
 
     async def flush(self) -> Words:
-        return await self._caught_up().flush()
+        seconds = self.seconds
+        words = self._whole(await self._caught_up().flush())
+        self._flushed = seconds, words.text
+        return words
 
     def close(self) -> None:
         recognition, self._recognition = self._recognition, None
         if recognition:
             recognition.close()
+
+    def _whole(self, words: Words) -> Words:
+        return (
+            replace(words, text=f"{self._earlier} {words.text.strip()}".strip()) if self._earlier else words
+        )
 
     def _caught_up(self) -> Recognition:
         if not self._recognition:
