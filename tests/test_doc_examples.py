@@ -27,6 +27,7 @@ PAGES = {
     page.name: blocks
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     if (blocks := re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    and page.name != "hooks.md"  # tests/hooks/test_manual.py runs each of its snippets alone
 }
 IMPORTED_EARLIER = {
     name: getattr(package, name)

@@ -88,9 +88,9 @@ class Composer:
             chat, prompt = self._open_chat(), self._prompts.so_far(open_turn if self.may_work_ahead else "")
             tools = [*self._conductor.tools, *self._active.client.tools.specs]
             if tools and isinstance(chat, PrefillsWithTools):
-                await chat.prefill_with_tools(prompt, tools)
+                await chat.prefill_with_tools([*map(with_picture_parts, prompt)], tools)
             else:
-                await chat.prefill(as_notes(prompt))
+                await chat.prefill([*map(with_picture_parts, as_notes(prompt))])
 
     async def make(
         self, reply: Reply, words: Words, turn: str, is_open: Callable[[], bool] | None = None
@@ -100,6 +100,8 @@ class Composer:
         For a guess, `is_open` tells whether that turn is still unfinished, and so not in the history.
         """
         match words:
+            case None if not is_open and self._conductor.has_left_turn and not self._parts.notes.wants_reply:
+                await reply.say("")
             case None:
                 await self._answer(reply, turn, is_open)
             case Phrase.APOLOGY:

@@ -20,6 +20,7 @@ from voice_server.engines.protocols import Piece, ToolCall, ToolSpec, calls_tool
 from voice_server.engines.thinking import closing_tag, has_answer
 from voice_server.jobs import within
 from voice_server.journal import events
+from voice_server.journal.authoring import RequestPassedOn
 from voice_server.journal.sink import EventSink
 from voice_server.speaking.audio_model import AudioModel
 from voice_server.speaking.reply import SIGN_OF_LIFE_SECONDS, Reply
@@ -44,6 +45,7 @@ class _Turn:
     rounds: int = 0
     acknowledged: bool = False
     reopened: bool = False  # so the next turn is the same one, made longer
+    is_left: bool = False  # to an agent that has taken the call since its tools began
 
 
 @dataclass
@@ -79,6 +81,11 @@ class Conductor:
     def is_in_charge(self) -> bool:
         has_other_voice = self._audio_model and self._audio_model.answers()
         return self._tasks.enabled and not has_other_voice and calls_tools(self._active.engines.chat_model)
+
+    @property
+    def has_left_turn(self) -> bool:
+        """Whether the newest turn needs no answer until it has been passed on to a new agent."""
+        return self._turn.is_left
 
     @property
     def tools(self) -> Sequence[ToolSpec]:
@@ -137,6 +144,10 @@ class Conductor:
                 if not self._turn.reopened:
                     self._calls.begin_turn()
                 self._turn, self._ending.has_said_goodbye = _Turn(text), False
+            case events.HandedOver():
+                self._turn.is_left = self._turn.rounds > 0
+            case RequestPassedOn():
+                self._turn.is_left = False
             case events.TaskChanged() | events.Routed() | events.NoticeTaken():
                 self._calls.settle()
             case events.ReplyEnded() if telling := self._tellings.pop(event.reply, None):

@@ -150,7 +150,10 @@ class ManagedCall:
         def floor() -> Floor:
             return sink.floor
 
-        for_tasks = CallParts(sink, active, history, dictation, self._keypad, lambda: sink.questions, numbers)
+        notes = Notes(sink, floor)
+        for_tasks = CallParts(
+            sink, active, history, notes, dictation, self._keypad, lambda: sink.questions, numbers
+        )
         origin = partial(host.origin_of, self.first_agent, info)
         audience = CallAudience(self.id, info, self._state, origin, for_tasks)
         tasks = self._tasks = CallTasks(audience, for_tasks, jobs)
@@ -178,7 +181,7 @@ class ManagedCall:
             tasks,
             ending,
         )
-        return setup, announcements, SharedParts(*own, scope, opening, given, changes, Notes(sink, floor))
+        return setup, announcements, SharedParts(*own, scope, opening, given, changes, notes)
 
     # For transports: see `Call`.
 

@@ -3,7 +3,7 @@
 from voice_server.call.hook_context import HookContext, HookScope
 from voice_server.errors import VoiceServerError
 from voice_server.plain_text import without_surrogates
-from voice_server.speaking.screen import Check
+from voice_server.speaking.checked_voicer import Check
 
 DEADLINE_SECONDS = 10  # for each sentence, while the caller waits
 

@@ -9,7 +9,6 @@ from voice_server.conversation.retriever import Findings
 from voice_server.engines.protocols import GO_ON, Entry, sees
 from voice_server.engines.tokens import tokens_of_text, tokens_of_tools
 
-NOTE = "(A note from the application, which the caller has not heard: {})"
 INSTRUCTION = "(Now, without mentioning this note: {})"
 
 
@@ -21,7 +20,7 @@ class Prompts:
 
     def so_far(self, open_turn: str) -> list[Entry]:
         """Return what the next prompt will begin with."""
-        return self._history.prompt(open_turn or "So")
+        return self._history.prompt(open_turn or "So", pictures=sees(self._active.engines.chat_model))
 
     def for_reply(
         self, reply: int, findings: Findings | None, open_turn: str, *, answers: bool
@@ -48,4 +47,4 @@ class Prompts:
 
 
 def _worded(notes: list[str], instructions: list[str]) -> list[str]:
-    return [*map(NOTE.format, notes), *map(INSTRUCTION.format, instructions)]
+    return [*notes, *map(INSTRUCTION.format, instructions)]

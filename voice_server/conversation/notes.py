@@ -8,6 +8,7 @@ from voice_server.journal import events, steering
 from voice_server.journal.authoring import NoteAdded, ReplyRequested
 from voice_server.journal.sink import EventSink
 
+NOTE = "(A note from the application, which the caller has not heard: {})"
 MOST_NOTES = 20  # that wait; the oldest give way
 
 
@@ -35,14 +36,21 @@ class Notes:
         return any(note.is_instruction and not note.is_spent for note in self._notes)
 
     def give_to(self, reply: int) -> tuple[list[str], list[str]]:
-        """Return the notes and the instructions for one of a reply's requests."""
+        """Return the notes, as a model gets them, and the instructions for one of a reply's requests."""
         given = [note for note in self._notes if not note.is_spent or note.reply == reply]
         for note in given:
             note.reply = reply
         return (
-            [note.text for note in given if not note.is_instruction],
+            [NOTE.format(note.text) for note in given if not note.is_instruction],
             [note.text for note in given if note.is_instruction],
         )
+
+    def give_to_task(self) -> list[str]:
+        """Return the notes for the reasoner, when its request is the next."""
+        given = [note for note in self._notes if not (note.is_spent or note.is_instruction)]
+        for note in given:
+            note.is_spent = True
+        return [NOTE.format(note.text) for note in given]
 
     def read(self, event: events.Event) -> None:
         match event:

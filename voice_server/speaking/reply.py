@@ -1,9 +1,8 @@
 """Makes the audio of one reply, from a model's words, from fixed words, from a sound or an audio model."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from typing import Any
 
 from voice_server.audio.frames import AGENT_RATE, Samples
 from voice_server.audio.utterance import Utterance
@@ -18,10 +17,10 @@ from voice_server.journal.sink import EventSink
 from voice_server.speaking.apology import add_apology
 from voice_server.speaking.audio_model import Part
 from voice_server.speaking.call_voice import CallVoice
+from voice_server.speaking.checked_voicer import Check, CheckedVoicer
 from voice_server.speaking.relaying import relay_into
-from voice_server.speaking.screen import Check, Screen
 from voice_server.speaking.speech_text import Clause, Segmenter, Verbatim
-from voice_server.speaking.voicer import Delivery, Voicer
+from voice_server.speaking.voicer import PAUSED_STREAM_SECONDS, Delivery, Voicer
 
 ATTEMPTS = 2
 FIRST_WORDS = 2  # that may be voiced as a streamed reply's first clause
@@ -37,13 +36,10 @@ class AlreadyReported(Exception):
 class Reply:
     """Fills one `utterance`, by one of `generate`, `say`, `play`, `apologise` and `relay`.
 
-    With a `check`, no sentence is checked before the reply is adopted. So that this adds no delay, the first
-    sentence of a reply that `voices_ahead` is voiced unchecked. If the check changes it, `utterance` is
-    replaced, so play that only once `adopt` has returned.
-
     Args:
         streamed: If not, the whole text is made first, then the whole audio.
         answers: Whether it answers a turn, so that the turn's gap ends with it.
+        check: The author's `on_reply`. See `CheckedVoicer`, also for `voices_ahead`.
     """
 
     def __init__(
@@ -65,15 +61,20 @@ class Reply:
         self.agent, self.number, self._answers = active.agent, number, answers
         self._events, self._active, self._call_voice, self._words_taken = events, active, voice, 0
         self._delivery = Delivery(active.agent, voice.speaker, streamed, active.client.written)
-        self._screen = check and Screen(check, active.language.spoken.code, self._take_checked)
-        self._is_playable = asyncio.Event()
-        if not (check and streamed and voices_ahead):
-            self._is_playable.set()
-        self._voicer, self._segmenter = self._new_voicer(), self._new_segmenter()
         self._stage_since = self._checkable_since = events.now()
         self._stages_done: set[str] = set()
+        self._checked = check and CheckedVoicer(
+            self._new_voicer,
+            check,
+            active.language.spoken.code,
+            self.adopted,
+            self._hurry_if_stalled,
+            self._note_checked,
+            ahead=streamed and voices_ahead,
+        )
+        self._voicer, self._segmenter = self._checked or self._new_voicer(), self._new_segmenter()
         self._held: list[Clause] = []  # until the text is whole, if it is not streamed
-        self._has_written = False
+        self._has_written, self._piece_at = False, 0.0
 
     @property
     def utterance(self) -> Utterance:
@@ -92,17 +93,24 @@ class Reply:
         """Make the reply more than a guess, and return when its `utterance` may be played."""
         self.adopted.set()
         self._checkable_since = self._events.now()
-        await self._is_playable.wait()
+        if self._checked:
+            await self._checked.is_playable.wait()
 
     async def generate(self, ask: Ask, prompt_tokens: int, *, guess: bool, patience: float | None) -> None:
         """Voice what a model writes. `ask` makes the request, and is called again if that fails."""
         self._stage_since = self._events.now()
-        await self._fill(self._write(ask, prompt_tokens, patience, guess=guess))
+        async with asyncio.TaskGroup() as group:
+            writing = group.create_task(self._write(ask, prompt_tokens, patience, guess=guess))
+            voiced = await self._voicer.run()
+            written = writing.done() and writing.result()
+            writing.cancel()
+        self._finish(apologise=not (voiced and written))
 
     async def say(self, text: str) -> None:
         self._stage_since = self._events.now()
         self._queue(self._segmenter.feed(text) + self._segmenter.finish())
-        await self._fill()
+        self._voicer.close()
+        self._finish(apologise=not await self._voicer.run())
 
     def play(self, sound: Samples) -> None:
         utterance = self.utterance
@@ -126,6 +134,7 @@ class Reply:
         return True
 
     def _new_voicer(self) -> Voicer:
+        self._stages_done.discard("first_audio")
         return Voicer(
             self._events,
             self._call_voice,
@@ -136,46 +145,17 @@ class Reply:
         )
 
     def _new_segmenter(self) -> Segmenter | Verbatim:
-        if self._delivery.written and not self._screen:
+        if self._delivery.written and not self._checked:
             return Verbatim()
         return Segmenter(self._active.language.spoken.code, FIRST_WORDS if self._delivery.streamed else None)
 
-    async def _fill(self, writing: Coroutine[Any, Any, bool] | None = None) -> None:
-        """Run the writing, the checks and the voice side by side. Apologise if one of them fails."""
-        async with asyncio.TaskGroup() as group:
-            stages = [group.create_task(writing)] if writing else []
-            stages += [group.create_task(self._check(self._screen))] if self._screen else []
-            if not writing:
-                (self._screen or self._voicer).close()
-            while not (went_well := await (voicer := self._voicer).run()) and voicer is not self._voicer:
-                pass
-            went_well &= all(stage.done() and stage.result() for stage in stages)
-            for stage in stages:
-                stage.cancel()
-        self._finish(apologise=not went_well)
+    def _hurry_if_stalled(self) -> None:
+        if self._events.now() - self._piece_at >= PAUSED_STREAM_SECONDS:
+            self._queue(self._segmenter.hurry())
 
-    async def _check(self, screen: Screen) -> bool:
-        await self.adopted.wait()
-        try:
-            return await screen.run()
-        finally:
-            self._voicer.close()
-
-    def _take_checked(self, clauses: Sequence[Clause], is_unchanged: bool) -> None:
-        if "on_reply" not in self._stages_done:
-            self._stages_done.add("on_reply")
-            self._events.send(Span("on_reply", self._checkable_since, reply=self.number))
-        if self._is_playable.is_set() or not is_unchanged:
-            self._drop_unchecked()
-            self._stage_since = self._events.now()
-            self._voicer.add(clauses)
-        self._is_playable.set()
-
-    def _drop_unchecked(self) -> None:
-        if not self._is_playable.is_set() and self.utterance.words:
-            self._voicer.stop()
-            self._voicer = self._new_voicer()
-            self._stages_done.discard("first_audio")
+    def _note_checked(self) -> None:
+        self._events.send(Span("on_reply", self._checkable_since, reply=self.number))
+        self._stage_since = self._events.now()
 
     async def _write(self, ask: Ask, prompt_tokens: int, patience: float | None, *, guess: bool) -> bool:
         reported: list[object] = []
@@ -201,16 +181,13 @@ class Reply:
                     await asyncio.sleep(pause)
             return False
         finally:
-            (self._screen or self._voicer).close()
+            self._voicer.close()
 
     def _drop_unfinished(self) -> None:
         """Forget the words that a failure has cut short."""
         self._segmenter = self._new_segmenter()
-        if self._screen:
-            self._screen.drop_open_sentence()
-            if not self._screen.sentences:
-                self._drop_unchecked()
-                self._has_written = False
+        if self._checked:
+            self._has_written = self._checked.drop_unfinished()
 
     async def _read_model(
         self, pieces: AsyncGenerator[Piece], prompt_tokens: int, patience: float | None, *, guess: bool
@@ -223,7 +200,7 @@ class Reply:
                 async with asyncio.timeout(patience) as deadline, aclosing(pieces):
                     async for piece in pieces:
                         self._stage_done("first_token", work.queued)
-                        count += 1
+                        count, self._piece_at = count + 1, self._events.now()
                         if isinstance(piece, str):
                             text += piece
                             held += self._segmenter.feed(piece)
@@ -233,9 +210,9 @@ class Reply:
                         if self._delivery.streamed:
                             self._queue(held)
                             held.clear()
-                        if self._screen and not isinstance(piece, str):
+                        if self._checked and not isinstance(piece, str):
                             deadline.reschedule(None)
-                            await self._check_lead_in(self._screen)
+                            await self._checked.catch_up()  # these words go into the history with the call
                         # Until there are words, tokens that only dribble do not count.
                         if patience and (self.has_words or not isinstance(piece, str)):
                             deadline.reschedule(clock() + patience)
@@ -251,12 +228,6 @@ class Reply:
             raise ProviderError(f"Its reply {cause}.", "request")
         return Thought(text, calls)
 
-    async def _check_lead_in(self, screen: Screen) -> None:
-        """Have the words before a tool call checked, since they go into the history with it."""
-        screen.end_sentence()
-        if self.adopted.is_set():
-            await screen.until_checked()
-
     def _conclude(self, thought: Thought) -> None:
         """Publish the thought. One that starts work without a word is given an acknowledgement."""
         clients = self._active.client.tools
@@ -270,19 +241,16 @@ class Reply:
         if clauses and not self._has_written:
             self._has_written, self._checkable_since = True, self._events.now()
             self._stage_done("first_clause")
-        if self._screen:
-            of_first_sentence = self._screen.add(clauses)
-            clauses = [] if self._is_playable.is_set() else of_first_sentence
         self._voicer.add(clauses)
 
     def _finish(self, *, apologise: bool) -> None:
-        self._drop_unchecked()
         if apologise:
             self.utterance.answers &= bool(self.utterance.length)
             add_apology(self._voicer.voicing, self._active, self._delivery.speaker.voice)
         self._voicer.voicing.finish()
         self._stage_done("first_audio")
-        self._is_playable.set()
+        if self._checked:
+            self._checked.is_playable.set()
         if not self.thought.done():
             self.thought.set_result(Thought())
 

@@ -11,6 +11,7 @@ from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.conversation.dictation import Dictation
 from voice_server.conversation.history import History
 from voice_server.conversation.keypad import Keypad
+from voice_server.conversation.notes import Notes
 from voice_server.floor import questions
 from voice_server.floor.notices import Notice
 from voice_server.floor.questions import Question, Questions
@@ -36,6 +37,7 @@ class CallParts:
     events: EventSink
     active: ActiveAgent
     history: History
+    notes: Notes
     dictation: Dictation
     keypad: Keypad
     questions: Callable[[], Questions]

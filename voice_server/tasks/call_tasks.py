@@ -26,6 +26,7 @@ class CallTasks:
     def __init__(self, audience: CallAudience, parts: CallParts, jobs: Jobs) -> None:
         self.audience, self._jobs = audience, jobs
         self._events, self._active, self._history = parts.events, parts.active, parts.history
+        self._notes = parts.notes
         self._manager: TaskManager | None = None
         self._attachment: ExitStack | None = None
         self._begun: list[Task] = []  # by the newest turn
@@ -121,6 +122,7 @@ class CallTasks:
         `thought` holds tool calls that are chosen already. `brief` is the chat model's account of the job.
         """
         entries = [
+            *map(event, () if thought else self._notes.give_to_task()),
             event(callers_words(request)),
             *[event(prompts.BRIEF.format(brief))] * (brief not in ("", request)),
         ]

@@ -12,7 +12,7 @@ from voice_server.audio.convert import Converter
 from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, FRAME_SECONDS, Frame, Samples, silence
 from voice_server.call.inputs import HangUp, PressKeys, ShowPicture, parse_input
 from voice_server.call.managed import ManagedCall
-from voice_server.journal.callers_view import for_caller
+from voice_server.journal.callers_view import callers_view
 from voice_server.journal.events import CALLER_HUNG_UP, TextReceived
 from voice_server.pictures import read_picture
 from voice_server.testing import tones
@@ -73,7 +73,7 @@ class Caller:
     @property
     def page(self) -> list[Any]:
         """The journal's events as the caller's page gets them."""
-        return [for_caller(event) for event in self.events()]
+        return callers_view(self.events())
 
     @property
     def messages(self) -> list[tuple[str, Any]]:
