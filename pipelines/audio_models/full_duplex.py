@@ -9,7 +9,7 @@ from voice_server.audio.frames import AGENT_RATE, Samples, silence
 from voice_server.engines.protocols import Speech
 from voice_server.errors import EngineError
 from voice_server.floor.state import State
-from voice_server.journal import events, steering
+from voice_server.journal import authoring, events, steering
 from voice_server.speaking.audio_model import AudioModelContext, Part
 
 from .connection import SocketModel
@@ -180,6 +180,8 @@ class FullDuplexModel(SocketModel):
                 self._owes_answer, self._typed = self.holds_floor and source == "speech", source == "text"
                 if self._typed:
                     self._inform(f"The caller typed: {text}")
+            case authoring.NoteAdded(text=text):
+                self._inform(text)
             case events.SpeechStarted():
                 self._typed = False
             case events.ReplyStarted():

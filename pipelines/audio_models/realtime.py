@@ -13,7 +13,7 @@ from voice_server.conversation.history import as_notes
 from voice_server.engines.protocols import GO_ON, OPENING, ToolCall
 from voice_server.engines.usage import record_usage
 from voice_server.errors import EngineError
-from voice_server.journal import events, steering
+from voice_server.journal import authoring, events, steering
 from voice_server.speaking.audio_model import AudioModelContext, Part
 from voice_server.store.records import TaskRecord
 
@@ -42,7 +42,7 @@ class RealtimeModel(SocketModel):
         self._broken_off: int | None = None  # a reply whose sound stops short
         self._awaited: dict[str, tuple[TaskRecord, list[str]]] = {}  # by id: a task, and the calls it answers
         self._configured: Json = {}
-        self._is_outdated = False  # its conversation lacks a line from the middle of the history
+        self._is_outdated = False  # its conversation differs from the history before its end
 
     def send(self, message: Json | bytes) -> None:
         """Send an event with an id, by which an error says which event it is about."""
@@ -185,7 +185,7 @@ class RealtimeModel(SocketModel):
                 else:
                     self._add("user", text)
                 self._forget_turn()
-            case steering.HistoryAdded(after=tuple()):
+            case steering.HistoryAdded(after=tuple()) | authoring.TurnRewritten():
                 self._is_outdated = True
                 self._catch_up()
             case events.TurnEnded(text=text) | steering.HistoryAdded(role="user", text=text):

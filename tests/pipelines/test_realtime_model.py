@@ -2,6 +2,7 @@
 
 import json
 from contextlib import asynccontextmanager
+from functools import partial
 
 import pytest
 import websockets
@@ -10,6 +11,7 @@ from servers import eventually, in_real_time, of_type
 from stand_ins.openai_realtime import Answer, RealtimeStandIn, failed, incomplete
 from tooled import LOOK_UP, Shop, hearing
 
+from voice_server import Agent
 from voice_server.engines.protocols import ToolCall
 from voice_server.journal.steering import HistoryAdded
 from voice_server.testing import FakeChatModel, simulate
@@ -153,6 +155,23 @@ async def test_a_line_that_a_client_inserts_reaches_the_model_in_its_place():
         await answers_to(caller, "again.")
     assert [words for _, words in upstream.conversation] == ["Welcome.", "hello.", "Afar.", "again.", "Afar."]
     assert not caller.events("error")
+
+
+@in_real_time
+async def test_the_authors_note_and_rewritten_turn_reach_the_model():
+    async def on_turn(text, ctx):
+        if "rude" in text:
+            ctx.rewrite("something polite.")
+        else:
+            ctx.note("A member.")
+
+    async with calling("Afar.", call=partial(simulate, Agent("", on_turn=on_turn))) as (caller, upstream):
+        await answers_to(caller, "something rude.")
+        await eventually(lambda: upstream.conversation[:1] == [("user", "something polite.")])
+        await joined(caller)
+        assert await answers_to(caller, "again.") == ["Afar."]
+    said = json.dumps(upstream.conversation)
+    assert "A member." in said and "rude" not in said
 
 
 @in_real_time
