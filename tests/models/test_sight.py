@@ -1,26 +1,29 @@
 """Pictures in a chat request reach each maker in its own form, and a model for text is found out."""
 
+import io
 import json
 from contextlib import asynccontextmanager
 from functools import partial
 
 import pytest
-from hosted_models import HELLO, SYSTEM, WEATHER, in_real_time, said_by, started
+from hosted_models import HELLO, SYSTEM, WEATHER, in_real_time, model_at, said_by, started
+from PIL import Image
 from speech import unstarted
 from stand_ins.anthropic_messages import AnthropicMessages
 from stand_ins.chat_completions import ChatCompletions
 from stand_ins.gemini_api import GeminiApi
-from stand_ins.model_server import GREETING, Refusal
+from stand_ins.model_server import GREETING, Answer, Refusal
 from stand_ins.ollama import Ollama
 from stand_ins.responses import Responses
 
+from voice_server import Agent, TurnContext
 from voice_server.engines.entries import with_picture_parts
 from voice_server.engines.fallback import ChatModelPair
 from voice_server.engines.protocols import sees
 from voice_server.engines.sight import UNSEEN, CannotSee
 from voice_server.errors import ProviderError
 from voice_server.journal.failures import logged_failure
-from voice_server.testing import FakeChatModel
+from voice_server.testing import FakeChatModel, simulate
 
 SEEING_OLLAMA = partial(Ollama, capabilities=("completion", "tools", "vision"))
 SERVERS = {
@@ -173,3 +176,24 @@ async def test_other_failures_are_not_put_down_to_pictures(prompt, refusal, conc
         with pytest.raises(ProviderError, match=refusal.message[:-1]) as failure:
             await said_by(model, prompt)
         assert failure.value.concerns == concerns and sees(model)
+
+
+@in_real_time
+async def test_a_call_goes_on_without_the_picture_and_the_next_is_refused():
+    Image.new("RGB", (64, 64), "red").save(png := io.BytesIO(), "PNG")
+    refused = []
+
+    async def on_turn(text: str, ctx: TurnContext):
+        try:
+            ctx.note("Their parcel.", image=png.getvalue())
+        except Exception as error:
+            refused.append(str(error))
+
+    with ChatCompletions() as server:
+        server.text_only = Refusal(500, "image input is not supported by this server")
+        server.script += [Answer("No.")] * 4  # a guess may take one in each turn
+        async with simulate(Agent("Be brief.", on_turn=on_turn), chat_model=model_at(server)) as caller:
+            assert await caller.ask("Is it broken?", typed=True) == "No." and not refused
+            assert await caller.ask("Is it late?", typed=True) == "No."
+    assert caller.events("error")[0].message == "The chat model cannot see images."
+    assert len(refused) == 1 and "cannot see" in refused[0]

@@ -207,11 +207,13 @@ async def test_a_file_that_cannot_be_decoded_is_reported_once_and_ahead_of_need(
     assert len(caller.events("error")) == 1 == caplog.text.count("rain.wav is not an audio file")
 
 
-@pytest.mark.parametrize("delay", [0.1, 0.4])
+@pytest.mark.parametrize("cancelled", [True, False])
 @virtual
-async def test_its_echo_opens_no_turn(sound, delay):
-    async with slow(sound, delay=8, echo_cancellation=True) as caller:
-        caller.echo = (0.5, delay)
+async def test_the_canceller_keeps_even_its_whole_echo_from_opening_a_turn(sound, cancelled):
+    note = 0.5 * np.sin(2 * np.pi * 440 * np.arange(2 * AGENT_RATE) / AGENT_RATE)
+    write_wav(sound, note.astype(np.float32), AGENT_RATE)
+    async with slow(sound, delay=4.9, echo_cancellation=cancelled) as caller:
+        caller.echo = (1.0, 0.25)  # and the fake detector takes any sound for speech
         caller.type("Well?")
-        await asyncio.sleep(7.5)
-        assert len(sounding(caller)) > 300 and not caller.events("speech_started")
+        await asyncio.sleep(4.8)
+        assert sounding(caller) and bool(caller.events("speech_started")) is not cancelled
