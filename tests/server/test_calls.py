@@ -63,7 +63,7 @@ async def test_typed_turns_and_outside_events_come_in_by_the_events_route():
         ]:
             response = await http.post(route, content=body)
             assert (response.status_code, cause in response.json()["detail"]) == (status, True), cause
-    (outside,) = of_type(line.events, "outside_event")
+        (outside,) = of_type(journal_in(await http.get(route)), "outside_event")
     assert (outside["name"], outside["data"]) == ("paid", {"order": 7})
 
 

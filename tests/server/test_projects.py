@@ -14,7 +14,7 @@ import httpx2
 import pytest
 import uvicorn
 from plugged_in import with_fakes
-from servers import eventually, fake_engines, in_real_time, of_type, real_server
+from servers import eventually, fake_engines, in_real_time, journal_in, of_type, real_server
 from stored import command, query
 
 from voice_server.engines.engines import Engines
@@ -100,7 +100,8 @@ async def told(http):
     """What the user is told as they call, and that call."""
     async with dial(str(http.base_url)) as line:
         await asyncio.sleep(1.5)
-    return " ".join(event["text"] for event in of_type(line.events, "say_requested")), line.location[-32:]
+        journal = journal_in(await http.get(f"{line.location}/events"))
+    return " ".join(event["text"] for event in of_type(journal, "say_requested")), line.location[-32:]
 
 
 @in_real_time

@@ -114,7 +114,8 @@ def test_frames_keep_coming_while_a_tool_blocks_and_the_journal_is_there_after_a
                 lambda: "Free again." in [e["heard"] for e in of_type(line.events, "reply_ended")]
             )
         async with fake_server() as http:
-            stored = journal_in(await http.get(f"{httpx2.URL(line.location).path}/events"))
+            as_a_page = {"Sec-Fetch-Site": "same-origin"}
+            stored = journal_in(await http.get(f"{httpx2.URL(line.location).path}/events", headers=as_a_page))
         assert stored[: len(line.events)] == line.events and stored[-1]["type"] == "call_ended"
 
     asyncio.run(scenario())
