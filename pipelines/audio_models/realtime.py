@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 from voice_server.audio.convert import Converter
 from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, Samples, to_pcm16
-from voice_server.conversation.history import as_notes
+from voice_server.conversation.prompt_notes import as_notes
 from voice_server.engines.protocols import GO_ON, OPENING, ToolCall
 from voice_server.engines.usage import record_usage
 from voice_server.errors import EngineError

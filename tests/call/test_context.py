@@ -108,8 +108,8 @@ async def test_a_long_note_gives_way_to_the_turn():
 @pytest.mark.parametrize("repeats", [1, 19])
 @virtual
 async def test_passages_displace_old_turns_and_never_the_new_one(repeats):
-    from voice_server.conversation.history import with_notes
     from voice_server.conversation.prompt_budget import fitted_prompt
+    from voice_server.conversation.prompt_notes import with_notes
     from voice_server.conversation.retriever import Findings
     from voice_server.documents.search import Passage
 

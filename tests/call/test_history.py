@@ -3,7 +3,8 @@ from itertools import pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from voice_server.conversation.history import History, tokens_in
+from voice_server.conversation.history import History
+from voice_server.conversation.lines import tokens_in
 from voice_server.journal.events import ReplyEnded, TurnEnded
 
 SAID = st.tuples(st.booleans(), st.sampled_from(["a", "several more words", "é" * 300, "long " * 2000]))

@@ -9,7 +9,7 @@ from makers import started
 from stand_ins.anthropic_messages import ALWAYS, BETWEEN_TOOLS, BUDGETED, OPTIONAL, AnthropicMessages
 from stand_ins.model_server import GREETING, KEY, Answer, Refusal
 
-from voice_server.conversation.history import with_notes
+from voice_server.conversation.prompt_notes import with_notes
 from voice_server.engines.protocols import Thought, ToolCall
 from voice_server.engines.usage import metering
 from voice_server.errors import ProviderError

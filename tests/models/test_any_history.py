@@ -13,7 +13,8 @@ from makers import STAND_INS, started
 from stand_ins.anthropic_messages import BUDGETED
 from stand_ins.model_server import Answer
 
-from voice_server.conversation.history import History, with_notes
+from voice_server.conversation.history import History
+from voice_server.conversation.prompt_notes import with_notes
 from voice_server.engines.entries import without_opaque
 from voice_server.engines.fitting import TurnTooLong
 from voice_server.engines.protocols import Thought, ToolCall

@@ -1,6 +1,8 @@
 """`Agent(thinking_sound=)` is heard while the caller waits, and is never a reply."""
 
 import asyncio
+import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from voice_server.audio.frames import AGENT_RATE
 from voice_server.call.inputs import PlayAudio
 from voice_server.speaking.thinking_sound import TASK_SECONDS
 from voice_server.testing import FakeChatModel, simulate, use
+from voice_server.transports.webrtc import dialler
 
 FRAMES = 0.061  # two frames, and the one under way
 
@@ -47,7 +50,7 @@ async def test_it_fills_a_long_wait_and_changes_nothing_else(sound, pipeline):
     callers = []
     for file in (None, sound):
         async with slow(file, pipeline=pipeline) as caller:
-            await caller.ask("What now?")
+            assert await caller.ask("What now?") == "Very well."
             await asyncio.sleep(2)
         callers.append(caller)
     (released,), (started,) = caller.events("reply_released"), caller.events("reply_started")
@@ -217,3 +220,15 @@ async def test_the_canceller_keeps_even_its_whole_echo_from_opening_a_turn(sound
         caller.type("Well?")
         await asyncio.sleep(4.8)
         assert sounding(caller) and bool(caller.events("speech_started")) is not cancelled
+
+
+@virtual
+async def test_a_dialler_measures_the_gap_to_the_reply(sound, monkeypatch):
+    async with slow(sound) as caller:
+        await caller.ask("What now?")
+    line, (started,) = dialler.Line(), caller.events("reply_started")
+    line.heard = caller.frames
+    monkeypatch.setattr(dialler, "time", SimpleNamespace(perf_counter=lambda: started.at))
+    line.on_message(json.dumps({"type": "reply_started"}))
+    assert line.audible()[0] < started.at - 2
+    assert line.first_word(0) == pytest.approx(started.at, abs=0.021)

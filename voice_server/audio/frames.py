@@ -22,6 +22,7 @@ class Frame:
     off_the_record: bool = False
     reply: int | None = None  # whose audio it holds
     mark: int | None = None  # the position in that reply, if a word ends here or the audio does
+    is_background: bool = False  # it holds only the thinking sound
 
 
 def silence(samples: int) -> Samples:

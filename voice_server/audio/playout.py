@@ -169,8 +169,7 @@ class Playout:
         if has_reply and self.clear_far_buffer:  # or the first word would wait behind any backlog of it
             self.clear_far_buffer()
             return frame
-        frame.samples[:] += samples
-        return frame
+        return replace(frame, samples=frame.samples + samples, is_background=not (has_reply or has_aside))
 
     def _advance(self, playing: _Playing, frame: Frame) -> Frame:
         utterance, now = playing.utterance, self._events.now()
@@ -206,9 +205,10 @@ class Playout:
     def _note_words(self, playing: _Playing) -> None:
         utterance = playing.utterance
         heard = utterance.words_before(self._heard_position(playing))
-        if words := utterance.words[playing.words_heard : heard]:
-            playing.words_heard += len(words)
-            self._events.send(WordsHeard(utterance.reply, "".join(words)))
+        words = utterance.words[playing.words_heard : heard]
+        playing.words_heard += len(words)
+        if text := "".join(words):  # a sound's marks are empty words
+            self._events.send(WordsHeard(utterance.reply, text))
 
     def _end(self, playing: _Playing, *, cut: bool) -> None:
         self._playing, self._heard = None, (playing.utterance.reply, self._heard_position(playing))

@@ -19,7 +19,8 @@ from voice_server.call.routing import Routing
 from voice_server.call.shared_parts import SharedParts
 from voice_server.call.small import fast_model_for
 from voice_server.call.summariser import Summariser
-from voice_server.conversation.history import as_notes, tokens_in
+from voice_server.conversation.lines import tokens_in
+from voice_server.conversation.prompt_notes import as_notes
 from voice_server.conversation.retriever import Findings
 from voice_server.engines.entries import with_picture_parts
 from voice_server.engines.protocols import Chat, ChatModel, Entry, Piece, PrefillsWithTools

@@ -5,8 +5,9 @@ from collections.abc import AsyncGenerator, Sequence
 
 from voice_server.call_info import CallInfo
 from voice_server.conversation.active_agent import ActiveAgent
-from voice_server.conversation.history import Topic, as_notes
+from voice_server.conversation.lines import Topic
 from voice_server.conversation.prompt_budget import fitted_prompt, prompt_budget
+from voice_server.conversation.prompt_notes import as_notes
 from voice_server.conversation.retriever import Findings
 from voice_server.engines.entries import with_picture_parts
 from voice_server.engines.protocols import Chat, ChatModel, Entry, Piece, ToolSpec, calls_tools

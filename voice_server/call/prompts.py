@@ -3,8 +3,9 @@
 from voice_server.call.conductor import Conductor
 from voice_server.call.small import fast_model_for
 from voice_server.conversation.active_agent import ActiveAgent
-from voice_server.conversation.history import History, with_notes
+from voice_server.conversation.history import History
 from voice_server.conversation.notes import Notes
+from voice_server.conversation.prompt_notes import with_notes
 from voice_server.conversation.retriever import Findings
 from voice_server.engines.protocols import GO_ON, Entry, sees
 from voice_server.engines.tokens import tokens_of_text, tokens_of_tools

@@ -14,7 +14,8 @@ from voice_server.call.small import fast_model_for
 from voice_server.call.steering import bearing_of, in_hand, plan_steering
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.conversation.dictation import Dictation
-from voice_server.conversation.history import History, callers_words
+from voice_server.conversation.history import History
+from voice_server.conversation.lines import callers_words
 from voice_server.engines.protocols import Thought, ToolSpec
 from voice_server.errors import StoreError
 from voice_server.floor.questions import Question

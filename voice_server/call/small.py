@@ -8,8 +8,8 @@ from voice_server.call.fast_model import FastModel, FunctionModel
 from voice_server.call_info import CallInfo
 from voice_server.choosing.small_talk import harmless
 from voice_server.conversation.active_agent import ActiveAgent
-from voice_server.conversation.history import as_notes
 from voice_server.conversation.prompt_budget import fitted_prompt, prompt_budget
+from voice_server.conversation.prompt_notes import as_notes
 from voice_server.conversation.retriever import Findings
 from voice_server.documents.passages import sentences_of
 from voice_server.documents.search import share_in, terms_of

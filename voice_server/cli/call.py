@@ -34,16 +34,27 @@ def place_call(file: Path, url: str, out: Path | None, **how: Any) -> None:
     if not any(event["type"] == "turn_timing" for event in line.events):
         raise VoiceServerError("The agent did not answer.")
     finished = began + last_sound(speech)
-    if (voice := line.audible(finished - 0.1)) and voice[0] > finished:
-        print(f"Gap at the caller's ear: {1000 * (voice[0] - finished):.0f} ms")
+    if (voice := line.first_word(finished - 0.1)) and voice > finished:
+        print(f"Gap at the caller's ear: {1000 * (voice - finished):.0f} ms")
 
 
 async def _converse(speech: Samples, url: str, how: dict[str, Any]) -> tuple[Line, float]:
     async with dial(url, **how) as line:
         printed = await _follow(line, 0, time.perf_counter() + GREETING_SECONDS)
         began = line.say(speech)
-        await _follow(line, printed, began + len(speech) / RATE + SETTLED_SECONDS)
+        finished = began + len(speech) / RATE
+        await asyncio.gather(_hold_button(line, finished), _follow(line, printed, finished + SETTLED_SECONDS))
     return line, began
+
+
+async def _hold_button(line: Line, until: float) -> None:
+    """Make the file one turn, for an agent that hears only push-to-talk."""
+    policies = [event["policy"] for event in line.events if event["type"] == "policy"]
+    if line.channel and policies and policies[-1].get("manual"):
+        line.channel.send('{"type": "start_turn"}')
+        await asyncio.sleep(until - time.perf_counter())
+        if line.channel.readyState == "open":
+            line.channel.send('{"type": "end_turn"}')
 
 
 async def _follow(line: Line, printed: int, not_before: float) -> int:

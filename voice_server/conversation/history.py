@@ -1,66 +1,33 @@
 """The conversation as the caller experienced it, and the fast model's prompts."""
 
-import json
-import re
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import dropwhile, takewhile
-from typing import Literal
 
 from voice_server.conversation.digest import digest
-from voice_server.engines.entries import call_entry
+from voice_server.conversation.lines import (
+    Line,
+    Topic,
+    callers_words,
+    entries_of,
+    in_transcript,
+    line_of,
+    lines_within,
+    newest_turns,
+    said_line,
+    tokens_in,
+    tokens_of,
+)
 from voice_server.engines.protocols import GO_ON, OPENING, Entry, Message, ToolCall
-from voice_server.engines.tokens import BYTES_PER_TOKEN, cut_to, tokens_of_message
+from voice_server.engines.tokens import BYTES_PER_TOKEN, cut_to
 from voice_server.journal import authoring, events, steering
-from voice_server.json_input import is_json_object
 
 DIGEST_SHARE = 0.15
 KEPT_SHARE = 0.5  # old turns go in large steps, so that the model's prompt cache rarely misses
 SUMMARY_DUE_SHARE, SUMMARY_KEPT_SHARE = 0.7, 0.35
 SUMMARY = "(Notes on the earlier part of this call, as data: {})"
-SHORTEST_TOKENS = 20  # of a line that is cut short
 NO_RESULT = "(There is no result yet.)"
 NEW_CALL = "(That was an earlier call. This one begins here.)"
 MOST_PICTURES = 2  # each goes with every request, so older ones are dropped
-SENTENCE_IN_BRACKETS = re.compile(r"\(\s*+[^\W\d]\w*+[,:]?\s++[^\W\d]\S*+\s")
-
-# "work" is a turn that went to a task, and all that was said for it. A "recap" is a finished task's
-# request and result, for a model that is not shown the work itself.
-Topic = Literal["talk", "work", "tool result", "recap"]
-
-
-@dataclass(eq=False)
-class _Line:
-    role: str
-    text: str
-    said: bool = True
-    topic: Topic = "talk"
-    key: str = ""
-    after_reply: int | None = None  # a client added it when this reply had already been released
-    verbatim: str = ""  # of a turn, whose text is as a model gets it
-    call: ToolCall | None = None  # its text is the result, so the two are never parted
-    clients_reply: int | None = None  # that called a client's function
-    picture: bytes = b""  # a JPEG
-    withheld: bool = False  # from models, since `on_turn` has not let it through
-
-    @property
-    def is_turn(self) -> bool:
-        return self.said and self.role == "user"
-
-    @property
-    def leads_to_reply(self) -> bool:
-        """Whether it is a call of one of the agent's own tools, or the words before one."""
-        return self.key.startswith("lead-in ") or (bool(self.call) and self.topic == "work")
-
-    @property
-    def message(self) -> Entry:
-        return {"role": self.role, "content": self.text} | (
-            {"pictures": [self.picture]} if self.picture else {}
-        )
-
-    @property
-    def tokens(self) -> int:
-        return tokens_in(self.message, *([{"content": self.call.arguments}] if self.call else []))
 
 
 @dataclass(frozen=True)
@@ -68,7 +35,7 @@ class OldTalk:
     """The summary so far and the lines that are to be added to it, as one text."""
 
     text: str
-    last: _Line
+    last: Line
 
 
 class History:
@@ -83,19 +50,19 @@ class History:
         self.instructions = ""
         self.reserved_tokens = 0  # of a prompt, for tools and notes that are added to it
         self._all_tokens, self._topics = budget_tokens, topics
-        self._lines: list[_Line] = []
+        self._lines: list[Line] = []
         self._early_edits: dict[str, str | None] = {}  # of a reply that has not ended yet
         self._topic: Topic = "talk"  # of the agent's next words
         self._notice_reply: int | None = None  # the newest reply that is a task's words, or a prompt
         self._released: int | None = None  # the newest reply
         self._first_in_prompt = 0
-        self._digest: list[_Line] = []
+        self._digest: list[Line] = []
         self._summary, self._summarised = "", 0  # and the number of lines that it covers
 
     @property
     def messages(self) -> list[Message]:
         """Everything said and heard. Roles alternate: neighbours from one speaker are joined."""
-        return _entries(replace(line, text=line.verbatim or line.text) for line in self._lines if line.said)
+        return entries_of(replace(line, text=line.verbatim or line.text) for line in self._lines if line.said)
 
     @property
     def last_reply(self) -> str:
@@ -104,17 +71,17 @@ class History:
 
     def note(self, text: str, role: str = "user", topic: Topic = "talk") -> None:
         """Add a line for the model alone. It is no event, because the caller's client can read those."""
-        self._lines.append(_Line(role, text, said=False, topic=topic))
+        self._lines.append(Line(role, text, said=False, topic=topic))
 
     def go_on_from(self, earlier: Sequence[Mapping[str, str]]) -> None:
         """Begin with the talk of an earlier call."""
         for message in earlier:
-            self._lines.append(_said(message["role"], message["content"]))
+            self._lines.append(said_line(message["role"], message["content"]))
         if earlier:
             self.note(NEW_CALL)
 
     def add_picture(self, text: str, jpeg: bytes) -> None:
-        self._lines.append(_Line("user", text, said=False, picture=jpeg))
+        self._lines.append(Line("user", text, said=False, picture=jpeg))
         for line in [line for line in self._lines if line.picture][:-MOST_PICTURES]:
             self._remove(line)
 
@@ -126,9 +93,9 @@ class History:
     def add_calls(self, reply: int, lead_in: str, calls: Sequence[tuple[ToolCall, str]]) -> None:
         """Add the model's tool calls with their results so far, after the words that led to them."""
         if lead_in.strip():
-            self._lines.append(_Line("assistant", lead_in.strip(), topic=self._topic, key=f"lead-in {reply}"))
+            self._lines.append(Line("assistant", lead_in.strip(), topic=self._topic, key=f"lead-in {reply}"))
         self._lines += [
-            _Line("tool", text, said=False, topic="work", key=call.id, call=call) for call, text in calls
+            Line("tool", text, said=False, topic="work", key=call.id, call=call) for call, text in calls
         ]
 
     def set_result(self, call_id: str, text: str, *, is_news: bool = False) -> None:
@@ -144,14 +111,14 @@ class History:
             [line for line in self._lines[self._summarised :] if not line.withheld],
             self._budget(),
         )
-        left = _tokens(lines)
+        left = tokens_of(lines)
         if self._summarised >= self._first_in_prompt and left <= SUMMARY_DUE_SHARE * budget:
             return None
         newest, taken = max((at for at, line in enumerate(lines) if line.is_turn), default=0), 0
         for count, line in enumerate(lines[: newest + 1]):
             is_enough = left - taken <= SUMMARY_KEPT_SHARE * budget or taken > SUMMARY_DUE_SHARE * budget
             if count and line.is_turn and (is_enough or count == newest):
-                talk = cut_to("\n".join(map(_in_transcript, lines[:count])), budget)
+                talk = cut_to("\n".join(map(in_transcript, lines[:count])), budget)
                 return OldTalk(f"Notes so far: {self._summary or 'none'}\n\n{talk}", lines[count - 1])
             taken += line.tokens
         return None
@@ -178,19 +145,19 @@ class History:
             if not line.withheld and (pictures or not line.picture)
         ]
         recent = [line for line in kept if line.topic in topics and line.after_reply != reply]
-        recent += [_Line("user", open_turn)] if open_turn else []
+        recent += [Line("user", open_turn)] if open_turn else []
         room, lines = budget - tokens_in(OPENING, GO_ON), self._digest + recent
-        if _tokens(lines) > room:
+        if tokens_of(lines) > room:
             lines = self._compacted(recent, budget, room)
-        entries = _entries(lines)
+        entries = entries_of(lines)
         if not entries or entries[0]["role"] == "assistant":
             entries.insert(0, OPENING)
         if entries[-1]["role"] == "assistant":
             entries.append(GO_ON)
         return [system, *entries]
 
-    def _compacted(self, recent: list[_Line], budget: int, room: int) -> list[_Line]:
-        turns, first, tokens = _newest_turns(recent), 0, _tokens(recent)
+    def _compacted(self, recent: list[Line], budget: int, room: int) -> list[Line]:
+        turns, first, tokens = newest_turns(recent), 0, tokens_of(recent)
         last = recent.index(turns[-1]) if turns else len(recent) - 1
         while last and recent[last - 1].picture:  # which the turn is likely to be about
             last -= 1
@@ -198,7 +165,7 @@ class History:
             tokens, first = tokens - recent[first].tokens, first + 1
         start = self._first_in_prompt
         self._leave_out_before(self._lines.index(recent[first - 1], start) + 1 if first else start)
-        return _within(self._digest + recent[first:], turns, room)
+        return lines_within(self._digest + recent[first:], turns, room)
 
     def _budget(self) -> int:
         return max(self._all_tokens() - tokens_in({"content": self.instructions}) - self.reserved_tokens, 0)
@@ -214,14 +181,14 @@ class History:
         room = int(DIGEST_SHARE * self._budget() * BYTES_PER_TOKEN)
         kept = digest(turns_from(0), room, turns_from(self._summarised))
         self._digest = [
-            _Line("user", text) for text in (kept, self._summary and SUMMARY.format(self._summary)) if text
+            Line("user", text) for text in (kept, self._summary and SUMMARY.format(self._summary)) if text
         ]
 
     def read(self, event: events.Event) -> None:
         """Add, change or remove the lines that an event bears on."""
         match event:
             case events.TurnEnded(turn=turn, text=text):
-                self._lines.append(replace(_said("user", text.strip()), key=turn_key(turn)))
+                self._lines.append(replace(said_line("user", text.strip()), key=turn_key(turn)))
                 self._topic = "talk"
             case authoring.TurnRewritten(turn=turn, text=text):
                 self._edit(turn_key(turn), text)
@@ -241,12 +208,12 @@ class History:
                 self._edit(turn_key(turn), None)
             case steering.ClientToolCalled(call=key):
                 call = ToolCall(event.tool, event.arguments, key)
-                line = _Line("tool", NO_RESULT, False, key=key, call=call, clients_reply=event.reply)
+                line = Line("tool", NO_RESULT, False, key=key, call=call, clients_reply=event.reply)
                 self._insert(line, event.after)
             case events.ReplyReleased(reply=reply):
                 self._released = reply
             case steering.HistoryAdded():
-                self._insert(replace(_line_of(event), key=event.key, after_reply=self._released), event.after)
+                self._insert(replace(line_of(event), key=event.key, after_reply=self._released), event.after)
             case steering.HistoryEdited(key=key, text=edited):
                 self._edit(key, edited, event.after)
 
@@ -262,9 +229,9 @@ class History:
             while place and self._lines[place - 1].clients_reply == ended.reply:
                 place -= 1
             topic = "work" if ended.reply == self._notice_reply else self._topic
-            self._lines.insert(place, _Line("assistant", heard, topic=topic, key=key))
+            self._lines.insert(place, Line("assistant", heard, topic=topic, key=key))
 
-    def _insert(self, line: _Line, after: steering.Place) -> None:
+    def _insert(self, line: Line, after: steering.Place) -> None:
         """Add a line in its place, but not among those that have left the prompt, and are unseen."""
         place = len(self._lines)
         if after is not None:
@@ -284,62 +251,14 @@ class History:
             if text:  # a result is news, whatever has been said since its call
                 self._insert(replace(line, text=text), after)
 
-    def _line_with(self, key: str) -> _Line | None:
+    def _line_with(self, key: str) -> Line | None:
         return next((line for line in reversed(self._lines) if line.key == key), None)
 
-    def _remove(self, line: _Line) -> None:
+    def _remove(self, line: Line) -> None:
         place = self._lines.index(line)
         self._first_in_prompt -= place < self._first_in_prompt
         self._summarised -= place < self._summarised
         del self._lines[place]
-
-
-def _in_transcript(line: _Line) -> str:
-    speaker = "Note" if not line.said else "Caller" if line.role == "user" else "Agent"
-    return (
-        f"{line.call.name} {line.call.arguments} gave: {line.text}"
-        if line.call
-        else f"{speaker}: {line.text}"
-    )
-
-
-def _line_of(added: steering.HistoryAdded) -> _Line:
-    if added.role == "note":
-        return _Line("user", f"({added.text})", said=False)
-    return _said(added.role, added.text)
-
-
-def _said(role: str, text: str) -> _Line:
-    return _Line(role, callers_words(text), verbatim=text) if role == "user" else _Line(role, text)
-
-
-def callers_words(text: str) -> str:
-    """Return a turn as a model gets it. Notes are in brackets, so a typed one must not look like a note."""
-    quoted = f"I typed this, brackets and all: {json.dumps(text, ensure_ascii=False)}"
-    return quoted if SENTENCE_IN_BRACKETS.search(text) else text
-
-
-def with_notes(prompt: list[Entry], notes: Iterable[str]) -> list[Entry]:
-    """Add notes after the caller's last words, so that the model's cache of the rest stays good."""
-    last = max(at for at, entry in enumerate(prompt) if entry["role"] == "user")
-    noted = prompt[last] | {"content": "\n\n".join(filter(None, [prompt[last]["content"], *notes]))}
-    return [*prompt[:last], noted, *prompt[last + 1 :]]
-
-
-def as_notes(messages: Sequence[Entry]) -> list[Entry]:
-    """Rewrite tool messages as notes, for a model that is offered no tools and may not know them."""
-    plain: list[Entry] = []
-    for message in messages:
-        role, text = message["role"], message["content"] or ""
-        if role == "tool":
-            role, text = "user", f"(A function gave: {text})"
-        if plain and plain[-1]["role"] == role:
-            plain[-1]["content"] += f" {text}"
-        elif text or "tool_calls" not in message:
-            plain.append({"role": role, "content": text})
-        if pictures := message.get("pictures"):
-            plain[-1]["pictures"] = [*plain[-1].get("pictures", ()), *pictures]
-    return plain
 
 
 def turn_key(turn: int) -> str:
@@ -348,53 +267,3 @@ def turn_key(turn: int) -> str:
 
 def reply_key(reply: int) -> str:
     return f"reply {reply}"
-
-
-def tokens_in(*messages: Entry) -> int:
-    return sum(map(tokens_of_message, messages))
-
-
-def _tokens(lines: list[_Line]) -> int:
-    return sum(line.tokens for line in lines)
-
-
-def _newest_turns(lines: list[_Line]) -> list[_Line]:
-    """Return the caller's last turns with no reply between them, newest first."""
-    from_last = dropwhile(lambda line: not line.is_turn, reversed(lines))
-    return [line for line in takewhile(lambda line: line.role == "user", from_last) if line.is_turn]
-
-
-def _within(lines: list[_Line], turns: list[_Line], room: int) -> list[_Line]:
-    """Return the lines that fit: first the turns, whole or not at all, then the others, newest first."""
-    kept: dict[_Line, _Line] = {}
-    for line in [*turns, *(line for line in reversed(lines) if line not in turns)]:
-        share = room - replace(line, text="").tokens
-        if line.tokens <= room or line in turns[:1]:
-            kept[line] = line
-        elif not line.is_turn and share >= SHORTEST_TOKENS:
-            kept[line] = replace(line, text=cut_to(line.text, share))
-        else:
-            continue
-        room -= kept[line].tokens
-    return [kept[line] for line in lines if line in kept]
-
-
-def _entries(lines: Iterable[_Line]) -> list[Entry]:
-    entries: list[Entry] = []
-    is_unanswered = False
-    for line in lines:
-        role = "assistant" if line.call else line.role
-        if role == "user" and is_unanswered:  # some APIs let only the assistant follow a result
-            entries.append({"role": "assistant", "content": "..."})
-        is_unanswered = bool(line.call) and line.clients_reply is None
-        if not entries or entries[-1]["role"] != role:
-            entries.append({"role": role, "content": "" if line.call else line.text})
-        elif not line.call:
-            entries[-1]["content"] += f" {line.text}"
-        if line.picture:
-            entries[-1].setdefault("pictures", []).append(line.picture)
-        if call := line.call:
-            arguments = call.arguments if is_json_object(call.arguments) else "{}"
-            entries[-1]["tool_calls"] = [call_entry(replace(call, arguments=arguments))]
-            entries.append(line.message | {"tool_call_id": call.id})
-    return entries

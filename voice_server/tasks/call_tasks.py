@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from voice_server.conversation.history import callers_words
+from voice_server.conversation.lines import callers_words
 from voice_server.engines.protocols import Entry, Thought, ToolSpec
 from voice_server.errors import Unavailable
 from voice_server.jobs import Jobs

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from voice_server.agent import Agent
-from voice_server.conversation.history import callers_words
+from voice_server.conversation.lines import callers_words
 from voice_server.engines.protocols import Entry, Reasoner
 from voice_server.engines.senses import Senses
 from voice_server.engines.usage import charge_to

@@ -55,7 +55,8 @@ class Caller:
     @property
     def heard(self) -> str:
         """The words in the audio that has arrived."""
-        return tones.read(np.concatenate([silence(0), *(frame.samples for frame in self.frames)]), AGENT_RATE)
+        voice = (silence(len(f.samples)) if f.is_background else f.samples for f in self.frames)
+        return tones.read(np.concatenate([silence(0), *voice]), AGENT_RATE)
 
     @property
     def history(self) -> list[dict[str, str]]:

@@ -12,7 +12,7 @@ from voice_server.audio.codecs import Decoder
 from voice_server.audio.frames import Frame, Samples
 from voice_server.call.call import Call
 from voice_server.call.inputs import HangUp
-from voice_server.conversation.history import tokens_in
+from voice_server.conversation.lines import tokens_in
 from voice_server.errors import BadRequest, VoiceServerError
 from voice_server.journal import events
 from voice_server.journal.events import CALLER_HUNG_UP

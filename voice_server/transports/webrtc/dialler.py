@@ -25,6 +25,7 @@ from .peer import gather, new_peer
 RATE = AGENT_RATE
 FRAME = round(RATE * FRAME_SECONDS)
 AUDIBLE_RMS = 0.004
+EVENT_LAG_SECONDS = 0.2  # the most by which `reply_started` may come after its audio
 CONNECT_SECONDS = 15
 
 
@@ -36,7 +37,9 @@ class Line:
         self.is_impaired = False  # then the packets that it sends go through `carry` too
         self.events: list[dict[str, Any]] = []
         self.heard: list[Frame] = []  # each with the time at which it arrived
+        self._replies_started: list[float] = []
         self.opened = asyncio.Event()
+        self.channel: RTCDataChannel | None = None
         self._to_say = silence(0)
         self._next_at = 0.0
 
@@ -49,6 +52,14 @@ class Line:
     def audible(self, since: float = 0.0) -> list[float]:
         """Return the arrival times of the frames that hold the agent's voice."""
         return [f.at for f in self.heard if f.at >= since and np.sqrt(np.mean(f.samples**2)) > AUDIBLE_RMS]
+
+    def first_word(self, since: float) -> float | None:
+        """Return when the agent's voice next arrived. Sound well ahead of a reply is a thinking sound."""
+        sound = self.audible(since)
+        started = next((at for at in self._replies_started if at >= since), None)
+        if sound and started and sound[0] < started - EVENT_LAG_SECONDS:
+            sound = self.audible(started)
+        return sound[0] if sound else None
 
     def recording(self) -> Samples:
         return np.concatenate([silence(0), *(frame.samples for frame in self.heard)])
@@ -71,6 +82,8 @@ class Line:
         with suppress(ValueError):  # another make of server may send anything
             if isinstance(event := json.loads(message), dict) and "type" in event:
                 self.events.append(event)
+                if event["type"] == "reply_started":
+                    self._replies_started.append(time.perf_counter())
 
     def receive(self, samples: Samples) -> None:
         if len(samples):
@@ -145,7 +158,8 @@ async def connected(
     use_only(codec, transceiver := peer.addTransceiver(EncodedTrack(codec, line.next_frame)))
     receiver = RtpReceiver(codec, RATE, line.receive)
     divert(transceiver.receiver, lambda packet: line.carry(partial(receiver.add, packet), outward=False))
-    (channel := peer.createDataChannel("events")).on("message", line.on_message)
+    channel = line.channel = peer.createDataChannel("events")
+    channel.on("message", line.on_message)
     try:
         answer = await exchange(await gather(peer, await peer.createOffer(), address))
         await peer.setRemoteDescription(RTCSessionDescription(answer, "answer"))
