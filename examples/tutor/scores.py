@@ -5,6 +5,7 @@ from difflib import SequenceMatcher
 from typing import TypedDict
 
 import numpy as np
+from num2words import num2words
 
 from voice_server import TurnAudio
 
@@ -19,7 +20,9 @@ class Card(TypedDict):
 
 
 def words_in(text: str) -> list[str]:
-    return re.findall(r"\w+(?:'\w+)?", text.lower())
+    """Split text into words. A recogniser may write "two" as "2", which is no mistake of the learner's."""
+    spelled = re.sub(r"\b[0-9]{1,9}\b", lambda number: num2words(number[0]), text.lower())
+    return re.findall(r"\w+(?:'\w+)?", spelled)
 
 
 def score_fluency(text: str, audio: TurnAudio | None) -> Card:

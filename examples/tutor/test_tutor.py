@@ -92,6 +92,29 @@ def test_an_answer_that_goes_on_as_the_tutor_starts_is_scored_again_on_the_same_
     run(conversation())
 
 
+def test_the_warm_up_goes_on_when_the_model_asks_nothing() -> None:
+    async def conversation() -> None:
+        async with lesson(chat_model=FakeChatModel(["That is nice."])) as caller:
+            await caller.ask("My day is good.")
+            await caller.wait()
+        assert caller.heard.endswith(f"That is nice. {tutor.FOLLOW_UP}")
+
+    run(conversation())
+
+
+def test_a_learner_who_comes_in_on_the_last_word_is_asked_no_follow_up() -> None:
+    async def conversation() -> None:
+        async with lesson(chat_model=FakeChatModel(["That is very nice."])) as caller:
+            await caller.say("My day is good.")
+            await caller.until("agent")
+            await asyncio.sleep(0.9)
+            await caller.ask("The sun is out.")
+            await caller.wait()
+        assert caller.heard.endswith(f"very nice. Thank you. {tutor.LONG_ANSWER.opening}")
+
+    run(conversation())
+
+
 def test_a_few_words_are_no_long_answer_and_a_typed_one_has_no_pace() -> None:
     async def conversation() -> None:
         async with lesson(tutor.LONG_ANSWER) as caller:
@@ -128,7 +151,7 @@ def test_the_page_can_skip_only_the_present_stage_and_half_an_answer_goes_with_i
                 caller.send_message("skip", "Long answer")
             await caller.until("agent")
             assert await caller.wait() == tutor.REPEAT.opening
-            assert (await caller.ask(tutor.PHRASE)).startswith("Word for word!")
+            assert (await caller.ask(tutor.PHRASE.replace("two", "2"))).startswith("Word for word!")
             caller.send_message("skip", "Wrap-up")
             await caller.wait()
         assert stages(caller) == ["Warm-up", "Long answer", "Repeat", "Wrap-up"]
@@ -149,6 +172,17 @@ def test_a_learner_is_remembered_and_nobody_else_gets_their_lesson() -> None:
     assert run(visit("bob", tutor.PHRASE)) == run(visit(None, tutor.PHRASE)) == (False, None)
     assert run(visit(ann, tutor.PHRASE)) == (True, {"percent match": 17})
     assert learners.recall(ann)[1]["Repeat"]["scores"] == {"percent match": 100}
+
+
+def test_the_next_lesson_opens_with_the_last_pace() -> None:
+    async def conversation() -> None:
+        async with lesson(tutor.LONG_ANSWER) as caller:
+            await caller.ask(" ".join(ANSWER))
+        pace = sent(caller, "card")[0]["scores"]["words a minute"]
+        async with lesson() as caller:
+            assert f"Welcome back! Last time you spoke at {pace} words" in caller.history[-1]["content"]
+
+    run(conversation())
 
 
 def test_it_answers_only_as_localhost() -> None:

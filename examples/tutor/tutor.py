@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import learners
 from fastapi import FastAPI
@@ -17,6 +18,7 @@ INSTRUCTIONS = (
     "You are a friendly English tutor, chatting with a learner. "
     "Answer in one short, simple sentence, and then ask them one easy question about what they said."
 )
+FOLLOW_UP = "What else have you done today?"
 QUESTION = "Tell me about a place that you love, and why."
 PHRASE = "I would like a table for two by the window."
 WARM_UP_TURNS, FEWEST_WORDS = 2, 10
@@ -33,7 +35,7 @@ class Stage:
 
 STAGES = WARM_UP, LONG_ANSWER, REPEAT, WRAP_UP = (
     Stage("Warm-up", "How is your day going?", "How is your day going?"),
-    Stage("Long answer", QUESTION, f"Now a longer answer. Take your time. {QUESTION}", 5, 180),
+    Stage("Long answer", QUESTION, f"Now take your time. {QUESTION}", silence_timeout=5, longest_turn=180),
     Stage("Repeat", PHRASE, f"Now repeat after me. {PHRASE}"),
     Stage("Wrap-up", "Well done! Stay and chat, or end the lesson.", "That's our lesson. Any questions?"),
 )
@@ -45,6 +47,7 @@ class Lesson:
     cards: dict[str, Card] = field(default_factory=dict)
     stage: Stage = WARM_UP
     stage_of_turn: dict[int, Stage] = field(default_factory=dict)
+    needs_question: bool = False
 
 
 Context = TurnContext[Lesson]
@@ -64,7 +67,10 @@ def after(stage: Stage) -> Stage:
 
 
 async def on_start(ctx: Context) -> str:
-    return f"{'Welcome back!' if ctx.history else 'Hello, I am your English tutor.'} {enter(WARM_UP, ctx)}"
+    hello = "Welcome back!" if ctx.history else "Hello, I am your English tutor."
+    if (card := ctx.state.last_time.get(LONG_ANSWER.name)) and (pace := card["scores"].get("words a minute")):
+        hello += f" Last time you spoke at {pace} words a minute."
+    return f"{hello} {enter(WARM_UP, ctx)}"
 
 
 async def on_turn(text: str, ctx: Context) -> str | None:
@@ -85,6 +91,15 @@ async def on_turn(text: str, ctx: Context) -> str | None:
     lesson.cards[stage.name], before = card, lesson.last_time.get(stage.name)
     ctx.send("card", {"turn": ctx.turn, "title": stage.name, **card, "before": before and before["scores"]})
     return f"{card['remark']} {enter(after(stage), ctx)}"
+
+
+async def on_event(event: Any, ctx: Context) -> None:
+    """Keep the warm-up going, since a small model often forgets to ask anything."""
+    lesson, is_quiet = ctx.state, event.type == "floor" and event.state == "idle"
+    if event.type == "reply_ended":
+        lesson.needs_question = bool(event.heard) and not event.cut and "?" not in event.heard
+    elif is_quiet and lesson.stage is WARM_UP and lesson.needs_question:
+        ctx.say(FOLLOW_UP)
 
 
 async def on_message(name: str, data: object, ctx: Context) -> None:
@@ -108,6 +123,7 @@ async def agent(call: CallInfo) -> Agent:
         state=lambda: Lesson(cards),
         on_start=on_start,
         on_turn=on_turn,
+        on_event=on_event,
         on_message=on_message,
         on_end=on_end,
     )

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from servers import fake_engines
 
 from voice_server.engines.engines import Engines
-from voice_server.testing import tones
+from voice_server.testing import FakeChatModel, tones
 
 TUTOR = str(Path(__file__).parents[2] / "examples/tutor/tutor.py")
 RATE, SOON = 16_000, 30_000
@@ -30,7 +30,8 @@ KEEP_JOURNAL = """async () => {
 
 @pytest.fixture
 def url(monkeypatch, tmp_path):
-    monkeypatch.setattr(Engines, "chosen_by", lambda *_, **__: fake_engines())
+    model = FakeChatModel(["Why?"], delay=0)
+    monkeypatch.setattr(Engines, "chosen_by", lambda *_, **__: fake_engines(chat_model=model))
     monkeypatch.setattr(learners, "DATABASE", tmp_path / "tutor.db")
     monkeypatch.setenv("VOICE_SERVER_PROJECT", "tutor")
     monkeypatch.setenv("VOICE_SERVER_ECHO_CANCELLATION", "false")
@@ -80,7 +81,7 @@ def test_a_lesson_by_button_and_by_voice_and_the_next_one(page):
     page.keyboard.down("Space")
     speak(page, "Good.", "Thanks.", pause=1.2)
     page.keyboard.up("Space")
-    until_said(page, "Very well.")
+    until_said(page, "Why?")
     page.uncheck("#push-to-talk")
 
     page.click("#skip")
@@ -91,8 +92,7 @@ def test_a_lesson_by_button_and_by_voice_and_the_next_one(page):
     expect(cards.locator("li").last).to_have_text("2long pauses")
     expect(stage).to_have_text("Repeat")
 
-    until_said(page, "That was")
-    page.wait_for_timeout(600)  # or these words would go on from the long answer
+    until_said(page, "words a")  # words that came sooner would go on from the long answer
     speak(page, "I would like a table.")
     expect(cards.locator("h3")).to_have_text(["Repeat", "Long answer"], timeout=SOON)
     until_said(page, "practice.")
