@@ -44,9 +44,9 @@ def test_a_button_approves_and_a_result_waits_for_the_same_browsers_next_call(
         page.set_viewport_size({"width": 375, "height": 720})
         page.screenshot(path=tmp_path / "phone.png")
         page.click(".approve")
-        expect(page.locator(".task[data-status=done] .detail")).to_have_text(
-            "Refunded 20 dollars on order 412.", timeout=30_000
-        )
+        # The chat model words this result, so the page gets only what is said.
+        expect(page.locator(".task[data-status=done] .detail")).to_have_text("", timeout=30_000)
+        expect(page.locator(".task .request")).to_contain_text("refund")
         expect(page.locator(".turn.agent .words").last).to_have_text(
             "Refunded 20 dollars on order 412.", timeout=30_000
         )
