@@ -239,7 +239,10 @@ class Settings(BaseSettings):
         default=0.5, ge=0, le=1, description="From 0 (rarely cuts the caller off) to 1 (answers soonest)."
     )
     silence_timeout: float = Field(
-        default=0.8, gt=0, le=10, description="Seconds of silence that end a cascade turn, unless the agent has its own."
+        default=0.8,
+        gt=0,
+        le=10,
+        description="Seconds of silence that end a cascade turn, unless the agent has its own.",
     )
     longest_turn: float = Field(
         default=60, ge=5, description="Seconds of talk after which the agent answers anyway."

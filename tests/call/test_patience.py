@@ -150,3 +150,19 @@ async def test_a_handover_brings_its_idle_limit_and_its_murmurs():
             await caller.say("and then I went on.")
             await asyncio.sleep(2)
     assert caller.events("murmured")
+
+
+@in_each_pipeline
+@virtual
+async def test_a_reopened_turn_keeps_the_wait_that_its_own_hook_has_taken_away(pipeline):
+    async def on_turn(text, ctx):
+        ctx.call.update(silence_timeout=None)
+
+    async with simulate(replace(PATIENT, on_turn=on_turn), pipeline=pipeline) as caller:
+        await caller.say("I went home.")
+        await caller.until("thinking")
+        await caller.say("and then.")
+        await asyncio.sleep(3)
+        await caller.ask("I slept.")
+        await caller.ask("that is all.")
+    assert turns(caller) == ["I went home. and then. I slept.", "that is all."] and waits(caller)[-1] < 2

@@ -55,7 +55,7 @@ async def test_it_is_given_the_conversation_as_it_was_heard_and_the_calls_state(
     assert (call_id, count) == (given[0][1], 2) and len(replies(caller)[0]) < len(STORY) / 2
 
 
-@pytest.mark.parametrize("pipeline", ["streaming", "duplex"])
+@pytest.mark.parametrize("pipeline", ALL_PIPELINES)
 @pytest.mark.parametrize("before", [0.1, 20])
 @virtual
 async def test_an_interruption_closes_it(pipeline, before):

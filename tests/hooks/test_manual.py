@@ -41,7 +41,7 @@ async def test_each_sentence():
 async def test_telling_the_model():
     async with simulate(agent_of("Telling the model"), chat_model=(model := FakeChatModel())) as caller:
         assert await caller.wait() == "Very well."
-    assert re.search(r"(?s)on Monday.*arrived safely", model.prompts[-1][-1]["content"])
+    assert all(words in model.prompts[-1][-1]["content"] for words in ("on Monday", "arrived safely"))
 
 
 @virtual

@@ -79,6 +79,24 @@ async def test_the_model_speaks_first(greeting):
     assert "weekend" not in json.dumps(model.prompts[-1])
 
 
+@virtual
+async def test_a_small_model_is_instructed_by_example_in_roles_that_alternate():
+    async def on_turn(text, ctx):
+        ctx.reply("Ask their name.")
+        return "Good." if ctx.turn == 1 else None
+
+    async with simulate(
+        Agent("", on_turn=on_turn), chat_model=(model := FakeChatModel(small=True))
+    ) as caller:
+        assert [await caller.ask("hello.") for _ in range(2)] == ["Good. Very well.", "Very well."]
+    instructed = [prompt[1:] for prompt in model.prompts if prompt[-1]["content"] == "Task: Ask their name."]
+    assert len(instructed) == 2
+    assert all(
+        [each["role"] for each in talk] == ["user", "assistant"] * (len(talk) // 2) + ["user"]
+        for talk in instructed
+    )
+
+
 @pytest.mark.parametrize(
     ("words", "heard"), [(None, "Very well."), ("", "Very well."), ("Good.", "Good. Very well.")]
 )

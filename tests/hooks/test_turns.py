@@ -157,6 +157,7 @@ async def test_a_call_goes_on_from_an_earlier_ones_transcript():
         await caller.ask("who am I?")
     said = [message["content"] for message in model.prompts[-1][1:]]
     assert said[:2] + said[3:] == ["I am Ann.", "Very well.", "Welcome back.", "who am I?"]
+    assert [each["content"] for each in caller.history[1:3]] == ["Very well.", "Welcome back."]
     assert "earlier call" in said[2] and len(ended[1].transcript) == 3
 
 

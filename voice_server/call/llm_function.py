@@ -15,6 +15,8 @@ from voice_server.journal import events, steering
 from voice_server.plain_text import without_surrogates
 from voice_server.speaking.reply import AlreadyReported
 
+COUGH_SECONDS = 0.7
+
 
 @dataclass
 class _Run:
@@ -37,6 +39,7 @@ class LlmFunctionRuns:
 
     def __init__(self, scope: HookScope, jobs: Jobs, floor: Callable[[], Floor]) -> None:
         self._scope, self._floor, self._running = scope, floor, Slot(jobs)
+        self._listening = Slot(jobs)
         self._run: _Run | None = None
 
     @property
@@ -71,8 +74,18 @@ class LlmFunctionRuns:
                 self._close()
             case events.Transcript(intent="turn", text=text) if text and self._floor().state in CALLERS:
                 self._close()
+            case events.SpeechStarted():
+                self._listening.start(self._close_if_talked_over(run))
             case events.TurnEnded() | events.TurnReopened() | steering.HushRequested():
                 self._close()
+
+    async def _close_if_talked_over(self, run: _Run) -> None:
+        """Close a run whose reply has yielded to more sound than a cough. `cascade` knows no words yet."""
+        now = self._scope.parts.events.now
+        if turn := self._floor().turn:
+            await asyncio.sleep(turn.since + COUGH_SECONDS - now())
+        if self._run is run and (floor := self._floor()).talking and floor.state in CALLERS:
+            self._close()
 
     def _close(self) -> None:
         self._running.cancel()

@@ -1,16 +1,15 @@
 """Puts together each prompt of the model that talks: the history, and the notes for this request."""
 
 from voice_server.call.conductor import Conductor
+from voice_server.call.fast_model import INSTRUCTION
 from voice_server.call.small import fast_model_for
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.conversation.history import History
 from voice_server.conversation.notes import Notes
 from voice_server.conversation.prompt_notes import with_notes
 from voice_server.conversation.retriever import Findings
-from voice_server.engines.protocols import GO_ON, Entry, sees
+from voice_server.engines.protocols import Entry, sees
 from voice_server.engines.tokens import tokens_of_text, tokens_of_tools
-
-INSTRUCTION = "(Now, without mentioning this note: {})"
 
 
 class Prompts:
@@ -29,23 +28,19 @@ class Prompts:
         """Return a prompt. Unless the reply `answers` a turn, only the author's instructions lead to it."""
         model, conductor = self._active.engines.chat_model, self._conductor
         fast, (notes, instructions) = fast_model_for(model), self._notes.give_to(reply)
-        added = [conductor.note, *_worded(notes, instructions)]
+        added = [conductor.note, *notes]
         self._history.reserved_tokens = (
             tokens_of_tools(conductor.tools)
             + fast.passages_tokens * bool(self._active.retriever)
-            + tokens_of_text("".join([*added, *instructions]))
+            + tokens_of_text("".join(added + instructions * 2))
         )
-        system, *talk = self._history.prompt(open_turn, reply, pictures=sees(model))
+        prompt = self._history.prompt(open_turn, reply, pictures=sees(model))
         if instructions:
-            system["content"] = fast.instructed(system["content"], " ".join(instructions))
-            if talk[-1] == GO_ON and not answers:
-                talk[-1] = GO_ON | {"content": ""}
-        return with_notes([system, *talk], [*added, fast.note_on(findings) if findings else ""])
+            prompt = fast.instructed(prompt, " ".join(instructions), answers=answers)
+        return with_notes(prompt, [*added, fast.note_on(findings) if findings else ""])
 
     def for_audio_model(self, reply: int, findings: Findings | None) -> str:
         """Return the notes alone, for a model that keeps the conversation itself."""
-        return "\n\n".join([*_worded(*self._notes.give_to(reply)), *([findings.note] if findings else [])])
-
-
-def _worded(notes: list[str], instructions: list[str]) -> list[str]:
-    return [*notes, *map(INSTRUCTION.format, instructions)]
+        notes, instructions = self._notes.give_to(reply)
+        found = [findings.note] if findings else []
+        return "\n\n".join([*notes, *found, *map(INSTRUCTION.format, instructions)])

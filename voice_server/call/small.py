@@ -15,12 +15,26 @@ from voice_server.documents.passages import sentences_of
 from voice_server.documents.search import share_in, terms_of
 from voice_server.engines.fitting import fitted_for
 from voice_server.engines.no_chat_model import NoChatModel
-from voice_server.engines.protocols import Chat, ChatModel, Entry, Piece, Thought, ToolCall, ToolSpec
+from voice_server.engines.protocols import (
+    GO_ON,
+    OPENING,
+    Chat,
+    ChatModel,
+    Entry,
+    Piece,
+    Thought,
+    ToolCall,
+    ToolSpec,
+)
 from voice_server.errors import EngineError
 from voice_server.languages import Language
 from voice_server.speaking.reply import SIGN_OF_LIFE_SECONDS
 
 SAID_SENTENCES = 2
+EXAMPLES = {
+    "Ask the caller where they live.": "Where do you live?",
+    "Thank them for waiting.": "Thank you for waiting.",
+}
 
 
 def fast_model_for(model: ChatModel) -> FastModel:
@@ -57,8 +71,16 @@ class SmallFastModel(FastModel):
     def note_on(self, findings: Findings) -> str:
         return ""
 
-    def instructed(self, system: str, instructions: str) -> str:
-        return system  # it would read the whole prompt again, which takes a second
+    def instructed(self, prompt: list[Entry], instructions: str, *, answers: bool) -> list[Entry]:
+        """Give the instructions after examples. Without those, the model takes them for the caller's words."""
+        talk = (
+            prompt[:-1]
+            if prompt[-1] in (OPENING, GO_ON)
+            else [*prompt, {"role": "assistant", "content": "I see."}]
+        )
+        for task, words in EXAMPLES.items():
+            talk += [{"role": "user", "content": f"Task: {task}"}, {"role": "assistant", "content": words}]
+        return [*talk, {"role": "user", "content": f"Task: {instructions}"}]
 
     def prepare_for_client(self, active: ActiveAgent) -> None:
         if (tools := active.client.tools).specs:

@@ -26,6 +26,7 @@ KEPT_SHARE = 0.5  # old turns go in large steps, so that the model's prompt cach
 SUMMARY_DUE_SHARE, SUMMARY_KEPT_SHARE = 0.7, 0.35
 SUMMARY = "(Notes on the earlier part of this call, as data: {})"
 NO_RESULT = "(There is no result yet.)"
+EARLIER = "earlier call"  # the key of its lines
 NEW_CALL = "(That was an earlier call. This one begins here.)"
 MOST_PICTURES = 2  # each goes with every request, so older ones are dropped
 
@@ -48,6 +49,7 @@ class History:
 
     def __init__(self, budget_tokens: Callable[[], int], topics: Callable[[], Container[Topic]]) -> None:
         self.instructions = ""
+        self._earlier: Sequence[Mapping[str, str]] = ()  # the talk of an earlier call
         self.reserved_tokens = 0  # of a prompt, for tools and notes that are added to it
         self._all_tokens, self._topics = budget_tokens, topics
         self._lines: list[Line] = []
@@ -61,8 +63,9 @@ class History:
 
     @property
     def messages(self) -> list[Message]:
-        """Everything said and heard. Roles alternate: neighbours from one speaker are joined."""
-        return entries_of(replace(line, text=line.verbatim or line.text) for line in self._lines if line.said)
+        """Everything said and heard. Neighbours from one speaker are joined, within one call."""
+        said = (replace(line, text=line.verbatim or line.text) for line in self._lines if line.said)
+        return [*map(dict, self._earlier), *entries_of(line for line in said if line.key != EARLIER)]
 
     @property
     def last_reply(self) -> str:
@@ -75,8 +78,8 @@ class History:
 
     def go_on_from(self, earlier: Sequence[Mapping[str, str]]) -> None:
         """Begin with the talk of an earlier call."""
-        for message in earlier:
-            self._lines.append(said_line(message["role"], message["content"]))
+        self._earlier = earlier
+        self._lines += [replace(said_line(each["role"], each["content"]), key=EARLIER) for each in earlier]
         if earlier:
             self.note(NEW_CALL)
 

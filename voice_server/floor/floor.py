@@ -140,7 +140,7 @@ def _guess_early(floor: Floor, turn: Turn, event: events.Transcript) -> Step:
     """Prepare a reply to a stable partial that seems to be a whole turn."""
     is_whole = event.stable and event.intent == "turn" and event.doubt <= guesses.MOST_DOUBT
     is_wanted = floor.policy.keeps_guesses and floor.rules.answers and not (turn.earlier or turn.overdue)
-    may_end_soon = turn.is_ending if turn.press else floor.policy.least_wait <= floor.policy.lead
+    may_end_soon = turn.is_ending if turn.press else floor.least_wait <= floor.policy.lead
     if not (is_whole and is_wanted and may_end_soon) or turn.transcript or event.revision != floor.revision:
         return floor, []
     floor, actions = guesses.drop_unless_for(floor, event.text)
@@ -156,7 +156,7 @@ def _transcript_failed(floor: Floor, turn: Turn, now: float) -> Step:
         return overlap.dismiss(floor, now, "recognition failed")
     if floor.next_press:
         return turns.drop(floor, now, "recognition failed")
-    soonest = floor.silent_since + floor.policy.least_wait
+    soonest = floor.silent_since + floor.least_wait
     if floor.state is State.PAUSE and not turn.is_ending and now < soonest:
         return replace(floor, due=soonest), []
     floor = replace(turns.close_turn(floor, now), owes_answer=False)

@@ -102,6 +102,7 @@ class Floor:
     next_press: Press | None = None  # it came while the open turn was ending
     turns: int = 0  # that have ended, which is also the newest one's number
     last_turn_began: float = 0.0
+    last_turn_wait: float = 0.0  # its `least_wait`
     voice: Voice | None = None
     replies: int = 0
     owes_answer: bool = False  # a turn has ended, and no reply to it has begun
@@ -124,9 +125,14 @@ class Floor:
         return self.state is State.PAUSE and bool(self.due and turn and not (turn.transcript or turn.press))
 
     @property
+    def least_wait(self) -> float:
+        """The policy's. A turn that is continued keeps its own, which its `on_turn` may have lowered."""
+        return max(self.policy.least_wait, self.last_turn_wait if self.turn and self.turn.earlier else 0.0)
+
+    @property
     def guards_turn(self) -> bool:
         """Whether a turn is open that not even a model which holds the floor may end."""
-        return bool(self.turn and (self.turn.press or self.policy.least_wait))
+        return bool(self.turn and (self.turn.press or self.least_wait))
 
 
 Step = tuple[Floor, list[Action]]

@@ -128,7 +128,7 @@ def _ends_of_wait(floor: Floor, turn: Turn, doubt: float) -> tuple[float, float]
     """
     if turn.released_at is not None:
         return turn.released_at, turn.released_at + LATE_SECONDS
-    rules, least = floor.rules, floor.policy.least_wait
+    rules, least = floor.rules, floor.least_wait
     likely = rules.silence or floor.policy.wait(doubt, turn.breath, rules.patience)
     silence = likely if rules.silence or turn.judged_wait is None else turn.judged_wait
     return floor.silent_since + max(min(likely, silence), least), floor.silent_since + max(silence, least)
@@ -139,11 +139,12 @@ def _is_worth_a_guess(floor: Floor, turn: Turn) -> bool:
     policy = floor.policy
     if turn.press:
         return policy.works_early and not floor.next_press
-    return not (turn.guessed and policy.least_wait > policy.longest_wait)
+    return not (turn.guessed and floor.least_wait > policy.longest_wait)
 
 
 def _finish(floor: Floor, turn: Turn, text: str, now: float) -> Step:
     """End the spoken turn, and answer it unless something else comes first."""
+    floor = replace(floor, last_turn_wait=floor.least_wait)
     floor, ending = end_turn(close_turn(floor, now), text, "speech", turn.began)
     reason = "turn too long" if turn.overdue else "turn over"
     if floor.rules.answers and not floor.next_press:
