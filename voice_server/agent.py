@@ -123,7 +123,8 @@ def llm_function_of(agent: Agent) -> LlmFunction | None:
 
 def taking_over(agent: Agent, earlier: Agent, also: Sequence[str] = ()) -> Agent:
     """Return an agent with the engines, and the fields in `also`, of an earlier one, where it has none."""
-    names = [name for name in (*CHOSEN_ROLES, *also) if getattr(earlier, name) and not getattr(agent, name)]
+    roles = [role for role in CHOSEN_ROLES if not is_llm_function(getattr(earlier, role))]
+    names = [name for name in (*roles, *also) if getattr(earlier, name) and not getattr(agent, name)]
     return replace(agent, **{name: getattr(earlier, name) for name in names}) if names else agent
 
 

@@ -145,5 +145,22 @@ async def test_after_it_hands_over_the_next_one_answers():
     assert caller.heard == "Billing. Very good." and len(second.asked) == 1
 
 
+@virtual
+async def test_a_note_and_an_instruction_that_come_while_it_runs_reach_its_next_run():
+    async def llm(messages, ctx):
+        asked.append(messages[-1]["content"])
+        if len(asked) == 1:
+            ctx.note("A member.")
+            ctx.reply("Follow up.")
+            ctx.say("One moment.")
+        yield "Done."
+
+    asked = []
+    async with simulate(Agent("", llm=llm)) as caller:
+        await caller.say("hello.")
+        await asyncio.sleep(10)
+    assert caller.heard == "One moment. Done. Done." and "A member." in asked[1] and "Follow up." in asked[1]
+
+
 def test_no_chat_model_is_loaded_for_it():
     assert Engines.chosen_by(Settings(), [Agent("", llm=Brain())]).chat_model.files() == ()

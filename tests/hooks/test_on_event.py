@@ -54,11 +54,15 @@ async def raises(event, ctx):
     raise KeyError(event.type)
 
 
+async def exits(event, ctx):
+    raise SystemExit
+
+
 async def tampers(event, ctx):
     getattr(event, "stages", {}).clear()
 
 
-@pytest.mark.parametrize("hook", [hangs, raises, tampers])
+@pytest.mark.parametrize("hook", [hangs, raises, exits, tampers])
 def test_a_bad_hook_changes_nothing_in_the_call(hook):
     assert run(gaps_with(hook)) == run(gaps_with(None))
 

@@ -137,6 +137,61 @@ async def test_words_that_were_voiced_ahead_are_not_heard_unchecked(failing):
     assert "The code" not in "".join(event.to_json() for event in caller.events())
 
 
+async def promises(messages, ctx):
+    yield "I guarantee it. Bye now."
+
+
+async def says_first(ctx):
+    ctx.say("Boss here.")
+
+
+DEEDS = {
+    "Bye now. No promises.": lambda ctx: asyncio.sleep(0, ctx.say("No promises.")),
+    "No promises.": lambda ctx: asyncio.sleep(0, ctx.say("No promises.", urgent=True)),
+    "Bye now. Boss here.": lambda ctx: ctx.call.hand_over(Agent("", greeting="Boss here.")),
+}
+
+
+@pytest.mark.parametrize("llm", [None, promises])
+@pytest.mark.parametrize("heard", DEEDS)
+@virtual
+async def test_a_hook_that_speaks_or_hands_over_runs_once_for_a_sentence(llm, heard):
+    async def on_reply(sentence, ctx):
+        if "guarantee" in sentence:
+            await DEEDS[heard](ctx)
+        return "" if "guarantee" in sentence else sentence
+
+    model = FakeChatModel(["I guarantee it. Bye now."])
+    async with simulate(Agent("", on_reply=on_reply, llm=llm), chat_model=model) as caller:
+        await caller.say("hello.")
+        await asyncio.sleep(15)
+    assert caller.heard == heard
+
+
+@virtual
+async def test_a_functions_words_stay_checked_by_their_own_agent():
+    async def llm(messages, ctx):
+        await ctx.call.hand_over(Agent("", on_start=says_first))
+        yield "I guarantee it. Bye now."
+
+    async with simulate(Agent("", llm=llm, on_reply=changing({"I guarantee it.": ""}))) as caller:
+        await caller.say("hello.")
+        await asyncio.sleep(15)
+    assert caller.heard == "Boss here. Bye now. Very well."
+
+
+@virtual
+async def test_a_hook_that_refuses_each_reply_and_asks_for_another_comes_to_an_end():
+    async def on_reply(sentence, ctx):
+        ctx.reply("Try again.")
+        return ""
+
+    async with simulate(Agent("", on_reply=on_reply), chat_model=(model := FakeChatModel())) as caller:
+        caller.type("hello.")
+        await asyncio.sleep(30)
+    assert len(model.prompts) == 4 and [event.source for event in caller.events("error")] == ["reply"]
+
+
 @virtual
 async def test_returning_nothing_is_an_error_that_says_what_to_return(caplog):
     async with simulate(Agent("", on_reply=changing({"Very well.": None})), apology="Sorry.") as caller:

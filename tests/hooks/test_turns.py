@@ -4,15 +4,18 @@ import asyncio
 import copy
 import io
 import json
+import re
 import wave
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scenarios import ALL_PIPELINES, turns, virtual
 from tooled import LOOK_UP, Shop
 
-from voice_server import Agent, CallError
-from voice_server.testing import FakeChatModel, simulate, tones
+from voice_server import Agent, CallError, ToolContext, tool
+from voice_server.details import ask_code
+from voice_server.testing import FakeChatModel, FakeReasoner, simulate, tones, use
 
 
 class Watching(FakeChatModel):
@@ -82,6 +85,66 @@ async def test_a_rewritten_turn_replaces_a_guess_and_goes_to_tools_but_not_to_th
         "red"
     ]
     assert "my order" not in "".join(event.to_json() for event in caller.page)
+
+
+@virtual
+async def test_a_task_that_the_chat_model_starts_has_the_rewritten_request():
+    async def on_turn(text, ctx):
+        ctx.rewrite("where is it?")
+
+    shop = Shop(20, on_turn=on_turn, speculate=False)
+    async with shop.call(chat_model=FakeChatModel([[LOOK_UP], "Soon."])) as caller:
+        await caller.ask("poison.")
+        await caller.ask("poison again.")
+    assert caller.events("task")[0].request == "where is it?" and "poison" not in words_in(shop.chat)
+
+
+@virtual
+async def test_an_agent_that_takes_a_turn_over_withholds_it_too():
+    async def guard(text, ctx):
+        await asyncio.sleep(3)
+        assert "poison" not in text
+
+    async def on_start(ctx):
+        await asyncio.sleep(2)
+        await ctx.call.hand_over(Agent("Guarded.", greeting="Hello.", on_turn=guard, speculate=False))
+
+    async with simulate(Agent("", on_start=on_start), chat_model=(model := Watching())) as caller:
+        caller.type("poison.")
+        await asyncio.sleep(15)
+        assert await caller.ask("hello.") == "Very well."
+    assert "poison" not in json.dumps([each for each in model.prompts if "Guarded." in each[0]["content"]])
+
+
+@virtual
+async def test_a_secret_goes_into_no_note_message_instructions_or_reply():
+    @tool(final=True, read_only=True)
+    async def verify(ctx: ToolContext) -> str:
+        """Verify the caller."""
+        ctx.state["pin"] = await ask_code(ctx, "Your pin?", length=4, secret=True, confirm=False)
+        return "Done."
+
+    async def on_turn(text, ctx):
+        ctx.note(f"They said {text}")
+        ctx.send("caption", text)
+
+    async def llm(messages, ctx):
+        pin = ctx.state["pin"]
+        ctx.send(pin, {pin: float(pin)})
+        await ctx.call.update(instructions=f"The pin is {pin}.")
+        asked.append(messages)
+        for piece in ("It is ", pin[:2], " ", pin[2:], ", or 7"):
+            yield piece
+
+    asked, agent = [], Agent("", tools=[verify], on_turn=on_turn, llm=llm)
+    async with simulate(agent, reasoner=FakeReasoner([use("verify")])) as caller:
+        for text in ("verify me.", "7391", "hello.", "again."):
+            await caller.ask(text, typed=True)
+            await caller.wait()
+    told = [
+        replace(event, at=0).to_json() for event in caller.events("note_added", "message_sent", "reply_ended")
+    ]
+    assert not re.search("73 ?91", json.dumps([told, asked])) and caller.heard.endswith("or seven")
 
 
 @virtual

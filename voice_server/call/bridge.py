@@ -54,7 +54,8 @@ class Bridge:
         assert self._host.ring
         offer = language.phrase("caller_waiting", summary=summary[:LONGEST_SUMMARY])
         announcer = Agent("", greeting=offer, on_turn=on_turn, voice=voice, language=language.code)
-        await self._host.lineups.load(announcer := taking_over(announcer, self._active.agent))
+        announcer = taking_over(announcer, self._active.agent, ["llm"])  # so that no model is loaded for it
+        await self._host.lineups.load(announcer)
         ringing, person = asyncio.create_task(self._play_ringing()), None
         try:
             with suppress(NotAnswered, TimeoutError):

@@ -75,7 +75,9 @@ class Composer:
             number,
             streamed=self._streamed,
             answers=answers,
-            check=check_of(self._parts.scope) if checked else None,
+            check=check_of(self._active.agent if is_played else self._function.agent, self._parts.scope)
+            if checked
+            else None,
             voices_ahead=self._active.agent.speculate and not is_played,
         )
 
@@ -199,10 +201,12 @@ class Composer:
             await self._generate(reply, findings, open_turn, answers=bool(turn), guess=bool(is_open))
 
     async def _run_function(self, reply: Reply, turn: str, findings: Findings | None) -> None:
-        prompt = as_notes(self._prompts.for_reply(reply.number, findings, "", answers=bool(turn)))
-        text = partial(self._function.text_for, reply.number, turn, [*map(with_picture_parts, prompt)])
-        reply.may_be_silent = True
-        await reply.generate(text, tokens_in(*prompt), guess=False, patience=None)
+        def prompt() -> list[Entry]:
+            entries = self._prompts.for_reply(reply.number, findings, "", answers=bool(turn))
+            return [*map(with_picture_parts, as_notes(entries))]
+
+        reply.may_be_silent, text = True, partial(self._function.text_for, reply.number, turn, prompt)
+        await reply.generate(text, tokens_in(*self._prompts.so_far("")), guess=False, patience=None)
 
     async def _generate(
         self,

@@ -41,7 +41,7 @@ Ask = Callable[[], AsyncGenerator[Piece]]
 class _Turn:
     """The caller's newest turn, and what the model has done since."""
 
-    text: str = ""
+    number: int = 0
     rounds: int = 0
     acknowledged: bool = False
     reopened: bool = False  # so the next turn is the same one, made longer
@@ -72,7 +72,7 @@ class Conductor:
         audio_model: AudioModel | None,
     ) -> None:
         self._events, self._active, self._tasks = events, active, tasks
-        self._changes = changes
+        self._history, self._changes = history, changes
         self._ending, self._audio_model, self._built_in = ending, audio_model, BuiltInTools(active, tasks)
         self._calls, self._turn = ModelCalls(history, tasks, self._built_in), _Turn()
         self._tellings: dict[int, _Telling] = {}  # by reply
@@ -86,6 +86,10 @@ class Conductor:
     def has_left_turn(self) -> bool:
         """Whether the newest turn needs no answer until it has been passed on to a new agent."""
         return self._turn.is_left
+
+    @property
+    def _turn_text(self) -> str:
+        return self._history.text_of(self._turn.number)
 
     @property
     def tools(self) -> Sequence[ToolSpec]:
@@ -140,10 +144,10 @@ class Conductor:
         match event:
             case events.TurnReopened():
                 self._turn.reopened = True
-            case events.TurnEnded(text=text):
+            case events.TurnEnded(turn=number):
                 if not self._turn.reopened:
                     self._calls.begin_turn()
-                self._turn, self._ending.has_said_goodbye = _Turn(text), False
+                self._turn, self._ending.has_said_goodbye = _Turn(number), False
             case events.HandedOver():
                 self._turn.is_left = self._turn.rounds > 0
             case RequestPassedOn():
@@ -182,7 +186,7 @@ class Conductor:
             for task in [task for task in telling.tasks if not task.went_through]:
                 telling.tasks.remove(task)
                 self._tasks.audience.count_as_told(task)
-            made = self._calls.run(calls[:MOST_CALLS], self._turn.text, reply.number, reply.take_words())
+            made = self._calls.run(calls[:MOST_CALLS], self._turn_text, reply.number, reply.take_words())
         telling.answered, telling.failed = False, any(outcome.failed for outcome in made.outcomes)
         telling.hangs_up |= any(outcome.hangs_up for outcome in made.outcomes)
         return made
@@ -224,7 +228,7 @@ class Conductor:
 
     def _hand_to_reasoner(self) -> str:
         """Have the reasoner take a turn that the model failed at, unless that has begun on it."""
-        if self._turn.rounds or not self._tasks.delegate(self._turn.text):
+        if self._turn.rounds or not self._tasks.delegate(self._turn_text):
             return ""
         self._turn.rounds += 1
         return self._active.language.spoken.acknowledgements[0]

@@ -45,7 +45,9 @@ class CallContributions:
     def take_message(self, message: authoring.MessageReceived) -> None:
         if not self._received.spend():
             raise TooFrequent(TOO_MANY)
-        self._events.send(authoring.MessageReceived(message.name, self._dictation.scrub_data(message.data)))
+        self._events.send(
+            authoring.MessageReceived(*self._dictation.scrub_data([message.name, message.data]))
+        )
 
     def take_picture(self, picture: Picture) -> None:
         if not self._sees:
@@ -66,7 +68,7 @@ class CallContributions:
             raise CallError(f"An agent with a floor_policy cannot use ctx.{deed}.")
 
     def send(self, name: str, data: Any) -> None:
-        self._events.send(authoring.MessageSent(name, self._dictation.scrub_data(data)))
+        self._events.send(authoring.MessageSent(*self._dictation.scrub_data([name, data])))
 
     def note(self, text: str, image: bytes | Path | None, turn: int | None) -> None:
         if image:
@@ -77,10 +79,12 @@ class CallContributions:
     def reply(self, instructions: str, turn: int | None) -> None:
         self._events.send(authoring.ReplyRequested(self._dictation.scrub(instructions), turn))
 
-    def play(self, sound: Path | TurnAudio, *, interruptible: bool) -> None:
+    def play(self, sound: Path | TurnAudio, *, interruptible: bool, follows_answer: bool) -> None:
         if len(self._sounds) < MOST_SOUNDS:
             self._sounds[number := next(self._numbers)] = sound
-            self._events.send(SayRequested("", interruptible, notice=number, queued=True))
+            self._events.send(
+                SayRequested("", interruptible, notice=number, queued=True, follows_answer=follows_answer)
+            )
 
     def take_sound(self, notice: int | None) -> Path | TurnAudio | None:
         """Return the sound that a notice stands for, if it does."""

@@ -110,6 +110,8 @@ class Control:
         replace(Agent(""), **changes)
 
     def update(self, **changes: Unpack[AgentChanges]) -> Awaitable[None]:
+        if "instructions" in changes:
+            changes["instructions"] = self._dictation.scrub(changes["instructions"])
         return OptionalWait(partial(_raise_failure_of, self._changes.start(self._try_update(changes))))
 
     async def put_through(

@@ -15,6 +15,7 @@ class FinishedTurn:
 
     ended: TurnEnded  # as `on_turn` has left it
     verdict: asyncio.Task[Words] | None = None  # what to say; without one, the model answers
+    has_passed: bool = False  # `on_turn` is done with it
     by_author: bool = False  # the verdict is what `on_turn` has returned
     reopened: bool = False  # so a verdict that is still to come would be on half a sentence
     owed: bool = False  # it was routed without a word, so the next words are its answer

@@ -16,6 +16,7 @@ from voice_server.errors import TimedOut, VoiceServerError
 from voice_server.floor.actions import Phrase
 from voice_server.journal.authoring import TurnRewritten
 from voice_server.journal.events import Event, SayRequested, TurnEnded
+from voice_server.journal.steering import HushRequested
 from voice_server.languages.cues import has_question_mark
 from voice_server.plain_text import without_surrogates
 from voice_server.tasks.call_audience import CallParts
@@ -43,6 +44,7 @@ class HookScope:
     state: object
     control: CallSide = field(init=False)  # which runs a hook itself, so it is made later
     newest: NewestTurn = field(default_factory=NewestTurn)
+    undecided: list[FinishedTurn] = field(default_factory=list)  # the turns that await their verdict
     turn_audio: Callable[[], TurnAudio | None] = lambda: None  # of the turn that is ending
 
     def read(self, event: Event) -> None:
@@ -86,7 +88,10 @@ class HookContext(RelayedConversation):
         if not isinstance(text, str):
             raise TypeError(f"say needs a string, not {type(text).__name__}")
         self.note_speaking(is_question=has_question_mark(text))
-        self._parts.events.send(SayRequested(self._parts.dictation.scrub(text), interruptible, urgent))
+        text = self._parts.dictation.scrub(text)
+        self._parts.events.send(
+            SayRequested(text, interruptible, urgent, follows_answer=self._follows_answer)
+        )
 
     def rewrite(self, text: str) -> None:
         raise CallError("ctx.rewrite works only while on_turn is running.")
@@ -117,7 +122,9 @@ class HookContext(RelayedConversation):
             async with asyncio.timeout(seconds) as deadline:
                 with closing(Stopwatch(deadline)) as self._stopwatch:
                     yield deadline
-        except (Exception, asyncio.CancelledError) as error:
+        except (GeneratorExit, KeyboardInterrupt):
+            raise
+        except BaseException as error:  # a library's `sys.exit` must not stop the server
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise  # it is no longer wanted. Any other cancellation is of a task that the hook awaited
@@ -178,6 +185,18 @@ class OnTurnContext(HookContext):
     def _is_overtaken(self) -> bool:
         """Whether the hook is still at work on half a turn, and will run again on all of it."""
         return bool(self._pinned) and self._turn.reopened
+
+
+class OnReplyContext(HookContext):
+    """The context of `on_reply`. Words ahead of its reply would have that made and checked again."""
+
+    _follows_answer = True
+
+    def say(self, text: str, *, interruptible: bool = True, urgent: bool = False) -> None:
+        with self._parts.events.deferred():
+            if urgent and self._pinned:
+                self._parts.events.send(HushRequested())
+            super().say(text, interruptible=interruptible, urgent=urgent)
 
 
 def _placed(error: BaseException) -> VoiceServerError:

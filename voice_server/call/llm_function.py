@@ -6,7 +6,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
-from voice_server.agent import LlmFunction, llm_function_of
+from voice_server.agent import Agent, LlmFunction, llm_function_of
 from voice_server.call.hook_context import DEADLINE_SECONDS, HookContext, HookScope
 from voice_server.engines.protocols import Entry
 from voice_server.floor.state import CALLERS, Floor
@@ -22,6 +22,7 @@ COUGH_SECONDS = 0.7
 class _Run:
     """One run of the function, and all that it has yielded."""
 
+    agent: Agent
     reply: int  # that is reading it
     pieces: list[str] = field(default_factory=list)
     grown: asyncio.Event = field(default_factory=asyncio.Event)
@@ -43,16 +44,22 @@ class LlmFunctionRuns:
         self._run: _Run | None = None
 
     @property
-    def answers(self) -> bool:
-        return bool(self._run or llm_function_of(self._scope.parts.active.agent))
+    def agent(self) -> Agent:
+        """The one whose words the next answer is. A run outlasts a handover."""
+        return self._run.agent if self._run else self._scope.parts.active.agent
 
-    async def text_for(self, reply: int, turn: str, messages: list[Entry]) -> AsyncGenerator[str]:
+    @property
+    def answers(self) -> bool:
+        return bool(llm_function_of(self.agent))
+
+    async def text_for(self, reply: int, turn: str, prompt: Callable[[], list[Entry]]) -> AsyncGenerator[str]:
         """Yield the function's text, and start it unless it has been."""
         if not (run := self._run):
-            function = llm_function_of(self._scope.parts.active.agent)
+            function = llm_function_of(self.agent)
             assert function
-            run = self._run = _Run(reply)
-            self._running.start(self._fill(run, function, messages, turn))
+            run = self._run = _Run(self.agent, reply)
+            self._running.start(self._fill(run, function, prompt(), turn))
+        self._scope.parts.notes.move(run.reply, reply)
         run.reply, taken = reply, 0
         while taken < len(run.pieces) or not run.is_over:
             if taken < len(run.pieces):
@@ -97,16 +104,19 @@ class LlmFunctionRuns:
     async def _fill(self, run: _Run, function: LlmFunction, messages: list[Entry], turn: str) -> None:
         context, parts, clock = HookContext(self._scope), self._scope.parts, asyncio.get_running_loop().time
         pieces: Any = function(messages, context)
+        held = ""
         async with context.running("llm") as deadline, aclosing(pieces):
             with parts.keypad.holding():
                 async for piece in pieces:
                     if not isinstance(piece, str):
                         raise TypeError(f"llm must yield strings, not {type(piece).__name__}")
-                    run.pieces.append(parts.dictation.scrub(without_surrogates(piece)))
+                    safe, held = parts.dictation.scrub_start(held + without_surrogates(piece))
+                    run.pieces.append(safe)
                     run.grown.set()
                     if piece.strip():
                         deadline.reschedule(clock() + DEADLINE_SECONDS)
                     await asyncio.sleep(0)  # it may never wait by itself
+        run.pieces += [held] * bool(held)
         run.is_over, run.has_failed = True, bool(context.failure)
         run.grown.set()
         if turn and context.has_handed_over and llm_function_of(parts.active.agent) is not function:

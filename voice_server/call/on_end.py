@@ -24,7 +24,7 @@ async def run_on_end(
             fields = to_jsonable_python(await on_end(ended), inf_nan_mode="null")
         if not isinstance(fields, dict | None):
             raise TypeError("on_end must return a dataclass, a pydantic model, a dict or None")
-    except Exception:
+    except (Exception, SystemExit):
         told = {"traceback": dictation.scrub(traceback.format_exc())}
         log.error("on_end failed, or took more than %d s.", DEADLINE_SECONDS, extra=told)
         return {}

@@ -27,6 +27,7 @@ class Opening:
         self._passed_on = Counter[int]()  # by turn
         self.handovers = 0
         self.has_spoken = self._has_asked = False  # of the active agent, as it opened
+        self._follows_answer = False
 
     @property
     def is_starting(self) -> bool:
@@ -64,6 +65,9 @@ class Opening:
 
     def _open(self, greeting: str | None) -> asyncio.Task[None] | None:
         self.has_spoken = self._has_asked = False
+        # An answer that is being written is the last of the earlier agent's words.
+        is_answering = self._floor().state is State.THINKING and not self._scope.undecided
+        self._follows_answer = bool(self.handovers) and is_answering
         if not self._active.agent.on_start:
             self._say(greeting)
             return None
@@ -84,4 +88,5 @@ class Opening:
         if words:
             self.has_spoken, self._has_asked = True, self._has_asked or has_question_mark(words)
             scrubbed = self._scope.parts.dictation.scrub(words)
-            self._events.send(SayRequested(scrubbed, self._active.agent.greeting_interruptible))
+            interruptible = self._active.agent.greeting_interruptible
+            self._events.send(SayRequested(scrubbed, interruptible, follows_answer=self._follows_answer))

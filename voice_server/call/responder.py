@@ -95,9 +95,10 @@ class Responder:
 
     def read(self, event: events.Event) -> None:
         self._composer.read(event)
+        self._verdicts.read(event)
         turn = self._turn
         if turn and isinstance(event, events.ReplyStarted | events.ReplyEnded) and event.reply == turn.reply:
-            turn.is_answered |= not getattr(event, "cut", False)
+            turn.is_answered |= isinstance(event, events.ReplyStarted) or not event.cut
         self._is_timed |= isinstance(event, events.ReplyStarted) and event.answers
         match event:
             case events.TurnEnded():

@@ -72,7 +72,7 @@ class SmallFastModel(FastModel):
         return ""
 
     def instructed(self, prompt: list[Entry], instructions: str, *, answers: bool) -> list[Entry]:
-        """Give the instructions after examples. Without those, the model takes them for the caller's words."""
+        """Give the instructions after examples, or the model takes them for the caller's words."""
         talk = (
             prompt[:-1]
             if prompt[-1] in (OPENING, GO_ON)

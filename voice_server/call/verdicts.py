@@ -14,7 +14,7 @@ from voice_server.floor.actions import Phrase
 from voice_server.floor.questions import Question
 from voice_server.floor.state import Floor
 from voice_server.jobs import Jobs
-from voice_server.journal.events import SayRequested, TurnEnded
+from voice_server.journal.events import Event, HandedOver, SayRequested, TurnEnded
 
 EARLIER_TURN_SECONDS = 5  # that "cancel that" waits for a slow hook to let the request through
 
@@ -41,7 +41,7 @@ class Verdicts:
             scope.parts.history,
         )
         self._routing, self._opening, self._changes = routing, opening, changes
-        self._undecided: list[FinishedTurn] = []
+        self._undecided = scope.undecided
 
     def take(self, ended: TurnEnded) -> FinishedTurn:
         """Begin on a turn's verdict, unless nothing but the model has a say in it."""
@@ -52,6 +52,11 @@ class Verdicts:
             self._undecided.append(turn)
             turn.verdict.add_done_callback(lambda _: self._undecided.remove(turn))
         return turn
+
+    def read(self, event: Event) -> None:
+        if isinstance(event, HandedOver) and not self._active.agent.speculate:
+            for turn in [turn for turn in self._undecided if not (turn.reopened or turn.has_passed)]:
+                self._history.withhold(turn.ended.turn, True)
 
     async def guess(self, text: str, turn: FinishedTurn | None) -> tuple[Words, bool]:
         """Return the likely verdict on a turn, and whether its reply can be made now. This changes nothing.
@@ -80,6 +85,7 @@ class Verdicts:
         if turn.reopened:
             return words
         if words is not Phrase.APOLOGY:  # a hook that has failed has let nothing through
+            turn.has_passed = True
             self._history.withhold(turn.ended.turn, False)
         if words is None and self._routing.has_a_say:
             words = await self._route(turn)
@@ -92,8 +98,9 @@ class Verdicts:
         asked = []
         while (hook := self._active.agent.on_turn) and hook not in asked:
             asked.append(hook)
-            handovers, text = self._opening.handovers, self._scope.parts.dictation.reveal(turn.ended.text)
-            words = await context.words_from("on_turn", partial(hook, text, context))
+            handovers = self._opening.handovers
+            with self._scope.parts.dictation.revealing(turn.ended.text) as text:
+                words = await context.words_from("on_turn", partial(hook, text, context))
             if not turn.ended.text:  # it has been rewritten to nothing
                 return words or ""
             is_settled = words is not None and (self._opening.has_spoken or isinstance(words, Phrase))

@@ -1,7 +1,9 @@
 """How the caller is listened to while a detail is being collected, and what is kept out of the record."""
 
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 STAND_IN = re.compile(r"\[secret \d+\]")
@@ -24,6 +26,7 @@ class Dictation:
         self._hidden: dict[str, str] = {}
         self._count = 0
         self._secrets: dict[str, str] = {}  # each one's pattern
+        self._revealed: list[str] = []  # hidden words that a hook has now, and that may prove to be a secret
 
     @property
     def has_secrets(self) -> bool:
@@ -57,6 +60,20 @@ class Dictation:
     def reveal(self, text: str) -> str:
         return STAND_IN.sub(lambda found: self._hidden.get(found[0], ""), text)
 
+    @contextmanager
+    def revealing(self, text: str) -> Iterator[str]:
+        """Yield the text with its hidden words, which `scrub` removes for as long as the block lasts."""
+        hidden = [
+            words
+            for each in STAND_IN.findall(text)
+            if len(words := self.reveal(each).strip(" .?!")) >= SHORTEST_SECRET
+        ]
+        self._revealed = [*self._revealed, *hidden]
+        try:
+            yield self.reveal(text)
+        finally:
+            self._revealed = list((Counter(self._revealed) - Counter(hidden)).elements())
+
     def without_secrets(self, text: str) -> str:
         """Put a plain word in the place of each stand-in, so that its number is not taken for a value."""
         return STAND_IN.sub("that", text)
@@ -67,18 +84,34 @@ class Dictation:
 
     def scrub(self, text: str) -> str:
         """Remove the known secrets for good, in case a tool or a hook lets one slip."""
+        for words in self._revealed:
+            text = text.replace(words, "[secret]")
         for value in sorted(self._secrets, key=len, reverse=True):
             text = re.sub(self._secrets[value], "[secret]", text)
         return text
 
+    def scrub_start(self, text: str) -> tuple[str, str]:
+        """Scrub the start of a text that will go on. Return that, and any end that may begin a secret."""
+        text = self.scrub(text)
+        starts = (
+            APART.join(map(re.escape, value[:count]))
+            for value in self._secrets
+            for count in range(1, len(value))
+        )
+        at = min(
+            (found.start() for each in starts if (found := re.search(rf"{each}{APART}\Z", text))),
+            default=len(text),
+        )
+        return text[:at], text[at:]
+
     def scrub_data(self, value: Any) -> Any:
         """Return JSON values without the known secrets."""
         match value:
-            case dict() if self._secrets:
-                return {key: self.scrub_data(item) for key, item in value.items()}
-            case list() if self._secrets:
+            case dict() if self._secrets or self._revealed:
+                return {self.scrub(key): self.scrub_data(item) for key, item in value.items()}
+            case list() if self._secrets or self._revealed:
                 return [self.scrub_data(item) for item in value]
-            case str() | int() if self.scrub(str(value)) != str(value):
+            case str() | int() | float() if self.scrub(str(value)) != str(value):
                 return self.scrub(str(value))
         return value
 

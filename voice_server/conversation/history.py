@@ -88,6 +88,10 @@ class History:
         for line in [line for line in self._lines if line.picture][:-MOST_PICTURES]:
             self._remove(line)
 
+    def text_of(self, turn: int) -> str:
+        """Return a turn's words as models may have them: after any rewrite, and none if it is withheld."""
+        return line.verbatim if (line := self._line_with(turn_key(turn))) and not line.withheld else ""
+
     def withhold(self, turn: int, is_withheld: bool) -> None:
         """Keep a turn out of every prompt, or let it in."""
         if line := self._line_with(turn_key(turn)):

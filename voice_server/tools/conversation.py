@@ -39,11 +39,13 @@ class Contributions(Protocol):
     def send(self, name: str, data: Any) -> None: ...
     def note(self, text: str, image: bytes | Path | None, turn: int | None) -> None: ...
     def reply(self, instructions: str, turn: int | None) -> None: ...
-    def play(self, sound: Path | TurnAudio, *, interruptible: bool) -> None: ...
+    def play(self, sound: Path | TurnAudio, *, interruptible: bool, follows_answer: bool) -> None: ...
 
 
 class RelayedConversation(Conversation):
     """Checks the arguments where a mistake can be raised, and passes them to the call, if there is one."""
+
+    _follows_answer = False  # what it has said or played does not go ahead of an answer that is being made
 
     @property
     def _contributions(self) -> Contributions | None:
@@ -84,7 +86,9 @@ class RelayedConversation(Conversation):
         found = sound if isinstance(sound, TurnAudio) else authors_files.find(sound, "file", "play")
         if call := self._contributions:
             call.check_takes_turns("play")
-            self.post(lambda: call.play(found, interruptible=interruptible))
+            self.post(
+                lambda: call.play(found, interruptible=interruptible, follows_answer=self._follows_answer)
+            )
 
 
 def _checked(method: str, text: object) -> str:
