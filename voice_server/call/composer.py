@@ -68,6 +68,7 @@ class Composer:
 
     def new_reply(self, number: int, *, answers: bool, checked: bool, is_played: bool = False) -> Reply:
         """Return an empty reply. `on_reply` sees one that is `checked`. One that `is_played` is no guess."""
+        agent = self._active.agent if is_played else self._function.agent
         return Reply(
             self._events,
             self._active,
@@ -75,9 +76,7 @@ class Composer:
             number,
             streamed=self._streamed,
             answers=answers,
-            check=check_of(self._active.agent if is_played else self._function.agent, self._parts.scope)
-            if checked
-            else None,
+            check=check_of(agent, self._parts.scope) if checked else None,
             voices_ahead=self._active.agent.speculate and not is_played,
         )
 
@@ -178,12 +177,8 @@ class Composer:
     async def _answer(self, reply: Reply, turn: str, is_open: Callable[[], bool] | None) -> None:
         active, model = self._active, self._audio_model
         findings = await self._retrieve(turn, reply.number)
-        # A model that holds the floor cannot be asked to speak.
-        if (
-            model
-            and model.answers()
-            and not (model.holds_floor and self._parts.notes.wants_reply and not turn)
-        ):
+        is_on_demand = self._parts.notes.wants_reply and not turn  # which one that holds the floor ignores
+        if model and model.answers() and not (model.holds_floor and is_on_demand):
             parts = model.respond(reply.number, self._prompts.for_audio_model(reply.number, findings))
             if await reply.relay(parts):
                 return

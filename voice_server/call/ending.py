@@ -28,7 +28,7 @@ class Ending:
         is_at_rest: Callable[[], bool],
     ) -> None:
         self._events, self._active, self._line = events, active, line
-        self._say, self._is_at_rest = announcements.say, is_at_rest
+        self._say, self.is_at_rest = announcements.say, is_at_rest
         self._goodbye: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         self.has_said_goodbye = False  # the chat model has, and the caller has not spoken since
 
@@ -40,7 +40,7 @@ class Ending:
     async def when_asked(self) -> None:
         goodbye = await self._goodbye
         last_words = (
-            self._say(goodbye, interruptible=False) if goodbye else self._events.until(self._is_at_rest)
+            self._say(goodbye, interruptible=False) if goodbye else self._events.until(self.is_at_rest)
         )
         await self._leave(last_words, FAREWELL_SECONDS, events.AGENT_HUNG_UP)
 
@@ -48,7 +48,7 @@ class Ending:
         """End the call once nothing is left to say or to answer, unless the caller speaks first."""
 
         def is_settled() -> bool:
-            return not self.has_said_goodbye or (self._is_at_rest() and not is_asking())
+            return not self.has_said_goodbye or (self.is_at_rest() and not is_asking())
 
         while True:
             await self._events.until(lambda: self.has_said_goodbye)

@@ -1,4 +1,4 @@
-"""Builds a call from its parts, and runs it."""
+"""Runs a call, and takes its inputs."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -7,43 +7,27 @@ from contextvars import copy_context
 from dataclasses import asdict, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from itertools import count
-from typing import Any, Protocol, assert_never
+from typing import Any, assert_never
 
 from voice_server.agent import Agent
 from voice_server.audio.bus import QUEUED_FRAMES, Subscription
 from voice_server.audio.frames import Samples
 from voice_server.call import inputs
-from voice_server.call.assembly import turn_taking_of
+from voice_server.call.assembly import CallCore, shared_parts_of, turn_taking_of
 from voice_server.call.authors_floor import AuthorsFloor
-from voice_server.call.bridge import Bridge
 from voice_server.call.call import Signalling
-from voice_server.call.changes import Changes
 from voice_server.call.client import Client
-from voice_server.call.contributions import CallContributions
-from voice_server.call.control import Control
 from voice_server.call.dispatcher import Dispatcher
-from voice_server.call.ending import Ending
-from voice_server.call.hook_context import HookScope
-from voice_server.call.line import Line
 from voice_server.call.observing_hooks import ObservingHooks
 from voice_server.call.on_end import run_on_end
-from voice_server.call.opening import Opening
 from voice_server.call.patience import Patience, policy_for
-from voice_server.call.pipeline import Pipeline, pipeline_named
-from voice_server.call.setup import CallServices, Setup, check_pipeline_suits
-from voice_server.call.shared_parts import SharedParts
-from voice_server.call.small import fast_model_for
+from voice_server.call.pipeline import pipeline_named
+from voice_server.call.setup import CallServices, check_pipeline_suits
 from voice_server.call_info import CallInfo, EndedCall
-from voice_server.conversation.active_agent import ActiveAgent, language_for
 from voice_server.conversation.dictation import Dictation
-from voice_server.conversation.history import History
-from voice_server.conversation.keypad import Keypad
-from voice_server.conversation.notes import Notes
-from voice_server.conversation.prompt_budget import prompt_budget
 from voice_server.engines.usage import charge_to
 from voice_server.floor import actions, questions
-from voice_server.floor.state import Floor, State
+from voice_server.floor.state import Floor
 from voice_server.jobs import Jobs
 from voice_server.journal import events
 from voice_server.journal.accounts import outcome_of, transcript_of
@@ -51,21 +35,12 @@ from voice_server.journal.asking import ApprovalPressed
 from voice_server.journal.authoring import MessageReceived
 from voice_server.journal.journal import Journal
 from voice_server.journal.steering import HistoryAdded
-from voice_server.listening.recognition import CallRecogniser
 from voice_server.profiler.critical_path import TurnTimer
-from voice_server.speaking.announcements import Announcements
-from voice_server.speaking.call_voice import CallVoice
 from voice_server.speaking.thinking_sound import ThinkingSound
 from voice_server.store.records import new_id
-from voice_server.tasks.call_audience import CallAudience, CallParts
-from voice_server.tasks.call_tasks import CallTasks
 from voice_server.telemetry.logs import current_call
 
 TASKS_SECONDS = 10  # that `on_end` waits for them: a caller may well say yes and hang up
-
-
-class _Reader(Protocol):
-    def read(self, event: events.Event) -> None: ...
 
 
 class ManagedCall:
@@ -77,7 +52,7 @@ class ManagedCall:
     """
 
     def __init__(self, agent: Agent, host: CallServices, info: CallInfo, pipeline: str | None = None) -> None:
-        settings = (engines := host.lineups.of(agent)).settings or host.settings
+        settings = host.lineups.of(agent).settings or host.settings
         name = (pipeline or settings.pipeline).lower()
         chosen = pipeline_named(name, settings)
         check_pipeline_suits(agent, chosen)
@@ -95,93 +70,25 @@ class ManagedCall:
             self.journal, floor, self, context, self._dictation.scrub, follows_author=is_authors
         )
         jobs = self._jobs = Jobs(context, sink.break_down)
-        line = self.line = Line(sink, self._dictation)
-        active = self.active = ActiveAgent(agent, engines, settings, language_for(agent, engines, settings))
-        self.history = History(
-            lambda: prompt_budget(active.engines.chat_model, active.settings),
-            lambda: fast_model_for(active.engines.chat_model).topics,
-        )
-        self.history.go_on_from(agent.history)
-        self._keypad, self._recogniser = (
-            Keypad(sink, self._dictation),
-            CallRecogniser(sink, active, self._dictation),
-        )
-        self._voice = CallVoice(sink, active)
-        setup, announcements, parts = self._make_parts(host, chosen)
-        self._observing = ObservingHooks(parts.scope, Jobs(context, sink.break_down))
+        core = CallCore(sink, jobs, lambda: sink.floor, lambda: sink.questions, self._dictation)
+        parts = self._parts = shared_parts_of(core, host, agent, chosen, info, self.id, self._state)
+        self.line, self.active, self.history = parts.line, parts.active, parts.history
         self._turn_taking = None if is_authors else turn_taking_of(parts, chosen)
         self._conversation = self._turn_taking or AuthorsFloor(
-            sink, jobs, active, line, self._recogniser, self._voice, self._ending
+            sink, jobs, parts.active, parts.line, parts.recogniser, parts.voice, parts.ending
         )
-        self.client = Client(active, line, setup, self._recogniser, self._turn_taking)
+        self._observing = ObservingHooks(parts.scope, Jobs(context, sink.break_down))
+        self.client = Client(parts.active, parts.line, parts.setup, parts.recogniser, self._turn_taking)
 
-        # The history comes first, so that every later subscriber finds the event in it.
-        readers: list[_Reader] = [
-            self.history,
-            parts.scope,
-            parts.changes,
-            setup,
-            self._recogniser,
-            self._voice,
-        ]
-        readers += [
-            self._tasks,
-            announcements,
-            parts.opening,
-            parts.notes,
-            self._conversation,
-            self._observing,
-        ]
-        readers += [ThinkingSound(sink, jobs, active, line.playout, parts.floor)]
-        readers += [] if is_authors else [Patience(sink, active, name, parts.floor, info.transport)]
-        for reader in readers:
-            sink.subscribe(reader.read)
+        for reader in (*parts.readers, self._conversation.read, self._observing.read):
+            sink.subscribe(reader)
+        sink.subscribe(ThinkingSound(sink, jobs, parts.active, parts.line.playout, parts.floor).read)
         sink.subscribe(partial(self._time_turn, TurnTimer()))
         sink.send(events.CallStarted(name, info.transport, info.from_number, info.to_number, info.outbound))
         if not is_authors:
+            sink.subscribe(Patience(sink, parts.active, name, parts.floor, info.transport).read)
             sink.send(events.PolicyChosen(asdict(floor.policy)))
-        setup.take_agent(agent)
-
-    def _make_parts(self, host: CallServices, pipeline: Pipeline) -> tuple[Setup, Announcements, SharedParts]:
-        """Make the parts that serve tasks and the author's code."""
-        sink, jobs, active, line, info = self.dispatcher, self._jobs, self.active, self.line, self.info
-        history, dictation, numbers = self.history, self._dictation, count(1)
-
-        def floor() -> Floor:
-            return sink.floor
-
-        notes = Notes(sink, floor)
-        for_tasks = CallParts(
-            sink, active, history, notes, dictation, self._keypad, lambda: sink.questions, numbers
-        )
-        origin = partial(host.origin_of, self.first_agent, info)
-        audience = CallAudience(self.id, info, self._state, origin, for_tasks)
-        tasks = self._tasks = CallTasks(audience, for_tasks, jobs)
-        setup = Setup(sink, jobs, host, active, history, tasks, info, pipeline)
-        announcements = Announcements(sink, dictation, numbers)
-        ending = self._ending = Ending(sink, active, line, announcements, lambda: self.is_at_rest)
-        scope, changes = HookScope(for_tasks, self.id, self._state), Changes(jobs)
-        opening, bridge = Opening(scope, jobs, floor), Bridge(sink, jobs, host, active, line)
-        given = self._contributions = CallContributions(
-            for_tasks, changes, has_audio_model=bool(pipeline.audio_model)
-        )
-        scope.control = audience.control = Control(
-            info, for_tasks, line, announcements, setup, tasks, ending, bridge, opening, changes, given
-        )
-        own = (
-            sink,
-            jobs,
-            floor,
-            active,
-            line,
-            self._recogniser,
-            self._voice,
-            history,
-            dictation,
-            tasks,
-            ending,
-        )
-        return setup, announcements, SharedParts(*own, scope, opening, given, changes, notes)
+        parts.setup.take_agent(agent)
 
     # For transports: see `Call`.
 
@@ -215,17 +122,17 @@ class ManagedCall:
                 if (question := self.dispatcher.questions.open) and question.id == approval:
                     self.dispatcher.send(message)
             case MessageReceived():
-                self._contributions.take_message(message)
+                self._parts.contributions.take_message(message)
             case events.Event():
                 self.dispatcher.send(message)
             case inputs.HangUp(reason):
                 line.hang_up(reason)
             case inputs.PressKeys(keys):
-                self._keypad.press(keys.upper())
+                self._parts.keypad.press(keys.upper())
             case inputs.SetAway(reason, away):
                 line.set_away(reason, away)
             case inputs.CancelTask(task):
-                self._tasks.cancel(task)
+                self._parts.tasks.cancel(task)
             case inputs.ConfirmPlayed(reply, mark):
                 line.playout.confirm(reply, mark)
             case inputs.PlayAudio(samples, relayed):
@@ -233,7 +140,7 @@ class ManagedCall:
             case inputs.ForwardAudio(to):
                 line.forward_to = to
             case inputs.ShowPicture(picture):
-                self._contributions.take_picture(picture)
+                self._parts.contributions.take_picture(picture)
             case _:
                 assert_never(message)
 
@@ -253,10 +160,10 @@ class ManagedCall:
         self._turn_taking.perform(action)
 
     def perform_for_questions(self, action: questions.Action) -> None:
-        self._tasks.audience.perform(action)
+        self._parts.tasks.audience.perform(action)
 
     def prepare_to_end(self) -> None:
-        self._keypad.flush()
+        self._parts.keypad.flush()
         self.line.playout.cut()
         self.line.measure(self.now())
 
@@ -265,11 +172,11 @@ class ManagedCall:
     @property
     def is_at_rest(self) -> bool:
         """Whether nothing more will be said without a word from the caller."""
-        return self.dispatcher.floor.state is State.IDLE and not self._tasks.busy
+        return self._parts.ending.is_at_rest()
 
     def leave_for_shutdown(self) -> None:
         """Tell the caller that the server is stopping, and then hang up."""
-        self._jobs.start(self._ending.for_shutdown())
+        self._jobs.start(self._parts.ending.for_shutdown())
 
     async def run(self) -> None:
         """Hold the call, and return when it has ended and `on_end` has run."""
@@ -283,26 +190,26 @@ class ManagedCall:
         async with AsyncExitStack() as stack:
             add_to_end = stack.enter_context(self.journal.completing_end())
             stack.callback(lambda: add_to_end(last_usage=tuple(map(asdict, self._last_usage))))
-            for speech in (self._voice, self._recogniser):
+            for speech in (self._parts.voice, self._parts.recogniser):
                 stack.push_async_callback(speech.aclose)
                 self._context.run(speech.connect)
             if self._turn_taking:
                 stack.callback(self._turn_taking.close)
-            with self._tasks.attached():
+            with self._parts.tasks.attached():
                 await self._converse()
             if self._turn_taking:
                 add_to_end(last_words=await self._turn_taking.last_words())
 
     async def _converse(self) -> None:
-        line, ending = self.line, self._ending
+        line, ending = self.line, self._parts.ending
         audio = [line.input.run, line.play, line.keep_measuring]
         try:
             for job in [
                 self._conversation.run,
                 *audio,
-                self._keypad.run,
+                self._parts.keypad.run,
                 ending.when_asked,
-                lambda: ending.after_goodbye(lambda: self._tasks.is_asking),
+                lambda: ending.after_goodbye(lambda: self._parts.tasks.is_asking),
                 ending.when_time_is_up,
             ]:
                 self._jobs.start(job())
@@ -318,7 +225,7 @@ class ManagedCall:
         # The call is over, so this is the one place in it that may read the journal.
         journal, started = self.journal.events, datetime.now(UTC) - timedelta(seconds=self.now())
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._tasks.until_ended(), TASKS_SECONDS)
+            await asyncio.wait_for(self._parts.tasks.until_ended(), TASKS_SECONDS)
         outcome, transcript = outcome_of(journal), transcript_of(journal)
         ended = EndedCall(self.id, self.info, started, journal[-1].at, outcome, transcript, self._state)
         self.fields = await run_on_end(on_end, ended, self._dictation)

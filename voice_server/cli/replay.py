@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from voice_server.agent import Agent
-from voice_server.agent_checks import is_llm_function
+from voice_server.agent_checks import HOOKS, is_llm_function
 from voice_server.audio.frames import CALLER_RATE, Samples
 from voice_server.cli.agent_file import DEMO, load_agent, one_agent
 from voice_server.cli.printing import print_line, warn
@@ -23,7 +23,6 @@ from voice_server.store.recordings import read_caller, recording_path
 from voice_server.testing.live import live_call
 
 SAME_PAUSE_SECONDS = 0.4
-HOOKS = ("on_start", "on_turn", "on_reply", "on_message", "on_event", "on_end")
 BUTTON = {
     steering.TurnStartRequested.type: "start_turn",
     steering.TurnEndRequested.type: "end_turn",
@@ -74,7 +73,7 @@ def replay_recording(name: str, agent_file: Path | None, settings: Settings) -> 
         settings = settings.model_copy(update={"pipeline": before.pipeline})
     # Tools and hooks act on the world, and the recording holds the caller's "yes".
     agent = _agent_of(call, agent_file)
-    hooks: dict[str, Any] = dict.fromkeys(HOOKS)
+    hooks: dict[str, Any] = {name: None for name in HOOKS if name != "floor_policy"}
     agent = replace(agent, tools=(), llm=None if is_llm_function(agent.llm) else agent.llm, **hooks)
     if not any(isinstance(event, steering.TurnStartRequested) for event in call.journal):
         agent = replace(agent, turns="auto")  # the caller had no button
