@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
+CLEAN_UP_SECONDS = 1
 
 
 async def within(seconds: float, waiting: Awaitable[object]) -> bool:
@@ -16,6 +17,28 @@ async def within(seconds: float, waiting: Awaitable[object]) -> bool:
             await waiting
             return True
     return False
+
+
+async def stoppable(job: Awaitable[T]) -> T:
+    """Await an author's code in a task of its own, which is left behind if it ignores a cancellation."""
+
+    async def outcome() -> tuple[Any, BaseException | None]:
+        try:
+            return await job, None
+        except (Exception, SystemExit) as error:  # from a task, the second would stop the event loop
+            return None, error
+
+    task = asyncio.create_task(outcome())
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        task.cancel()
+        await asyncio.wait([task], timeout=CLEAN_UP_SECONDS)
+        raise
+    result, error = task.result()
+    if error:
+        raise error
+    return cast(T, result)
 
 
 class Jobs:

@@ -6,6 +6,7 @@ import io
 import json
 import re
 import wave
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -222,6 +223,29 @@ async def test_a_call_goes_on_from_an_earlier_ones_transcript():
     assert said[:2] + said[3:] == ["I am Ann.", "Very well.", "Welcome back.", "who am I?"]
     assert [each["content"] for each in caller.history[1:3]] == ["Very well.", "Welcome back."]
     assert "earlier call" in said[2] and len(ended[1].transcript) == 3
+
+
+@pytest.mark.parametrize("hook", ["on_start", "on_turn", "on_reply", "on_event", "llm"])
+@virtual
+async def test_a_hook_that_ignores_its_deadline_holds_up_neither_the_turn_nor_the_end(hook):
+    async def stubborn(*_):
+        while not ended:
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(5)
+
+    async def llm(messages, ctx):
+        await stubborn()
+        yield "Late."
+
+    async def on_end(call):
+        ended.append(call)
+
+    ended, agent = [], Agent("", on_end=on_end, **{hook: llm if hook == "llm" else stubborn})
+    async with simulate(agent, apology="Sorry.") as caller:
+        caller.type("hello.")
+        await asyncio.sleep(40)
+        assert caller.floor == "idle" and caller.heard and caller.events("error")[0].source == hook
+    assert ended
 
 
 async def returns_text(messages, ctx):

@@ -83,7 +83,7 @@ async def test_an_item_whose_audio_is_not_recognised_is_added_and_its_transcript
 @in_real_time
 async def test_a_fault_that_ends_the_session_is_an_error(monkeypatch):
     async with fake_server() as http, realtime(http) as client:
-        monkeypatch.setattr("voice_server.conversation.history._line_of", lambda _: 1 / 0)
+        monkeypatch.setattr("voice_server.conversation.history.line_of", lambda _: 1 / 0)
         await client.add("user", "Hello.")
         await client.closed.wait()
     (error,) = client.all("error")

@@ -14,6 +14,7 @@ from voice_server.call.finished_turn import FinishedTurn, Words
 from voice_server.conversation.read_only import read_only
 from voice_server.errors import TimedOut, VoiceServerError
 from voice_server.floor.actions import Phrase
+from voice_server.jobs import stoppable
 from voice_server.journal.authoring import TurnRewritten
 from voice_server.journal.events import Event, SayRequested, TurnEnded
 from voice_server.journal.steering import HushRequested
@@ -140,7 +141,7 @@ class HookContext(RelayedConversation):
         """Run `on_start` or `on_turn`, and return its words, or the apology if it fails."""
         async with self.running(name):
             with self._parts.keypad.holding():
-                words = await hook()
+                words = await stoppable(hook())
             if not isinstance(words, str | None):
                 raise TypeError(f"{name} must return a string or None, not {type(words).__name__}")
             return words and self._parts.dictation.scrub(words)
@@ -202,6 +203,6 @@ class OnReplyContext(HookContext):
 def _placed(error: BaseException) -> VoiceServerError:
     """Return the error with the line of the author's code at which it went wrong."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if Path(frame.filename).parent != Path(__file__).parent][:1]
+    own = [frame for frame in frames if Path(frame.filename).parent not in Path(__file__).parents[:2]][:1]
     place = "".join(f"{Path(frame.filename).name}, line {frame.lineno}: " for frame in own)
     return VoiceServerError(f"{place}{type(error).__name__}: {error}")

@@ -10,7 +10,7 @@ from voice_server.agent import Agent, LlmFunction, llm_function_of
 from voice_server.call.hook_context import DEADLINE_SECONDS, HookContext, HookScope
 from voice_server.engines.protocols import Entry
 from voice_server.floor.state import CALLERS, Floor
-from voice_server.jobs import Jobs, Slot
+from voice_server.jobs import Jobs, Slot, stoppable
 from voice_server.journal import events, steering
 from voice_server.plain_text import without_surrogates
 from voice_server.speaking.reply import AlreadyReported
@@ -102,22 +102,27 @@ class LlmFunctionRuns:
         self._run = None
 
     async def _fill(self, run: _Run, function: LlmFunction, messages: list[Entry], turn: str) -> None:
-        context, parts, clock = HookContext(self._scope), self._scope.parts, asyncio.get_running_loop().time
-        pieces: Any = function(messages, context)
-        held = ""
-        async with context.running("llm") as deadline, aclosing(pieces):
+        context, parts = HookContext(self._scope), self._scope.parts
+        async with context.running("llm") as deadline:
             with parts.keypad.holding():
-                async for piece in pieces:
-                    if not isinstance(piece, str):
-                        raise TypeError(f"llm must yield strings, not {type(piece).__name__}")
-                    safe, held = parts.dictation.scrub_start(held + without_surrogates(piece))
-                    run.pieces.append(safe)
-                    run.grown.set()
-                    if piece.strip():
-                        deadline.reschedule(clock() + DEADLINE_SECONDS)
-                    await asyncio.sleep(0)  # it may never wait by itself
-        run.pieces += [held] * bool(held)
+                await stoppable(self._read(run, function(messages, context), deadline))
         run.is_over, run.has_failed = True, bool(context.failure)
         run.grown.set()
         if turn and context.has_handed_over and llm_function_of(parts.active.agent) is not function:
             self._scope.control.pass_request_on(turn, lambda: True)
+
+    async def _read(self, run: _Run, pieces: Any, deadline: asyncio.Timeout) -> None:
+        held, clock = "", asyncio.get_running_loop().time
+        async with aclosing(pieces):
+            async for piece in pieces:
+                if run.is_over:  # it has ignored being closed
+                    return
+                if not isinstance(piece, str):
+                    raise TypeError(f"llm must yield strings, not {type(piece).__name__}")
+                safe, held = self._scope.parts.dictation.scrub_start(held + without_surrogates(piece))
+                run.pieces.append(safe)
+                run.grown.set()
+                if piece.strip():
+                    deadline.reschedule(clock() + DEADLINE_SECONDS)
+                await asyncio.sleep(0)  # it may never wait by itself
+        run.pieces += [held] * bool(held)

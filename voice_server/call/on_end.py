@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 from voice_server.call.hook_context import DEADLINE_SECONDS
 from voice_server.call_info import EndedCall
 from voice_server.conversation.dictation import Dictation
+from voice_server.jobs import stoppable
 
 log = logging.getLogger("voice_server")
 
@@ -21,7 +22,7 @@ async def run_on_end(
     """Run `on_end`, and return its fields for the call's report. If it fails, log that and return none."""
     try:
         async with asyncio.timeout(DEADLINE_SECONDS):
-            fields = to_jsonable_python(await on_end(ended), inf_nan_mode="null")
+            fields = to_jsonable_python(await stoppable(on_end(ended)), inf_nan_mode="null")
         if not isinstance(fields, dict | None):
             raise TypeError("on_end must return a dataclass, a pydantic model, a dict or None")
     except (Exception, SystemExit):
