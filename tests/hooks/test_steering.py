@@ -228,6 +228,7 @@ async def answers_about(text, ctx):
         (None, None, "About my bill."),
         (None, "", "About my bill."),
         (None, "Hold on.", "Hold on. About my bill."),
+        (None, "Which bill?", "Which bill?"),
         ("Billing.", None, "Billing. About my bill."),
         ("Billing.", "", "Billing."),
     ],
@@ -235,13 +236,28 @@ async def answers_about(text, ctx):
 @virtual
 async def test_after_on_turn_hands_over_the_new_agent_takes_the_turn(greeting, returned, heard):
     async def on_turn(text, ctx):
-        await ctx.call.hand_over(Agent("", greeting=greeting, on_turn=answers_about))
+        await ctx.call.hand_over(Agent("", greeting=greeting, on_turn=answers_about, speculate=False))
         return returned
 
     async with simulate(Agent("", on_turn=on_turn)) as caller:
         await caller.say("my bill.")
         await asyncio.sleep(10)
     assert caller.heard == heard
+
+
+@virtual
+async def test_each_stage_takes_one_answer():
+    def stage(number):
+        async def on_turn(text, ctx):
+            taken.append((number, text))
+            await ctx.call.hand_over(stage(number + 1))
+
+        return Agent("", on_turn=on_turn)
+
+    taken = []
+    async with simulate(stage(1)) as caller:
+        assert [await caller.ask(text) for text in ("red.", "blue.")] == ["Very well."] * 2
+    assert taken == [(1, "red."), (2, "blue.")]
 
 
 @pytest.mark.parametrize("chooser", ["model", "reasoner", "small model"])

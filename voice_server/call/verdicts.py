@@ -15,6 +15,7 @@ from voice_server.floor.questions import Question
 from voice_server.floor.state import Floor
 from voice_server.jobs import Jobs
 from voice_server.journal.events import Event, HandedOver, SayRequested, TurnEnded
+from voice_server.languages.cues import has_question_mark
 
 EARLIER_TURN_SECONDS = 5  # that "cancel that" waits for a slow hook to let the request through
 
@@ -94,7 +95,10 @@ class Verdicts:
         return words
 
     async def _ask_author(self, turn: FinishedTurn, context: OnTurnContext) -> Words:
-        """Run `on_turn` and, if that hands the call over and leaves the turn open, the new agent's too."""
+        """Run `on_turn`. If that hands the call over and gives the caller no cue, the turn stays open.
+
+        The new agent's hook sees it only if it guards its model. Stages would else all take the one answer.
+        """
         asked = []
         while (hook := self._active.agent.on_turn) and hook not in asked:
             asked.append(hook)
@@ -103,11 +107,15 @@ class Verdicts:
                 words = await context.words_from("on_turn", partial(hook, text, context))
             if not turn.ended.text:  # it has been rewritten to nothing
                 return words or ""
-            is_settled = words is not None and (self._opening.has_spoken or isinstance(words, Phrase))
+            is_settled = isinstance(words, Phrase) or (
+                words is not None and (self._opening.has_spoken or has_question_mark(words))
+            )
             if self._opening.handovers == handovers or is_settled or turn.reopened:
                 return words
             if isinstance(words, str) and words:
                 self._events.send(SayRequested(words))
+            if self._active.agent.speculate:
+                break
             context = OnTurnContext(self._scope, turn)
         return None
 
