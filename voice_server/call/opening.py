@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from voice_server.call.hook_context import HookContext, HookScope
 from voice_server.floor.actions import Phrase
@@ -68,16 +68,16 @@ class Opening:
         # An answer that is being written is the last of the earlier agent's words.
         is_answering = self._floor().state is State.THINKING and not self._scope.undecided
         self._follows_answer = bool(self.handovers) and is_answering
-        if not self._active.agent.on_start:
+        if not (hook := self._active.agent.on_start):
             self._say(greeting)
             return None
-        self._starting.add(task := self._jobs.start(self._start(greeting)))
+        self._starting.add(task := self._jobs.start(self._start(hook, greeting)))
         task.add_done_callback(self._starting.discard)
         return task
 
-    async def _start(self, greeting: str | None) -> None:
-        hook, context, handovers = self._active.agent.on_start, HookContext(self._scope), self.handovers
-        words = await context.words_from("on_start", lambda: hook(context)) if hook else None
+    async def _start(self, hook: Callable[[HookContext], Awaitable[object]], greeting: str | None) -> None:
+        context, handovers = HookContext(self._scope), self.handovers
+        words = await context.words_from("on_start", lambda: hook(context))
         if self.handovers == handovers:
             self.has_spoken, self._has_asked = context.has_spoken, context.has_asked
         elif not words:  # one that it has handed over to has said its own

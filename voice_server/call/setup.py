@@ -97,9 +97,8 @@ class Setup:
     async def hand_over(self, agent: Agent) -> None:
         """Equip another agent, with the call's engines where it has none, and make it the active one."""
         async with self._changing:
-            check_pipeline_suits(
-                agent := taking_over(agent, self._active.agent, KEPT_AT_HANDOVER), self._pipeline
-            )
+            agent = taking_over(agent, self._active.agent, KEPT_AT_HANDOVER)
+            check_pipeline_suits(agent, self._pipeline)
             await self._host.equip(agent)
             self.take_agent(agent)
             self._events.send(HandedOver(agent.name))
