@@ -16,6 +16,7 @@ import psutil
 
 from voice_server import Agent, EndedCall, tool
 from voice_server.audio.frames import AGENT_RATE, Samples
+from voice_server.cli.main import set_up_process
 from voice_server.engines import protocols
 from voice_server.engines.engines import Engines
 from voice_server.server.agent_resolver import AgentResolver
@@ -73,6 +74,12 @@ class _Reasoner(FakeReasoner):
         )
 
 
+def instant_engines() -> Engines:
+    engines = Engines(FakeDetector(), _Recogniser(), _ChatModel(), _Synthesiser())
+    engines.reasoner, engines.router = _Reasoner(), FakeRouter()
+    return engines
+
+
 @tool(confirm="Refund it?")
 async def refund() -> str:
     """Send money back."""
@@ -121,7 +128,7 @@ async def instant_server() -> AsyncIterator[InstantServer]:
 
 
 def main(folder: Path) -> None:
-    sys.setswitchinterval(0.001)  # as the command does
+    set_up_process()
     set_up_logging()
     logging.getLogger("voice_server").setLevel(logging.WARNING)
     hooks = {"calls ended": 0}
@@ -138,10 +145,11 @@ def main(folder: Path) -> None:
     settings = Settings(
         port=0, data_dir=folder, max_calls=200, offers_per_minute=10**6, media_address="127.0.0.1"
     )
-    engines = Engines(FakeDetector(), _Recogniser(), _ChatModel(), _Synthesiser())
-    engines.reasoner, engines.router = _Reasoner(), FakeRouter()
     service = Service(
-        AgentResolver(Agent("Be brief.", tools=[refund], on_end=on_end)), "instant", engines, settings
+        AgentResolver(Agent("Be brief.", tools=[refund], on_end=on_end)),
+        "instant",
+        instant_engines(),
+        settings,
     )
     service.app.get("/counts")(counts)
     asyncio.run(serve(service, listen(settings), announce))

@@ -1,0 +1,1 @@
+"""Whether a call keeps its audio while something else on its server goes wrong."""
