@@ -29,6 +29,14 @@ class CallRow:
     seconds: float | None  # None while it is live, or if its server crashed
 
 
+@dataclass(frozen=True)
+class CallState:
+    """What the store knows of whether a call is live."""
+
+    has_ended: bool
+    seen: float  # it keeps changing for as long as a server holds the call
+
+
 class Archive:
     """One project's calls. With no project it reads those of all, as only the command line may."""
 
@@ -78,13 +86,24 @@ class Archive:
         )
         return self._database.run(lambda db: [CallRow(*row) for row in db.execute(query.limit(count))])
 
-    async def journal(self, call_id: str) -> list[str] | None:
-        """Return each of a call's events as JSON, or None for an unknown call."""
-        is_ours = select(calls.c.id).where(calls.c.id == call_id, self._readable()).exists()
-        query = select(events.c.json).where(events.c.call_id == call_id, is_ours).order_by(events.c.number)
-        if call_id.isalnum():
-            return await self._database.run(lambda connection: list(connection.scalars(query))) or None
-        return None
+    async def journal(self, call_id: str, first: int = 0, limit: int | None = None) -> list[str] | None:
+        """Return up to `limit` of a call's events from number `first` on, as JSON, or None if it is unknown."""
+        query = select(events.c.json).where(events.c.call_id == call_id, events.c.number >= first)
+
+        def read(connection: Connection) -> list[str] | None:
+            if not connection.scalar(select(calls.c.id).filter_by(id=call_id).where(self._readable())):
+                return None
+            return list(connection.scalars(query.order_by(events.c.number).limit(limit)))
+
+        return await self._database.read(read) if call_id.isalnum() else None
+
+    async def state(self, call_id: str) -> CallState | None:
+        """Return whether a call has ended and when it was last written, or None if it is unknown."""
+        query = select(calls.c.ended.is_not(None), calls.c.seen).where(
+            calls.c.id == call_id, self._readable()
+        )
+        row = call_id.isalnum() and await self._database.read(lambda db: db.execute(query).first())
+        return CallState(*row) if row else None
 
     async def made_by(self, call_id: str, maker: str) -> bool:
         """Return whether `maker` placed a stored call."""

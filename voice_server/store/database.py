@@ -45,6 +45,10 @@ class Database:
         done.add_done_callback(lambda _: done.cancelled() or done.exception())
         return asyncio.shield(done)
 
+    def read(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
+        """Queue `work`, which changes nothing, as one transaction."""
+        return self.run(work)
+
     def before_next(self, work: Callable[[Connection], None]) -> None:
         """Run `work` ahead of each transaction, until it has succeeded once."""
         self._setup_jobs.append(work)
