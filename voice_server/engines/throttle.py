@@ -1,0 +1,24 @@
+"""Keeps the reader of a provider's stream from holding the event loop."""
+
+import asyncio
+import math
+
+STEP_SECONDS = 0.004  # so 250 steps a second, which is far more than any real stream brings
+BURST_SECONDS = 0.5  # of steps that may be taken at once
+
+
+class Throttle:
+    """Gives the loop a turn after each `step` units of a stream, and slows a stream that floods.
+
+    Data that has already arrived is read without a wait, so neither another task nor a deadline would run.
+    """
+
+    def __init__(self, step: float) -> None:
+        self._step, self._taken, self._free_at = step, 0.0, -math.inf
+
+    async def take(self, amount: float) -> None:
+        self._taken += amount
+        if self._taken >= self._step:
+            now, steps, self._taken = asyncio.get_running_loop().time(), self._taken / self._step, 0.0
+            self._free_at = max(self._free_at, now - BURST_SECONDS) + steps * STEP_SECONDS
+            await asyncio.sleep(max(self._free_at - now, 0))
