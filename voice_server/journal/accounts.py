@@ -14,6 +14,7 @@ OUTCOMES: dict[str, CallOutcome] = {
     events.NOBODY_SPOKE: "agent_hung_up",
     events.TRANSFERRED: "transferred",
     events.TIME_UP: "time_limit",
+    events.LINE_LOST: "line_lost",
 }
 USAGE_UNITS = ("input_tokens", "cached_tokens", "output_tokens", "audio_seconds", "characters")
 

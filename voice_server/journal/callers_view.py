@@ -25,6 +25,7 @@ SHOWN = {
     "image_received": "width height",
     "speech_started": "revision since",
     "speech_paused": "revision since late",
+    "audio_delayed": "is_delayed",
     "transcript": "revision text final intent doubt stable",
     "end_of_turn_judged": "revision wait",
     "breath_heard": "revision",

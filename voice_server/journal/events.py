@@ -14,6 +14,7 @@ CALLER_HUNG_UP, CALLER_LEFT, CLIENT_CLOSED = (
 )
 AGENT_HUNG_UP, NOBODY_SPOKE = "The agent hung up.", "Nobody spoke, so the agent hung up."
 SERVER_STOPPED, BROKE_DOWN = "The server stopped.", "The server had an internal error."
+LINE_LOST, TOO_MANY_EVENTS = "The connection was lost.", "The call reached its limit on events."
 
 Intent = Literal["turn", "backchannel", "echo", "background", "no words"]
 TaskStatus = Literal["working", "done", "failed", "declined", "cancelled", "unknown"]
@@ -139,6 +140,13 @@ class SpeechPaused(Event):
     revision: int
     since: float  # the last sound of speech
     late: float = 0.0  # how long after its time the audio that showed the pause arrived
+
+
+@dataclass(frozen=True)
+class AudioDelayed(Event):
+    """In a pause, the caller's audio is overdue, or has caught up. Audio that has not come is no silence."""
+
+    is_delayed: bool
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from voice_server.journal.events import SERVER_STOPPED
 from voice_server.server.backend import Backend
 from voice_server.server.call_limit import CallLimit
 from voice_server.server.observers import Observers
+from voice_server.server.pending_offers import PendingOffers
 from voice_server.server.placement import refuse_if_held_elsewhere
 from voice_server.server.reports import ReportWriter
 from voice_server.server.status import OtherWorkers, Status
@@ -43,6 +44,7 @@ class CallManager:
         self.settings, self.observers, self.tag, self.others = settings, observers, tag, others
         self.draining, self.hurried = False, asyncio.Event()
         self.backend: Backend | None = None  # once all is warm
+        self.offers = PendingOffers(lambda: self._limit.calls, self._refusal)
         self._calls: dict[str, ManagedCall] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -53,7 +55,7 @@ class CallManager:
         """Return the status of this process."""
         limit = self._limit.calls if self.backend and not self.draining else 0
         degraded = self.backend.degraded() if self.backend else []
-        return Status([call.id for call in self._live_calls()], limit, degraded)
+        return Status([call.id for call in self._live_calls()], limit, degraded, len(self.offers))
 
     async def server_status(self) -> Status:
         """Return the status of this process together with any other workers."""
@@ -104,7 +106,7 @@ class CallManager:
         """
         is_transfer = info is not None and info.metadata is SIDE_CALL
         self.ready() if is_transfer else self.accepting()
-        if refusal := self._limit.refusal(len(self._live_calls()), is_transfer=is_transfer):
+        if refusal := self._refusal(is_transfer=is_transfer):
             raise Unavailable(refusal)
 
     async def agent_for(self, info: CallInfo) -> Agent:
@@ -177,6 +179,9 @@ class CallManager:
             finally:
                 finishing.cancel()
                 hurried.cancel()
+
+    def _refusal(self, *, is_transfer: bool = False) -> str | None:
+        return self._limit.refusal(len(self._live_calls()) - len(self.offers), is_transfer=is_transfer)
 
     def _live_calls(self) -> list[ManagedCall]:
         return [call for call in self._calls.values() if not call.ended]

@@ -42,7 +42,8 @@ def call_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
             raise BadRequest('"to" must be a phone number.')
         offer, key = await offer_in(request), key_in(request, RESUME_HEADER)
         async with auth.admitted(request, "webrtc", pipeline, to or None) as call:
-            answer = await web_calls.answer(call, offer, key)
+            with call_manager.offers.answering(call, request):
+                answer = await web_calls.answer(call, offer, key)
         return Response(answer, 201, location(request, f"/calls/{call.id}"), "application/sdp")
 
     @routes.put("/{call_id}", dependencies=for_makers)

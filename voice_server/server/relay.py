@@ -22,7 +22,7 @@ from voice_server.server.requests import body_of, error_response
 from voice_server.server.web_socket import GONE, NORMAL, REFUSED, accepted
 from voice_server.transports.call_host import RING_SECONDS
 from voice_server.transports.openai.wire import MAX_EVENT_BYTES
-from voice_server.transports.sockets import Socket
+from voice_server.transports.sockets import LineLost, Socket
 
 CONNECT_SECONDS, ANSWER_SECONDS = 2, RING_SECONDS + 30  # `/dial` is answered when the phone is
 HANDSHAKE_SECONDS = 20  # a new call's agent is made within it
@@ -141,7 +141,10 @@ async def _forward_web_socket(client: WebSocket, address: str, target: str) -> b
 
 
 async def _copy_to_owner(socket: Socket, owner: ClientConnection) -> None:
-    with suppress(ConnectionClosed):
-        while (message := await socket.receive()) is not None:
-            await owner.send(message)
-        await owner.close()
+    try:
+        with suppress(ConnectionClosed):
+            while (message := await socket.receive()) is not None:
+                await owner.send(message)
+            await owner.close()
+    except LineLost:
+        owner.transport.abort()  # a proper close would be recorded as a hang-up

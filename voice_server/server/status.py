@@ -12,6 +12,7 @@ class Status:
     live: Sequence[str]  # the ids of its calls
     limit: int  # 0 while it is loading or draining
     degraded: Sequence[str]
+    pending: int = 0  # of its calls, the offers that have not connected, and so hold no slot
 
     @classmethod
     def total(cls, parts: Sequence["Status"]) -> "Status":
@@ -19,6 +20,7 @@ class Status:
             [call for part in parts for call in part.live],
             sum(part.limit for part in parts),
             list(dict.fromkeys(name for part in parts for name in part.degraded)),
+            sum(part.pending for part in parts),
         )
 
 

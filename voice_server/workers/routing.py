@@ -116,7 +116,7 @@ class Router:
             if is_socket and tag == self._tag
             else (len(status.live) + self._placing[tag]) / status.limit
             for tag, status in (await self._statuses()).items()
-            if len(status.live) < status.limit
+            if len(status.live) - status.pending < status.limit
         }
         return sorted(loads, key=lambda tag: (loads[tag], random.random())) or [self._tag]
 
