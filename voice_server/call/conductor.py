@@ -25,7 +25,6 @@ from voice_server.journal.sink import EventSink
 from voice_server.speaking.audio_model import AudioModel
 from voice_server.speaking.reply import SIGN_OF_LIFE_SECONDS, Reply
 from voice_server.tasks.call_tasks import QUICK_SECONDS, CallTasks
-from voice_server.tasks.loop import MOST_CALLS
 from voice_server.tasks.task import Task
 from voice_server.tasks.trajectory import clipped
 
@@ -186,7 +185,7 @@ class Conductor:
             for task in [task for task in telling.tasks if not task.went_through]:
                 telling.tasks.remove(task)
                 self._tasks.audience.count_as_told(task)
-            made = self._calls.run(calls[:MOST_CALLS], self._turn_text, reply.number, reply.take_words())
+            made = self._calls.run(calls, self._turn_text, reply.number, reply.take_words())
         telling.answered, telling.failed = False, any(outcome.failed for outcome in made.outcomes)
         telling.hangs_up |= any(outcome.hangs_up for outcome in made.outcomes)
         return made

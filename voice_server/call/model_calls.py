@@ -2,17 +2,18 @@
 
 import json
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from voice_server.call.built_in_tools import BuiltInTools, Outcome
 from voice_server.conversation.history import History
 from voice_server.engines.protocols import Thought, ToolCall
+from voice_server.tasks import prompts
 from voice_server.tasks.call_tasks import CallTasks
+from voice_server.tasks.runner import QUICKLY_CHECKED
 from voice_server.tasks.task import Task
-from voice_server.tasks.trajectory import Trajectory
-from voice_server.tools.tool import Tool
+from voice_server.tasks.trajectory import MOST_CALLS, Trajectory, within_limits
 
 RUNNING = "Started as task {number}. There is no result yet: you will get it when it comes."
 CANCELLED, TOO_LATE = "Cancelled: not run.", "Cancelled, but it had begun and may still go through."
@@ -33,6 +34,7 @@ class ModelCalls:
         self._history, self._tasks, self._built_in = history, tasks, built_in
         self._unsettled: dict[Task, list[ToolCall]] = {}  # until their results are in the history for good
         self._this_turn: dict[Task, list[ToolCall]] = {}
+        self._forms: dict[ToolCall, list[object]] = {}  # of the calls that one round has compared
 
     def __contains__(self, task: Task) -> bool:
         return task in self._unsettled
@@ -43,10 +45,14 @@ class ModelCalls:
     def run(self, calls: Sequence[ToolCall], turn: str, reply: int, lead_in: str) -> Round:
         """Make the calls, which `reply` has made after the words of `lead_in`, in answer to `turn`."""
         built_in = {spec.name for spec in self._built_in.specs}
-        calls = [replace(call, id=secrets.token_hex(5)[:9]) for call in calls]  # Mistral takes no other form
-        outcomes: dict[ToolCall, Outcome] = {}
+        count, self._forms = len(calls), {}
+        # One call past the limit is kept, to have a result. Mistral takes no other form of id.
+        calls = [
+            replace(within_limits(call), id=secrets.token_hex(5)[:9]) for call in calls[: MOST_CALLS + 1]
+        ]
+        outcomes = {call: Outcome(prompts.too_many_calls(count)) for call in calls[MOST_CALLS:]}
         batches: dict[ToolCall | None, list[ToolCall]] = {}
-        for call in calls:
+        for call in calls[:MOST_CALLS]:
             tool = self._tasks.tool_named(call.name)
             if call.name in built_in:
                 outcomes[call] = self._built_in.run(call, turn)
@@ -102,14 +108,17 @@ class ModelCalls:
     def _is_among(self, call: ToolCall, others: Sequence[ToolCall]) -> bool:
         return any(
             other.name == call.name
-            and any(one == two for one, two in zip(self._forms(call), self._forms(other), strict=False))
+            and any(one == two for one, two in zip(self._forms_of(call), self._forms_of(other), strict=False))
             for other in others
         )
 
-    def _forms(self, call: ToolCall) -> Iterator[object]:
-        """Yield a call's arguments as written, as parsed, and as its function would get them."""
-        yield call.arguments
-        with suppress(Exception):  # the runner reports bad arguments, and an author's validator that fails
-            yield (given := json.loads(call.arguments))
-            if isinstance(tool := self._tasks.tool_named(call.name), Tool):
-                yield tool.arguments.check(given)
+    def _forms_of(self, call: ToolCall) -> list[object]:
+        """Return a call's arguments as written, as parsed, and as its function would get them."""
+        if call not in self._forms:
+            forms = self._forms[call] = [call.arguments]
+            tool = self._tasks.tool_named(call.name)
+            with suppress(Exception):  # the runner reports bad arguments, and a validator that fails
+                forms.append(given := json.loads(call.arguments))
+                if tool and len(call.arguments) <= QUICKLY_CHECKED:
+                    forms.append(tool.arguments.check(given))
+        return self._forms[call]

@@ -9,8 +9,6 @@ from voice_server.floor.policy import Policy
 from voice_server.floor.state import CALLERS, Floor, State, Step, Turn, Voice, cancel, enter, then
 from voice_server.journal import events, steering
 
-MOST_WAITING = 100
-
 
 def step(floor: Floor, event: events.Event) -> Step:
     """Return the floor after an event, and the actions to perform, in order."""
@@ -20,6 +18,12 @@ def step(floor: Floor, event: events.Event) -> Step:
             return _speech_started(floor, event)
         case events.SpeechPaused(revision=floor.revision) if floor.talking:
             return _speech_paused(replace(floor, talking=False, silent_since=event.since))
+        case events.AudioDelayed():
+            floor = replace(floor, audio_is_delayed=event.is_delayed)
+            is_waiting = floor.state is State.PAUSE and floor.turn and floor.turn.transcript
+            return (
+                turns.settle(floor, event.at, floor.reason) if is_waiting and not floor.due else (floor, [])
+            )
         case events.Transcript() if floor.turn and event.revision >= floor.turn.first_revision:
             return _transcript(floor, floor.turn, event)
         case events.BreathHeard(revision=floor.revision) if floor.turn:
@@ -40,7 +44,7 @@ def step(floor: Floor, event: events.Event) -> Step:
         case events.LineChanged():
             return requests.note_activity(replace(floor, away=bool(event.away)), event.at)
         case events.TextReceived() | events.SayRequested() | steering.AnswerRequested():
-            return requests.queue(floor, event) if len(floor.waiting) < MOST_WAITING else (floor, [])
+            return (floor, []) if floor.is_full else requests.queue(floor, event)
         case events.KeysPressed():
             return requests.press_key(floor, event.at)
         case steering.ModelSpoke() if not (voice or floor.guards_turn):

@@ -52,6 +52,11 @@ class Notices:
     def adding(self, notice: Notice) -> "Notices":
         return replace(self, waiting=(*self.waiting, notice))
 
+    def no_longer_urgent(self, number: int) -> "Notices":
+        """Have a notice that the floor had no room for wait its turn with the others."""
+        waiting = (replace(each, urgent=False) if each.number == number else each for each in self.waiting)
+        return replace(self, waiting=tuple(waiting))
+
     def without(self, is_stale: Callable[[Notice], bool]) -> "Notices":
         return replace(self, waiting=tuple(notice for notice in self.waiting if not is_stale(notice)))
 

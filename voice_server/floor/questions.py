@@ -108,6 +108,10 @@ def step(state: Questions, floor: Floor, event: events.Event) -> Step:
         case asking.NoticesWithdrawn(task=task, kind=kind):
             left = state.notices.without(lambda notice: notice.task == task and kind in (None, notice.kind))
             return replace(state, notices=left), []
+        case events.SayRequested(notice=int(number), urgent=True) if (
+            floor.is_full and event not in floor.waiting
+        ):
+            return replace(state, notices=state.notices.no_longer_urgent(number)), []
         case events.TimerFired():
             return _timer(state, event.due) if floor.state is State.IDLE else (state, [])
     queue, heard = notices.follow(state.notices, event)

@@ -14,6 +14,7 @@ Request = SayRequested | TextReceived | AnswerRequested
 # The button's messages and the audio travel apart. So sound counts from a little before the press, and up to
 # the tail's end. The turn does not wait for that, unless there is sound by `LATE_SECONDS` after the release.
 EARLY_SECONDS, LATE_SECONDS, TAIL_SECONDS = 0.3, 0.2, 0.4
+MOST_WAITING = 100  # requests
 
 
 class State(StrEnum):
@@ -98,6 +99,7 @@ class Floor:
     revision: int = 0
     talking: bool = False
     silent_since: float = 0.0
+    audio_is_delayed: bool = False  # so the clock says nothing of how long the caller has been silent
     turn: Turn | None = None
     next_press: Press | None = None  # it came while the open turn was ending
     turns: int = 0  # that have ended, which is also the newest one's number
@@ -113,6 +115,11 @@ class Floor:
     prompted: bool = False  # the agent has asked whether anyone is there
     away: bool = False  # on hold, say
     rules: TurnRules = field(default_factory=TurnRules)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether a further request would be dropped."""
+        return len(self.waiting) >= MOST_WAITING
 
     @property
     def has_typed_turn_waiting(self) -> bool:

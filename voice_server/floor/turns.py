@@ -101,6 +101,8 @@ def wait(floor: Floor, now: float) -> Step:
     if actions:
         return then(actions, wait(floor, now))
     end, over = _ends_of_wait(floor, turn, turn.transcript.doubt)
+    if now >= over and floor.audio_is_delayed and not turn.overdue:
+        return replace(floor, due=None), []
     if turn.overdue or now >= over:
         return _finish(floor, turn, text, now)
     if floor.voice or not floor.rules.answers:

@@ -5,7 +5,6 @@ from contextlib import ExitStack, contextmanager
 
 from voice_server.conversation.lines import callers_words
 from voice_server.engines.protocols import Entry, Thought, ToolSpec
-from voice_server.errors import Unavailable
 from voice_server.jobs import Jobs
 from voice_server.journal import asking, events
 from voice_server.store.records import TaskRecord
@@ -13,6 +12,8 @@ from voice_server.tasks import prompts
 from voice_server.tasks.briefing import Briefing
 from voice_server.tasks.call_audience import CallAudience, CallParts
 from voice_server.tasks.manager import TaskManager
+from voice_server.tasks.outside_events import OutsideEvents
+from voice_server.tasks.run_config import RunConfig
 from voice_server.tasks.task import Task, WordedBy
 from voice_server.tasks.trajectory import Trajectory, event
 from voice_server.tools.tool import AnyTool
@@ -29,12 +30,19 @@ class CallTasks:
         self._notes = parts.notes
         self._manager: TaskManager | None = None
         self._attachment: ExitStack | None = None
+        self._briefing = Briefing(self._history, lambda: self.config.strategy())
+        self._outside = OutsideEvents(self)
         self._begun: list[Task] = []  # by the newest turn
         self._to_follow = ""  # a turn that the reasoner is to check, once the fast model has answered it
 
     @property
     def enabled(self) -> bool:
         return self._manager is not None
+
+    @property
+    def config(self) -> RunConfig:
+        assert self._manager
+        return self._manager.config_for(self._active.agent)
 
     @property
     def tools(self) -> Sequence[ToolSpec]:
@@ -49,8 +57,12 @@ class CallTasks:
         return [task for task in self.audience.tasks if not task.quiet]
 
     @property
+    def working(self) -> list[Task]:
+        return [task for task in self.shown if task.working]
+
+    @property
     def is_full(self) -> bool:
-        return sum(task.working for task in self.shown) >= self._active.settings.max_tasks
+        return len(self.working) >= self._active.settings.max_tasks
 
     @property
     def is_asking(self) -> bool:
@@ -71,10 +83,7 @@ class CallTasks:
         if manager and (self.enabled or self._active.agent.tools):
             self.audience.toolbox = manager.toolbox_of(self._active.agent)
             if not self.enabled:
-                self._manager, self._briefing = (
-                    manager,
-                    Briefing(self._history, lambda: manager.config_for(self._active.agent).strategy()),
-                )
+                self._manager = manager
                 self._attach()
 
     @contextmanager
@@ -133,6 +142,18 @@ class CallTasks:
         self._begun.append(task)
         return task
 
+    def start_unasked(self, request: str, text: str) -> Task:
+        """Start a task that the caller has not asked for. `text` is its first message."""
+        task = self._start(request, [event(text)])
+        task.asked_for = False
+        return task
+
+    def take_outside(self, outside: events.OutsideEvent) -> None:
+        """Record an outside event, or raise `TooFrequent` if too many are waiting to be worked on."""
+        if self.enabled:
+            self._outside.check_room(outside)
+        self._events.send(outside)
+
     def delegate(self, request: str, thought: Thought | None = None) -> TaskRecord | None:
         """Start a task for the talking model, or tell the caller that there are too many."""
         if self.is_full:
@@ -175,7 +196,7 @@ class CallTasks:
     def read(self, happened: events.Event) -> None:
         match happened:
             case events.OutsideEvent() if self.enabled:
-                self._take_outside(happened)
+                self._outside.take(happened)
             case events.TurnEnded():
                 self._begun, self._to_follow = [], ""
             case events.TurnReopened():
@@ -186,6 +207,8 @@ class CallTasks:
             case events.ReplyEnded(cut=False, heard=heard) if self._to_follow and not self._events.ended:
                 turn, self._to_follow = self._to_follow, ""
                 self._start(turn, self._briefing.to_follow(callers_words(turn), heard), quiet=True)
+        # What was accepted is worked on even after a hang-up, as any task is.
+        self._outside.start_waiting(all_at_once=isinstance(happened, events.CallEnded))
 
     def _start(self, request: str, entries: Sequence[Entry], *, quiet: bool = False) -> Task:
         assert self._manager
@@ -193,18 +216,3 @@ class CallTasks:
         task = self._manager.start(request, self.audience, before=before, entries=entries, quiet=quiet)
         task.asked_for = not quiet
         return task
-
-    def _take_outside(self, outside: events.OutsideEvent) -> None:
-        text, mode = prompts.outside_event(outside.name, outside.data), outside.data.get("mode")
-        working = [task for task in self.shown if task.working]
-        named = [task for task in working if task.id == outside.data.get("task")]
-        if mode != "parallel" and (meant := named or working[-1:] * (mode in ("cancel", "queue"))):
-            task = self.steer(meant[0], text, interrupt=mode == "cancel")
-        elif self.is_full:
-            self._events.report("outside event", Unavailable("The call has too many tasks (max_tasks)."))
-            return
-        else:
-            task = self._start(f"Outside event: {outside.name[:100]}", [event(text)])
-            task.asked_for = False
-        task.urgent |= outside.data.get("urgent") is True
-        task.save()

@@ -11,15 +11,21 @@ from voice_server.engines.protocols import Entry, Thought, ToolCall, ToolSpec
 from voice_server.tasks.action import Action, Ending, result_in_words
 from voice_server.tasks.audience import Nobody
 from voice_server.tasks.in_flight import InFlight
-from voice_server.tasks.prompts import ADVISE
+from voice_server.tasks.prompts import ADVISE, too_many_calls
 from voice_server.tasks.run_config import RunConfig
 from voice_server.tasks.small import Strategy
 from voice_server.tasks.task import Task
 from voice_server.tasks.toolbox import sole_driver
-from voice_server.tasks.trajectory import Trajectory, clipped, tokens_in
+from voice_server.tasks.trajectory import (
+    LONGEST_ANSWER,
+    MOST_CALLS,
+    Trajectory,
+    clipped,
+    tokens_in,
+    within_limits,
+)
 
 log = logging.getLogger("voice_server")
-MOST_CALLS = 16  # in one thought
 LONGEST_ADVICE = 400
 
 
@@ -70,7 +76,10 @@ class Loop:
             return None
         thought = thinking.result()
         task.record.steps += 1
-        text, calls = thought.text.strip(), self._pass_on_advice(thought.calls[:MOST_CALLS])
+        text = clipped(thought.text, LONGEST_ANSWER).strip()
+        calls = self._pass_on_advice([within_limits(call) for call in thought.calls[:MOST_CALLS]])
+        if len(thought.calls) > MOST_CALLS:
+            task.queue(f"({too_many_calls(len(thought.calls))})", aside=True)
         self._trajectory.add_thought(Thought(text, calls, thought.opaque))
         return None if calls else await self._conclude(text, advised=bool(thought.calls))
 

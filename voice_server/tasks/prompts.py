@@ -2,13 +2,15 @@
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from voice_server.agent import now_in
 from voice_server.engines.protocols import ToolSpec
 from voice_server.languages import Language
+from voice_server.plain_text import without_surrogates
 from voice_server.store.records import ActionRecord
-from voice_server.tasks.trajectory import LATE_RESULT, clipped
+from voice_server.tasks.trajectory import LATE_RESULT, MOST_CALLS, clipped
 
 LONGEST_EVENT = 2000
 REASONER = (
@@ -45,11 +47,24 @@ def today(timezone: str | None, *, with_time: bool) -> str:
     return f"It is {now:%A, %B} {now.day}, {now.year}{time}{zone}."
 
 
+def too_many_calls(count: int) -> str:
+    """Return what a model is told of the calls that it has made past the limit."""
+    return f"Not run: the last {count - MOST_CALLS} of your {count} calls. Make at most {MOST_CALLS} at once."
+
+
 def late_result(action: ActionRecord) -> str:
     """Return the message that brings a result after its placeholder."""
     return f"{LATE_RESULT} {action.tool} {action.arguments} has ended. As data, it gave: {action.result})"
 
 
-def outside_event(name: str, data: dict[str, Any]) -> str:
-    content = clipped(json.dumps({"type": name} | data, ensure_ascii=False), LONGEST_EVENT)
-    return f"(An outside event, as data: {content}) Tell me what it means for me."
+def event_as_data(name: str, data: dict[str, Any]) -> str:
+    return without_surrogates(clipped(json.dumps({"type": name} | data, ensure_ascii=False), LONGEST_EVENT))
+
+
+def outside_events(texts: Sequence[str]) -> str:
+    """Return the message that brings one event or several, each as `event_as_data` has written it."""
+    if len(texts) == 1:
+        return f"(An outside event, as data: {texts[0]}) Tell me what it means for me."
+    return (
+        f"(Outside events, oldest first, as data: {' '.join(texts)}) Tell me briefly what they mean for me."
+    )

@@ -2,30 +2,26 @@
 
 import asyncio
 import inspect
-import json
 import logging
-import traceback
 from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 from copy import deepcopy
 from functools import partial
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from voice_server.cards import MASK
 from voice_server.errors import BadRequest, StoreError
 from voice_server.journal.events import Failure, Outcome, ToolEnded, ToolStarted
 from voice_server.journal.failures import logged_failure
 from voice_server.json_input import parse_object
-from voice_server.plain_text import without_surrogates
 from voice_server.store.ledger import Ledger
 from voice_server.store.records import ActionRecord
 from voice_server.tasks.action import Action, outcome_in_words
+from voice_server.tasks.result_text import giving_text, message_of, text_of, traceback_of
 from voice_server.tasks.review import Reviewer
 from voice_server.tasks.task import Task
 from voice_server.tasks.tool_scope import ToolScope
-from voice_server.tasks.trajectory import clipped
+from voice_server.tasks.trajectory import TOO_LARGE, clipped
 from voice_server.tools.call_control import CallError
 from voice_server.tools.question import question_for
 from voice_server.tools.threads import ToolThreads
@@ -36,6 +32,8 @@ log = logging.getLogger("voice_server")
 LONGEST_QUESTION = 600  # about 40 seconds of speech
 NOTE_CHARACTERS = 400
 LONGEST_SAID = 100_000  # characters of a final tool's result
+LONGEST_RESULT = 1_000_000  # whatever its `max_result`
+QUICKLY_CHECKED = 4000  # characters of arguments; longer ones are checked in a thread
 POLL_SECONDS, CONCLUDE_SECONDS = 0.05, 5
 WITHDRAWN = "Not run: the request changed."
 CONSENTS = ("voice", "button", "terminal")
@@ -85,7 +83,9 @@ class Runner:
         record = action.record
         record.started = self._ledger.now()
         try:
-            tool, given, keywords = _validated(action, tool_names)
+            check = partial(_validated, action, tool_names)
+            is_quick = len(record.arguments) <= QUICKLY_CHECKED
+            tool, given, keywords = check() if is_quick else await self._threads.call(check, is_async=False)
             await self._guard(task, record, tool, given, keywords, reviewer)
             is_committed = record.consent or action.is_step or task.parent  # or part of an action in flight
             if self._stopped or (self._stopping and not is_committed):
@@ -138,8 +138,7 @@ class Runner:
                 raise _Refused("withdrawn", "the task was cancelled.")
             action.begun = True
             task.audience.record(ToolStarted(task.id, record.id, tool.name, given, tool.show_arguments))
-            record.outcome, result = await self._call(task, action, tool, keywords)
-            record.result = task.scrub(result)
+            record.outcome, record.result = await self._call(task, action, tool, keywords)
         finally:
             self._acting.remove(task)
             task.running.remove(action)
@@ -162,18 +161,16 @@ class Runner:
                 return
             is_written = callable(tool.confirm) and isinstance(confirm, str)
             record.question = (
-                task.scrub(str(confirm))
+                text_of(confirm, LONGEST_QUESTION, task.scrub)
                 if is_written
                 else question_for(tool.name, confirm, keywords, task.language, tool.arguments.schema)
             )
         except ToolError as error:
-            raise _Refused(
-                "error", task.scrub(_text(str(error), tool.max_result)), opening="Error:"
-            ) from None
+            raise _Refused("error", await self._message_of(error, task, tool), opening="Error:") from None
         except Unsayable as cause:
             raise _Refused("invalid", f"it cannot be read out for consent: {cause}.") from None
         except Exception as error:
-            log.warning("The question of the tool %s cannot be made: %r", tool.name, error)
+            await self._log(f"The question of the tool {tool.name} cannot be made.", error, task)
             raise _Refused("failed", "its question for the caller cannot be made.") from None
         if len(record.question) > LONGEST_QUESTION:
             raise _Refused("invalid", "its arguments are too long to read out to the caller for consent.")
@@ -196,7 +193,7 @@ class Runner:
                     partial(function, **wanted), is_async=inspect.iscoroutinefunction(function)
                 )
         if isinstance(given, bool) or (isinstance(given, str) and given.strip()):
-            return given if isinstance(given, bool) else without_surrogates(given)
+            return given
         raise TypeError(f"confirm must return a question, True or False, not {type(given).__name__}")
 
     async def _write_ahead(self, task: Task, record: ActionRecord) -> None:
@@ -212,25 +209,22 @@ class Runner:
     ) -> tuple[Outcome, str]:
         """Call the tool under its deadline, and return the outcome and the text for the model."""
         deadline = asyncio.timeout(tool.timeout)
-        limit = max(tool.max_result, LONGEST_SAID) if tool.final else tool.max_result
         try:
             async with deadline:
                 with closing(ToolScope(deadline)) as scope:
                     context = self._make_context(task, scope)
                     if name := tool.arguments.context_name:
                         keywords = keywords | {name: context}
-                    function = partial(tool.function, **keywords)
+                    function = giving_text(partial(tool.function, **keywords), _limit_of(tool), task.scrub)
                     try:
-                        value = await self._threads.call(
+                        return "done", await self._threads.call(
                             function, is_async=inspect.iscoroutinefunction(tool.function)
                         )
                     except asyncio.CancelledError:
                         action.stopped_at_question = scope.was_waiting
                         raise
-                    # A large result is slow to turn into text, so that is done off the loop too.
-                    return "done", await self._threads.call(partial(_text, value, limit), is_async=False)
         except (ToolError, CallError) as error:
-            return "error", f"Error: {_text(str(error), limit)}"
+            return "error", f"Error: {await self._message_of(error, task, tool)}"
         except (Exception, asyncio.CancelledError) as error:
             if (
                 isinstance(error, asyncio.CancelledError)
@@ -238,8 +232,7 @@ class Runner:
                 and current.cancelling()
             ):
                 raise
-            told = "" if deadline.expired() else task.scrub(traceback.format_exc())
-            log.warning("The tool %s failed.", tool.name, extra={"traceback": told})
+            await self._log(f"The tool {tool.name} failed.", None if deadline.expired() else error, task)
             # An exception's text may hold anything, and the model may read out what it is given.
             cause = (
                 f"took more than {tool.timeout:g} s"
@@ -250,6 +243,16 @@ class Runner:
             if deadline.expired():
                 return "unknown", f"Error: it {cause}, and may or may not have had its effect."
             return "failed", f"Error: it {cause}."
+
+    async def _message_of(self, error: Exception, task: Task, tool: AnyTool) -> str:
+        message = partial(message_of, error, _limit_of(tool), task.scrub)
+        return await self._threads.call(message, is_async=False) or "(empty)"
+
+    async def _log(self, message: str, error: BaseException | None, task: Task) -> None:
+        told = ""
+        if error is not None:
+            told = await self._threads.call(partial(traceback_of, error, task.scrub), is_async=False)
+        log.warning("%s", message, extra={"traceback": told})
 
 
 def _note_outcome(task: Task, action: Action) -> None:
@@ -271,6 +274,8 @@ def _validated(action: Action, tool_names: Collection[str]) -> tuple[AnyTool, di
     if not (tool := action.tool):
         known = ", ".join(tool_names)
         raise _Refused("invalid", f"there is no tool {record.tool[:64]!r}. There are: {known}.")
+    if record.arguments == TOO_LARGE:
+        raise _Refused("invalid", f"its arguments are too long {TOO_LARGE}.")
     try:
         given = parse_object(record.arguments.strip() or "{}", "text of the arguments")
         if MASK in record.arguments:
@@ -283,11 +288,8 @@ def _validated(action: Action, tool_names: Collection[str]) -> tuple[AnyTool, di
         raise _Refused("invalid", f"checking its arguments raised {type(error).__name__}.") from None
 
 
-def _text(value: object, limit: int) -> str:
-    if not isinstance(value, str):
-        plain = to_jsonable_python(value, fallback=str, bytes_mode="base64")
-        value = "Done." if value is None else json.dumps(plain, ensure_ascii=False)
-    return without_surrogates(clipped(value, int(limit))) or "(empty)"
+def _limit_of(tool: AnyTool) -> int:
+    return min(max(int(tool.max_result), LONGEST_SAID * tool.final), LONGEST_RESULT)
 
 
 def _log_failure(written: asyncio.Future[None]) -> None:

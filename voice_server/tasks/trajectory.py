@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import dropwhile
 
+from voice_server.cards import MASK, mask_cards
 from voice_server.engines.entries import call_entry, opaque_field, without_opaque
 from voice_server.engines.fitting import TurnTooLong
 from voice_server.engines.protocols import Entry, Thought, ToolCall
 from voice_server.engines.tokens import BYTES_PER_TOKEN
-from voice_server.json_input import is_json_object
+from voice_server.json_input import MAX_MESSAGE_BYTES, is_json_object
 
 UNFINISHED = (
     "Unfinished: this tool is still running, and its result will come in a later message. "
@@ -18,7 +19,11 @@ UNFINISHED = (
 )
 LATE_RESULT = "(The unfinished"  # opens a result that comes in the caller's role
 SHORTENED_CHARACTERS = (400, 80)
+CARD_CHARACTERS = 40  # the most that a card number takes, with what parts its digits
 OLD_TURNS_SHARE = 0.5  # of the room, that they keep while a newer result has to be shortened
+MOST_CALLS = 16  # in one thought
+LONGEST_NAME, LONGEST_ANSWER = 100, 100_000
+TOO_LARGE = f"(more than {MAX_MESSAGE_BYTES} characters)"  # in the place of such arguments
 
 
 class Trajectory:
@@ -78,7 +83,9 @@ class Trajectory:
 
     def prompt(self, budget_tokens: int) -> list[Entry]:
         """Return the messages, shortened to fit. Raise `TurnTooLong` if the caller's newest words do not."""
-        return _joined(_compacted([_sendable(entry) for entry in self._entries], budget_tokens))
+        longest = max(budget_tokens, 0) * BYTES_PER_TOKEN  # so that no more is measured than could fit
+        entries = [_shortened(e, longest) if e["role"] == "tool" else e for e in self._entries]
+        return _joined(_compacted([_sendable(entry) for entry in entries], budget_tokens))
 
     def _last_thought(self) -> int:
         return max((i for i, entry in enumerate(self._entries) if entry["role"] == "assistant"), default=-1)
@@ -87,6 +94,12 @@ class Trajectory:
 def event(text: str, *, aside: bool = False) -> Entry:
     """Return a message in the caller's role."""
     return {"role": "user", "content": text} | ({"aside": True} if aside else {})
+
+
+def within_limits(call: ToolCall) -> ToolCall:
+    """Return a model's call at a size that may be parsed, stored and shown to a model again."""
+    arguments = call.arguments if len(call.arguments) <= MAX_MESSAGE_BYTES else TOO_LARGE
+    return replace(call, name=call.name[:LONGEST_NAME], arguments=arguments)
 
 
 def tokens_in(*things: object) -> int:
@@ -104,7 +117,18 @@ def clipped(text: str, characters: int) -> str:
     """Cut a text to a length, and say how much was left out."""
     if len(text) <= characters:
         return text
-    return f"{text[:characters]}... ({len(text) - characters} more characters are left out)"
+    start = start_of(text, characters)
+    return f"{start}... ({len(text) - len(start)} more characters are left out)"
+
+
+def start_of(text: str, characters: int) -> str:
+    """Return a text's first characters, or fewer if the cut would go through a card number.
+
+    The store knows a card only when it is whole, and would keep a part of one unmasked.
+    """
+    start = max(characters - CARD_CHARACTERS, 0)
+    card = mask_cards(text[start : characters + CARD_CHARACTERS]).find(MASK)
+    return text[: characters if card < 0 else min(start + card, characters)]
 
 
 def _sendable(entry: Entry) -> Entry:
