@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal
 from typing_extensions import TypeVar
 
 State = TypeVar("State", covariant=True, default=dict[str, Any])
-CallOutcome = Literal["caller_hung_up", "agent_hung_up", "transferred", "time_limit", "failed"]
+CallOutcome = Literal["caller_hung_up", "agent_hung_up", "transferred", "time_limit", "line_lost", "failed"]
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from voice_server import Agent, CallError
 from voice_server.audio.codecs import G722, PCMA, PCMU
 from voice_server.errors import VoiceServerError
 from voice_server.testing import tones
+from voice_server.transports.sip import datagrams, leg
 from voice_server.transports.webrtc.dialler import RATE, Line
 
 OFFER = "v=0\r\no=- 1 1 IN IP4 127.0.0.1\r\ns=-\r\nc=IN IP4 127.0.0.1\r\nt=0 0\r\nm=audio {} RTP/AVP {}\r\n"
@@ -142,6 +143,19 @@ async def test_keys_come_once_by_rtp_without_a_marker_or_by_info_and_junk_change
         journal = await newest_journal(http)
     assert [event["text"] for event in of_type(journal, "turn_ended")] == ["1123#"]
     assert journal[0]["from_number"] is None
+
+
+@in_real_time
+async def test_a_peer_on_hold_is_asked_whether_it_is_there_and_is_a_lost_line_once_it_is_not(monkeypatch):
+    monkeypatch.setattr(leg, "FIRST_AUDIO_SECONDS", 0)
+    monkeypatch.setattr(leg, "NO_AUDIO_SECONDS", 0.5)
+    monkeypatch.setattr(datagrams, "TRANSACTION_SECONDS", 1)
+    async with sip_server() as (http, port):
+        with Wire(port) as wire:
+            await wire.ask("INVITE", 1, wire.offer() + "a=sendonly\r\n")
+            wire.reply(first := await wire.next(), "405 Method Not Allowed")
+            assert (first.method, (await wire.next()).method) == ("OPTIONS", "OPTIONS")
+            assert (await newest_journal(http))[-1]["reason"] == "The connection was lost."
 
 
 @in_real_time

@@ -6,6 +6,8 @@ from typing import Self
 from voice_server.audio.frames import Frame
 
 QUEUED_FRAMES = 250
+MOST_LATE_SECONDS = 30  # of the caller's audio that may come at once, after a stall
+BACKLOG_FRAMES = 100 * MOST_LATE_SECONDS
 
 
 class Subscription(asyncio.Queue[Frame]):
@@ -46,3 +48,4 @@ class Bus:
     def __init__(self) -> None:
         self.caller = Channel()
         self.agent = Channel()
+        self.is_mid_speech = False  # the caller's newest audio ends in speech, as their listener has found

@@ -23,6 +23,7 @@ class Frame:
     reply: int | None = None  # whose audio it holds
     mark: int | None = None  # the position in that reply, if a word ends here or the audio does
     is_background: bool = False  # it holds only the thinking sound
+    is_delayed: bool = False  # the caller's audio after it is overdue. It may then be empty
 
 
 def silence(samples: int) -> Samples:

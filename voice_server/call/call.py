@@ -11,12 +11,21 @@ from voice_server.call_info import CallInfo
 from voice_server.conversation.active_agent import ClientOptions
 from voice_server.journal.events import Event
 
+LOST = "lost"  # the reason for which a caller is away while nothing comes from them
+
 
 class Signalling(Protocol):
     """What only a phone line can do. A failure is a `CallError`."""
 
     async def send_keys(self, keys: str) -> None: ...
     async def transfer(self, destination: str) -> None: ...
+
+
+class LineAccess(Protocol):
+    """What a transport may set of how the caller's audio is taken."""
+
+    def wait_in_mid_speech(self, seconds: float) -> None:
+        """Set how long audio that stops in mid-speech is waited for, before it counts as silence."""
 
 
 class ClientAccess(Protocol):
@@ -62,6 +71,9 @@ class Call(Protocol):
     @property
     def client(self) -> ClientAccess: ...
 
+    @property
+    def line(self) -> LineAccess: ...
+
     def now(self) -> float:
         """Return the seconds since the call began."""
 
@@ -81,7 +93,7 @@ class Call(Protocol):
         """
 
     def push_audio(self, samples: Samples) -> None:
-        """Take the caller's audio, at 16 kHz, as it is spoken."""
+        """Take the caller's audio, at 16 kHz, as it is spoken. After a stall, a backlog may come at once."""
 
     def audio_out(self, frames: int = QUEUED_FRAMES) -> Subscription:
         """Return a queue that gets the agent's audio in 20 ms frames, and keeps the newest `frames`."""

@@ -12,7 +12,7 @@ from voice_server.audio.frames import AGENT_RATE, CALLER_RATE, Samples, silence
 from voice_server.audio.input import AudioInput
 from voice_server.audio.playout import Playout
 from voice_server.audio.tap import SETTLE_SECONDS, tapped
-from voice_server.call.call import Signalling
+from voice_server.call.call import LOST, Signalling
 from voice_server.conversation.dictation import Dictation
 from voice_server.journal.events import (
     LEVELS_PER_SECOND,
@@ -33,7 +33,7 @@ class Line:
     def __init__(self, events: EventSink, dictation: Dictation) -> None:
         self._events = events
         self.bus = Bus()
-        self.input = AudioInput(events.now, self.bus.caller, lambda: dictation.secret)
+        self.input = AudioInput(events.now, self.bus, lambda: dictation.secret)
         self.playout = Playout(events, self.bus.agent)
         self.signalling: Signalling | None = None
         self.forward_to: Callable[[Samples], None] | None = None
@@ -52,7 +52,11 @@ class Line:
     def push_audio(self, samples: Samples) -> None:
         if self.forward_to:
             self.forward_to(samples)
-        self.input.feed(silence(len(samples)) if self._away else samples)
+        # What comes on a line that was taken for lost is what the caller has said meanwhile.
+        self.input.feed(silence(len(samples)) if self._away - {LOST} else samples)
+
+    def wait_in_mid_speech(self, seconds: float) -> None:
+        self.input.mid_speech_wait = seconds
 
     def set_away(self, reason: str, away: bool) -> None:
         """Add or remove a reason why nothing is to be played or heard."""

@@ -13,6 +13,7 @@ START_CHANCE, RESUME_CHANCE, KEEP_CHANCE = 0.4, 0.5, 0.3
 START_SECONDS = 0.06
 PAUSE_SECONDS = 0.07  # a false pause costs one pass of recognition, and a late one delays every reply
 LULL_SECONDS = 0.03  # of quiet in speech, which may be a pause or only the closure of a consonant
+MID_SPEECH_SECONDS = 0.12  # a sender that leaves silence out goes on for longer than this after a word
 RECENT_SECONDS = 1.5
 # A detector's score lingers for a tenth of a second after the last sound; the level does not.
 QUIET_BELOW_PEAK_DB = 32
@@ -62,6 +63,11 @@ class Activity:
     def in_lull(self) -> bool:
         """Whether the speech has gone quiet, though not yet for long enough to be a pause."""
         return self.speaking and self._position - self._last_sound >= LULL_SECONDS * CALLER_RATE
+
+    @property
+    def is_mid_speech(self) -> bool:
+        """Whether there has been no more quiet than comes between two words."""
+        return self._position - self._last_sound < MID_SPEECH_SECONDS * CALLER_RATE
 
     def read(self, window: Samples, chance: float) -> Change | None:
         start, self._position = self._position, self._position + len(window)

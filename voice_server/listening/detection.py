@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voice_server.audio.bus import Bus
-from voice_server.audio.frames import CALLER_RATE, Samples, silence
+from voice_server.audio.bus import BACKLOG_FRAMES, Bus
+from voice_server.audio.frames import CALLER_RATE, Frame, Samples, silence
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.engines.protocols import Detection
 from voice_server.journal.sink import EventSink
@@ -33,14 +33,21 @@ class SpeechDetection:
         self, events: EventSink, active: ActiveAgent, bus: Bus, *, cancel_echo: bool, manual: bool = False
     ) -> None:
         self._events, self._active, self.gate = events, active, Gate(manual=manual)
-        self._frames, self._played = bus.caller.subscribe(), bus.agent.subscribe()
+        self._frames, self._played = bus.caller.subscribe(BACKLOG_FRAMES), bus.agent.subscribe()
         cancel_echo &= active.settings.echo_cancellation
         self.cleaner = Cleaner(cancel_echo=cancel_echo, suppress_noise=active.settings.noise_suppression)
         self._caught_up = asyncio.Event()
         self._failing = False
 
-    async def windows(self, on_audio: Callable[[Samples], None] | None = None) -> AsyncIterator[Window]:
-        """Yield each window, for ever. `on_audio` is given what is heard, before it is scored."""
+    async def windows(
+        self,
+        on_audio: Callable[[Samples], None] | None = None,
+        on_read: Callable[[Frame], None] | None = None,
+    ) -> AsyncIterator[Window]:
+        """Yield each window, for ever.
+
+        `on_audio` is given what is heard, before it is scored, and `on_read` each frame, after its windows.
+        """
         detector, cleaner = self._active.engines.detector, self.cleaner
         detection, size = detector.open(), detector.window
         unread, received = silence(0), 0
@@ -52,7 +59,7 @@ class SpeechDetection:
                 audio = np.concatenate([unread, heard := self.gate.admit(cleaner.clean(frame), frame.at)])
                 origin = frame.at - (received + self.gate.inserted) / CALLER_RATE
                 received += len(frame.samples)
-                if on_audio:
+                if on_audio and len(heard):
                     on_audio(heard)
                 whole = len(audio) // size * size
                 rows, unread = audio[:whole].reshape(-1, size), audio[whole:]
@@ -60,8 +67,12 @@ class SpeechDetection:
                     rows, await self._score(detection, rows) if whole else (), strict=True
                 ):
                     yield Window(row, chance, origin, frame.late)
+                if on_read:
+                    on_read(frame)
                 if self._frames.empty():
                     self._caught_up.set()
+                else:  # a backlog must not hold up other calls
+                    await asyncio.sleep(0)
 
     async def until_caught_up(self) -> None:
         """Return when all frames so far have been yielded. Call it just after a frame has come."""

@@ -5,14 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from voice_server.audio.bus import Bus
-from voice_server.audio.frames import CALLER_RATE, Samples, silence
+from voice_server.audio.frames import CALLER_RATE, Frame, Samples, silence
 from voice_server.audio.playout import Playout
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.conversation.dictation import STAND_IN, Dictation
 from voice_server.conversation.history import History
 from voice_server.floor.policy import Policy
 from voice_server.jobs import Jobs
-from voice_server.journal.events import BreathHeard, SpeechPaused, SpeechStarted
+from voice_server.journal.events import AudioDelayed, BreathHeard, SpeechPaused, SpeechStarted
 from voice_server.journal.sink import EventSink
 from voice_server.listening.activity import Activity, TurnSound
 from voice_server.listening.breaths import Breaths
@@ -48,7 +48,7 @@ class Listener:
         policy: Policy,
     ) -> None:
         self._events, self._active, self._dictation = events, active, dictation
-        self._playout, self._policy = playout, policy
+        self._bus, self._playout, self._policy = bus, playout, policy
         self.detection = SpeechDetection(events, active, bus, cancel_echo=policy.duplex, manual=policy.manual)
         self._gate = self.detection.gate
         self._recogniser = recogniser
@@ -69,6 +69,7 @@ class Listener:
         self._ended: TurnRecording | None = None  # of the newest turn, if that was spoken
         self._turn: OpenTurn | None = None
         self._caller_db: float | None = None  # how loud this caller's turns have been
+        self._is_delayed = False  # as the floor was last told
 
     @property
     def turn_audio(self) -> TurnAudio | None:
@@ -77,7 +78,7 @@ class Listener:
 
     async def run(self, on_audio: AudioTap | None = None, on_speech: AudioTap | None = None) -> None:
         """Listen until cancelled. `on_audio` is given all of the audio, and `on_speech` that of turns."""
-        async for window in self.detection.windows(on_audio):
+        async for window in self.detection.windows(on_audio, self._follow_line):
             with self._events.deferred():  # the floor may close the turn, and this window belongs to it
                 for speech in self._read(window):
                     if on_speech:
@@ -146,6 +147,14 @@ class Listener:
             classifier.take_as_meant()
         recognition = self._recogniser.open_turn(over_agent=playout.speaking and not is_pressed, after=after)
         return OpenTurn(sound, classifier, recognition, TurnRecording(start))
+
+    def _follow_line(self, frame: Frame) -> None:
+        """Tell the floor if a pause cannot be timed by the clock, because what follows it has not come."""
+        self._bus.is_mid_speech = self._activity.is_mid_speech
+        is_delayed = frame.is_delayed and self._turn is not None and not self._activity.speaking
+        if is_delayed != self._is_delayed:
+            self._is_delayed = is_delayed
+            self._events.send(AudioDelayed(is_delayed))
 
     def _read(self, window: Window) -> list[Samples]:
         """Follow one window, and return the audio that it adds to the open turn."""

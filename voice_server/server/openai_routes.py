@@ -61,12 +61,14 @@ class _Sessions:
         async with accepted(web_socket, "realtime") as socket:
             await session.serve_sideband(socket, from_back_end=from_back_end)
 
-    async def answer(self, session: Session, offer: Offer, hear: Callable[[Samples], None]) -> str:
-        answer = await (
-            connection := Connection(
+    async def answer(
+        self, request: Request, session: Session, offer: Offer, hear: Callable[[Samples], None]
+    ) -> str:
+        with self._call_manager.offers.answering(session.call, request):
+            connection = Connection(
                 session.call, self._call_manager.settings, offer, None, session.serve, hear
             )
-        ).answer()
+            answer = await connection.answer()
         self.start(session)
         self._call_manager.attach(session.call, connection.run())
         return answer
@@ -133,7 +135,7 @@ def openai_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
             offer = await offer_in(request)
         async with admitted(request, "realtime") as call:
             session = RealtimeSession(call, config, on_socket=False, from_back_end=False)
-            answer = await sessions.answer(session, offer, session.input.hear)
+            answer = await sessions.answer(request, session, offer, session.input.hear)
         return Response(answer, 201, location(request, f"/v1/realtime/calls/{call.id}"), "application/sdp")
 
     @routes.post("/realtime/calls/{call_id}/{action}", dependencies=for_makers)
@@ -163,7 +165,7 @@ def openai_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
             session = LiveSession(
                 call, call_manager.settings.max_call_seconds, config, from_back_end=from_back_end
             )
-            answer = await sessions.answer(session, offer, session.hear)
+            answer = await sessions.answer(request, session, offer, session.hear)
         return JSONResponse({"session": {"id": call.id}, "transport": {"type": "webrtc", "sdp": answer}}, 201)
 
     @routes.api_route("/live/sessions/{call_id}/{action}", methods=["GET", "POST"], dependencies=for_makers)

@@ -12,6 +12,7 @@ from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from voice_server.errors import VoiceServerError
 from voice_server.hosts import is_loopback
@@ -19,6 +20,28 @@ from voice_server.server.auth import Exposure, exposure_of
 from voice_server.server.service import Service
 from voice_server.settings import Settings
 from voice_server.transports.openai.wire import MAX_AUDIO_EVENT_BYTES
+from voice_server.transports.sockets import MOST_UNSENT_BYTES
+
+PING_SECONDS, PONG_SECONDS = 10, 25
+DROP_SECONDS = 10  # in which a client may still read the end of a call
+
+
+class _WebSockets(WebSocketsSansIOProtocol):
+    """Drops a connection whose client does not read. Uvicorn would wait for ever to send it the rest."""
+
+    def keepalive_timeout(self) -> None:
+        super().keepalive_timeout()
+        self.transport.abort()
+
+    def handle_ping(self) -> None:
+        super().handle_ping()
+        if self.transport.get_write_buffer_size() > MOST_UNSENT_BYTES:
+            self.transport.abort()
+
+    def on_task_complete(self, task: asyncio.Task[None]) -> None:
+        super().on_task_complete(task)
+        if not self.disconnected and self.transport.get_write_buffer_size():
+            self.loop.call_later(DROP_SECONDS, self.transport.abort)
 
 
 class _Http(uvicorn.Server):
@@ -105,8 +128,10 @@ async def routing(app: ASGIApp, listener: socket.socket, settings: Settings) -> 
         http="h11",  # httptools, which it prefers, takes headers of any length
         interface="asgi3",  # it takes a method for the older interface
         lifespan="off",
-        ws="websockets-sansio",
+        ws=_WebSockets,
         ws_max_size=MAX_AUDIO_EVENT_BYTES,
+        ws_ping_interval=PING_SECONDS,
+        ws_ping_timeout=PONG_SECONDS,
         ws_per_message_deflate=False,
         timeout_graceful_shutdown=2,
     )

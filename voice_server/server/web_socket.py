@@ -6,9 +6,10 @@ from contextlib import asynccontextmanager, suppress
 from fastapi import WebSocket, WebSocketDisconnect
 
 from voice_server.errors import VoiceServerError
-from voice_server.transports.sockets import Socket, disclosed
+from voice_server.jobs import within
+from voice_server.transports.sockets import FLUSH_SECONDS, LineLost, Socket, disclosed
 
-NORMAL, REFUSED = 1000, 1008
+NORMAL, NO_CODE, ABNORMAL, REFUSED = 1000, 1005, 1006, 1008
 GONE = (WebSocketDisconnect, RuntimeError, OSError)
 
 
@@ -17,9 +18,15 @@ class _Socket:
         self._socket = socket
 
     async def receive(self) -> str | bytes | None:
-        with suppress(*GONE):
-            if (message := await self._socket.receive())["type"] == "websocket.receive":
-                return message.get("text") or message.get("bytes") or ""
+        try:
+            message = await self._socket.receive()
+        except GONE:
+            raise LineLost from None
+        if message["type"] == "websocket.receive":
+            return message.get("text") or message.get("bytes") or ""
+        # Uvicorn gives a connection that broke the code of a close frame that has none, but no reason.
+        if message["code"] == ABNORMAL or (message["code"] == NO_CODE and "reason" not in message):
+            raise LineLost
         return None
 
     async def send(self, text: str) -> None:
@@ -42,4 +49,4 @@ async def accepted(socket: WebSocket, subprotocol: str | None = None) -> AsyncIt
         code, reason = REFUSED, disclosed(error).encode()[:120].decode(errors="ignore")
     finally:
         with suppress(*GONE):
-            await socket.close(code, reason)
+            await within(FLUSH_SECONDS, socket.close(code, reason))  # it waits for a client to read

@@ -3,8 +3,11 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from math import inf
 
+from voice_server.audio.bus import MOST_LATE_SECONDS
 from voice_server.audio.frames import CALLER_RATE, FRAME_SECONDS, Samples
+from voice_server.call.call import Call
 from voice_server.errors import BadRequest
 from voice_server.token_bucket import TokenBucket
 
@@ -12,18 +15,31 @@ FRAME = round(CALLER_RATE * FRAME_SECONDS)
 AT_ONCE_SECONDS = 0.25  # jitter and ordinary chunks pass with no delay
 CATCH_UP = 1.1
 MOST_SECONDS = 300
+CHUNK_SECONDS = (0.005, 1.5)  # between the messages of a sender that is live
+AHEAD_SECONDS = 0.5  # a sender that is further ahead of the clock is not
+STALL_SECONDS = 6  # that a live sender is waited for in mid-speech: a socket loses nothing, it only stalls
 
 
 class AudioPacer:
-    """Hands a socket's audio to the call at about the pace of speech, however fast it arrives.
+    """Hands a socket's audio to the call at about the pace of speech, unless that audio is late.
 
-    A client may send a whole file at once, and the floor judges pauses by the clock.
+    A client may send a whole file at once, and the floor judges pauses by the clock. But a live sender, whose
+    audio comes as it is spoken, is owed the time for which it has stalled, and so catches up at once.
+
+    Args:
+        on_stall: Called with the seconds for which a live sender has stalled, when its audio comes again.
     """
 
-    def __init__(self, deliver: Callable[[Samples], None]) -> None:
-        self._deliver = deliver
+    def __init__(
+        self,
+        call: Call,
+        deliver: Callable[[Samples], None],
+        on_stall: Callable[[float], None] = lambda seconds: None,
+    ) -> None:
+        self._call, self._deliver, self._on_stall = call, deliver, on_stall
         self._pieces: deque[Samples] = deque()
-        self._waiting = 0
+        self._waiting = self._owed = 0  # samples
+        self._is_live, self._arrived_at = False, -inf
         self._arrived = asyncio.Event()
 
     def add(self, samples: Samples) -> None:
@@ -31,6 +47,7 @@ class AudioPacer:
         if self._waiting + len(samples) > MOST_SECONDS * CALLER_RATE:
             raise BadRequest(f"More than {MOST_SECONDS} s of audio is waiting to be heard.")
         if len(samples):
+            self._follow_sender(len(samples))
             self._pieces.append(samples)
             self._waiting += len(samples)
             self._arrived.set()
@@ -45,11 +62,28 @@ class AudioPacer:
             if not self._pieces:
                 self._arrived.clear()
                 await self._arrived.wait()
-            elif allowance.spend(min(len(self._pieces[0]), FRAME)):
-                piece = self._pieces.popleft()
-                if len(piece) > FRAME:
-                    self._pieces.appendleft(piece[FRAME:])
-                self._waiting -= len(piece[:FRAME])
-                self._deliver(piece[:FRAME])
+            elif allowance.spend(length := min(len(self._pieces[0]), FRAME)):
+                self._deliver_frame()
+            elif length <= self._owed:
+                self._owed -= length
+                self._deliver_frame()
+                await asyncio.sleep(0)
             else:
                 await asyncio.sleep(FRAME_SECONDS / 2)
+
+    def _follow_sender(self, length: int) -> None:
+        gap, self._arrived_at = self._call.now() - self._arrived_at, self._call.now()
+        self._is_live |= not self._pieces and CHUNK_SECONDS[0] < gap < CHUNK_SECONDS[1]
+        if self._is_live and gap > AT_ONCE_SECONDS:
+            self._owed = min(self._owed + round(gap * CALLER_RATE), MOST_LATE_SECONDS * CALLER_RATE)
+            if gap > CHUNK_SECONDS[1]:
+                self._on_stall(gap)
+        self._is_live &= self._waiting + length - self._owed < AHEAD_SECONDS * CALLER_RATE
+        self._call.line.wait_in_mid_speech(STALL_SECONDS if self._is_live else 0)
+
+    def _deliver_frame(self) -> None:
+        piece = self._pieces.popleft()
+        if len(piece) > FRAME:
+            self._pieces.appendleft(piece[FRAME:])
+        self._waiting -= len(piece[:FRAME])
+        self._deliver(piece[:FRAME])

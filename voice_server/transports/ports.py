@@ -7,6 +7,7 @@ import socket
 from voice_server.errors import Unavailable
 
 ANY_EVEN = (49152, 65534)
+RECEIVE_BUFFER_BYTES = 256 * 1024  # for the packets that come at once after a stall
 
 
 def bound_socket(address: str, ports: tuple[int, int] | None, *, even: bool = False) -> socket.socket:
@@ -24,6 +25,7 @@ def bound_socket(address: str, ports: tuple[int, int] | None, *, even: bool = Fa
                 raise
         else:
             udp.setblocking(False)
+            udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER_BYTES)
             return udp
     udp.close()
     raise Unavailable("Every UDP port of media_ports is in use.")

@@ -42,7 +42,7 @@ class RtpReceiver:
 
     def _play(self, packet: RtpPacket) -> None:
         missing = (packet.timestamp - self._next[1]) % 2**32 if self._next else 0
-        if 0 < missing < STARVED_SECONDS * self._codec.clock_rate:  # AudioInput has filled a longer gap
+        if 0 < missing < STARVED_SECONDS * self._codec.clock_rate:  # AudioInput fills a longer gap
             self._conceal(missing)
         audio, ticks = self._decoder.decode(packet.payload)
         if ticks:  # a broken packet is concealed like a lost one

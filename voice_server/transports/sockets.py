@@ -11,14 +11,24 @@ from voice_server.journal.failures import IN_OUR_OWN_WORDS
 
 MOST_UNSENT_BYTES = 8 * 1024 * 1024  # two minutes of audio
 FLUSH_SECONDS = 0.5
+STUCK_SECONDS = 30  # for which a socket may take nothing, or bring nothing where audio always flows
+STOPPED_READING = "The client stopped reading."
 log = logging.getLogger("voice_server")
+
+
+class LineLost(Exception):
+    """A socket has gone with no goodbye."""
+
+
+class NotReading(Exception):
+    """The other end of a socket has stopped reading."""
 
 
 class Socket(Protocol):
     """A two-way stream of messages: a WebSocket or a data channel."""
 
     async def receive(self) -> str | bytes | None:
-        """Return the next message, or None once the socket has closed."""
+        """Return the next message, or None once the other end has closed the socket. Raise `LineLost`."""
 
     async def send(self, text: str) -> None:
         """Send a message, or do nothing if the socket has closed."""
@@ -28,16 +38,21 @@ class Outbox:
     """A bounded queue of outgoing messages. It never blocks, so a slow reader delays only itself."""
 
     def __init__(self) -> None:
-        self.overflowed = False
         self._messages: deque[str] = deque()
-        self._size, self._closed = 0, False
+        self._size, self._closed, self._overflowed = 0, False, False
         self._changed = asyncio.Event()
+        self._deadline: asyncio.Timeout | None = None  # of the message that is being sent
 
     def put(self, text: str) -> None:
-        self.overflowed |= self._size + len(text) > MOST_UNSENT_BYTES
-        if not self.overflowed:
-            self._messages.append(text)
-            self._size += len(text)
+        if self._overflowed:
+            return
+        self._messages.append(text)
+        self._size += len(text)
+        if self._size > MOST_UNSENT_BYTES:
+            self._overflowed = True
+            self._messages.clear()
+            if self._deadline and not self._deadline.expired():
+                self._deadline.reschedule(0)
         self._changed.set()
 
     def close(self) -> None:
@@ -45,14 +60,26 @@ class Outbox:
         self._changed.set()
 
     async def send_to(self, socket: Socket) -> None:
-        """Send the queued messages until the outbox is closed and empty."""
-        while self._messages or not self._closed:
+        """Send the queued messages until the outbox is closed and empty, or raise `NotReading`."""
+        while not self._overflowed:
             if self._messages:
                 self._size -= len(text := self._messages.popleft())
-                await socket.send(text)
+                await self._send(text, socket)
+            elif self._closed:
+                return
             else:
                 self._changed.clear()
                 await self._changed.wait()
+        raise NotReading
+
+    async def _send(self, text: str, socket: Socket) -> None:
+        try:
+            async with asyncio.timeout(STUCK_SECONDS) as self._deadline:
+                await socket.send(text)
+        except TimeoutError:
+            raise NotReading from None
+        finally:
+            self._deadline = None
 
 
 def from_base64(text: str) -> bytes:

@@ -6,8 +6,9 @@ from functools import partial
 
 from pydantic import Field
 
+from voice_server.audio.bus import MOST_LATE_SECONDS
 from voice_server.audio.codecs import PCM_24K, Decoder, Encoder
-from voice_server.audio.frames import CALLER_RATE, Frame, Samples, silence
+from voice_server.audio.frames import CALLER_RATE, FRAME_SECONDS, Frame, Samples, silence
 from voice_server.call.call import Call
 from voice_server.call.inputs import HangUp
 from voice_server.conversation.active_agent import ClientOptions, ClientTools
@@ -58,7 +59,8 @@ class LiveSession(Session):
         super().__init__(call, on_socket=not config, from_back_end=from_back_end)
         self._config: LiveConfig | None = None
         self._expires_at = round(time.time() + min(call.client.agent.max_seconds or max_seconds, max_seconds))
-        self._pacer, self._muted = AudioPacer(self.hear), False
+        self._pacer, self._muted = AudioPacer(call, self.hear, self._note_stall), False
+        self._frames_behind = 0  # that the client has still to play of what was sent during a stall
         self._decoder, self._encoder = Decoder(PCM_24K, CALLER_RATE), Encoder(PCM_24K)
         self._instructions = ""
         self._delegations: set[str] = set()
@@ -89,9 +91,15 @@ class LiveSession(Session):
                     self.call.send(HangUp(f"The client sent no session.start within {START_SECONDS} s."))
 
     def play(self, frame: Frame) -> None:
-        if self.on_socket:
+        """Send a frame, unless it is silence that the client can catch up by."""
+        if self._frames_behind and frame.reply is None and not frame.samples.any():
+            self._frames_behind -= 1
+        elif self.on_socket:
             audio = to_base64(self._encoder.encode(frame.samples))
             self.emit_audio({"type": "session.output_audio.delta", "delta": audio})
+
+    def _note_stall(self, seconds: float) -> None:
+        self._frames_behind = round(min(seconds, MOST_LATE_SECONDS) / FRAME_SECONDS)
 
     def read(self, event: events.Event) -> None:
         match event:

@@ -23,7 +23,7 @@ class Input:
     def __init__(self, session: Session, items: Items) -> None:
         self.detecting = True
         self._typed: deque[Item] = deque()  # a client's own messages, on their way to being turns
-        self.pacer = AudioPacer(self._feed)
+        self.pacer = AudioPacer(session.call, self._feed)
         self._session, self._call, self._items = session, session.call, items
         self._uncommitted: deque[Samples] = deque()
         self._uncommitted_length = 0

@@ -18,7 +18,14 @@ from voice_server.journal import events
 from voice_server.journal.events import CALLER_HUNG_UP
 from voice_server.journal.steering import HistoryAdded, Place
 from voice_server.token_bucket import TokenBucket
-from voice_server.transports.sockets import FLUSH_SECONDS, Outbox, Socket
+from voice_server.transports.sockets import (
+    FLUSH_SECONDS,
+    STOPPED_READING,
+    LineLost,
+    NotReading,
+    Outbox,
+    Socket,
+)
 
 from .wire import Json, Refusal, audio_in, error_of, new_id, parse_event, server_error, unsupported
 
@@ -122,10 +129,8 @@ class Session(ABC):
         return server_error(f"The {failure.source} failed: {failure.message}")
 
     def emit_audio(self, event: Json) -> None:
-        """Send an audio event to the primary client, and hang up if it has stopped reading."""
+        """Send an audio event to the primary client."""
         self.primary.outbox.put(json.dumps(event))
-        if self.primary.outbox.overflowed:
-            self.call.send(HangUp("The client stopped reading."))
 
     def greet(self) -> None:
         """Send the opening event to the primary client."""
@@ -194,32 +199,39 @@ class Session(ABC):
 
     async def _serve(self, client: Client, socket: Socket) -> None:
         async with asyncio.TaskGroup() as group:
-            sending = group.create_task(client.outbox.send_to(socket))
-            ends = [
-                *map(group.create_task, (self._read_client_events(client, socket), self.call.wait_for_end()))
-            ]
-            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-            if client is self.primary:
-                self.call.send(HangUp(CALLER_HUNG_UP))
+            sending = group.create_task(self._send_events(client, socket))
+            reading = group.create_task(self._read_client_events(client, socket))
+            tasks = [sending, reading, group.create_task(self.call.wait_for_end())]
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             client.outbox.close()
             await asyncio.wait([sending], timeout=FLUSH_SECONDS)
-            for task in (sending, *ends):
+            for task in tasks:
                 task.cancel()
+
+    def _let_go(self, client: Client, reason: str) -> None:
+        if client is self.primary:
+            self.call.send(HangUp(reason))
+
+    async def _send_events(self, client: Client, socket: Socket) -> None:
+        try:
+            await client.outbox.send_to(socket)
+        except NotReading:
+            self._let_go(client, STOPPED_READING)
 
     async def _read_client_events(self, client: Client, socket: Socket) -> None:
         """Handle a client's events until its socket closes or it exceeds its rate limit."""
         traffic, orders = TokenBucket(1000, 30_000), TokenBucket(20, 500)
-        while (message := await socket.receive()) is not None:
-            is_audio = await self._handle(client, message)
-            if not traffic.spend(1 + len(message) / BYTES_PER_COST) or not (
-                is_audio or orders.spend(1 + len(message) / BYTES_PER_COST)
-            ):
-                error = error_of(Refusal("rate_limit_exceeded", "Too many events were sent."))
-                self._put(self.error_event(error, None), client)
-                if client is self.primary:
-                    self.call.send(HangUp("The client sent too many events."))
-                return
-            await asyncio.sleep(0)  # so that a burst of events does not hold the loop
+        try:
+            while (message := await socket.receive()) is not None:
+                is_audio, cost = await self._handle(client, message), 1 + len(message) / BYTES_PER_COST
+                if not traffic.spend(cost) or not (is_audio or orders.spend(cost)):
+                    error = error_of(Refusal("rate_limit_exceeded", "Too many events were sent."))
+                    self._put(self.error_event(error, None), client)
+                    return self._let_go(client, "The client sent too many events.")
+                await asyncio.sleep(0)  # so that a burst of events does not hold the loop
+        except LineLost:
+            return self._let_go(client, events.LINE_LOST)
+        return self._let_go(client, CALLER_HUNG_UP)
 
     async def _handle(self, client: Client, message: str | bytes) -> bool:
         """Handle one message, and return whether it was valid audio."""

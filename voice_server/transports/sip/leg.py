@@ -10,7 +10,7 @@ from aiosipua.sdp import SdpMessage
 from voice_server.audio.key_tones import COMMA_SECONDS, GAP_SECONDS
 from voice_server.call.call import Call
 from voice_server.call.inputs import HangUp, PressKeys, SetAway
-from voice_server.journal.events import CALLER_HUNG_UP, TRANSFERRED
+from voice_server.journal.events import CALLER_HUNG_UP, LINE_LOST, TRANSFERRED
 from voice_server.settings import Settings
 from voice_server.tools.call_control import CallError
 from voice_server.transports.call_host import RING_SECONDS
@@ -21,6 +21,7 @@ from .terms import Descriptions, read_terms
 
 FIRST_AUDIO_SECONDS = 4  # that the greeting waits for a sign that the other end's audio is up
 NO_AUDIO_SECONDS = 60
+GONE = (408, 481)  # the answers that end a dialog (RFC 3261, 12.2.1.2)
 INFO_KEY = re.compile(r"(?im)^\s*(?:Signal\s*=\s*)?(1[0-5]|[0-9A-D*#])\s*$")
 
 
@@ -42,7 +43,7 @@ class Leg:
         )
         self._audio.on_packet = self._note_audio
         self.descriptions = Descriptions(settings.public_address or host, self._audio.port)
-        self._heard_at = 0.0
+        self._heard_at, self._has_had_audio = 0.0, False
         self._transfer: asyncio.Future[str | None] | None = None  # why it failed, if it did
         call.send(SetAway("connecting", True))
 
@@ -130,7 +131,7 @@ class Leg:
             raise CallError(f"The other end did not accept {request.method}: {answer}.")
 
     def _note_audio(self) -> None:
-        self._heard_at = self.call.now()
+        self._heard_at, self._has_had_audio = self.call.now(), True
         self.call.send(SetAway("connecting", False))
 
     async def _speak(self) -> None:
@@ -139,14 +140,24 @@ class Leg:
                 self._audio.send(await frames.get())
 
     async def _watch(self) -> None:
-        """A BYE can be lost for good."""
+        """End a call whose other end has gone silent, since a BYE can be lost for good."""
         await asyncio.sleep(FIRST_AUDIO_SECONDS)
         self.call.send(SetAway("connecting", False))
-        while (terms := self._audio.terms) is None or (
-            terms.on_hold or self.call.now() - self._heard_at < NO_AUDIO_SECONDS
-        ):
+        while True:
             await asyncio.sleep(1)
-        self.call.send(HangUp(f"No audio came for {NO_AUDIO_SECONDS} s. Is UDP blocked?"))
+            if not (terms := self._audio.terms) or self.call.now() - self._heard_at < NO_AUDIO_SECONDS:
+                continue
+            if not terms.on_hold or not await self._answers():
+                break
+            self._heard_at = self.call.now()
+        blocked = f"No audio came for {NO_AUDIO_SECONDS} s. Is UDP blocked?"
+        self.call.send(HangUp(LINE_LOST if self._has_had_audio or terms.on_hold else blocked))
+
+    async def _answers(self) -> bool:
+        """Return whether the other end still knows this call. On hold, it need send no audio."""
+        asking = self._uac._send_in_dialog(self.dialog, "OPTIONS", self.remote)
+        response = await self._datagrams.outcome_of(asking)
+        return response is not None and response.status_code not in GONE
 
 
 def sip_address(number: str, host: str) -> str:

@@ -21,7 +21,7 @@ from voice_server.json_input import parse_object
 from voice_server.store.records import new_id
 from voice_server.tools.call_control import CallError, NotAnswered
 from voice_server.transports.call_host import RING_SECONDS, CallHost
-from voice_server.transports.sockets import Socket, disclosed
+from voice_server.transports.sockets import LineLost, Socket, disclosed
 
 from .rest import Rest
 from .stream import Stream
@@ -163,7 +163,7 @@ class TwilioPhone:
         return bool(self._validator.validate(url, fields, headers.get("x-twilio-signature", ""), algorithm))
 
     async def _ticket_from(self, socket: Socket) -> tuple[_Ticket, str]:
-        with suppress(TimeoutError):
+        with suppress(TimeoutError, LineLost):
             async with asyncio.timeout(START_SECONDS):
                 for _ in range(MESSAGES_BEFORE_START):
                     match parse_object(await socket.receive() or "", "message").get("start"):

@@ -12,11 +12,19 @@ from voice_server.audio.key_tones import GAP_SECONDS, key_tones
 from voice_server.call.call import Call
 from voice_server.call.inputs import KEYS, ConfirmPlayed, HangUp, PlayAudio, PressKeys
 from voice_server.errors import BadRequest
-from voice_server.journal.events import CALLER_HUNG_UP, TRANSFERRED
+from voice_server.journal.events import CALLER_HUNG_UP, LINE_LOST, TRANSFERRED
 from voice_server.json_input import parse_object
 from voice_server.token_bucket import TokenBucket
 from voice_server.transports.pacer import AudioPacer
-from voice_server.transports.sockets import Outbox, Socket, from_base64, to_base64
+from voice_server.transports.sockets import (
+    STUCK_SECONDS,
+    LineLost,
+    NotReading,
+    Outbox,
+    Socket,
+    from_base64,
+    to_base64,
+)
 
 KEPT_QUIET_FRAMES = round(GAP_SECONDS / FRAME_SECONDS)  # or a backlog would join the keys "55" into one
 
@@ -28,7 +36,7 @@ class Stream:
         self, call: Call, socket: Socket, stream_sid: str, redirect: Callable[[str], Awaitable[None]]
     ) -> None:
         self._call, self._socket, self._sid, self._redirect = call, socket, stream_sid, redirect
-        self._outbox, self._pacer = Outbox(), AudioPacer(call.push_audio)
+        self._outbox, self._pacer = Outbox(), AudioPacer(call, call.push_audio)
         self._decoder = Decoder(PCMU, CALLER_RATE)
         self._frames: asyncio.Queue[Frame] = asyncio.Queue()
         self._marks: dict[str, tuple[int, int]] = {}  # by name: a reply, and a position in it
@@ -37,7 +45,7 @@ class Stream:
     async def run(self) -> None:
         with self._call.audio_out() as self._frames:
             async with asyncio.TaskGroup() as group:
-                jobs = (self._read(), self._speak(), self._pacer.run(), self._outbox.send_to(self._socket))
+                jobs = (self._read(), self._speak(), self._pacer.run(), self._write())
                 tasks = [*map(group.create_task, jobs)]
                 self._call.connect(PCMU.delay_ms, self, self._clear)
                 await self._call.wait_for_end()
@@ -60,7 +68,7 @@ class Stream:
     async def _read(self) -> None:
         allowance = TokenBucket(500, 5000)
         try:
-            while (message := await self._socket.receive()) is not None:
+            while (message := await self._next_message()) is not None:
                 if not allowance.spend():
                     raise BadRequest("It sent too many messages.")
                 if (event := parse_object(message, "message")).get("event") == "stop":
@@ -69,7 +77,19 @@ class Stream:
                 await asyncio.sleep(0)  # so that a burst of messages does not hold the loop
         except BadRequest as error:
             self._call.send(HangUp(f"The carrier broke the protocol. {error}"))
+        except (LineLost, TimeoutError):
+            self._call.send(HangUp(TRANSFERRED if self._ending == TRANSFERRED else LINE_LOST))
         self._call.send(HangUp(self._ending))
+
+    async def _next_message(self) -> str | bytes | None:
+        async with asyncio.timeout(STUCK_SECONDS):  # the carrier sends silence too
+            return await self._socket.receive()
+
+    async def _write(self) -> None:
+        try:
+            await self._outbox.send_to(self._socket)
+        except NotReading:
+            self._call.send(HangUp(LINE_LOST))
 
     def _take(self, event: dict[str, Any]) -> None:
         match event:

@@ -5,11 +5,11 @@ import json
 import secrets
 from functools import partial
 
-from voice_server.call.call import Call
+from voice_server.call.call import LOST, Call
 from voice_server.call.inputs import HangUp, SetAway, refusal_of
 from voice_server.errors import BadRequest
 from voice_server.journal.callers_view import CallersView
-from voice_server.journal.events import Event, OutsideEvent
+from voice_server.journal.events import LINE_LOST, Event, OutsideEvent
 from voice_server.journal.failures import logged_failure
 from voice_server.json_input import MAX_MESSAGE_BYTES
 from voice_server.transports.call_host import CallHost
@@ -75,9 +75,9 @@ class _WebCall:
         call = self._call
         while not call.ended:
             await call.wait_for_end(WATCH_SECONDS)
-            call.send(SetAway("lost", (silent := self._silent_for()) > LOST_AFTER_SECONDS))
+            call.send(SetAway(LOST, (silent := self._silent_for()) > LOST_AFTER_SECONDS))
             if silent > RESUME_SECONDS:
-                call.send(HangUp("The connection was lost."))
+                call.send(HangUp(LINE_LOST))
 
     def _silent_for(self) -> float:
         signs = [self._alive_at, self._connection.heard_at if self._connection else None]
@@ -95,8 +95,6 @@ class _WebCall:
             async for event in self._call.follow():
                 if len(message := _packed(view.of(event))) <= MAX_MESSAGE_BYTES and (seen := seen - 1) < 0:
                     await socket.send(message.decode())
-                else:  # a long call has many events to pass over, which must not hold up audio
-                    await asyncio.sleep(0)
             reading.cancel()
 
     async def _read_client_events(self, socket: Socket) -> None:

@@ -13,7 +13,6 @@ from voice_server.transports.ports import bound_socket
 
 LOOPBACK = "127.0.0.1"
 ICE_SERVER_SECONDS = 1  # a silent STUN or TURN server delays the answer by this much
-RECEIVE_BUFFER_BYTES = 256 * 1024
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,6 @@ async def _gather(
 
 
 async def _listen(connection: ice.Connection, component: int, udp: socket.socket) -> ice.StunProtocol:
-    udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER_BYTES)
     loop = asyncio.get_running_loop()
     _, listener = await loop.create_datagram_endpoint(lambda: ice.StunProtocol(connection), sock=udp)
     listener.local_candidate = _candidate("host", component, *udp.getsockname()[:2])

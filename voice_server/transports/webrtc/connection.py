@@ -2,11 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any
 
 from aiortc import RTCDataChannel, RTCSessionDescription
-from aiortc.exceptions import InvalidStateError
 from aiortc.rtp import RtpPacket
 
 from voice_server.audio.frames import CALLER_RATE, Frame, Samples
@@ -14,48 +12,20 @@ from voice_server.call.call import Call
 from voice_server.call.inputs import MAX_DELAY_MS, HangUp
 from voice_server.errors import BadRequest
 from voice_server.hosts import is_loopback
-from voice_server.journal.events import CALLER_LEFT, LineQuality
+from voice_server.journal.events import CALLER_LEFT, LINE_LOST, LineQuality
 from voice_server.settings import Settings
 from voice_server.transports.rtp import RtpReceiver
-from voice_server.transports.sockets import FLUSH_SECONDS, Socket
+from voice_server.transports.sockets import FLUSH_SECONDS, STOPPED_READING, NotReading, Socket
 
 from .candidates import LOOPBACK
+from .channel import ChannelSocket
 from .media import EncodedTrack, divert, use_only
 from .offer import Offer
-from .peer import gather, ice_servers, new_peer
+from .peer import gather, has_lost_contact, ice_servers, new_peer
 
 CONNECT_SECONDS = 20  # aioice itself waits for ever; a peer that vanishes later it notices in about 30 s
 QUEUED_FRAMES = 10
 QUALITY_SECONDS = 2.0
-POLL_SECONDS = 0.02
-MOST_BUFFERED_BYTES = 64 * 1024
-MOST_UNREAD = 1000  # a data channel cannot push back, so more are dropped
-
-
-class ChannelSocket:
-    """Adapts a data channel to the `Socket` protocol."""
-
-    def __init__(self, channel: RTCDataChannel) -> None:
-        self._channel = channel
-        self._unread: asyncio.Queue[str | bytes | None] = asyncio.Queue()
-        channel.on("message", self._keep)
-        channel.on("close", lambda: self._unread.put_nowait(None))
-
-    async def receive(self) -> str | bytes | None:
-        return await self._unread.get()
-
-    async def send(self, text: str) -> None:
-        await self.drain(MOST_BUFFERED_BYTES)
-        with suppress(InvalidStateError, ValueError):  # it has closed, or takes no message so large
-            self._channel.send(text)
-
-    async def drain(self, allowed: int = 0) -> None:
-        while self._channel.readyState == "open" and self._channel.bufferedAmount > allowed:
-            await asyncio.sleep(POLL_SECONDS)
-
-    def _keep(self, message: str | bytes) -> None:
-        if self._unread.qsize() < MOST_UNREAD:
-            self._unread.put_nowait(message)
 
 
 class Connection:
@@ -98,6 +68,7 @@ class Connection:
                 description = await peer.createAnswer()
             except Exception as error:
                 raise BadRequest(f"The SDP offer cannot be used: {error or type(error).__name__}.") from None
+            self._audio.sender.transport.on("statechange", self._on_state)
             for receiver in peer.getReceivers():
                 divert(receiver, self._on_packet if receiver is self._audio.receiver else lambda _: None)
             address = settings.media_address or (LOOPBACK if local else None)
@@ -130,8 +101,11 @@ class Connection:
         self._dropped.set()
 
     async def _converse(self) -> None:
-        await self._talk(socket := await self._socket)
-        await socket.drain()
+        try:
+            await self._talk(socket := await self._socket)
+            await socket.drain()
+        except* NotReading:
+            self.on_down(STOPPED_READING)
 
     async def _next_frame(self) -> Frame:
         assert self._frames
@@ -176,6 +150,10 @@ class Connection:
             self._socket.set_result(ChannelSocket(channel))
 
     def _on_state(self) -> None:
-        reasons = {"closed": CALLER_LEFT, "failed": "The connection failed."}
-        if (reason := reasons.get(self._peer.connectionState)) and not self._dropped.is_set():
-            self.on_down(reason)
+        if self._dropped.is_set():
+            return
+        if (transport := self._audio.sender.transport).state == "closed":
+            self.on_down(LINE_LOST if has_lost_contact(transport) else CALLER_LEFT)
+            self.drop()
+        elif self._peer.connectionState == "failed":
+            self.on_down(LINE_LOST if self._sending.is_set() else "The connection failed.")

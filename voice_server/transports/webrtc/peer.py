@@ -10,6 +10,7 @@ from typing import Any
 from aiortc import (
     RTCBundlePolicy,
     RTCConfiguration,
+    RTCDtlsTransport,
     RTCIceServer,
     RTCIceTransportPolicy,
     RTCPeerConnection,
@@ -46,6 +47,14 @@ async def gather(
     if "a=candidate" not in peer.localDescription.sdp:
         raise VoiceServerError(f"The media address {address or LOOPBACK} is not an address of this machine.")
     return peer.localDescription.sdp
+
+
+def has_lost_contact(transport: RTCDtlsTransport) -> bool:
+    """Return whether a transport has just closed because ICE's checks went unanswered, and not by a goodbye.
+
+    No state of aiortc's tells the two apart.
+    """
+    return transport.transport._connection._closing
 
 
 def ice_servers(settings: Settings) -> list[dict[str, Any]]:
