@@ -13,7 +13,7 @@ from voice_server.builtin import subtask
 from voice_server.call.inputs import parse_input
 from voice_server.errors import BadRequest
 from voice_server.journal import authoring, events
-from voice_server.journal.callers_view import SHOWN, callers_view, for_caller, stored_for_caller
+from voice_server.journal.callers_view import SHOWN, CallersView, callers_view, for_caller
 from voice_server.journal.masking import CallCards, wordless
 from voice_server.journal.reading import read_journal
 from voice_server.testing import FakeChatModel, simulate, use
@@ -156,7 +156,7 @@ def test_a_stored_line_that_cannot_be_read_keeps_its_place_and_nothing_else():
         '{"type": "from_a_later_version", "at": 1, "secret": 1}',
         events.TextShown("Hi", at=2.5).to_json(),
     ]
-    assert list(stored_for_caller(lines)) == ['{"type": "from_a_later_version", "at": 1}', lines[1]]
+    assert [*map(CallersView().of_stored, lines)] == ['{"type": "from_a_later_version", "at": 1}', lines[1]]
 
 
 @pytest.mark.parametrize("kind", [authoring.MessageReceived, authoring.MessageSent])

@@ -11,7 +11,14 @@ from typing import Protocol, TypeVar
 from voice_server.floor import actions, questions
 from voice_server.floor.floor import decision, step
 from voice_server.floor.state import Floor, State, enter
-from voice_server.journal.events import BROKE_DOWN, CallEnded, Event, FloorChanged, TimerFired
+from voice_server.journal.events import (
+    BROKE_DOWN,
+    TOO_MANY_EVENTS,
+    CallEnded,
+    Event,
+    FloorChanged,
+    TimerFired,
+)
 from voice_server.journal.failures import logged_failure
 from voice_server.journal.journal import Journal
 
@@ -115,6 +122,8 @@ class Dispatcher:
             self._guarded(self._step, event)
             for subscriber in self._subscribers:
                 self._guarded(subscriber, event)
+            if self._journal.is_full:
+                self.end(TOO_MANY_EVENTS)
         self._queue.clear()
         self._set_timer()
         self._applied.set()

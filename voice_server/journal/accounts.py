@@ -1,5 +1,6 @@
 """Derives a call's transcript, outcome and use of providers from its journal."""
 
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -15,6 +16,10 @@ OUTCOMES: dict[str, CallOutcome] = {
     events.TRANSFERRED: "transferred",
     events.TIME_UP: "time_limit",
     events.LINE_LOST: "line_lost",
+}
+WITH_WORDS = {
+    *(events.TextReceived, events.TurnEnded, authoring.TurnRewritten, events.TurnReopened),
+    *(events.ReplyEnded, events.CallEnded),
 }
 USAGE_UNITS = ("input_tokens", "cached_tokens", "output_tokens", "audio_seconds", "characters")
 
@@ -45,23 +50,27 @@ def outcome_of(journal: Sequence[events.Event]) -> CallOutcome:
     return OUTCOMES.get(last.reason, "failed") if isinstance(last, events.CallEnded) else "failed"
 
 
-def transcript_of(journal: Sequence[events.Event]) -> list[dict[str, str]]:
+def transcript_of(journal: Iterable[events.Event]) -> list[dict[str, str]]:
     """Return all that was said and heard, with the words of any turn that the end of the call overtook."""
     lines: dict[tuple[str, int], str] = {}
-    untaken: list[str] = []
-    for event in journal:
+    untaken: dict[int, str] = {}  # by the number of its event
+    numbers = defaultdict[str, deque[int]](deque)  # of each text in `untaken`
+    for number, event in enumerate(journal):
+        if type(event) not in WITH_WORDS:  # far quicker than to try each case
+            continue
         match event:
             case events.TextReceived(text=text) | events.CallEnded(last_words=text):
-                untaken.append(text)
+                untaken[number] = text
+                numbers[text].append(number)
             case events.TurnEnded(turn=turn, text=text):
                 lines["user", turn] = text
-                if event.source == "text" and text in untaken:
-                    untaken.remove(text)
+                if event.source == "text" and numbers.get(text):
+                    del untaken[numbers[text].popleft()]
             case authoring.TurnRewritten(turn=turn, text=text):
                 lines["user", turn] = text
             case events.TurnReopened(turn=turn):
                 lines.pop(("user", turn), None)
             case events.ReplyEnded(reply=reply, heard=heard):
                 lines["assistant", reply] = heard
-    said = [(role, text) for (role, _), text in lines.items()] + [("user", text) for text in untaken]
+    said = [(role, text) for (role, _), text in lines.items()] + [("user", text) for text in untaken.values()]
     return [{"role": role, "content": text.strip()} for role, text in said if text.strip()]

@@ -1,8 +1,10 @@
 """What a caller's client may see of the journal: every event, with the fields that are the author's empty."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable
 from dataclasses import fields, replace
+from functools import cache
 
 from voice_server.journal import events
 from voice_server.journal.reading import read_journal
@@ -80,51 +82,56 @@ SHOWN = {
     "shed": "work",
     "levels": "caller agent",
 }
+SAID_CHARACTERS = 64_000  # of the latest turns, in which a request is looked for: an hour's talk
 
 
 def for_caller(event: events.Event, said: str = "") -> events.Event:
     """Return the event as a caller's client gets it. `said` is the text of the caller's turns so far."""
-    shown = ["at", *SHOWN.get(event.type, "").split()]
+    hidden = _hidden_in(type(event))
     if isinstance(event, events.ToolStarted) and event.show_arguments:
-        shown.append("arguments")
+        hidden -= {"arguments"}
     if isinstance(event, events.TaskChanged):
         # A request may also be a model's words, a hook's, a tool's argument or the back end's.
-        shown += ["request"] * (event.request in said) + ["result"] * event.verbatim
-    hidden = {
-        each.name: type(getattr(event, each.name))() for each in fields(event) if each.name not in shown
-    }
-    return replace(event, **hidden) if hidden else event
+        hidden -= {*["request"] * (event.request in said), *["result"] * event.verbatim}
+    return replace(event, **{name: type(getattr(event, name))() for name in hidden}) if hidden else event
+
+
+@cache
+def _hidden_in(kind: type[events.Event]) -> frozenset[str]:
+    return frozenset(each.name for each in fields(kind)) - {"at", *SHOWN.get(kind.type, "").split()}
 
 
 class CallersView:
-    """Turns one call's events, given in order from the first, into those that its caller's client gets."""
+    """Turns one call's events, given in order, into those that its caller's client gets.
 
-    def __init__(self) -> None:
-        self._said = ""
+    Args:
+        earlier: For a view that starts within the call, the turns before that, newest first. Only `task`
+            events depend on them.
+    """
 
-    def note(self, event: events.Event) -> None:
-        if isinstance(event, events.TurnEnded):
-            self._said += f" {event.text}"
+    def __init__(self, earlier: Iterable[events.Event] = ()) -> None:
+        turns, length = deque[str](), 0
+        for event in earlier:
+            if length >= SAID_CHARACTERS:
+                break
+            if isinstance(event, events.TurnEnded):
+                turns.appendleft(f" {event.text}")
+                length += len(turns[0])
+        self._said = "".join(turns)[-SAID_CHARACTERS:]
 
     def of(self, event: events.Event) -> events.Event:
-        self.note(event)
+        if isinstance(event, events.TurnEnded):
+            self._said = f"{self._said} {event.text}"[-SAID_CHARACTERS:]
         return for_caller(event, self._said)
 
-
-def callers_view(journal: Sequence[events.Event], seen: int = 0) -> list[events.Event]:
-    """Return a call's events after those `seen`, as its caller's client gets them."""
-    view = CallersView()
-    for event in journal[:seen]:
-        view.note(event)
-    return [view.of(event) for event in journal[seen:]]
-
-
-def stored_for_caller(lines: Iterable[str]) -> Iterator[str]:
-    """Yield a line for each of a stored journal's. One that cannot be read keeps only its type and time."""
-    view = CallersView()
-    for line in lines:
+    def of_stored(self, line: str) -> str:
+        """Do the same for a stored line. One that cannot be read keeps only its type and time."""
         if readable := read_journal([line])[0]:
-            yield view.of(readable[0]).to_json()
-        else:
-            stored = json.loads(line)
-            yield json.dumps({"type": stored["type"], "at": stored["at"]})
+            return self.of(readable[0]).to_json()
+        stored = json.loads(line)
+        return json.dumps({"type": stored["type"], "at": stored["at"]})
+
+
+def callers_view(journal: Iterable[events.Event]) -> list[events.Event]:
+    """Return a call's events as its caller's client gets them."""
+    return [*map(CallersView().of, journal)]

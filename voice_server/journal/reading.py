@@ -1,7 +1,7 @@
 """Parses stored events. A journal may be from another version, or cut off by a crash."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
@@ -26,6 +26,12 @@ def read_journal(lines: Iterable[str]) -> tuple[list[Event], int]:
         except (ValueError, ValidationError, KeyError, TypeError, RecursionError):
             broken += 1
     return journal, broken
+
+
+def events_in(lines: Iterable[str]) -> Iterator[Event]:
+    """Yield the events that can be read, parsing each only when it is asked for."""
+    for line in lines:
+        yield from read_journal([line])[0]
 
 
 @cache

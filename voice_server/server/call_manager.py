@@ -15,13 +15,13 @@ from voice_server.call.managed import ManagedCall
 from voice_server.call.pipeline import pipeline_named
 from voice_server.call_info import CallInfo
 from voice_server.errors import BadRequest, Unavailable, VoiceServerError
-from voice_server.journal.callers_view import callers_view, stored_for_caller
-from voice_server.journal.events import SERVER_STOPPED
+from voice_server.journal.events import CALLER_HUNG_UP, SERVER_STOPPED
 from voice_server.server.backend import Backend
 from voice_server.server.call_limit import CallLimit
 from voice_server.server.observers import Observers
 from voice_server.server.pending_offers import PendingOffers
 from voice_server.server.placement import refuse_if_held_elsewhere
+from voice_server.server.presence import Presence
 from voice_server.server.reports import ReportWriter
 from voice_server.server.status import OtherWorkers, Status
 from voice_server.settings import Settings
@@ -50,12 +50,15 @@ class CallManager:
 
     def open(self, backend: Backend, reports: ReportWriter, limit: CallLimit) -> None:
         self.backend, self._reports, self._limit = backend, reports, limit
+        self.presence = Presence(backend, self)
+        self._watching = asyncio.create_task(self.presence.run())
+        reports.start(self.presence, self.observers.metrics)
 
     def status(self) -> Status:
         """Return the status of this process."""
         limit = self._limit.calls if self.backend and not self.draining else 0
         degraded = self.backend.degraded() if self.backend else []
-        return Status([call.id for call in self._live_calls()], limit, degraded, len(self.offers))
+        return Status(self.live_ids(), limit, degraded, len(self.offers))
 
     async def server_status(self) -> Status:
         """Return the status of this process together with any other workers."""
@@ -71,27 +74,26 @@ class CallManager:
         call = self._calls.get(call_id)
         return call if call and not call.ended else None
 
+    def held(self, call_id: str) -> ManagedCall | None:
+        """Return a call that is live, or has ended and is still being reported on."""
+        return self._calls.get(call_id)
+
+    def live_ids(self) -> list[str]:
+        return [call.id for call in self._live_calls()]
+
+    def unreported_ids(self) -> list[str]:
+        return [*self._calls, *self._reports.unwritten]
+
+    def hang_up(self, call_id: str) -> bool:
+        if call := self._calls.get(call_id):
+            call.send(HangUp(CALLER_HUNG_UP))
+        return call is not None
+
     def ready(self) -> Backend:
         """Return the backend, or raise `Unavailable` while the models are loading."""
         if not self.backend:
             raise Unavailable("The models are still loading.")
         return self.backend
-
-    async def journal(self, call_id: str, seen: int = 0) -> list[str] | None:
-        """Return a call's events after those `seen`, each as JSON, or None if there is no such call."""
-        if call := self._calls.get(call_id):
-            unseen = call.journal.events[seen:]
-            return await asyncio.to_thread(lambda: [event.to_json() for event in unseen])
-        stored = await self.ready().archive.journal(call_id)
-        return stored[seen:] if stored else None
-
-    async def callers_journal(self, call_id: str, seen: int = 0) -> list[str] | None:
-        """Return the same events as `journal`, with only what the caller's client may see of each."""
-        if call := self._calls.get(call_id):
-            so_far = list(call.journal.events)
-            return await asyncio.to_thread(lambda: [event.to_json() for event in callers_view(so_far, seen)])
-        stored = await self.ready().archive.journal(call_id)
-        return await asyncio.to_thread(lambda: [*stored_for_caller(stored)][seen:]) if stored else None
 
     def accepting(self) -> Backend:
         """Return the backend, or raise `Unavailable` while the server is loading or draining."""
@@ -170,7 +172,10 @@ class CallManager:
         backend, self.backend = self.backend, None
         for call in self._calls.values():
             call.send(HangUp(SERVER_STOPPED))
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        try:
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+        finally:
+            self._watching.cancel()
         if backend and backend.task_manager:
             finishing = asyncio.create_task(backend.task_manager.finish_actions())
             hurried = asyncio.create_task(self.hurried.wait())

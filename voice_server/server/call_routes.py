@@ -1,38 +1,54 @@
 """The routes that place a WebRTC call, reconnect to it, and read or steer any call."""
 
+import asyncio
+import re
 from typing import Annotated
 from weakref import WeakKeyDictionary
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi.responses import StreamingResponse
 
 from voice_server.call.call import Call
-from voice_server.call.inputs import HangUp, ShowPicture, refusal_of
+from voice_server.call.inputs import ShowPicture, refusal_of
 from voice_server.call.numbers import NUMBER, plain_number
 from voice_server.errors import BadRequest
-from voice_server.journal.events import CALLER_HUNG_UP, OutsideEvent
+from voice_server.journal.events import OutsideEvent
 from voice_server.json_input import MAX_MESSAGE_BYTES
 from voice_server.server.auth import Auth
 from voice_server.server.call_manager import CallManager
 from voice_server.server.image_uploads import ImageUploads
+from voice_server.server.journal_reader import JournalReader, no_such_call
+from voice_server.server.placement import MISDIRECTED
 from voice_server.server.requests import RESUME_HEADER, body_of, key_in, location, offer_in
 from voice_server.transports.client_inputs import ClientInputs
 from voice_server.transports.webrtc.calls import WebCalls
+
+CALL_ID = re.compile("[0-9a-f]{32}")
+STORING_SECONDS = 0.5  # from a call's answer until the store has it
 
 
 def call_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
     routes, web_calls = APIRouter(prefix="/calls"), WebCalls(call_manager)
     for_callers, for_makers = [Depends(auth.callers)], [Depends(auth.makers)]
     inputs, images = WeakKeyDictionary[Call, ClientInputs](), ImageUploads()
+    journals = JournalReader(call_manager)
 
-    def found(journal: list[str] | None, call_id: str) -> list[str]:
-        if journal is None:
-            raise HTTPException(404, f"There is no call {call_id[:64]!r}.")
-        return journal
+    async def require_known(call_id: str) -> None:
+        """Raise a 404 for an unknown call. One that another server has only just answered is waited for."""
+        archive = call_manager.ready().archive
+        if call_id in call_manager.unreported_ids() or await archive.state(call_id):
+            return
+        if CALL_ID.fullmatch(call_id):
+            await asyncio.sleep(STORING_SECONDS)
+        if not await archive.state(call_id):
+            raise no_such_call(call_id)
 
     async def live(call_id: str) -> Call:
         if call := call_manager.live(call_id):
             return call
-        found(await call_manager.journal(call_id), call_id)
+        await require_known(call_id)
+        if await call_manager.presence.is_elsewhere(call_id):
+            raise HTTPException(MISDIRECTED, "The call is live on another server. Send this to that one.")
         raise HTTPException(409, "The call has ended.")
 
     @routes.post("", dependencies=for_callers)
@@ -57,19 +73,15 @@ def call_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
 
     @routes.delete("/{call_id}", dependencies=for_makers)
     async def hang_up(call_id: str) -> Response:
-        if call := call_manager.live(call_id):
-            call.send(HangUp(CALLER_HUNG_UP))
-        else:
-            found(await call_manager.journal(call_id), call_id)
+        if not call_manager.hang_up(call_id):
+            await require_known(call_id)
+            await call_manager.presence.hang_up(call_id)
         return Response(status_code=204)
 
     @routes.get("/{call_id}/events", dependencies=for_makers)
     async def read_events(call_id: str, request: Request, seen: Annotated[int, Query(ge=0)] = 0) -> Response:
-        read = (
-            call_manager.journal if await auth.may_read_everything(request) else call_manager.callers_journal
-        )
-        lines = "".join(f"{event}\n" for event in found(await read(call_id, seen), call_id))
-        return Response(lines, media_type="application/x-ndjson")
+        pages = await journals.pages(call_id, seen, for_caller=not await auth.may_read_everything(request))
+        return StreamingResponse(pages, media_type="application/x-ndjson")
 
     @routes.get("/{call_id}/tasks/{task_id}/screen", dependencies=for_makers)
     async def screen(call_id: str, task_id: str) -> Response:

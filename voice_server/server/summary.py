@@ -2,14 +2,15 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import aclosing, closing
+from itertools import accumulate, takewhile
 
 from voice_server.engines.protocols import ChatModel
 from voice_server.journal import events
-from voice_server.journal.accounts import transcript_of
 from voice_server.store.reports import Report
 
+Transcript = Sequence[dict[str, str]]
 LONGEST = 600
 TRANSCRIPT_CHARACTERS = 12_000
 DEADLINE_SECONDS = 20
@@ -19,7 +20,7 @@ INSTRUCTIONS = (
 )
 
 
-def tasks_in(journal: Sequence[events.Event]) -> list[Report]:
+def tasks_in(journal: Iterable[events.Event]) -> list[Report]:
     """Return each of a call's tasks, as the call last knew it."""
     newest = {event.task: event for event in journal if isinstance(event, events.TaskChanged)}
     return [
@@ -28,11 +29,11 @@ def tasks_in(journal: Sequence[events.Event]) -> list[Report]:
     ]
 
 
-def quoted_summary(journal: Sequence[events.Event]) -> str:
+def quoted_summary(transcript: Transcript, tasks: Sequence[Report]) -> str:
     """Return what was asked for and what came of it, in the call's own words, so that nothing is made up."""
-    turns = [line["content"] for line in transcript_of(journal) if line["role"] == "user"]
+    turns = [line["content"] for line in transcript if line["role"] == "user"]
     asked = f"Asked: {_shortened(' '.join(turns[:3]))}" if turns else "The caller said nothing."
-    return " ".join(map(quoted_task, tasks_in(journal))) or asked
+    return " ".join(map(quoted_task, tasks)) or asked
 
 
 def quoted_task(task: Report) -> str:
@@ -43,7 +44,8 @@ def with_ended_tasks(report: Report, tasks: list[Report]) -> Report:
     """Return the report updated with the results of tasks that outlasted its call."""
     summary = report["summary"]
     for then, now in zip(report["tasks"], tasks, strict=True):
-        summary = summary.replace(quoted_task(then), quoted_task(now), 1)
+        if then != now:
+            summary = summary.replace(quoted_task(then), quoted_task(now), 1)
     return report | {"summary": summary, "tasks": tasks}
 
 
@@ -51,13 +53,15 @@ def _shortened(text: str) -> str:
     return text if len(text) <= LONGEST else f"{text[:LONGEST]}..."
 
 
-async def written_summary(journal: Sequence[events.Event], model: ChatModel) -> str:
+async def written_summary(transcript: Transcript, tasks: Sequence[Report], model: ChatModel) -> str:
     """Return the chat model's summary of the call, or "" if it wrote none."""
-    transcript = json.dumps(transcript_of(journal), ensure_ascii=False)[-TRANSCRIPT_CHARACTERS:]
-    messages = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": transcript}]
+    sizes = accumulate(len(line["content"]) + len(line["role"]) for line in reversed(transcript))
+    last = 1 + sum(1 for _ in takewhile(lambda size: size < TRANSCRIPT_CHARACTERS, sizes))
+    ending = json.dumps(transcript[-last:], ensure_ascii=False)[-TRANSCRIPT_CHARACTERS:]
+    messages = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": ending}]
     with closing(model.open()) as chat:
         async with asyncio.timeout(DEADLINE_SECONDS), aclosing(chat.reply(messages)) as pieces:
             written = "".join([piece async for piece in pieces]).rpartition("</think>")[2].strip()
     # The transcript cannot tell how these end.
-    unfinished = [quoted_task(task) for task in tasks_in(journal) if task["status"] == "working"]
+    unfinished = [quoted_task(task) for task in tasks if task["status"] == "working"]
     return written and " ".join([_shortened(written), *unfinished])

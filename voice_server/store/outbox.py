@@ -2,14 +2,16 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, Table, func, select, update
+from sqlalchemy import ColumnElement, Connection, RowMapping, Table, case, func, select, update
 
 from voice_server.store.database import Database
 
 Message = dict[str, Any]
+CORRECTS = "corrects"  # true in a message that replaces an earlier one with its id
 LEASE_SECONDS = 30  # longer than a post can take
 NEW_SECONDS = 60  # a message that has waited longer than this for its first try is part of the backlog
 
@@ -39,42 +41,65 @@ class Outbox(ABC):
     """
 
     most_tries: ClassVar[int | None] = None
+    subject: ClassVar[str]  # what a row is, as `Database.write` names it
 
     def __init__(self, database: Database, table: Table, ready_at: ColumnElement[float]) -> None:
         self._database, self._table = database, table
         self._due = func.coalesce(table.c.post_due, ready_at)
 
-    async def take_due(self, room: Room) -> list[Post]:
-        """Take the messages that are due, longest overdue first.
+    async def take_due(self, room: Room, busy: Collection[str] = ()) -> list[Post]:
+        """Take the messages that are due, longest overdue first, except the ids that are `busy` here.
 
         Each is put off for the length of a lease, so that no other process posts it unless this one dies.
         """
-        table = self._table
+        table, now = self._table, self._database.now()
+        due = select(table).where(self._waiting(), self._due <= now, table.c.id.not_in(busy))
+        queries = {
+            is_new: due.where(self._is_new() if is_new else ~self._is_new()).limit(count)
+            for is_new, count in ((True, room.new), (False, room.backlog))
+            if count > 0
+        }
+
+        def any_due(connection: Connection) -> bool:
+            return any(connection.scalar(select(query.exists())) for query in queries.values())
 
         def take(connection: Connection) -> list[Post]:
-            now, posts = self._database.now(), []
-            new = table.c.post_tries.is_(None) & (self._due > now - NEW_SECONDS)
-            due = select(table).where(self._waiting(), self._due <= now).order_by(self._due)
-            for is_new, count in ((True, room.new), (False, room.backlog)):
-                query = due.where(new if is_new else ~new).limit(count).with_for_update(skip_locked=True)
-                for row in connection.execute(query).mappings().all():
+            posts = []
+            for is_new, query in queries.items():
+                locking = query.order_by(self._due).with_for_update(skip_locked=True)
+                for row in connection.execute(locking).mappings().all():
                     posts.append(Post(row["id"], self._message(row), row["post_tries"] or 0, is_new))
             if posts:
                 taken = update(table).where(table.c.id.in_([post.id for post in posts]))
                 connection.execute(taken.values(post_due=now + LEASE_SECONDS))
             return posts
 
-        return await self._database.run(take)
+        return await self._database.run(take) if await self._database.read(any_due) else []
 
-    def put_off(self, post: Post, seconds: float, *, failed: bool) -> asyncio.Future[Any]:
+    def count(self) -> asyncio.Future[tuple[int, int]]:
+        """Read how many messages wait in the whole project, and how many of those are not new."""
+        query = select(func.count(), func.count(case((~self._is_new(), 1)))).where(self._undelivered())
+        return self._database.read(lambda connection: connection.execute(query).tuples().one())
+
+    def put_off(self, post: Post, seconds: float, *, failed: bool) -> asyncio.Future[None]:
         """Make a message due again after some time."""
         values = {"post_due": self._database.now() + seconds, "post_tries": post.tries + failed or None}
         change = update(self._table).filter_by(id=post.id).values(values)
-        return self._database.run(lambda connection: connection.execute(change))
+        return self._change_row(post, lambda connection: connection.execute(change))
 
     def close(self, post: Post, *, accepted: bool) -> asyncio.Future[None]:
         """Take a message out of the outbox for good. Its row stays."""
-        return self._database.run(lambda connection: self._close(connection, post, accepted=accepted))
+        return self._change_row(post, lambda connection: self._close(connection, post, accepted=accepted))
+
+    def _change_row(self, post: Post, work: Callable[[Connection], object]) -> asyncio.Future[None]:
+        return self._database.write(f"{self.subject} {post.id}", "post", work)
+
+    def _is_new(self) -> ColumnElement[bool]:
+        return self._table.c.post_tries.is_(None) & (self._due > self._database.now() - NEW_SECONDS)
+
+    @abstractmethod
+    def _undelivered(self) -> ColumnElement[bool]:
+        """Return a filter for the project's rows that are still to be posted, by any process."""
 
     @abstractmethod
     def _waiting(self) -> ColumnElement[bool]:

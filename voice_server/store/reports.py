@@ -5,7 +5,7 @@ import base64
 import hmac
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from cryptography.fernet import Fernet, InvalidToken
@@ -13,14 +13,16 @@ from sqlalchemy import ColumnElement, Connection, RowMapping, select, update
 
 from voice_server.settings import Settings
 from voice_server.store.database import Database
-from voice_server.store.outbox import Outbox, Post
+from voice_server.store.outbox import CORRECTS, Outbox, Post
 from voice_server.store.projects import Project
 from voice_server.store.schema import calls, tasks, workers
 
 log = logging.getLogger("voice_server")
 
 Report = dict[str, Any]
-ABANDONED_SECONDS = 180  # longer than a call's last hook and its summary can take
+RECOVERED = "recovered"  # true in a report that another process made from the stored journal
+TASK_BYTES = 1000  # roughly, of one in a report
+MOST_UPDATED = 100  # reports in one transaction
 WORDS: Report = {"summary": "", "fields": {}, "metadata": {}, "from_number": None, "to_number": None}
 SEALED = "sealed"
 
@@ -32,6 +34,7 @@ class Reports(Outbox):
     """
 
     most_tries = 90  # about three days' worth. Counting tries leaves out the time when no server runs.
+    subject = "call"
 
     def __init__(self, database: Database, project: Project, settings: Settings) -> None:
         super().__init__(database, calls, calls.c.seen)
@@ -40,43 +43,70 @@ class Reports(Outbox):
         self._cipher = Fernet(base64.urlsafe_b64encode(hmac.digest(secret.encode(), b"reports", "sha256")))
 
     def save(self, report: Report, *, to_post: bool) -> asyncio.Future[None]:
-        return self._database.run(lambda connection: self._write(connection, report, to_post=to_post))
+        """Write the report of a call's own server, until that lands. It replaces a recovered one."""
 
-    def note_ended_tasks(self, rewrite: Callable[[Report, list[Report]], Report]) -> asyncio.Future[bool]:
-        """Update with `rewrite` each report whose tasks have now all ended. The result is True if any had."""
+        def write(connection: Connection) -> None:
+            query = select(calls.c.report).filter_by(id=report["id"]).with_for_update()
+            if not (earlier := connection.scalar(query)):
+                self._write(connection, report, to_post=to_post)
+            elif RECOVERED in earlier:
+                self._write(connection, report | {CORRECTS: True}, to_post=to_post)
+
+        size = len(report.get("summary", "")) + TASK_BYTES * len(report.get("tasks", ()))
+        return self._database.write(f"{self.subject} {report['id']}", "report", write, size=size)
+
+    def save_recovered(self, report: Report, seen: float, *, to_post: bool) -> asyncio.Future[bool]:
+        """Write an abandoned call's report. The result is False if `seen` has changed meanwhile."""
+        unchanged = select(calls.c.id).filter_by(id=report["id"], seen=seen, to_post=None).with_for_update()
 
         def write(connection: Connection) -> bool:
-            query = select(calls.c.report, calls.c.to_post).where(
-                self._of_this_project(), calls.c.awaits_tasks.is_(True)
-            )
-            ended = False
-            for stored, to_post in connection.execute(query).all():
-                report = self._decrypted(stored)
-                now = [_outcome_of(connection, task) for task in report["tasks"]]
-                if not _any_working(now):
-                    self._write(connection, rewrite(report, now), to_post=to_post)
-                    ended = True
-            return ended
+            if is_abandoned := bool(connection.scalar(unchanged)):
+                self._write(connection, report | {RECOVERED: True}, to_post=to_post)
+            return is_abandoned
 
         return self._database.run(write)
 
-    def abandoned(self) -> asyncio.Future[list[tuple[str, str | None, float]]]:
-        """Read the id, caller and start of each call whose server died before it could report."""
-        stale = self._of_this_project(), calls.c.seen < self._database.now() - ABANDONED_SECONDS
-        query = select(calls.c.id, calls.c.caller, calls.c.started).filter_by(to_post=None).where(*stale)
-        return self._database.run(lambda connection: [*map(tuple, connection.execute(query))])
+    async def note_ended_tasks(self, rewrite: Callable[[Report, list[Report]], Report]) -> bool:
+        """Update with `rewrite` the reports whose tasks have now all ended, and return True if any had."""
+        awaiting = select(calls.c.report, calls.c.to_post).where(
+            self._of_this_project(), calls.c.awaits_tasks.is_(True)
+        )
+
+        def find(connection: Connection) -> list[str]:
+            return [
+                report["id"]
+                for report in connection.scalars(awaiting).all()
+                if not _any_working(_outcome_of(connection, task) for task in report["tasks"])
+            ]
+
+        def write(connection: Connection) -> None:
+            query = awaiting.where(calls.c.id.in_(ended[:MOST_UPDATED])).with_for_update()
+            for stored, to_post in connection.execute(query).all():
+                report = self._decrypted(stored)
+                now = [_outcome_of(connection, task) for task in report["tasks"]]
+                self._write(connection, rewrite(report, now), to_post=to_post)
+
+        if ended := await self._database.read(find):
+            await self._database.run(write)
+        return bool(ended)
 
     def _of_this_project(self) -> ColumnElement[bool]:
         return calls.c.agent.in_(self._project.workable)
 
     def _waiting(self) -> ColumnElement[bool]:
+        return self._undelivered()
+
+    def _undelivered(self) -> ColumnElement[bool]:
         return self._of_this_project() & calls.c.to_post.is_(True) & calls.c.awaits_tasks.is_not(True)
 
     def _message(self, row: RowMapping) -> Report:
         return self._decrypted(row["report"])
 
     def _close(self, connection: Connection, post: Post, *, accepted: bool) -> None:
-        self._write(connection, post.message, to_post=False)
+        query = select(calls.c.report).filter_by(id=post.id, to_post=True).with_for_update()
+        stored = connection.scalar(query)
+        if stored and (RECOVERED in stored) == (RECOVERED in post.message):  # or else it has been replaced
+            self._write(connection, post.message, to_post=False)
 
     def _write(self, connection: Connection, report: Report, *, to_post: bool) -> None:
         kept = report
@@ -88,6 +118,7 @@ class Reports(Outbox):
             kept |= {SEALED: self._cipher.encrypt(json.dumps(report).encode()).decode()} if to_post else {}
         values = {"report": kept, "to_post": to_post, "awaits_tasks": _any_working(report.get("tasks", []))}
         values["post_due"] = self._database.now() if to_post else None
+        values |= {"post_tries": None} if to_post else {}
         connection.execute(update(calls).filter_by(id=report["id"]).values(values))
 
     def _decrypted(self, stored: Report) -> Report:
@@ -99,7 +130,7 @@ class Reports(Outbox):
         return stored
 
 
-def _any_working(of_a_report: list[Report]) -> bool:
+def _any_working(of_a_report: Iterable[Report]) -> bool:
     return any(task["status"] == "working" for task in of_a_report)
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from sqlalchemy import ColumnElement, Connection, RowMapping, update
 
@@ -22,24 +22,31 @@ class Results(Outbox):
         is_being_told: Whether a caller is hearing the result of the task with a given id.
     """
 
+    subject = "task"
+
     def __init__(self, ledger: Ledger, lifetime: float, is_being_told: Callable[[str], bool]) -> None:
         super().__init__(ledger.database, tasks, tasks.c.finished)
+        self._names = ledger.project.workable
         self._worker, self._lifetime, self._is_being_told = ledger.worker, lifetime, is_being_told
 
-    async def take_due(self, room: Room) -> list[Post]:
+    async def take_due(self, room: Room, busy: Collection[str] = ()) -> list[Post]:
         posts = []
-        for post in await super().take_due(room):
+        for post in await super().take_due(room, busy):
             if self._is_being_told(post.id):
-                await self.put_off(post, 1, failed=False)
+                self.put_off(post, 1, failed=False)
             elif self._database.now() - post.message["finished"] > self._lifetime:
-                await self._expire(post)
+                self._expire(post)
             else:
                 posts.append(post)
         return posts
 
-    async def _expire(self, post: Post) -> None:
-        await self._database.run(lambda connection: self._change(connection, post, delivery="stale"))
+    def _expire(self, post: Post) -> None:
+        self._change_row(post, lambda connection: self._change(connection, post, delivery="stale"))
         log.warning("The result_webhook did not take %s within result_lifetime. It stays stored.", post.id)
+
+    def _undelivered(self) -> ColumnElement[bool]:
+        is_finished = tasks.c.finished.is_not(None) & (self._due < NEVER)
+        return (tasks.c.delivery == "pending") & tasks.c.agent.in_(self._names) & is_finished
 
     def _waiting(self) -> ColumnElement[bool]:
         return (

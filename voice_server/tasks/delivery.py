@@ -10,7 +10,7 @@ import httpx2
 from pydantic import SecretStr
 
 from voice_server.hosts import may_use_proxy, retry_after
-from voice_server.store.outbox import Message
+from voice_server.store.outbox import CORRECTS, Message
 from voice_server.store.records import SHOWN_OF_A_TASK, TaskRecord
 from voice_server.tasks.signing import signature_headers, signing_keys
 from voice_server.tools.threads import LoopThread
@@ -72,8 +72,9 @@ class Webhook:
         )
         body = json.dumps(message)
         # A message arrives twice if the answer to it is lost, so its id is the idempotency key.
-        headers = {"Content-Type": "application/json", "Idempotency-Key": message["id"]}
-        headers |= signature_headers(message["id"], body, self._keys) if self._keys else {}
+        key = f"{message['id']}-corrected" if CORRECTS in message else message["id"]
+        headers = {"Content-Type": "application/json", "Idempotency-Key": key}
+        headers |= signature_headers(key, body, self._keys) if self._keys else {}
         async with (
             asyncio.timeout(TIMEOUT_SECONDS),
             self._http.stream("POST", self._url, content=body, headers=headers) as response,

@@ -27,6 +27,7 @@ class Poster:
     def __init__(self, outbox: Outbox, webhook: Webhook, wake: asyncio.Event | None = None) -> None:
         self._outbox, self._webhook, self._wake = outbox, webhook, wake or asyncio.Event()
         self._sending: dict[asyncio.Task[Refusal | None], Post] = {}
+        self._settling: dict[asyncio.Future[None], Post] = {}  # their outcomes wait for the store
         self._is_gone = False
 
     async def run(self) -> None:
@@ -37,18 +38,21 @@ class Poster:
                 await within(LOOK_SECONDS, self._wake.wait())
                 self._wake.clear()
                 for job in [job for job in self._sending if job.done()]:
-                    with suppress(StoreError):  # it is sent again when its lease ends
-                        await self._settle(self._sending.pop(job), job.result())
+                    post = self._sending.pop(job)
+                    self._settling[write := self._settle(post, job.result())] = post
+                    write.add_done_callback(self._settling.pop)
         finally:
             await self._stop()
 
     async def _start_due(self) -> None:
-        if self._is_gone:
+        if self._is_gone or len(self._settling) > sum(ROOM):
             return
         new = sum(post.is_new for post in self._sending.values())
         room = Room(ROOM.new - new, ROOM.backlog - (len(self._sending) - new))
-        with suppress(StoreError):  # tasks and calls report it
-            for post in await self._outbox.take_due(room):
+        # A lease ends too soon if the clock jumps, or if the store cannot take the outcome.
+        busy = [post.id for post in (*self._sending.values(), *self._settling.values())]
+        with suppress(StoreError):  # the database logs it
+            for post in await self._outbox.take_due(room, busy):
                 self._sending[job := asyncio.create_task(self._webhook.send(post.message))] = post
                 job.add_done_callback(lambda _: self._wake.set())
 
@@ -81,13 +85,12 @@ class Poster:
 
     async def _stop(self) -> None:
         """Break off the posts under way, and leave them due for the next process."""
-        writes = [
-            self._outbox.put_off(post, 0, failed=False)
-            if job.cancel() or job.cancelled()
-            else self._settle(post, job.result())
-            for job, post in self._sending.items()
-        ]
+        for job, post in self._sending.items():
+            if job.cancel() or job.cancelled():
+                self._outbox.put_off(post, 0, failed=False)
+            else:
+                self._settle(post, job.result())
         try:
-            await asyncio.gather(*self._sending, *writes, return_exceptions=True)
+            await asyncio.gather(*self._sending, return_exceptions=True)
         finally:
             self._webhook.close()

@@ -1,7 +1,7 @@
 """Prometheus metrics. No label holds anything that a caller, a client or a model chose."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
@@ -28,6 +28,7 @@ class _Gauges(Collector):
     calls: int
     limit: int
     degraded: Collection[str]
+    backlogs: Mapping[str, int]
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         yield GaugeMetricFamily("voice_server_live_calls", "Calls in progress.", self.calls)
@@ -36,6 +37,12 @@ class _Gauges(Collector):
         for part in ("store", "chat model", "reasoner", "worker"):
             parts.add_metric([part], part in self.degraded)
         yield parts
+        backlog = GaugeMetricFamily(
+            "voice_server_webhook_backlog", "Messages that a webhook has not taken.", labels=["webhook"]
+        )
+        for setting in ("call_webhook", "result_webhook"):
+            backlog.add_metric([setting], self.backlogs.get(setting, 0))
+        yield backlog
 
 
 class Metrics:
@@ -45,6 +52,7 @@ class Metrics:
     """
 
     def __init__(self, *, of_workers: bool = False) -> None:
+        self.webhook_backlogs: dict[str, int] = {}  # by setting, as last counted in the store
         self._registry = registry = CollectorRegistry()
         if of_workers:
             self._registry = CollectorRegistry()
@@ -80,7 +88,8 @@ class Metrics:
 
     def exposition(self, calls: int, limit: int, degraded: Collection[str] = ()) -> bytes:
         """Return the metrics in Prometheus's text format. `degraded` names the parts that are failing."""
-        return generate_latest(self._registry) + generate_latest(_Gauges(calls, limit, degraded))
+        gauges = _Gauges(calls, limit, degraded, self.webhook_backlogs)
+        return generate_latest(self._registry) + generate_latest(gauges)
 
     async def follow(self, journal: Journal) -> None:
         """Update the metrics from a call's events, until it ends."""
