@@ -8,12 +8,12 @@ from urllib.parse import urlencode
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidHandshake, InvalidStatus
 
+from voice_server.engines.provider_socket import LARGEST_MESSAGE, ProviderSocket
 from voice_server.hosts import may_use_proxy
 
 from .account import Account
 
 CONNECT_SECONDS, CLOSE_SECONDS = 5, 1
-LARGEST_MESSAGE = 16 * 2**20
 
 
 def query_of(fields: Mapping[str, Any]) -> str:
@@ -36,6 +36,7 @@ async def open_socket(account: Account, path: str, headers: Mapping[str, str]) -
             open_timeout=CONNECT_SECONDS,
             close_timeout=CLOSE_SECONDS,
             max_size=LARGEST_MESSAGE,
+            create_connection=ProviderSocket,
         )
     except InvalidStatus as error:
         answer = error.response

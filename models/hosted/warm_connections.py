@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
@@ -12,6 +12,8 @@ import httpx2
 
 from voice_server.engines.protocols import Chat, Message, Piece, ToolSpec
 from voice_server.hosts import may_use_proxy
+
+from .limited_body import limited
 
 SPARES = 2  # beside one for each call: a reply that is closed early takes its connection with it
 MOST_CALLS = 8  # that get one each; more than that seldom ask at once
@@ -86,10 +88,7 @@ class WarmConnections(httpx2.AsyncBaseTransport):
             self._release(connection)
             raise
         connection.socket = response.extensions.get("network_stream")
-        body = _Body(response, lambda: self._release(connection))
-        return httpx2.Response(
-            response.status_code, headers=response.headers, stream=body, extensions=response.extensions
-        )
+        return limited(response, lambda: self._release(connection))
 
     def _release(self, connection: "_Connection") -> None:
         if connection in self._busy:
@@ -156,21 +155,6 @@ class _Connection:
         if self.socket is None or time.monotonic() - self.used_at > longest_idle:
             return False
         return not self.socket.get_extra_info("is_readable")  # all that an idle one can read is its end
-
-
-class _Body(httpx2.AsyncByteStream):
-    def __init__(self, response: httpx2.Response, on_close: Callable[[], None]) -> None:
-        self._response, self._on_close = response, on_close
-
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        assert isinstance(self._response.stream, httpx2.AsyncByteStream)
-        return aiter(self._response.stream)
-
-    async def aclose(self) -> None:
-        try:
-            await self._response.aclose()
-        finally:
-            self._on_close()
 
 
 class _WarmChat(Chat):

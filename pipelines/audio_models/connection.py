@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from voice_server.engines.provider_socket import LARGEST_MESSAGE, ProviderSocket
 from voice_server.errors import EngineError
 from voice_server.hosts import may_use_proxy
 from voice_server.redaction import keep_secret, redacted
@@ -22,7 +23,6 @@ CONNECT_SECONDS = 5
 LONGEST_PAUSE_SECONDS = 30  # between tries
 STEADY_SECONDS = 10  # a connection that has lasted this long is made again at once
 MOST_UNSENT = 1500  # half a minute of audio
-LARGEST_MESSAGE = 16 * 2**20
 LONGEST_DETAIL = 300  # characters of the model's own words on an error
 OPENAI, OPENAI_KEY = ("wss", "api.openai.com"), "OPENAI_API_KEY"
 
@@ -116,6 +116,7 @@ class SocketModel(AudioModel):
                 ping_timeout=self.pong_seconds,
                 compression=None,
                 max_size=LARGEST_MESSAGE,
+                create_connection=ProviderSocket,
             )
         except InvalidStatus as refusal:
             status = refusal.response.status_code

@@ -13,6 +13,7 @@ from voice_server.journal import authoring, events, steering
 from voice_server.speaking.audio_model import AudioModelContext, Part
 
 from .connection import SocketModel
+from .reply_limits import SLOWEST_PACE, TOO_LONG, ReplyLength
 
 AUDIBLE = 0.01  # as a peak
 END_OF_REPLY_SECONDS = 0.6  # of silence
@@ -34,7 +35,7 @@ class FullDuplexModel(SocketModel):
         super().__init__(context, url)
         self._arriving: Stretch | None = None
         self._unclaimed: Stretch | None = None
-        self._began = asyncio.Event()
+        self._began, self._length = asyncio.Event(), ReplyLength()
         self._early_words = ""  # that came ahead of their sound
         self._quiet_samples, self._sound_at = 0, 0.0
         self.holds_floor = self._owes_answer = self._typed = False
@@ -112,11 +113,12 @@ class FullDuplexModel(SocketModel):
             self._events.send(replace(floor.rules, answers=not wanted))
 
     def _play(self, samples: Samples) -> None:
-        self._sound_at = self._events.now()
+        self._sound_at = min(self._sound_at + len(samples) / AGENT_RATE / SLOWEST_PACE, self._events.now())
         loud = bool(len(samples)) and max(samples.max(), -samples.min()) > AUDIBLE
         self._quiet_samples = 0 if loud else self._quiet_samples + len(samples)
         if loud and not self._arriving:
             self._arriving = self._unclaimed = Stretch()
+            self._length = ReplyLength()
             self._arriving.put_nowait(self._early_words)
             self._early_words = ""
             self._began.set()
@@ -126,7 +128,7 @@ class FullDuplexModel(SocketModel):
                 self._offer()
         # A withheld reply stays open through a silence, so that what follows is a part of it.
         if self._arriving and not (self._is_quiet and self._is_withheld):
-            self._arriving.put_nowait(Speech(samples, AGENT_RATE))
+            self._pass_on(Speech(samples, AGENT_RATE))
             if self._is_quiet:
                 self._end_reply()
 
@@ -149,9 +151,16 @@ class FullDuplexModel(SocketModel):
 
     def _write(self, words: str) -> None:
         if self._arriving:
-            self._arriving.put_nowait(words)
+            self._pass_on(words)
         else:
             self._early_words = (self._early_words + words)[-200:]
+
+    def _pass_on(self, part: Part) -> None:
+        self._length.add(part)
+        if self._length.is_too_great:
+            self.reconnect(TOO_LONG)
+        elif self._arriving:
+            self._arriving.put_nowait(part)
 
     def _end_reply(self) -> None:
         if self._arriving:

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import math
 from collections.abc import AsyncGenerator
 from itertools import count
 from urllib.parse import urlencode
@@ -19,10 +20,12 @@ from voice_server.store.records import TaskRecord
 
 from .connection import Json, SocketModel
 from .realtime_response import Response, usage_of
+from .reply_limits import SLOWEST_PACE, TOO_LONG, ReplyLength
 
 DEFAULT_MODEL = "gpt-realtime-2.1"
 PCM = {"type": "audio/pcm", "rate": AGENT_RATE}
 SHORTEST_COMMIT = AGENT_RATE // 10  # less is refused
+FIRST_SOUND = 0.8  # of `llm_timeout`; the rest is for the chat model that answers in its place
 HARMLESS = ("response_cancel_not_active", "input_audio_buffer_commit_empty")
 NOT_RUN, BROKE_OFF = "Not run: the caller spoke first.", "Not run: the response broke off."
 
@@ -81,19 +84,28 @@ class RealtimeModel(SocketModel):
         return None
 
     async def respond(self, reply: int, notes: str) -> AsyncGenerator[Part]:
-        patience = self._settings.llm_timeout
+        patience, clock = self._settings.llm_timeout, asyncio.get_running_loop().time
+        due, length = clock() + FIRST_SOUND * patience, ReplyLength()
         try:
             if last := self._latest:  # only one at a time may write to the conversation
-                await asyncio.wait_for(last.done.wait(), patience)
+                async with asyncio.timeout_at(due):
+                    await last.done.wait()
                 self._refuse_calls(last, NOT_RUN)
             response = self._ask(reply, notes)
             try:
                 while True:
-                    async with asyncio.timeout(patience):
+                    async with asyncio.timeout_at(due):
                         if (part := await response.parts.get()) is None:
                             break
                     if isinstance(part, EngineError):
                         raise part
+                    before = length.seconds
+                    length.add(part)
+                    if seconds := length.seconds - before:
+                        due = min(due + seconds / SLOWEST_PACE if before else math.inf, clock() + patience)
+                    if length.is_too_great:
+                        self.reconnect(TOO_LONG)
+                        raise EngineError(TOO_LONG)
                     yield part
             except (EngineError, TimeoutError):
                 if response.has_sound:
@@ -104,7 +116,7 @@ class RealtimeModel(SocketModel):
             finally:
                 self._stop(response)
         except TimeoutError:
-            self.reconnect(cause := f"It said nothing for {patience:g} s (the llm_timeout setting).")
+            self.reconnect(cause := f"It said nothing in time (the llm_timeout setting is {patience:g} s).")
             raise EngineError(cause) from None
 
     def _ask(self, reply: int, notes: str) -> Response:

@@ -12,6 +12,8 @@ from voice_server.speaking.audio_model import Part
 
 from .connection import Json, in_words
 
+MOST_CALLS = MOST_MESSAGES = 64  # in one response
+
 
 class Response:
     """Reads a response's events into `parts`, which end with None, or with the error that it failed by."""
@@ -33,18 +35,26 @@ class Response:
 
     def read(self, event: Json) -> None:
         match event:
-            case {"type": "response.output_item.added", "item": {"type": "message", "id": str(item)}}:
+            case {"type": "response.output_item.added", "item": {"type": "message", "id": str(item)}} if (
+                len(self._samples) < MOST_MESSAGES
+            ):
                 self._space, self._samples[item] = " " * bool(self._samples), 0
             case {"type": "response.output_audio.delta", "delta": str(audio)}:
                 samples = self._pcm.read(base64.b64decode(audio))
                 message = event.get("item_id") or next(reversed(self._samples), "")
                 self._samples[message] = self._samples.get(message, 0) + len(samples)
-                self.parts.put_nowait(Speech(samples, AGENT_RATE))
+                self._put(Speech(samples, AGENT_RATE))
             case {"type": "response.output_audio_transcript.delta", "delta": str(words)}:
-                self.parts.put_nowait(words if words[:1].isspace() else self._space + words)
+                self._put(words if words[:1].isspace() else self._space + words)
                 self._space = ""
-            case {"type": "response.function_call_arguments.done", "call_id": str(name)}:
+            case {"type": "response.function_call_arguments.done", "call_id": str(name)} if (
+                len(self.calls) < MOST_CALLS
+            ):
                 self.calls.append(ToolCall(str(event["name"]), str(event["arguments"]), name))
+
+    def _put(self, part: Part) -> None:
+        if not self.unwanted:  # nobody reads on, and a model may ignore being cancelled
+            self.parts.put_nowait(part)
 
     def failure_in(self, ended: Json) -> str | None:
         """Return what went wrong, if anything did, from the `response` of its `response.done`."""

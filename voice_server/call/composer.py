@@ -23,9 +23,10 @@ from voice_server.conversation.lines import tokens_in
 from voice_server.conversation.prompt_notes import as_notes
 from voice_server.conversation.retriever import Findings
 from voice_server.engines.entries import with_picture_parts
+from voice_server.engines.limits import LimitedChat, limited_text
 from voice_server.engines.protocols import Chat, ChatModel, Entry, Piece, PrefillsWithTools
 from voice_server.engines.scheduler import Priority, working
-from voice_server.errors import VoiceServerError
+from voice_server.errors import TimedOut, VoiceServerError
 from voice_server.floor.actions import Phrase
 from voice_server.journal.events import CallConnected, Event, HandedOver, ReplyEnded, Retrieved, Span
 from voice_server.journal.steering import ClientToolCalled
@@ -33,6 +34,8 @@ from voice_server.speaking.audio_model import AudioModel
 from voice_server.speaking.reply import Reply
 from voice_server.tasks.task import Task
 from voice_server.turn_audio import TurnAudio
+
+FUNCTION_LAG_SECONDS = 600  # by which an `llm` function, which may do slow work, can fall behind speech
 
 
 class Composer:
@@ -200,7 +203,11 @@ class Composer:
             entries = self._prompts.for_reply(reply.number, findings, "", answers=bool(turn))
             return [*map(with_picture_parts, as_notes(entries))]
 
-        reply.may_be_silent, text = True, partial(self._function.text_for, reply.number, turn, prompt)
+        def text() -> AsyncGenerator[str]:
+            pieces = self._function.text_for(reply.number, turn, prompt)
+            return limited_text(pieces, self._active.settings.llm_max_tokens, FUNCTION_LAG_SECONDS)
+
+        reply.may_be_silent = True
         await reply.generate(text, tokens_in(*self._prompts.so_far("")), guess=False, patience=None)
 
     async def _generate(
@@ -221,7 +228,9 @@ class Composer:
 
         def ask() -> AsyncGenerator[Piece]:
             fast = fast_model_for(active.engines.chat_model)
-            return fast.ask(active, self._open_chat(), prompt(), conductor.tools)
+            return fast.ask(
+                active, LimitedChat(self._open_chat(), active.settings), prompt(), conductor.tools
+            )
 
         request = partial(conductor.converse, reply, ask, results) if conductor.is_in_charge else ask
         await reply.generate(request, tokens_in(*prompt()), guess=guess, patience=active.settings.llm_timeout)
@@ -229,9 +238,13 @@ class Composer:
     async def _retrieve(self, turn: str, number: int) -> Findings | None:
         if not turn or not (retriever := self._active.retriever):
             return None
-        since = self._events.now()
+        since, patience = self._events.now(), self._active.settings.llm_timeout / 2
         try:
-            findings = await asyncio.shield(retriever.look_up(turn))
+            async with asyncio.timeout(patience):
+                findings = await asyncio.shield(retriever.look_up(turn))
+        except TimeoutError:
+            self._events.report("documents", TimedOut(f"The search took more than {patience:g} s."))
+            return None
         except Exception as error:
             self._events.report("documents", error)
             return None

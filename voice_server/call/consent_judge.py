@@ -8,6 +8,7 @@ import json
 from contextlib import aclosing, closing
 
 from voice_server.conversation.active_agent import ActiveAgent
+from voice_server.engines.limits import LimitedChat
 from voice_server.engines.protocols import calls_tools
 from voice_server.journal.sink import EventSink
 from voice_server.languages.cues import plain
@@ -63,7 +64,9 @@ class ConsentJudge:
         )
         try:
             async with asyncio.timeout(self._active.settings.llm_timeout):
-                with closing(self._active.engines.chat_model.open()) as chat:
+                with closing(
+                    LimitedChat(self._active.engines.chat_model.open(), self._active.settings)
+                ) as chat:
                     async with aclosing(chat.reply(messages)) as pieces:
                         async for piece in pieces:
                             if len(reply := reply + piece) > LONGEST_REPLY:

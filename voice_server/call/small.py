@@ -14,6 +14,7 @@ from voice_server.conversation.retriever import Findings
 from voice_server.documents.passages import sentences_of
 from voice_server.documents.search import share_in, terms_of
 from voice_server.engines.fitting import fitted_for
+from voice_server.engines.limits import LONGEST_REPLY, limited_thought
 from voice_server.engines.no_chat_model import NoChatModel
 from voice_server.engines.protocols import (
     GO_ON,
@@ -106,7 +107,7 @@ async def _with_help(active: ActiveAgent, chat: Chat, prompt: Sequence[Entry]) -
     finally:
         thinking.cancel()
     if thought := thinking.result():
-        yield thought.text
+        yield thought.text[:LONGEST_REPLY]
         for wanted in thought.calls:
             yield wanted
     else:
@@ -127,6 +128,7 @@ async def _choose_function(active: ActiveAgent, prompt: Sequence[Entry]) -> Thou
             if tools.topics:
                 return Thought(calls=[ToolCall(tools.specs[0].name, "{}")])
             reasoner = await engines.late_reasoner(settings)
-            return await reasoner.think(fitted_for(reasoner, prompt, tools.specs), tools.specs)
+            fitted = fitted_for(reasoner, prompt, tools.specs)
+            return limited_thought(await reasoner.think(fitted, tools.specs))
     except TimeoutError:
         raise EngineError("The reasoner chose no function in time. It may still be downloading.") from None

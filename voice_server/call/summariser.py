@@ -6,6 +6,7 @@ from contextlib import aclosing, closing
 from voice_server.call.small import fast_model_for
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.conversation.history import History, OldTalk
+from voice_server.engines.limits import LimitedChat
 from voice_server.engines.scheduler import Priority, working
 from voice_server.jobs import Jobs, Slot
 from voice_server.journal.sink import EventSink
@@ -37,7 +38,8 @@ class Summariser:
         instructions = INSTRUCTIONS.format(words=round(settings.llm_max_tokens * WORDS_PER_TOKEN))
         messages = [{"role": "system", "content": instructions}, {"role": "user", "content": old.text}]
         try:
-            with working(Priority.AHEAD), closing(self._active.engines.chat_model.open()) as chat:
+            chat = LimitedChat(self._active.engines.chat_model.open(), settings)
+            with working(Priority.AHEAD), closing(chat):
                 async with (
                     asyncio.timeout(PATIENCE * settings.llm_timeout),
                     aclosing(chat.reply(messages)) as pieces,

@@ -13,6 +13,7 @@ from voice_server.engines.checking import is_endpoint, log_faults
 from voice_server.engines.choices import Choices, identity
 from voice_server.engines.fallback import Pair
 from voice_server.engines.late import LateEngines
+from voice_server.engines.limits import limited_speech
 from voice_server.engines.plugins import engine_for, load_plugin, reasoner_for, reasoners_settings
 from voice_server.engines.protocols import (
     ChatModel,
@@ -181,7 +182,8 @@ class Engines:
 
     async def _make_apology(self, text: str, voice: str) -> None:
         with working(Priority.AHEAD):
-            self.apologies[text, voice] = [each async for each in self.synthesiser.speak(text, voice)]
+            speech = limited_speech(self.synthesiser.speak(text, voice), text)
+            self.apologies[text, voice] = [each async for each in speech]
 
     def fallen_back(self) -> list[str]:
         """Return the roles that a fallback is filling now."""

@@ -8,6 +8,7 @@ from contextlib import aclosing
 from typing import Any, Generic, TypeVar
 
 from voice_server.engines.fitting import TurnTooLong, fitted, fitted_for, room_of
+from voice_server.engines.limits import LAG_TIMEOUTS, limited_text
 from voice_server.engines.protocols import (
     Chat,
     ChatModel,
@@ -30,6 +31,7 @@ from voice_server.errors import ProviderError
 log = logging.getLogger("voice_server")
 E = TypeVar("E", bound=Engine)
 T = TypeVar("T")
+P = TypeVar("P", bound=Piece)
 REST_SECONDS = 30  # before the first is tried again
 SHARE_OF_TIMEOUT = 0.5  # that the first gets; the rest is the second's
 
@@ -98,6 +100,10 @@ class ChatModelPair(Pair[ChatModel], ChatModel):
     def sees(self) -> bool:  # type: ignore[override]
         return sees(self.second if self.fallen_back else self.first)
 
+    def limited(self, pieces: AsyncGenerator[P]) -> AsyncGenerator[P]:
+        """Limit the first's response, so that the second takes over from one that never ends."""
+        return limited_text(pieces, self._reply_tokens, LAG_TIMEOUTS * self.first_timeout)
+
     def for_first(self, messages: Sequence[Message]) -> Sequence[Message]:
         """Take out any pictures that the first cannot see: the prompt may have been made for the second."""
         return messages if sees(self.first) else without_pictures(messages)
@@ -147,15 +153,15 @@ class _ChatPair(Chat):
 
     async def _either(
         self,
-        ask: Callable[[Chat, Sequence[Message]], AsyncGenerator[T]],
+        ask: Callable[[Chat, Sequence[Message]], AsyncGenerator[P]],
         messages: Sequence[Message],
         tools: Sequence[ToolSpec],
-    ) -> AsyncGenerator[T]:
+    ) -> AsyncGenerator[P]:
         """Stream from the first model, or from the second if the first fails before it has answered."""
         models, begun = self._models, False
         if not models.fallen_back:
             try:
-                async with aclosing(ask(self._first, models.for_first(messages))) as pieces:
+                async with aclosing(models.limited(ask(self._first, models.for_first(messages)))) as pieces:
                     async with asyncio.timeout(models.first_timeout):
                         opening = await _up_to_an_answer(pieces)
                     begun = True

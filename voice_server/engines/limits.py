@@ -33,12 +33,10 @@ def slices(text: str) -> list[str]:
     return [text[at : at + SLICE] for at in range(0, len(text), SLICE)] or [text]
 
 
-async def limited_text(
-    pieces: AsyncGenerator[P], max_tokens: int, timeout: float | None
-) -> AsyncGenerator[P]:
+async def limited_text(pieces: AsyncGenerator[P], max_tokens: int, most_lag: float) -> AsyncGenerator[P]:
     """Pass on one response in slices, and raise if it never ends or only trickles.
 
-    Only the time spent waiting for the model counts. With no `timeout`, none does.
+    It may fall `most_lag` seconds behind slow speech. Only the time spent waiting for it counts.
     """
     clock, throttle = asyncio.get_running_loop().time, Throttle(SLICE)
     most = longest_reply(max_tokens) + UNSPOKEN_CHARACTERS
@@ -47,15 +45,16 @@ async def limited_text(
         while True:
             since = clock()
             try:
-                async with asyncio.timeout(timeout and LAG_TIMEOUTS * timeout - lag) as deadline:
+                async with asyncio.timeout(most_lag - lag) as deadline:
                     piece = await anext(pieces)
             except StopAsyncIteration:
                 return
             except TimeoutError:
-                if not (timeout and deadline.expired()):
+                if not deadline.expired():
                     raise
-                behind = f"{LAG_TIMEOUTS * timeout:g} s ({LAG_TIMEOUTS} times the llm_timeout setting)"
-                raise TimedOut(f"It wrote too slowly to be spoken, and fell behind by {behind}.") from None
+                raise TimedOut(
+                    f"It wrote too slowly to be spoken, and fell behind by {most_lag:g} s."
+                ) from None
             lag += clock() - since
             for part in slices(piece[: room + 1]) if isinstance(piece, str) else [piece]:
                 if (room := room - _size(part)) < 0:
@@ -76,7 +75,7 @@ class LimitedChat(Chat):
     """A chat whose responses go through `limited_text`. Calls read no chat in any other way."""
 
     def __init__(self, chat: Chat, settings: Settings) -> None:
-        self._chat, self._limits = chat, (settings.llm_max_tokens, settings.llm_timeout)
+        self._chat, self._limits = chat, (settings.llm_max_tokens, LAG_TIMEOUTS * settings.llm_timeout)
 
     def reply(self, messages: Sequence[Message]) -> AsyncGenerator[str]:
         return limited_text(self._chat.reply(messages), *self._limits)

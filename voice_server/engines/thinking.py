@@ -4,18 +4,19 @@ import re
 
 TAG_NAMES = ("think", "thinking", "reasoning")
 _TAG = f"(?:{'|'.join(TAG_NAMES)})"
-# A chat template may have put the opening tag in the prompt, and the closing one may never come.
-_THINKING = re.compile(rf"^.*</{_TAG}>|<{_TAG}>.*$", re.DOTALL | re.IGNORECASE)
+_OPENING, _CLOSING = (re.compile(f"<{slash}{_TAG}>", re.IGNORECASE) for slash in ("", "/"))
+_LETTER = re.compile(r"[^\W_]")
 _HALF_A_TAG = re.compile(r"<\w*$")
 
 
 def without_thinking(text: str) -> str:
-    return _THINKING.sub("", text)
+    # A chat template may have put the opening tag in the prompt, and the closing one may never come.
+    return _OPENING.split(_CLOSING.split(text)[-1], maxsplit=1)[0]
 
 
 def has_answer(text: str) -> bool:
     """Return whether a text, which may be unfinished, has a letter or a digit outside its thinking."""
-    return any(map(str.isalnum, _HALF_A_TAG.sub("", without_thinking(text))))
+    return bool(_LETTER.search(_HALF_A_TAG.sub("", without_thinking(text))))
 
 
 def closing_tag(text: str) -> str:

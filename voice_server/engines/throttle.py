@@ -4,6 +4,7 @@ import asyncio
 import math
 
 STEP_SECONDS = 0.004  # so 250 steps a second, which is far more than any real stream brings
+STEP_BYTES = 4096  # of a stream that is not parsed yet
 BURST_SECONDS = 0.5  # of steps that may be taken at once
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from voice_server.audio.frames import AGENT_RATE
 from voice_server.audio.utterance import Utterance
 from voice_server.conversation.active_agent import ActiveAgent
+from voice_server.engines.limits import limited_speech
 from voice_server.engines.protocols import Speech, Synthesiser
 from voice_server.engines.streaming_synthesis import SpeechConnection, is_streaming
 from voice_server.journal.events import Event
@@ -93,7 +94,7 @@ class CallVoice:
         """Do what `Synthesiser.speak` does, on the call's connection if there is one."""
         if is_streaming(speaker.synthesiser):
             return self._speak_whole(speaker, text)
-        return speaker.synthesiser.speak(text, speaker.voice)
+        return limited_speech(speaker.synthesiser.speak(text, speaker.voice), text)
 
     async def aclose(self) -> None:
         self._users.clear()

@@ -45,6 +45,7 @@ class CheckedVoicer:
         self._sentences: asyncio.Queue[list[Clause] | None] = asyncio.Queue()
         self._has_begun, self.is_playable = asyncio.Event(), asyncio.Event()
         self._has_checked = self._has_passed = self._has_failed = self._gave_up = False
+        self._unchecked = 0  # sentences
         if not ahead:
             self.is_playable.set()
 
@@ -55,6 +56,11 @@ class CheckedVoicer:
     @property
     def voicing(self) -> Voicing:
         return self._voicer.voicing
+
+    @property
+    def has_words_to_say(self) -> bool:
+        """Whether a whole sentence has yet to be heard."""
+        return bool(self._unchecked) or (self._has_checked and self._voicer.has_words_to_say)
 
     def add(self, clauses: Iterable[Clause]) -> None:
         for clause in clauses:
@@ -96,6 +102,7 @@ class CheckedVoicer:
     def _end_sentence(self) -> None:
         sentence, self._open = self._open, []
         if sentence:
+            self._unchecked += 1
             self._put(sentence)
 
     def _put(self, sentence: list[Clause] | None) -> None:
@@ -115,6 +122,7 @@ class CheckedVoicer:
         while sentence := await self._sentences.get():
             if not self._gave_up:
                 await self._pass_on(sentence)
+            self._unchecked -= 1
             self._sentences.task_done()
         self._voicer.close()
 

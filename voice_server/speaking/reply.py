@@ -1,17 +1,21 @@
 """Makes the audio of one reply, from a model's words, from fixed words, from a sound or an audio model."""
 
 import asyncio
+import logging
+import math
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
 from voice_server.audio.frames import AGENT_RATE, Samples
 from voice_server.audio.utterance import Utterance
 from voice_server.conversation.active_agent import ActiveAgent
+from voice_server.engines.limits import SLICE, longest_reply, slices
 from voice_server.engines.protocols import Piece, Thought, ToolCall
 from voice_server.engines.retrying import pause_before_retry
 from voice_server.engines.scheduler import Priority, working
+from voice_server.engines.throttle import Throttle
 from voice_server.engines.usage import metering, tokens_used
-from voice_server.errors import ProviderError, TimedOut
+from voice_server.errors import ProviderError
 from voice_server.journal.events import Generated, Span
 from voice_server.journal.sink import EventSink
 from voice_server.speaking.apology import add_apology
@@ -19,10 +23,15 @@ from voice_server.speaking.audio_model import Part
 from voice_server.speaking.call_voice import CallVoice
 from voice_server.speaking.checked_voicer import Check, CheckedVoicer
 from voice_server.speaking.relaying import relay_into
+from voice_server.speaking.reply_deadline import ReplyDeadline
 from voice_server.speaking.speech_text import Clause, Segmenter, Verbatim
 from voice_server.speaking.voicer import PAUSED_STREAM_SECONDS, Delivery, Voicer
 
+log = logging.getLogger("voice_server")
 ATTEMPTS = 2
+OVERDUE = 0.8  # of `llm_timeout`, which leaves time to voice a word within it
+LONGEST_FIXED = 50_000  # characters, or an hour of speech
+LONGEST_HELD = 1_000  # characters of fixed words, that are voiced whole before any is played
 FIRST_WORDS = 2  # that may be voiced as a streamed reply's first clause
 SIGN_OF_LIFE_SECONDS = 0.5  # how often a stream that waits yields None, which puts off `llm_timeout`
 SOUND_MARK = AGENT_RATE // 2  # a sound has no words to be confirmed by or to resume from, so it gets marks
@@ -74,7 +83,10 @@ class Reply:
         )
         self._voicer, self._segmenter = self._checked or self._new_voicer(), self._new_segmenter()
         self._held: list[Clause] = []  # until the text is whole, if it is not streamed
-        self._has_written, self._piece_at = False, 0.0
+        self._has_written = self._is_alive = False
+        self._characters = self._own_characters = 0  # that are queued, and those that are not the model's
+        self._piece_at, self._adopted_at, self._begun_at = 0.0, 0.0, asyncio.get_running_loop().time()
+        self._deadline = ReplyDeadline(None, self._begun_at)
 
     @property
     def utterance(self) -> Utterance:
@@ -92,24 +104,35 @@ class Reply:
     async def adopt(self) -> None:
         """Make the reply more than a guess, and return when its `utterance` may be played."""
         self.adopted.set()
-        self._checkable_since = self._events.now()
+        self._checkable_since = self._adopted_at = self._events.now()
         if self._checked:
             await self._checked.is_playable.wait()
 
     async def generate(self, ask: Ask, prompt_tokens: int, *, guess: bool, patience: float | None) -> None:
         """Voice what a model writes. `ask` makes the request, and is called again if that fails."""
-        self._stage_since = self._events.now()
+        self._stage_since, self._deadline = self._events.now(), ReplyDeadline(patience, self._begun_at)
         async with asyncio.TaskGroup() as group:
-            writing = group.create_task(self._write(ask, prompt_tokens, patience, guess=guess))
+            attempts = ATTEMPTS if patience else 1
+            writing = group.create_task(self._write(ask, prompt_tokens, attempts, guess=guess))
+            waiting = group.create_task(self._end_long_silence(acknowledge=bool(patience)))
             voiced = await self._voicer.run()
             written = writing.done() and writing.result()
             writing.cancel()
+            waiting.cancel()
         self._finish(apologise=not (voiced and written))
 
     async def say(self, text: str) -> None:
         self._stage_since = self._events.now()
-        self._queue(self._segmenter.feed(text) + self._segmenter.finish())
+        if len(text) > LONGEST_FIXED:
+            log.warning("Only the first %d of a text's %d characters are said.", LONGEST_FIXED, len(text))
+        clauses, throttle = list[Clause](), Throttle(8 * SLICE)
+        for part in slices(text[:LONGEST_FIXED]):
+            clauses += self._segmenter.feed(part)
+            await throttle.take(len(part))
+        self._queue(clauses + self._segmenter.finish())
         self._voicer.close()
+        if len(text) > LONGEST_HELD:
+            self._voicer.voicing.release()
         self._finish(apologise=not await self._voicer.run())
 
     def play(self, sound: Samples) -> None:
@@ -129,7 +152,7 @@ class Reply:
             return False
         self.thought.set_result(thought)
         if thought.calls and not utterance.length:
-            await self.say(self._active.language.spoken.acknowledgements[0])
+            await self.say(self._acknowledgement)
         utterance.complete = True
         return True
 
@@ -157,12 +180,28 @@ class Reply:
         self._events.send(Span("on_reply", self._checkable_since, reply=self.number))
         self._stage_since = self._events.now()
 
-    async def _write(self, ask: Ask, prompt_tokens: int, patience: float | None, *, guess: bool) -> bool:
+    async def _end_long_silence(self, *, acknowledge: bool) -> None:
+        """Once the reply is overdue, play what there is of it, or acknowledge for a model that is busy."""
+        await self.adopted.wait()
+        waited = self._events.now() - self._adopted_at
+        await asyncio.sleep(OVERDUE * self._active.settings.llm_timeout - waited)
+        if self._voicer.voicing.holds_back:
+            self._voicer.voicing.release()
+            self._queue_held(self._segmenter.hurry())
+        if acknowledge and self._is_alive and not (self._has_written or self._delivery.written):
+            self._queue(self._segmenter.feed(f"{self._acknowledgement} ") + self._segmenter.hurry())
+            self._own_characters = self._characters
+
+    @property
+    def _acknowledgement(self) -> str:
+        return self._active.language.spoken.acknowledgements[0]
+
+    async def _write(self, ask: Ask, prompt_tokens: int, attempts: int, *, guess: bool) -> bool:
         reported: list[object] = []
         try:
-            for attempts_left in reversed(range(ATTEMPTS)):
+            for attempts_left in reversed(range(attempts)):
                 try:
-                    self._conclude(await self._read_model(ask(), prompt_tokens, patience, guess=guess))
+                    self._conclude(await self._read_model(ask(), prompt_tokens, guess=guess))
                     return True
                 except AlreadyReported:
                     self._drop_unfinished()
@@ -173,7 +212,8 @@ class Reply:
                         self._events.report("chat model", error)
                     reported.append(cause)
                     self._drop_unfinished()
-                    pause = pause_before_retry(error, at_most=self._active.settings.llm_timeout)
+                    left = self._deadline.seconds_left
+                    pause = pause_before_retry(error, at_most=left) if left > 0 else None
                     # Another try would say the words so far again.
                     if self._has_written or pause is None or not attempts_left:
                         break
@@ -185,54 +225,57 @@ class Reply:
 
     def _drop_unfinished(self) -> None:
         """Forget the words that a failure has cut short."""
-        self._segmenter = self._new_segmenter()
+        self._segmenter, self._held, self._is_alive = self._new_segmenter(), [], False
         if self._checked:
             self._has_written = self._checked.drop_unfinished()
 
-    async def _read_model(
-        self, pieces: AsyncGenerator[Piece], prompt_tokens: int, patience: float | None, *, guess: bool
-    ) -> Thought:
-        self._held, clock = (held := []), asyncio.get_running_loop().time
+    async def _read_model(self, pieces: AsyncGenerator[Piece], prompt_tokens: int, *, guess: bool) -> Thought:
+        clock, longest = asyncio.get_running_loop().time, longest_reply(self._active.settings.llm_max_tokens)
         text, calls = "", []
         since, count = clock(), 0
         try:
             with working(Priority.TURN) as work, metering() as used:
-                async with asyncio.timeout(patience) as deadline, aclosing(pieces):
+                async with self._deadline.kept(), aclosing(pieces):
                     async for piece in pieces:
                         self._stage_done("first_token", work.queued)
                         count, self._piece_at = count + 1, self._events.now()
-                        if isinstance(piece, str):
-                            text += piece
-                            held += self._segmenter.feed(piece)
-                        else:
-                            calls += [piece] if isinstance(piece, ToolCall) else []
-                            held += self._segmenter.hurry()
-                        if self._delivery.streamed:
-                            self._queue(held)
-                            held.clear()
-                        if self._checked and not isinstance(piece, str):
-                            deadline.reschedule(None)
-                            await self._checked.catch_up()  # these words go into the history with the call
-                        # Until there are words, tokens that only dribble do not count.
-                        if patience and (self.has_words or not isinstance(piece, str)):
-                            deadline.reschedule(clock() + patience)
-        except TimeoutError:
-            raise TimedOut(f"It said nothing for {patience:g} s (the llm_timeout setting).") from None
+                        text += piece if isinstance(piece, str) else ""
+                        calls += [piece] if isinstance(piece, ToolCall) else []
+                        await self._take(piece)
+                        if self._characters + _characters_in(self._held) > longest:
+                            log.warning(
+                                "A reply was cut off at %d characters. Raise llm_max_tokens.", longest
+                            )
+                            break
         finally:
             seconds = round(clock() - since, 4)
             tokens = tokens_used(used) or (prompt_tokens, count)
             self._events.send(Generated(self.number, seconds, guess, *tokens))
-        self._queue(held + self._segmenter.finish())
-        if not (self._has_written or calls or self.may_be_silent):
+        self._queue_held(self._segmenter.finish())
+        has_answered = self._has_written and self._characters > self._own_characters
+        if not (has_answered or calls or self.may_be_silent):
             cause = "had nothing in it to say" if text.strip() else "was empty"
             raise ProviderError(f"Its reply {cause}.", "request")
         return Thought(text, calls)
+
+    async def _take(self, piece: Piece) -> None:
+        is_text = isinstance(piece, str)
+        self._held += self._segmenter.feed(piece) if isinstance(piece, str) else self._segmenter.hurry()
+        self._is_alive |= not is_text
+        if not self._voicer.voicing.holds_back:
+            self._queue_held([])
+        if self._checked and not is_text:
+            self._deadline.lift()
+            await self._checked.catch_up()  # these words go into the history with the call
+        # Text that gives the caller nothing to hear, such as thinking, does not count.
+        if not is_text or self._held or self._voicer.has_words_to_say:
+            self._deadline.put_off()
 
     def _conclude(self, thought: Thought) -> None:
         """Publish the thought. One that starts work without a word is given an acknowledgement."""
         clients = self._active.client.tools
         if not self._has_written and any(clients.topics or call not in clients for call in thought.calls):
-            text, segmenter = self._active.language.spoken.acknowledgements[0], self._new_segmenter()
+            text, segmenter = self._acknowledgement, self._new_segmenter()
             self._queue(segmenter.feed(text) + segmenter.finish())
             thought = Thought(text, thought.calls)
         self.thought.set_result(thought)
@@ -241,7 +284,14 @@ class Reply:
         if clauses and not self._has_written:
             self._has_written, self._checkable_since = True, self._events.now()
             self._stage_done("first_clause")
+        self._characters += _characters_in(clauses)
         self._voicer.add(clauses)
+        if clauses and self._voicer.has_words_to_say and self._deadline.seconds_left < math.inf:
+            self._deadline.put_off()
+
+    def _queue_held(self, more: list[Clause]) -> None:
+        held, self._held = self._held, []
+        self._queue(held + more)
 
     def _finish(self, *, apologise: bool) -> None:
         if apologise:
@@ -259,3 +309,7 @@ class Reply:
             self._stages_done.add(stage)
             self._events.send(Span(stage, self._stage_since, round(queued, 4), self.number))
             self._stage_since = self._events.now()
+
+
+def _characters_in(clauses: list[Clause]) -> int:
+    return sum(len(clause.written) for clause in clauses)

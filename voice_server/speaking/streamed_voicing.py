@@ -1,14 +1,16 @@
 """Voices one reply through a streaming synthesiser, and goes on after a failure where it can."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, closing
 
 from voice_server.audio.frames import AGENT_RATE, silence
+from voice_server.engines.limits import SLOWEST_SPEECH, SURPLUS_SECONDS, TooMuchAudio, in_seconds
 from voice_server.engines.protocols import Speech
 from voice_server.engines.retrying import pause_before_retry
 from voice_server.engines.streaming_synthesis import SpeechConnection, SpeechStream, StreamingSynthesiser
-from voice_server.errors import ProviderError, TimedOut
+from voice_server.errors import TimedOut
 from voice_server.journal.sink import EventSink
 from voice_server.speaking.speech_text import Clause
 from voice_server.speaking.voicing import Voicing
@@ -24,7 +26,7 @@ WORD_GAP = round(0.06 * AGENT_RATE)
 RETRY_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.2, 2.0
 LONGEST_RETRIED_STALL = 5.0
 OWED_SECONDS = 1.0  # less than this may be an error of the estimate
-SURPLUS_SECONDS = 30  # of audio beyond the estimate, after which the synthesiser is not reading the text
+SLOWEST_PACE = 0.1  # of real time, below which a stream only trickles
 
 
 class StreamedVoicing:
@@ -127,7 +129,8 @@ class StreamedVoicing:
         """Write what is unvoiced to a new stream, and read that to its end."""
         try:
             with closing(self._connection.stream()) as self._stream:
-                async with asyncio.timeout(None) as self._deadline, aclosing(self._stream.read()) as parts:
+                parts = in_seconds(self._stream.read())
+                async with asyncio.timeout(None) as self._deadline, aclosing(parts):
                     self._awaits_audio = False
                     self._write(self._marks.unvoiced)
                     if self._has_ended:
@@ -138,7 +141,7 @@ class StreamedVoicing:
                             self._add(part)
                         else:
                             self._marks.mark(part.characters, part.seconds)
-                        self._watch(anew=True)
+                            self._watch()
         except TimeoutError:
             self._connection.reconnect()
             raise TimedOut(f"It gave no audio for {self._synthesiser.patience:g} s.") from None
@@ -148,24 +151,31 @@ class StreamedVoicing:
         self._marks.finish(self._voicing.length)
 
     def _add(self, speech: Speech) -> None:
-        self._awaits_audio = False
+        seconds = len(speech.samples) / speech.rate
+        gained = math.inf if self._awaits_audio and seconds else seconds / SLOWEST_PACE
+        self._awaits_audio &= not seconds
         self._voicing.add_audio(speech)
         if not self._synthesiser.times_words:
             self._marks.estimate(self._voicing.length)
-        if self._marks.seconds_owed(self._voicing.length) < -SURPLUS_SECONDS - len(self._marks.unvoiced) / 5:
-            raise ProviderError("It gives far more audio than the text can take.", "request")
+        if self._voicing.length / AGENT_RATE > SURPLUS_SECONDS + self._marks.letters / SLOWEST_SPEECH:
+            raise TooMuchAudio
+        self._watch(gained)
         if self._on_audio:
             self._on_audio()
 
-    def _watch(self, *, anew: bool = False) -> None:
-        """Keep a deadline while audio is due. None is due while the stream waits for the model's words."""
+    def _watch(self, gained: float = 0.0) -> None:
+        """Keep a deadline while audio is due, and put it off by the seconds that new audio has `gained`.
+
+        None is due while the stream waits for the model's words.
+        """
         if not (deadline := self._deadline) or deadline.expired():
             return
         is_owed = self._marks.seconds_owed(self._voicing.length) > OWED_SECONDS
         if not (self._has_ended or self._awaits_audio or is_owed):
             deadline.reschedule(None)
-        elif anew or deadline.when() is None:
-            deadline.reschedule(asyncio.get_running_loop().time() + self._synthesiser.patience)
+        else:
+            latest = asyncio.get_running_loop().time() + self._synthesiser.patience
+            deadline.reschedule(min((deadline.when() or math.inf) + gained, latest))
 
     def _log_retried(self) -> None:
         """Report a failure that the caller has not heard. As "synthesiser", a notice would be said again."""

@@ -56,6 +56,11 @@ class Voicer:
         self._clauses: asyncio.Queue[Clause | None] = asyncio.Queue()
         self._running: asyncio.Timeout | None = None
 
+    @property
+    def has_words_to_say(self) -> bool:
+        """Whether any that were added have yet to be heard."""
+        return self.utterance.words_played < len(self.utterance.words)
+
     def add(self, clauses: Iterable[Clause]) -> None:
         for clause in clauses:
             self.utterance.add_words(clause.pieces)
@@ -104,20 +109,20 @@ class Voicer:
         return clause and pronounced(clause, self._delivery.agent.vocabulary)
 
     async def _take_clause(self, seconds_ahead: Callable[[], float]) -> Clause | None:
-        while self._delivery.streamed and self._clauses.empty():
+        while self._clauses.empty():
             patience = PAUSED_STREAM_SECONDS
             if self.utterance.length:
                 patience = max(seconds_ahead() - HURRY_SECONDS, POLL_SECONDS)
             with suppress(TimeoutError):
                 async with asyncio.timeout(patience):
                     return await self._clauses.get()
-            if seconds_ahead() <= HURRY_SECONDS + POLL_SECONDS:
+            if not self.voicing.holds_back and seconds_ahead() <= HURRY_SECONDS + POLL_SECONDS:
                 self._hurry()
         return await self._clauses.get()
 
     async def _voice_clause(self, clause: Clause) -> None:
         utterance, delivery = self.utterance, self._delivery
-        while delivery.streamed and utterance.seconds_ahead > SECONDS_AHEAD:
+        while not self.voicing.holds_back and utterance.seconds_ahead > SECONDS_AHEAD:
             await asyncio.sleep(utterance.seconds_ahead - SECONDS_AHEAD + POLL_SECONDS)
         if delivery.written:  # one frame of silence starts it, and every word ends there
             self.voicing.add_ready(clause, [Speech(silence(0 if utterance.word_ends else FRAME), AGENT_RATE)])

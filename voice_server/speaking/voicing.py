@@ -12,6 +12,7 @@ from voice_server.audio.frames import AGENT_RATE, Samples, silence
 from voice_server.audio.utterance import Utterance
 from voice_server.engines.protocols import Speech
 from voice_server.engines.scheduler import Priority, working
+from voice_server.errors import TimedOut
 from voice_server.speaking.speech_text import Clause, Word
 
 SENTENCE_GAP = round(0.12 * AGENT_RATE)
@@ -20,10 +21,10 @@ MARGIN_SECONDS = 0.35  # to wait out another job, plan a clause and make its fir
 
 
 class Voicing:
-    """Adds clauses to an utterance. With `hold_back`, their audio is added only by `finish`."""
+    """Adds clauses to an utterance. With `hold_back`, their audio is added only by `release` or `finish`."""
 
     def __init__(self, utterance: Utterance, *, hold_back: bool = False, speed: float = 1.0) -> None:
-        self.utterance, self._hold_back, self._speed = utterance, hold_back, speed
+        self.utterance, self.holds_back, self._speed = utterance, hold_back, speed
         self._converter = Converter(AGENT_RATE)
         self._held: list[Samples] = []
         self.length = 0
@@ -41,14 +42,17 @@ class Voicing:
         """Add a clause as the synthesiser gives it. `on_audio` is told how long each chunk has queued."""
         to_stretch = list[Speech]()
         self._begin(clause)
-        with working(Priority.DUE) as work:
-            work.needed_at = self._needed_at()
-            async with asyncio.timeout(DEADLINE_SECONDS), aclosing(speech):
-                async for chunk in speech:
-                    (self._add if self._speed == 1 else to_stretch.append)(chunk)
-                    if on_audio:
-                        on_audio(work.queued)
-                    work.needed_at = self._needed_at()
+        try:
+            with working(Priority.DUE) as work:
+                work.needed_at = self._needed_at()
+                async with asyncio.timeout(DEADLINE_SECONDS), aclosing(speech):
+                    async for chunk in speech:
+                        (self._add if self._speed == 1 else to_stretch.append)(chunk)
+                        if on_audio:
+                            on_audio(work.queued)
+                        work.needed_at = self._needed_at()
+        except TimeoutError:
+            raise TimedOut(f"It had not voiced a clause after {DEADLINE_SECONDS} s.") from None
         if to_stretch:
             self._add(_stretched(to_stretch, self._speed))
         self._end()
@@ -71,7 +75,7 @@ class Voicing:
     def cut(self, length: int) -> None:
         """Drop the audio after `length`, which must not have been played."""
         dropped, self.length = self.length - length, length
-        if self._hold_back:
+        if self.holds_back:
             self._held = [np.concatenate([silence(0), *self._held])[:length]]
         else:  # a last frame is read past the end, so the rest is overwritten too
             self.utterance.length = length
@@ -85,9 +89,14 @@ class Voicing:
             ends.pop()
         del self.utterance.words[len(ends) :]
 
-    def finish(self) -> None:
-        for samples in self._held:
+    def release(self) -> None:
+        """Add the audio that has been held back, and hold back no more."""
+        held, self._held, self.holds_back = self._held, [], False
+        for samples in held:
             self.utterance.add_audio(samples)
+
+    def finish(self) -> None:
+        self.release()
         self.utterance.complete = True
 
     def _needed_at(self) -> float:
@@ -123,7 +132,7 @@ class Voicing:
 
     def _append(self, samples: Samples) -> None:
         self.length += len(samples)
-        if self._hold_back:
+        if self.holds_back:
             self._held.append(samples)
         else:
             self.utterance.add_audio(samples)

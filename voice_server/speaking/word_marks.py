@@ -26,7 +26,7 @@ class WordMarks:
     """
 
     def __init__(self, ends: list[int]) -> None:
-        self._ends, self._text = ends, ""
+        self._ends, self._text, self.letters = ends, "", 0
         self._pieces: list[_Piece] = []
         self._first = len(ends)
         self.sure = 0  # how many pieces have an end that is no estimate
@@ -47,6 +47,7 @@ class WordMarks:
             letters = re.sub(r"[\W_]+$", "", word.spoken) or word.spoken
             said_at = start + len(letters) if letters or not self._pieces else self._pieces[-1].said_at
             self._pieces.append(_Piece(said_at, len(self._text)))
+        self.letters += _letters(self._text[before:])
         return self._text[before:]
 
     def mark(self, characters: int, seconds: float) -> None:

@@ -2,11 +2,14 @@
 
 import json
 import logging
+import math
+import re
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from voice_server.engines.limits import LONGEST_THOUGHT, ThoughtTooLong
 from voice_server.engines.protocols import (
     Chat,
     ChatModel,
@@ -34,6 +37,8 @@ from .picture_refusals import blames_pictures, shows_text_only
 log = logging.getLogger("voice_server")
 THINKING_TOKENS = 4096  # added to the cap of a model that thinks, since its thinking counts against it
 CHARACTERS_PER_TOKEN = 5  # on the long side, so that no reply is cut that the cap alone would let through
+IGNORED_CAP = 2  # times those characters, after which a server is taken to ignore the cap
+CAP_OPTION = re.compile(r"max_?(output|completion)?_?tokens|num_predict", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,7 @@ class HostedModel(ChatModel, Reasoner):  # type: ignore[misc]
     def __init__(self, account: Account, name: str, settings: Settings) -> None:
         self.account, self.name = account, name
         self._max_tokens, self._calls_tools = settings.llm_max_tokens, settings.llm_tools
+        self._has_cap_option = bool(CAP_OPTION.search(str(settings.engine_options)))
         self._rate_limit = RateLimit()
         self._is_text_only = False  # a refusal has said so
 
@@ -136,11 +142,12 @@ class HostedModel(ChatModel, Reasoner):  # type: ignore[misc]
         while True:
             allowance = THINKING_TOKENS * self.thinks
             request, response, text = Request(entries, tools, self._max_tokens + allowance), Response(), ""
+            longest = self._longest_answer()
             async with aclosing(self._checked(request, response)) as pieces:
                 async for piece in pieces:
                     yield piece
                     text += piece or ""
-                    if allowance and len(without_thinking(text)) > CHARACTERS_PER_TOKEN * self._max_tokens:
+                    if len(text) > longest and len(without_thinking(text).strip()) > longest:
                         response.ending = "cap"
                         break
             if response.ending != "cap" or (has_answer(text) and not response.calls):
@@ -162,8 +169,18 @@ class HostedModel(ChatModel, Reasoner):  # type: ignore[misc]
         for call in response.calls:
             yield call
 
+    def _longest_answer(self) -> float:
+        """Return the characters after which a reply is ended here, since the server has not ended it."""
+        if self.thinks:
+            return CHARACTERS_PER_TOKEN * self._max_tokens
+        return math.inf if self._has_cap_option else IGNORED_CAP * CHARACTERS_PER_TOKEN * self._max_tokens
+
     async def _whole(self, request: Request, response: Response) -> str:
-        text = "".join([piece async for piece in self._checked(request, response) if piece])
+        text = ""
+        async with aclosing(self._checked(request, response)) as pieces:
+            async for piece in pieces:
+                if len(text := text + (piece or "")) > LONGEST_THOUGHT:
+                    raise ThoughtTooLong
         if response.ending == "cap":
             raise ProviderError(f"{self.name} reached its cap of tokens before it had finished.", "request")
         self._refuse_mere_thinking(text, response)

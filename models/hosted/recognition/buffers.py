@@ -8,10 +8,13 @@ from statistics import fmean
 
 from voice_server.audio.frames import CALLER_RATE, Samples, to_pcm16
 from voice_server.engines.protocols import Words
+from voice_server.errors import ProviderError
 
 from .api import Result, Word
 
 BYTES_PER_SECOND = 2 * CALLER_RATE
+MOST_KEPT = 30_000  # characters: half an hour of speech, though only the open turn's are needed
+LEAST_PER_WORD, LEAST_PER_RESULT = 5, 30
 LEAST_OVERLAP = 0.2  # with a turn, of a long word that mostly comes before it: a start may take in silence
 
 
@@ -68,6 +71,9 @@ class WordBuffer:
 
     def add(self, result: Result, offset: float) -> None:
         """Take a result from a socket whose audio began at `offset`."""
+        if sum(map(_size, [*self._final, result])) > MOST_KEPT:
+            self._final.clear()
+            raise ProviderError("It gives far more words than the audio can hold.")
         words = [replace(word, start=word.start + offset, end=word.end + offset) for word in result.words]
         end = max(result.end + offset, self.final_to)
         if result.text and not words:
@@ -97,6 +103,10 @@ class WordBuffer:
     def drop_before(self, time: float) -> None:
         while self._final and self._final[0].words[-1].end < time:
             del self._final[0]
+
+
+def _size(result: Result) -> int:
+    return max(len(result.text), LEAST_PER_WORD * len(result.words), LEAST_PER_RESULT)
 
 
 def _is_within(word: Word, start: float, end: float, after: float) -> bool:
