@@ -1,16 +1,18 @@
 """Journals for the commands and pages that read them."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
 from scenarios import STORY
 from tooled import LOOK_UP, Shop
 
+from voice_server.errors import StoreError
 from voice_server.journal.events import CallEnded, Span, SpeechPaused, SpeechStarted, TurnEnded
 from voice_server.settings import Settings
-from voice_server.store import archive
 from voice_server.store.database import open_database
+from voice_server.store.journal_writer import JournalWriter
 from voice_server.testing import FakeChatModel, run
 
 HOSTILE = '=1+1 <img src=x onerror="alert(1)"> \x1b[2J [bold]é,"'
@@ -63,7 +65,11 @@ def repeated(journal, times, seconds=40):
 def store(data_dir, call_id, journal, started=1.9e9, agent="shop.py"):
     async def write():
         async with open_database(Settings(data_dir=data_dir)) as database:
-            call = {"id": call_id, "agent": agent, "started": started, "seen": started}
-            await archive._Writer(call, lambda _: None, words=True).catch_up(database, journal)
+            database.now = lambda: started + journal[-1].at
+            writer = JournalWriter(
+                database, {"id": call_id, "agent": agent}, started, lambda _: None, words=True
+            )
+            with suppress(StoreError):  # a long one may still be landing, which closing waits for
+                await writer.catch_up(journal)
 
     asyncio.run(write())

@@ -47,6 +47,10 @@ def with_database(folder, use=lambda database: asyncio.sleep(0)):
     return asyncio.run(opened())
 
 
+async def adopted(ledger):
+    return [record async for record in ledger.adopt()]
+
+
 def test_the_migrations_give_todays_tables_and_only_the_owner_can_read_them(tmp_path, either):
     def inspect(connection):
         context = MigrationContext.configure(connection)
@@ -75,8 +79,8 @@ def test_any_text_is_stored_and_one_agent_does_not_see_anothers_tasks(tmp_path, 
         await Ledger(database, Project("shop")).save(
             task := TaskRecord("'; --\0\ud83d", entries=[{"content": "\ud83d"}])
         )
-        assert await Ledger(database, Project("clinic")).adopt() == ([], [])
-        (found,), _ = await Ledger(database, Project("shop")).adopt()
+        assert await adopted(Ledger(database, Project("clinic"))) == []
+        (found,) = await adopted(Ledger(database, Project("shop")))
         assert found.request.startswith("'; --") and found.entries == task.entries
 
     with_database(tmp_path, use)
@@ -86,8 +90,8 @@ def test_a_process_that_was_taken_for_dead_can_start_no_action(tmp_path, either)
     async def use(database):
         sleeper, successor = Ledger(database, Project("shop")), Ledger(database, Project("shop"))
         await sleeper.save(task := TaskRecord("refund"))
-        await successor.heartbeat()
-        await successor.adopt()
+        await successor.lease.renew()
+        await adopted(successor)
         with pytest.raises(StoreError):
             await sleeper.audit(ActionRecord(task.id, "1", "refund", "{}"))
         await successor.audit(ActionRecord(task.id, "1", "refund", "{}"))
@@ -109,10 +113,10 @@ def test_servers_that_start_together_share_out_what_a_dead_one_left_and_a_claim_
             for number in range(30):
                 await dead.save(TaskRecord(str(number)))
                 await dead.add_timer(TimerRecord(0, str(number), False))
-            await asyncio.gather(*(each.heartbeat() for each in living))
-            taken = await asyncio.gather(*(each.adopt() for each in living))
-            timers = [timer for _, found in taken for timer in found]
-            assert (sum(len(tasks) for tasks, _ in taken), len(timers)) == (30, 30)
+            await asyncio.gather(*(each.lease.renew() for each in living))
+            taken = [record for some in await asyncio.gather(*map(adopted, living)) for record in some]
+            timers = [record for record in taken if isinstance(record, TimerRecord)]
+            assert (len(taken), len(timers)) == (60, 30)
             fired = await asyncio.gather(*(each.end_timer(timer) for timer in timers for each in living))
             won = await asyncio.gather(*(claims.claim(each, "a", each.now() + 60, "b") for each in databases))
             assert (sum(fired), sum(won), await claims.look_up(databases[1], "a")) == (30, 1, "b")

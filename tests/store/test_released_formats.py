@@ -18,6 +18,7 @@ from voice_server.store.archive import Archive
 from voice_server.store.database import FILE, open_database
 from voice_server.store.ledger import Ledger
 from voice_server.store.projects import Project
+from voice_server.store.records import TimerRecord
 from voice_server.store.schema import FORMAT_VERSION
 
 FIXTURES = sorted(Path(__file__).parent.glob("format-*.db"))
@@ -40,7 +41,8 @@ def test_its_call_task_timer_and_actions_are_all_there(stored_events):
             (call,) = await archive.calls(10)
             journal, broken = read_journal(await archive.journal(call.id))
             task = await ledger.task(next(event.task for event in journal if event.type == "task"))
-            return journal, broken, task, await ledger.actions(task.id), (await ledger.adopt())[1]
+            timers = [each async for each in ledger.adopt() if isinstance(each, TimerRecord)]
+            return journal, broken, task, await ledger.actions(task.id), timers
 
     journal, broken, task, actions, timers = asyncio.run(read())
     assert (len(journal), broken) == (stored_events, 0)

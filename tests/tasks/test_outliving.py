@@ -10,7 +10,7 @@ from tooled import LOOK_UP, REFUND, Shop, hearing, until
 from voice_server import CallInfo, builtin
 from voice_server.errors import StoreError
 from voice_server.store.database import open_database
-from voice_server.store.ledger import latest_actions
+from voice_server.store.ledger import WRITE_AHEAD_SECONDS, latest_actions
 from voice_server.testing import FakeReasoner, use
 from voice_server.testing.caller import connected
 from voice_server.testing.simulation import simulated_server
@@ -129,7 +129,8 @@ async def test_no_action_runs_that_cannot_be_audited_and_the_call_goes_on():
         raise StoreError("The disk is full.")
 
     async with open_database(None) as database, one_call(shop := Shop(), database, LOOK_UP) as caller:
-        database._transact = full
         await caller.ask("where is my order?")
+        database._transact = full
+        await asyncio.sleep(WRITE_AHEAD_SECONDS)
         assert "audit log" in await caller.wait() and shop.ran == []
         assert await caller.ask("when do you close?") == "Very well."

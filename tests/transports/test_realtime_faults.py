@@ -26,7 +26,7 @@ async def test_a_retried_request_and_a_store_fault_send_no_error(monkeypatch, ca
 
     engines = fake_engines(chat_model=FakeChatModel(delay=0, failures=down(1)))
     async with fake_server(engines=engines) as http:
-        monkeypatch.setattr("voice_server.store.archive._Writer.catch_up", fail)
+        monkeypatch.setattr("voice_server.store.journal_writer.JournalWriter.catch_up", fail)
         async with realtime(http) as client:
             await eventually(lambda: "The disk is full." in caplog.text)
             done = await client.ask("Hello.")

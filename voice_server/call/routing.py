@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from voice_server.call.answers import plan_consent, plan_reply
@@ -29,7 +30,6 @@ from voice_server.tasks.call_tasks import QUICK_SECONDS, CallTasks
 from voice_server.tasks.task import Task
 from voice_server.tools.context import Answer
 
-STORE_SECONDS = 2.0  # that an acknowledgement waits for its task to be on disk
 VERDICTS: dict[str, Verdict] = {"approve": "yes", "decline": "no", "ask again": "unclear"}
 
 
@@ -110,11 +110,8 @@ class Routing:
             self._open.keep(plan, next(iter(own), None))
         self._tasks.audience.in_focus = tasks
         self._events.send(Routed(plans[0].route, tasks[0].id if tasks else None))
-        try:
-            async with asyncio.timeout(STORE_SECONDS):
-                await asyncio.gather(*(task.save() for task in tasks))
-        except (StoreError, TimeoutError) as error:
-            self._events.report("store", error)
+        if not all(await asyncio.gather(*map(self._store, tasks))):
+            return ""  # the task's result says that it was refused
         return await self._words_after(plans, tasks)
 
     def read(self, event: Event) -> None:
@@ -218,6 +215,14 @@ class Routing:
             return [Plan("chat")]
         follows_up = bearing.steering in ("change", "add", "same") and not in_hand(self._tasks.shown)
         return [Plan("work", "") if follows_up or await self._needs_tools(text) else Plan("chat")]
+
+    async def _store(self, task: Task) -> bool:
+        """Write a task that a turn has started or changed, and return False if it is refused."""
+        if task.record.stored or not task.asked_for:
+            with suppress(StoreError):  # the write is tried until it lands
+                await task.save()
+            return True
+        return await task.accepted()
 
     def _acknowledged(self, plan: Plan) -> Plan:
         """Give work for the reasoner its words."""

@@ -77,6 +77,8 @@ def create_app(call_manager: CallManager, phones: Phones, auth: Auth, *, mounted
         if not (status := await call_manager.server_status()).limit:
             call_manager.accepting()  # it raises the reason
         body = {"status": "ready", "calls": len(status.live), "limit": status.limit}
-        return JSONResponse(body | ({"degraded": status.degraded} if status.degraded else {}))
+        cause = call_manager.backend and call_manager.backend.database.health.public_cause
+        faults = {"degraded": status.degraded, "store": cause}
+        return JSONResponse(body | {name: fault for name, fault in faults.items() if fault})
 
     return app

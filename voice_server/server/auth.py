@@ -1,7 +1,6 @@
 """Decides who may place a call, reach an existing one or operate the server, and how often."""
 
 import base64
-import ipaddress
 import logging
 import math
 import secrets
@@ -19,6 +18,7 @@ from voice_server.errors import VoiceServerError
 from voice_server.server.call_manager import CallManager
 from voice_server.server.guard import Dependency, Guard
 from voice_server.server.identity import Identity, identity_from, mark
+from voice_server.server.pending_offers import client_at
 from voice_server.server.placement import is_first_attempt
 from voice_server.server.requests import CALLER_HEADER, RESUME_HEADER, is_direct, is_from_a_page, is_local
 from voice_server.server.tokens import Token, Tokens
@@ -78,20 +78,11 @@ class Throttle:
 
     def spend(self, address: str) -> bool:
         """Count an offer, and return whether it is within the limit."""
-        allowance = self._clients.pop(client := _client_at(address), None)
+        allowance = self._clients.pop(client := client_at(address), None)
         self._clients[client] = allowance = allowance or TokenBucket(self._per_minute / 60, self._per_minute)
         if len(self._clients) > MOST_THROTTLED_CLIENTS:
             del self._clients[next(iter(self._clients))]
         return allowance.spend()
-
-
-def _client_at(address: str) -> str:
-    """Return the key that an address is limited under. For IPv6 it is the /64, which one subscriber holds."""
-    try:
-        parsed = ipaddress.IPv6Address(address)
-    except ValueError:
-        return address
-    return str(parsed.ipv4_mapped or int(parsed) >> 64)
 
 
 class Auth:

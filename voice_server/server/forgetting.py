@@ -28,8 +28,8 @@ async def forget(
         raise VoiceServerError("Name either a call or a caller.")
     if call_id or not caller:
         return await forgetting.forget(database, settings.data_dir, project, call_id=call_id)
-    pseudonyms = await database.run(lambda connection: pseudonyms_in_use(connection, settings))
-    ids = await database.run(lambda connection: stored_ids(connection, caller, project.readable, pseudonyms))
+    pseudonyms = await database.read(lambda connection: pseudonyms_in_use(connection, settings))
+    ids = await database.read(lambda connection: stored_ids(connection, caller, project.readable, pseudonyms))
     keyed = Project(project.id, project.unclaimed, pseudonyms=pseudonyms)
     return await forgetting.forget(database, settings.data_dir, keyed, callers=ids, metadata=metadata)
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Coroutine
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -14,7 +15,7 @@ from voice_server.profiler.profile import profile_of
 from voice_server.settings import Settings
 from voice_server.store.archive import Archive
 from voice_server.store.files import Files
-from voice_server.store.recordings import record, recording_path
+from voice_server.store.recordings import Recordings, recording_path
 from voice_server.telemetry.logs import log_events
 from voice_server.telemetry.metrics import Metrics
 from voice_server.telemetry.traces import Traces
@@ -27,6 +28,7 @@ class Observers:
 
     def __init__(self, settings: Settings, agent_name: str) -> None:
         self.metrics, self._settings = Metrics(of_workers=settings.workers > 1), settings
+        self._recordings = Recordings()
         endpoint = settings.otel_endpoint
         self._traces = Traces(endpoint, PurePath(agent_name).stem) if endpoint else None
 
@@ -36,7 +38,7 @@ class Observers:
 
         def list_recording(connection: Connection) -> None:
             if settings.record:
-                files.list_recordings(connection, call.id)
+                files.list_recordings(connection, [call.id])
 
         jobs = {
             "store": archive.keep(
@@ -46,12 +48,17 @@ class Observers:
             "log": log_events(journal, transcripts=settings.log_transcripts),
         }
         if settings.record:
-            jobs["recording"] = record(recording_path(settings.data_dir, call.id), call.line.bus, journal)
+            path, report = (
+                recording_path(settings.data_dir, call.id),
+                partial(call.dispatcher.report, "recording"),
+            )
+            jobs["recording"] = self._recordings.record(path, call.line.bus, journal, report)
         if self._traces:
             jobs["trace"] = _trace(self._traces, call)
         await asyncio.gather(*(_reported(call, name, job) for name, job in jobs.items()))
 
     async def aclose(self) -> None:
+        await self._recordings.aclose()
         if self._traces:
             await asyncio.to_thread(self._traces.close)
 

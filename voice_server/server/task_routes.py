@@ -5,7 +5,7 @@ from fastapi.responses import JSONResponse
 
 from voice_server.call.inputs import checked_text
 from voice_server.call_info import CallInfo
-from voice_server.errors import StoreError, Unavailable
+from voice_server.errors import Unavailable
 from voice_server.json_input import MAX_MESSAGE_BYTES, parse_object
 from voice_server.server.auth import Auth
 from voice_server.server.call_manager import CallManager
@@ -35,11 +35,10 @@ def task_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
         if task_manager().unattended >= (most := call_manager.settings.max_tasks):
             raise Unavailable(f"The server is at its limit of {most} tasks with no call (max_tasks).")
         task = task_manager().start(text, caller=caller, origin=backend.origin_of(agent, info))
-        try:
-            await task.save()
-        except StoreError:
-            task.cancel()
-            raise
+        if not await task.accepted():
+            task.refuse()
+            task.close("stale")  # this answer is all that is said of it
+            raise Unavailable("The task was not started, since it could not be stored.")
         return JSONResponse(summary(task.record), 202, location(request, f"/tasks/{task.id}"))
 
     @routes.get("/{task_id}")
@@ -51,7 +50,7 @@ def task_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
     @routes.delete("/{task_id}")
     async def cancel(task_id: str) -> Response:
         await read(task_id)
-        task_manager().cancel(task_id)
+        await call_manager.presence.cancel_task(task_id)
         return Response(status_code=204)
 
     return routes

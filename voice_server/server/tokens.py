@@ -22,6 +22,7 @@ PREFIX = "vt_"
 USUAL_SECONDS, LONGEST_SECONDS = 300, 3600
 MOST_BYTES = 4096  # it must fit in a header
 STORE_SECONDS = 1.0
+FEW_TOKENS = 100  # spent ones are looked through each time that their number has doubled
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Tokens:
         self._seal = Fernet(base64.urlsafe_b64encode(hmac.digest(key.encode(), b"tokens", "sha256")))
         self._call_manager = call_manager
         self._spent: dict[str, tuple[float, str | None]] = {}  # its expiry, and its call
+        self._tidy_at = FEW_TOKENS
 
     def mint(self, caller: str | None, metadata: dict[str, Any], seconds: object) -> dict[str, Any]:
         if isinstance(seconds, bool) or not (
@@ -83,11 +85,15 @@ class Tokens:
         """
         database, is_first = self._call_manager.ready().database, token.id not in self._spent
         if is_first:
-            self._spent = {name: each for name, each in self._spent.items() if self._is_current(*each)}
+            if len(self._spent) >= self._tidy_at:
+                self._spent = {name: each for name, each in self._spent.items() if self._is_current(*each)}
+                self._tidy_at = 2 * len(self._spent) + FEW_TOKENS
             self._spent[token.id] = token.expires, None
-            with suppress(StoreError, TimeoutError):
+            try:
                 claiming = claims.claim(database, f"token {token.id}", token.expires)
                 is_first = await asyncio.wait_for(claiming, STORE_SECONDS)
+            except (StoreError, TimeoutError):
+                claims.claim_later(database, f"token {token.id}", token.expires)
         if not is_first:
             raise HTTPException(401, "The token has been used. Each starts one call.")
 
@@ -102,9 +108,8 @@ class Tokens:
         except BaseException:
             self._spent.pop(token.id, None)
             if backend := self._call_manager.backend:
-                with suppress(StoreError, TimeoutError):  # the next try may be at another worker, and at once
-                    refund = claims.renew(backend.database, f"token {token.id}", 0)
-                    await asyncio.wait_for(refund, STORE_SECONDS)
+                with suppress(StoreError):  # the next try may be at another worker, and at once
+                    await claims.claim_later(backend.database, f"token {token.id}", 0, wait=STORE_SECONDS)
             raise
 
     def _is_current(self, expires: float, call_id: str | None) -> bool:

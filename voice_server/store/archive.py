@@ -1,22 +1,24 @@
 """Stores and reads calls and their journals."""
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, true, update
+from sqlalchemy import ColumnElement, Connection, func, select, true
 
 from voice_server.errors import StoreError
-from voice_server.journal.events import CallEnded, Event, Failure
+from voice_server.journal.events import Failure
 from voice_server.journal.journal import Journal
-from voice_server.journal.masking import CallCards, wordless
 from voice_server.store.database import Database
+from voice_server.store.journal_writer import JournalWriter
 from voice_server.store.projects import Project
 from voice_server.store.schema import calls, events, projects
 
 log = logging.getLogger("voice_server")
 
 WRITE_INTERVAL_SECONDS = 1.0
+PAGE_CHARACTERS = 256 * 1024
+LOOK_BACK_CHARACTERS = 2**20
 
 
 @dataclass(frozen=True)
@@ -55,18 +57,20 @@ class Archive:
     ) -> None:
         """Store a call, and write its journal as it grows.
 
-        A failed write is retried with the next. `send` is given one `error` event for each run of failures.
+        It returns soon after the call's end, even if writes are still being tried. `send` is given one
+        `error` event for each run of failures.
         """
         assert self._project
         call = {"id": call_id, "agent": self._project.id, "caller": self._project.stored_caller(caller)}
-        times = dict.fromkeys(("started", "seen"), self._database.now() - journal.now())
-        writer = _Writer(call | times | {"maker": self._stored_maker(maker)}, on_entered, words=self._words)
+        call |= {"maker": self._stored_maker(maker)}
+        started = self._database.now() - journal.now()
+        writer = JournalWriter(self._database, call, started, on_entered, words=self._words)
         failing, last = False, False
         while not last:
             if last := journal.ended:
                 await journal.wait_until_whole()
             try:
-                await writer.catch_up(self._database, list(journal.events))
+                await writer.catch_up(journal.events)
                 failing = False
             except StoreError as error:
                 if not failing:
@@ -84,18 +88,34 @@ class Archive:
             .where(self._readable(), calls.c.id.startswith(prefix, autoescape=True))
             .order_by(calls.c.started.desc())
         )
-        return self._database.run(lambda db: [CallRow(*row) for row in db.execute(query.limit(count))])
+        return self._database.read(lambda db: [CallRow(*row) for row in db.execute(query.limit(count))])
 
     async def journal(self, call_id: str, first: int = 0, limit: int | None = None) -> list[str] | None:
-        """Return up to `limit` of a call's events from number `first` on, as JSON, or None if it is unknown."""
+        """Return a call's events from number `first` on, each as JSON, or None for an unknown call.
+
+        With a `limit`, it returns no more than that many, and stops once they make up `PAGE_CHARACTERS`.
+        """
         query = select(events.c.json).where(events.c.call_id == call_id, events.c.number >= first)
 
         def read(connection: Connection) -> list[str] | None:
             if not connection.scalar(select(calls.c.id).filter_by(id=call_id).where(self._readable())):
                 return None
-            return list(connection.scalars(query.order_by(events.c.number).limit(limit)))
+            with connection.scalars(query.order_by(events.c.number).limit(limit)) as lines:
+                return list(lines) if limit is None else _up_to(PAGE_CHARACTERS, lines)
 
         return await self._database.read(read) if call_id.isalnum() else None
+
+    async def lines_before(self, call_id: str, number: int, kind: str) -> list[str]:
+        """Return the latest events of one type before event `number`, in order, each as JSON."""
+        is_ours = select(calls.c.id).where(calls.c.id == call_id, self._readable()).exists()
+        query = select(events.c.json).where(events.c.call_id == call_id, events.c.number < number, is_ours)
+        query = query.where(events.c.json.startswith(f'{{"type": "{kind}"', autoescape=True))
+
+        def read(connection: Connection) -> list[str]:
+            with connection.scalars(query.order_by(events.c.number.desc())) as lines:
+                return _up_to(LOOK_BACK_CHARACTERS, lines)[::-1]
+
+        return await self._database.read(read) if call_id.isalnum() else []
 
     async def state(self, call_id: str) -> CallState | None:
         """Return whether a call has ended and when it was last written, or None if it is unknown."""
@@ -110,7 +130,7 @@ class Archive:
         query = (
             select(calls.c.id).filter_by(id=call_id, maker=self._stored_maker(maker)).where(self._readable())
         )
-        return bool(maker and call_id.isalnum() and await self._database.run(lambda db: db.scalar(query)))
+        return bool(maker and call_id.isalnum() and await self._database.read(lambda db: db.scalar(query)))
 
     def _readable(self) -> ColumnElement[bool]:
         return calls.c.agent.in_(self._project.readable) if self._project else true()
@@ -121,44 +141,11 @@ class Archive:
         return pseudonyms.of(maker) if pseudonyms and maker else maker
 
 
-class _Writer:
-    """Writes one call's journal.
-
-    A card number is recognised only at its last digit, and the whole journal is then written again without
-    it.
-    """
-
-    def __init__(
-        self, call: Mapping[str, object], on_entered: Callable[[Connection], None], *, words: bool
-    ) -> None:
-        self._call, self._on_entered, self._words = call, on_entered, words
-        self._cards, self._read = CallCards(), 0
-        self._written = self._cards_masked = 0
-
-    async def catch_up(self, database: Database, journal: Sequence[Event]) -> None:
-        if len(journal) > self._written:
-            await database.run(lambda connection: self._write(connection, journal))
-            if self._written and len(self._cards.known) > self._cards_masked:
-                await database.purge_log()
-            self._written, self._cards_masked = len(journal), len(self._cards.known)
-
-    def _write(self, connection: Connection, journal: Sequence[Event]) -> None:
-        call_id, first = self._call["id"], self._written
-        if not first:
-            connection.execute(insert(calls), self._call)
-            self._on_entered(connection)
-        seen = calls.c.started + journal[-1].at
-        times = {"seen": seen, "ended": seen if isinstance(journal[-1], CallEnded) else None}
-        if not connection.execute(update(calls).filter_by(id=call_id).values(times)).rowcount:
-            return  # it has been forgotten
-        if self._words:
-            self._cards.read(journal[self._read :])
-            self._read = len(journal)
-        if len(self._cards.known) > self._cards_masked:
-            connection.execute(delete(events).filter_by(call_id=call_id))
-            first = 0
-        stored = map(self._cards.mask_event if self._words else wordless, journal[first:])
-        rows = [
-            {"call_id": call_id, "number": n, "json": each.to_json()} for n, each in enumerate(stored, first)
-        ]
-        connection.execute(insert(events), rows)
+def _up_to(characters: int, lines: Iterable[str]) -> list[str]:
+    """Return the first lines, stopping once they have this many characters."""
+    taken = []
+    for line in lines:
+        taken.append(line)
+        if (characters := characters - len(line)) <= 0:
+            break
+    return taken

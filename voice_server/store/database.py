@@ -1,107 +1,236 @@
-"""Opens and migrates the database, and runs its transactions in a thread of their own."""
+"""Opens the database, and runs its transactions off the event loop."""
 
 import asyncio
+import json
 import logging
 import sqlite3
-import threading
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, nullcontext, suppress
-from pathlib import Path
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
+from functools import partial
 from typing import Any, TypeVar
 
-from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, event, inspect, make_url, text
-from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
+from sqlalchemy import Connection, Engine, event
+from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from voice_server.errors import StoreError, VoiceServerError
 from voice_server.settings import Settings
-from voice_server.store.schema import FORMAT_VERSION
+from voice_server.store.backlog import Backlog
+from voice_server.store.connecting import FILE, engine_for, migrate
+from voice_server.store.faults import DatabaseBusy, DatabaseUnreachable, Health, cause_of, store_error
+from voice_server.store.lane import Lane, Work
+
+__all__ = ["FILE", "PATIENCE", "START_PATIENCE", "Database", "open_database", "open_existing"]
 
 T = TypeVar("T")
 log = logging.getLogger("voice_server")
-FILE = "voice-server.db"
+PATIENCE = 2.0  # seconds for a transaction to begin, while a caller or a request may be waiting
+START_PATIENCE = 10.0  # and for a command, or a server that is starting
 RECONNECT_SECONDS = 2.0
-POSTGRES_TIMEOUTS: dict[str, Any] = {"connect_timeout": "3", "tcp_user_timeout": "10000"}
-_ALEMBIC = threading.Lock()  # it keeps its connection in a global, so two stores cannot migrate at once
+MOST_UNWRITTEN_BYTES = 256 * 2**20
+PURGE_TRIES, PURGE_PAUSE_SECONDS = 40, 0.2
 
 
 class Database:
-    """An open database, whose transactions run one at a time off the event loop."""
+    """An open database. Its writes run one at a time in one thread, and its reads in another.
 
-    def __init__(self, engine: Engine, thread: ThreadPoolExecutor, now: Callable[[], float]) -> None:
-        self._engine, self._thread = engine, thread
-        self.now = now  # seconds since 1970
-        self.failing = False  # the last write did, or it cannot be reached
-        self._migrated = self._wrote = False
-        event.listen(engine, "after_cursor_execute", self._note_write)
-        self._setup_jobs: list[Callable[[Connection], None]] = []
+    Args:
+        now: Gives the seconds since 1970, which may jump.
+        elapsed: Gives the seconds on a clock that never jumps.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        writer: Lane,
+        reader: Lane,
+        now: Callable[[], float],
+        elapsed: Callable[[], float],
+    ) -> None:
+        self._engine, self._writer, self._reader = engine, writer, reader
+        self.now, self.elapsed, self.patience = now, elapsed, PATIENCE
+        self.health = Health()
+        self.backlog = Backlog[Work[Any]](self.run, MOST_UNWRITTEN_BYTES)
+        self._migrated = False
+        event.listen(engine, "after_cursor_execute", _note_insert)
+        self._for_reads = engine.execution_options(only_reads=True)
+        self._setup_jobs: list[Work[None]] = []
         self._unreachable: tuple[float, str] | None = None  # when it was last found to be, and why
+        self._check: asyncio.TimerHandle | None = None
+        self._purges: set[asyncio.Task[None]] = set()
+        self._is_closed = False
 
-    def run(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
-        """Queue `work` as one transaction. It runs in its turn, whether or not the result is awaited."""
-        done = asyncio.get_running_loop().run_in_executor(self._thread, self._transact, work)
-        done.add_done_callback(lambda _: done.cancelled() or done.exception())
-        return asyncio.shield(done)
+    @property
+    def failing(self) -> bool:
+        return self.health.failing
 
-    def read(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
-        """Queue `work`, which changes nothing, as one transaction."""
-        return self.run(work)
+    def read(self, work: Work[T]) -> asyncio.Future[T]:
+        """Run `work`, which changes nothing, as one transaction. It waits for no write, and for no lock."""
+        transact = partial(self._transact_on, self._for_reads)
+        return self._watched(self._reader.submit(transact, work, self.patience))
 
-    def before_next(self, work: Callable[[Connection], None]) -> None:
-        """Run `work` ahead of each transaction, until it has succeeded once."""
+    def run(self, work: Work[T], *, patience: float | None = None) -> asyncio.Future[T]:
+        """Try `work` once, as one transaction. It runs in its turn, whether or not the result is awaited.
+
+        If it cannot begin within `patience` seconds, the result is a `StoreError` and it is never run.
+        """
+        inserted: list[bool] = []
+
+        def noting_inserts(connection: Connection) -> T:
+            return work(connection.execution_options(inserted=inserted))
+
+        done = self._writer.submit(self._transact, noting_inserts, patience or self.patience)
+        done.add_done_callback(lambda _: done.exception() or self.health.note_write(added_rows=any(inserted)))
+        return self._watched(done)
+
+    def write(
+        self, subject: str, name: str, work: Work[Any], *, size: int = 0, wait: float | None = None
+    ) -> asyncio.Future[None]:
+        """Try `work` until it lands. It may land twice, if the answer to a commit is lost.
+
+        The result need not be awaited. It is a `StoreError` if the write is given up, or after `wait`
+        seconds, in which case the tries go on.
+
+        Args:
+            subject: What it is about, as the log names that. One subject's writes land in order.
+            name: It replaces a write of the same subject and name that is still waiting.
+            size: About how many bytes it keeps in memory.
+        """
+        return self.backlog.add(subject, name, work, size, wait)
+
+    async def flush(self) -> bool:
+        """Wait for the writes that are being tried, and return False if they are not landing."""
+        return await self.backlog.flush()
+
+    def before_next(self, work: Work[None]) -> None:
+        """Run `work` ahead of each write, until it has succeeded once."""
         self._setup_jobs.append(work)
 
-    async def purge_log(self) -> None:
-        """Empty SQLite's write-ahead log, which still holds what has been deleted."""
+    def purge_log(self) -> asyncio.Future[None]:
+        """Empty SQLite's write-ahead log, which still holds what was deleted. It need not be awaited."""
+        self._purges.add(purge := asyncio.create_task(self._purge_log()))
+        purge.add_done_callback(self._purges.discard)
+        return purge
 
-        def purge() -> None:
-            with suppress(sqlite3.Error), closing(self._engine.raw_connection()) as connection:
-                connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    async def _purge_log(self) -> None:
+        def purge() -> bool:
+            with suppress(sqlite3.Error, SQLAlchemyError), closing(self._engine.raw_connection()) as raw:
+                (cursor := raw.cursor()).execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                return not cursor.fetchall()[0][0]
+            return False
 
-        if self._engine.dialect.name == "sqlite":
-            await asyncio.get_running_loop().run_in_executor(self._thread, purge)
+        if self._engine.dialect.name != "sqlite":
+            return
+        for _ in range(PURGE_TRIES):  # each is brief, so that a long read elsewhere holds up no write here
+            if await asyncio.get_running_loop().run_in_executor(self._writer.thread, purge):
+                return
+            if self._is_closed:
+                break
+            await asyncio.sleep(PURGE_PAUSE_SECONDS)
+        log.warning("The database is in use, so its write-ahead log may still hold what was deleted.")
 
-    def _transact(self, work: Callable[[Connection], T]) -> T:
+    async def open(self, place: str, *, may_be_absent: bool) -> None:
+        """Connect and migrate, for however long a migration takes."""
+
+        def connect() -> None:
+            deadline = time.monotonic() + START_PATIENCE
+            while True:
+                try:
+                    return self._transact_on(self._for_reads, lambda connection: None)
+                except DatabaseBusy:
+                    if time.monotonic() > deadline:
+                        raise
+
         try:
-            with self._connect() as connection:
-                with suppress(SQLAlchemyError, VoiceServerError):  # a full disk can still be read
-                    while self._setup_jobs:
-                        with connection.begin():
-                            self._setup_jobs[0](connection)
-                        del self._setup_jobs[0]
-                with connection.begin():
-                    self._wrote = False
-                    result = work(connection)
-        except SQLAlchemyError as error:
-            self.failing = True
-            raise StoreError(f"The database failed: {_cause(error)}") from None
-        self.failing &= not self._wrote  # a full disk can still be read
+            await asyncio.get_running_loop().run_in_executor(self._writer.thread, connect)
+        except StoreError as error:
+            if not (may_be_absent and isinstance(error, DatabaseUnreachable | DatabaseBusy)):
+                raise StoreError(f"Cannot open the database {place}. {error}") from None
+            log.warning("Calls are taken, and nothing is stored until this is mended. %s", error)
+            self._check_again()
+
+    async def aclose(self) -> None:
+        try:
+            await self.backlog.aclose()
+        finally:
+            self._is_closed = True
+            if self._check:
+                self._check.cancel()
+            await asyncio.gather(*self._purges, return_exceptions=True)
+            await asyncio.get_running_loop().run_in_executor(self._writer.thread, self._engine.dispose)
+
+    def _watched(self, done: asyncio.Future[T]) -> asyncio.Future[T]:
+        """Note a failure. Return a future that can be cancelled or ignored with no effect on the work."""
+
+        def note(_: object) -> None:
+            if isinstance(error := done.exception(), StoreError):
+                self.health.note_failure(error)
+            if isinstance(error, DatabaseBusy | DatabaseUnreachable) and not (self._check or self._is_closed):
+                self._check = done.get_loop().call_later(RECONNECT_SECONDS, self._check_again)
+
+        done.add_done_callback(note)
+        result = asyncio.shield(done)
+        result.add_done_callback(lambda _: result.cancelled() or result.exception())
         return result
 
-    def _note_write(self, *arguments: Any) -> None:
-        *_, context, _ = arguments
-        self._wrote |= context.isinsert
+    def _check_again(self) -> None:
+        """Try the lock, so that a server with nothing to write learns that the fault is over."""
+        self._check = None
+        self.run(lambda connection: None)
 
-    def _connect(self) -> Connection:
+    def _transact(self, work: Work[T]) -> T:
+        try:
+            while self._setup_jobs:
+                self._transact_on(self._engine, self._setup_jobs[0])
+                del self._setup_jobs[0]
+        except VoiceServerError as error:
+            if isinstance(error, DatabaseBusy):  # a full disk may still take other writes
+                raise
+        return self._transact_on(self._engine, work)
+
+    def _transact_on(self, engine: Engine, work: Work[T]) -> T:
+        try:
+            with self._connect(engine) as connection, connection.begin():
+                if engine.dialect.name == "postgresql":
+                    milliseconds = round(1000 * self.patience / 2)  # it may have waited for its turn too
+                    connection.exec_driver_sql(f"SET LOCAL lock_timeout = {milliseconds}")
+                return work(connection)
+        except (SQLAlchemyError, json.JSONDecodeError, UnicodeDecodeError) as error:
+            raise store_error(error) from None
+
+    def _connect(self, engine: Engine) -> Connection:
         """Return a connection. After a failure, fail at once for a while, so that no time-outs queue up."""
-        if not self._unreachable or time.monotonic() - self._unreachable[0] > RECONNECT_SECONDS:
+        failed = self._unreachable
+        if not failed or time.monotonic() - failed[0] > RECONNECT_SECONDS:
             try:
-                self._migrated = self._migrated or _migrate(self._engine)
-                connection, self._unreachable = self._engine.connect(), None
+                if not self._migrated:
+                    migrate(self._engine)
+                    self._migrated = True
+                connection, self._unreachable = engine.connect(), None
                 return connection
             except OperationalError as error:
-                self._unreachable, self.failing = (time.monotonic(), _cause(error)), True
-        raise DatabaseUnreachable(f"The database cannot be used: {self._unreachable[1]}")
+                if isinstance(store_error(error), DatabaseBusy):
+                    raise
+                failed = self._unreachable = time.monotonic(), cause_of(error)
+        raise DatabaseUnreachable(f"The database cannot be used: {failed[1]}")
 
 
-class DatabaseUnreachable(StoreError):
-    """The database cannot be reached now, and may come back."""
+def _note_insert(connection: Connection, *arguments: Any) -> None:
+    *_, context, _ = arguments
+    if context.isinsert:
+        connection.get_execution_options().get("inserted", []).append(True)
+
+
+def _seconds_since_boot() -> float:
+    """Read a clock that cannot be set, and that goes on while a laptop sleeps."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic()
 
 
 @asynccontextmanager
-async def open_database(settings: Settings | None, *, may_be_absent: bool = False) -> AsyncIterator[Database]:
+async def open_database(
+    settings: Settings | None, *, may_be_absent: bool = False, patience: float = PATIENCE
+) -> AsyncIterator[Database]:
     """Open and migrate the database. With `may_be_absent`, one that is unreachable is only logged.
 
     Without settings it is in memory, and tells the time by the event loop, which may be virtual.
@@ -109,92 +238,26 @@ async def open_database(settings: Settings | None, *, may_be_absent: bool = Fals
     loop = asyncio.get_running_loop()
     offset = time.time() - loop.time()
     place = settings.data_dir / FILE if settings and not settings.database_url else "at database_url"
-    with ThreadPoolExecutor(1, "store") as thread:
+    with ThreadPoolExecutor(1, "store") as writing, ThreadPoolExecutor(1, "store reads") as reading:
         try:
-            engine = await loop.run_in_executor(thread, _engine_for, settings)
+            engine = await loop.run_in_executor(writing, engine_for, settings)
         except (OSError, ValueError, SQLAlchemyError, StoreError) as error:
-            raise StoreError(f"Cannot open the database {place}: {_cause(error)}") from None
-        database = Database(engine, thread, time.time if settings else lambda: offset + loop.time())
+            raise StoreError(f"Cannot open the database {place}: {cause_of(error)}") from None
+        writer = Lane(writing)
+        if settings:
+            database = Database(engine, writer, Lane(reading), time.time, _seconds_since_boot)
+        else:  # it has one connection
+            database = Database(engine, writer, writer, lambda: offset + loop.time(), loop.time)
+        database.patience = patience
         try:
-            await _check_connection(database, str(place), may_be_absent=may_be_absent)
+            await database.open(str(place), may_be_absent=may_be_absent)
             yield database
         finally:
-            await loop.run_in_executor(thread, engine.dispose)
-
-
-async def _check_connection(database: Database, place: str, *, may_be_absent: bool) -> None:
-    try:
-        await database.run(lambda connection: None)
-    except StoreError as error:
-        if not (may_be_absent and isinstance(error, DatabaseUnreachable)):
-            raise StoreError(f"Cannot open the database {place}. {error}") from None
-        log.warning("Calls are taken, and nothing is stored until this is mended. %s", error)
+            await database.aclose()
 
 
 def open_existing(settings: Settings) -> AbstractAsyncContextManager[Database]:
     """Open the database only if it exists, so that a command does not create a mistyped folder."""
     if not settings.database_url and not (settings.data_dir / FILE).is_file():
         raise StoreError(f"Nothing is stored in {settings.data_dir}. Check --data-dir.")
-    return open_database(settings)
-
-
-def _engine_for(settings: Settings | None) -> Engine:
-    if not settings:
-        return create_engine("sqlite://", poolclass=StaticPool)
-    if not settings.database_url:
-        settings.data_dir.mkdir(0o700, parents=True, exist_ok=True)
-        (path := settings.data_dir / FILE).touch(0o600)
-        return _sqlite(path)
-    url = make_url(settings.database_url.get_secret_value().strip())
-    if url.drivername in ("postgres", "postgresql"):
-        url = url.set(drivername="postgresql+psycopg").update_query_dict(POSTGRES_TIMEOUTS | dict(url.query))
-    try:
-        return create_engine(url, pool_pre_ping=True)
-    except ImportError as error:
-        advice = 'For PostgreSQL: pip install ".[postgres]" in the checkout.'
-        raise StoreError(f"{error}. {advice}") from None
-
-
-def _sqlite(path: Path) -> Engine:
-    engine = create_engine(URL.create("sqlite", database=str(path)), connect_args={"timeout": 10})
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: Any, _: Any) -> None:
-        connection.isolation_level = None  # the driver's own transactions leave out changes to tables
-        connection.execute("PRAGMA journal_mode = WAL")
-        connection.execute("PRAGMA secure_delete = ON")
-        connection.execute("PRAGMA synchronous = FULL")  # an action's record must survive a power cut
-
-    @event.listens_for(engine, "begin")
-    def begin(connection: Connection) -> None:
-        connection.exec_driver_sql("BEGIN IMMEDIATE")  # a reader that turns writer cannot wait for the lock
-
-    return engine
-
-
-def _migrate(engine: Engine) -> bool:
-    """Upgrade the tables to today's format, under a lock, since two servers may start together."""
-    path = engine.url.database if engine.dialect.name == "sqlite" else None
-    with FileLock(f"{path}.lock", mode=0o600) if path else nullcontext(), engine.begin() as connection:
-        if engine.dialect.name == "postgresql":
-            connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('voice-server'))"))
-        version = None
-        if inspect(connection).has_table("alembic_version"):
-            version = connection.scalar(text("SELECT version_num FROM alembic_version"))
-        if version and not (version.isdigit() and int(version) <= int(FORMAT_VERSION)):
-            raise StoreError(
-                f"Its format is {version}, and this version of voice-server reads up to {FORMAT_VERSION}."
-            )
-        if version != FORMAT_VERSION:
-            from alembic import command, config  # slow to import
-
-            scripts = config.Config(attributes={"connection": connection})
-            scripts.set_main_option("script_location", "voice_server.store:migrations")
-            with _ALEMBIC:
-                command.upgrade(scripts, "head")
-    return True
-
-
-def _cause(error: Exception) -> str:
-    """Return an error's message without its SQL statement, whose values are callers' words."""
-    return str(error.orig if isinstance(error, DBAPIError) else error).splitlines()[0]
+    return open_database(settings, patience=START_PATIENCE)

@@ -5,14 +5,18 @@ import os
 import shutil
 import socket
 import stat
+import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, Select, delete, insert, select, update
 
+from voice_server.store.batches import batches, run_and_pause
 from voice_server.store.database import Database
 from voice_server.store.projects import Project
 from voice_server.store.recordings import recording_path
@@ -38,27 +42,32 @@ class Files:
 
     def __init__(self, database: Database, data_dir: Path, project: Project) -> None:
         self._database, self._data_dir, self._project = database, data_dir, project
+        self._moving = threading.Lock()
 
-    def list_recordings(self, connection: Connection, call_id: str | None = None) -> None:
-        """Add one call's recording to the files table.
+    def list_recordings(self, connection: Connection, call_ids: Sequence[str]) -> None:
+        """Add some calls' recordings to the files table, unless they are in it."""
+        for call in connection.execute(_unlisted_calls().where(calls.c.id.in_(call_ids))).all():
+            path = recording_path(Path(), call.id).as_posix()
+            self._insert(connection, path, agent=call.agent, caller=call.caller, call_id=call.id)
 
-        With no `call_id`, add every recording on this machine that is not in it, as format 1's are not.
-        """
-        ids = {call_id} if call_id else {path.stem for path in self._data_dir.glob("recordings/*.wav")}
-        if not ids:
+    async def list_unlisted_recordings(self) -> None:
+        """Add every recording on this machine that is not in the files table, as format 1's are not."""
+        here = await asyncio.to_thread(
+            lambda: {path.stem for path in self._data_dir.glob("recordings/*.wav")}
+        )
+        if not here:
             return
-        listed = select(files.c.call_id).where(files.c.call_id == calls.c.id, files.c.owner.is_(None))
-        unlisted = select(calls.c.id, calls.c.agent, calls.c.caller, calls.c.started).where(~listed.exists())
-        for call in connection.execute(unlisted.where(calls.c.id == call_id) if call_id else unlisted).all():
-            if call.id in ids:
-                path = recording_path(Path(), call.id).as_posix()
-                self._insert(connection, path, agent=call.agent, caller=call.caller, call_id=call.id)
+        ids = await self._database.read(
+            lambda connection: [call.id for call in connection.execute(_unlisted_calls()) if call.id in here]
+        )
+        for batch in batches(ids):
+            await run_and_pause(self._database, partial(self.list_recordings, call_ids=batch))
 
     async def has_folder(self, owner: Owner) -> bool:
         """Return whether an owner has a folder on any machine."""
         theirs = files.c.owner.in_([owner.key, owner.former or owner.key]), ~files.c.to_delete
         query = select(files.c.path).where(*theirs).filter_by(agent=self._project.id)
-        return await self._database.run(lambda connection: connection.scalar(query) is not None)
+        return await self._database.read(lambda connection: connection.scalar(query) is not None)
 
     async def folder(self, owner: Owner) -> Path:
         """Return an owner's folder on this machine, making it if need be.
@@ -66,7 +75,7 @@ class Files:
         What they wrote under their former key is moved into it.
         """
 
-        def find(connection: Connection) -> Path:
+        def find(connection: Connection) -> tuple[str, str | None]:
             here = files.c.node == _node_of(self._data_dir), ~files.c.to_delete
             own = select(files.c.path).where(*here).filter_by(agent=self._project.id)
             if path := connection.scalar(own.filter_by(owner=owner.key)):
@@ -78,15 +87,21 @@ class Files:
                 }
                 del whose["key"], whose["former"]
                 self._insert(connection, path := f"callers/{new_id()}", agent=self._project.id, **whose)
-            (folder := self._data_dir / str(path)).parent.mkdir(0o700, exist_ok=True)
-            folder.mkdir(0o700, exist_ok=True)
-            if owner.former and (earlier := connection.scalar(own.filter_by(owner=owner.former))):
-                with suppress(FileNotFoundError):
-                    _move_contents(self._data_dir / earlier, folder)
-                connection.execute(update(files).filter_by(path=earlier).values(to_delete=True))
-            return folder
+            return str(path), owner.former and connection.scalar(own.filter_by(owner=owner.former))
 
-        return await self._database.run(find)
+        def make(folder: Path, earlier: str | None) -> None:
+            folder.parent.mkdir(0o700, exist_ok=True)
+            folder.mkdir(0o700, exist_ok=True)
+            if earlier:
+                with self._moving, suppress(FileNotFoundError):
+                    _move_contents(self._data_dir / earlier, folder)
+
+        path, earlier = await self._database.run(find)
+        await asyncio.to_thread(make, self._data_dir / path, earlier)  # a caller chooses how much is moved
+        if earlier:
+            marking = update(files).filter_by(path=earlier).values(to_delete=True)
+            await self._database.run(lambda connection: connection.execute(marking))
+        return self._data_dir / path
 
     def _insert(self, connection: Connection, path: str, **whose: object) -> None:
         place = {"node": _node_of(self._data_dir), "path": path, "host": socket.gethostname()}
@@ -96,7 +111,7 @@ class Files:
 async def delete_marked(database: Database, data_dir: Path) -> None:
     """Delete this machine's files that any machine has marked. One that cannot be deleted stays marked."""
     query = select(files.c.node, files.c.path).where(files.c.to_delete)
-    if not (marked := await database.run(lambda connection: connection.execute(query).all())):
+    if not (marked := await database.read(lambda connection: connection.execute(query).all())):
         return
 
     def remove() -> list[str]:
@@ -108,8 +123,17 @@ async def delete_marked(database: Database, data_dir: Path) -> None:
                     gone.append(row.path)
         return gone
 
-    for path in await asyncio.to_thread(remove):
-        await database.run(lambda db, path=path: db.execute(delete(files).filter_by(path=path)))  # type: ignore[misc]
+    def unlist(paths: Sequence[str], connection: Connection) -> None:
+        connection.execute(delete(files).where(files.c.path.in_(paths)))
+
+    for batch in batches(await asyncio.to_thread(remove)):
+        await run_and_pause(database, partial(unlist, batch))
+
+
+def _unlisted_calls() -> Select[Any]:
+    # Not `owner IS NULL`: that is true of every recording, and SQLite might search by its index.
+    listed = select(files.c.path).where(files.c.call_id == calls.c.id, files.c.path.startswith("recordings/"))
+    return select(calls.c.id, calls.c.agent, calls.c.caller).where(~listed.exists())
 
 
 def _node_of(data_dir: Path) -> str:

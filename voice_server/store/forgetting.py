@@ -13,12 +13,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, delete, false, func, or_, select, update
+from sqlalchemy import ColumnElement, Connection, Table, delete, func, or_, select, tuple_, update
 
 from voice_server.errors import VoiceServerError
+from voice_server.store.batches import batches, run_and_pause
 from voice_server.store.database import Database
 from voice_server.store.files import Files, delete_marked
-from voice_server.store.ledger import LEASE_SECONDS
+from voice_server.store.leases import LEASE_SECONDS, still_beating
 from voice_server.store.projects import OWNED, Project, merge_command, possible_former_names
 from voice_server.store.pseudonyms import PREFIX
 from voice_server.store.records import lasting_metadata, metadata_of
@@ -29,6 +30,7 @@ log = logging.getLogger("voice_server")
 LIVE_SECONDS = 15  # a live call is written far more often than this
 SWEEP_SECONDS = 2.0  # between each server's looks for files to delete
 POLL_SECONDS = 0.25
+BATCH_EVENTS = 2000
 RowFilters = Mapping[Table, ColumnElement[bool]]  # some rows of each table that a project owns
 
 
@@ -44,8 +46,10 @@ def rows_about(table: Table, call_id: str | None, callers: Sequence[str]) -> Col
     """Return a filter for the rows of one call, or of a caller who may be stored under several ids."""
     if call_id:
         return (calls.c.id if table is calls else table.c.call_id) == call_id
-    their_calls = select(calls.c.id).where(calls.c.caller.in_(callers), calls.c.agent == table.c.agent)
-    return table.c.caller.in_(callers) | (false() if table is calls else table.c.call_id.in_(their_calls))
+    if table is calls:
+        return calls.c.caller.in_(callers)
+    its_call = select(calls.c.id).where(calls.c.id == table.c.call_id, calls.c.agent == table.c.agent)
+    return table.c.caller.in_(callers) | its_call.where(calls.c.caller.in_(callers)).exists()
 
 
 async def forget(
@@ -58,35 +62,24 @@ async def forget(
     metadata: Mapping[str, Any] | None = None,
 ) -> Forgotten:
     """Delete a call or a caller from one project. If anything is left, raise an error that says what."""
+    await Files(database, data_dir, project).list_unlisted_recordings()
     names = project.readable if call_id else (project.id,)  # a call's id is no other project's
     chosen: RowFilters = {
         table: rows_about(table, call_id, callers) & table.c.agent.in_(names) for table in OWNED
     }
     if not call_id:
-        chosen = await database.run(partial(of_one_tenant, chosen=chosen, wanted=metadata))
-
-    def erase(connection: Connection) -> Forgotten:
-        live = select(calls.c.id).where(chosen[calls], calls.c.to_post.is_(None), calls.c.ended.is_(None))
-        if call := connection.scalar(live.where(calls.c.seen > database.now() - LIVE_SECONDS)):
-            raise VoiceServerError(f"The call {call} is live. Nothing was deleted.")
-        if task := connection.scalar(select(tasks.c.id).where(chosen[tasks], _is_running(database))):
-            raise VoiceServerError(
-                f"The task {task} is still at work. Nothing was deleted. "
-                f"Wait for it, or cancel it with DELETE /tasks/{task}."
-            )
-        Files(database, data_dir, project).list_recordings(connection)
-        return _erase(connection, chosen)
-
-    forgotten = await database.run(erase)
+        chosen = await database.read(partial(of_one_tenant, chosen=chosen, wanted=metadata))
+    await _refuse_if_in_use(database, chosen)
+    forgotten = await _erase(database, await database.read(partial(_keys_of, chosen)))
     await delete_marked(database, data_dir)
     marked = select(files.c.host, files.c.path).where(chosen[files], files.c.to_delete)
     for _ in range(round(2.5 * SWEEP_SECONDS / POLL_SECONDS)):
-        if not (elsewhere := await database.run(lambda connection: connection.execute(marked).all())):
+        if not (elsewhere := await database.read(lambda connection: connection.execute(marked).all())):
             break
         await asyncio.sleep(POLL_SECONDS)
     await database.purge_log()
     left = [f"{path} on {host}, until a server there can delete it" for host, path in elsewhere]
-    left += await database.run(lambda connection: _ambiguous_leftovers(connection, project, callers))
+    left += await database.read(lambda connection: _ambiguous_leftovers(connection, project, callers))
     if left:
         raise VoiceServerError(
             f"Deleted {forgotten.calls} of the calls, but this is left: {'; '.join(left)}."
@@ -102,44 +95,87 @@ async def expire(database: Database, data_dir: Path, seconds: float, project: Pr
     before = database.now() - seconds
     can_go_on = tasks.c.finished.is_(None) & (tasks.c.status == "working") & (tasks.c.delivery == "pending")
     ended = func.coalesce(tasks.c.finished, tasks.c.created)
-    old_calls = select(calls.c.id).where(calls.c.seen < before)
+    of_old_call = select(calls.c.id).where(calls.c.id == files.c.call_id, calls.c.seen < before).exists()
     old = {
         calls: calls.c.seen < before,
-        tasks: (ended < before) & ~can_go_on & ~_is_running(database),
+        tasks: (ended < before) & ~can_go_on & ~(_is_unfinished() & tasks.c.worker.in_(select(workers.c.id))),
         # One with no words cannot outlive its process.
         timers: (timers.c.text == "") & timers.c.worker.not_in(select(workers.c.id)),
         files: or_(
-            files.c.owner.is_(None) & files.c.call_id.in_(old_calls),
+            files.c.owner.is_(None) & of_old_call,
             files.c.owner.is_not(None) & (files.c.seen < before),
         ),
     }
     chosen = {table: rows & (table.c.agent == project.id) for table, rows in old.items()}
-    erased = await database.run(lambda connection: _erase(connection, chosen))
-    for name in await database.run(lambda connection: possible_former_names(connection, project)):
+    erased = await _erase(database, await database.read(partial(_keys_of, chosen)), still=chosen)
+    for name in await database.read(lambda connection: possible_former_names(connection, project)):
         log.warning(
             "Retention leaves %r alone. If it is this project's, run: %s",
             name,
             merge_command(name, project.id),
         )
     await delete_marked(database, data_dir)
-    await database.purge_log()
+    if erased.calls or erased.others:
+        await database.purge_log()
     return erased.calls
 
 
-def _is_running(database: Database) -> ColumnElement[bool]:
-    """Return a filter for the tasks that a live process is still working on."""
-    living = select(workers.c.id).where(workers.c.seen > database.now() - LEASE_SECONDS)
-    acting = select(actions.c.task_id).filter_by(outcome="running")
-    return tasks.c.worker.in_(living) & (tasks.c.finished.is_(None) | tasks.c.id.in_(acting))
+async def _refuse_if_in_use(database: Database, chosen: RowFilters) -> None:
+    unended = select(calls.c.id, calls.c.seen).where(calls.c.to_post.is_(None), calls.c.ended.is_(None))
+    for call in await still_beating(database, unended.where(chosen[calls]), LIVE_SECONDS):
+        raise VoiceServerError(f"The call {call} is live. Nothing was deleted.")
+    held = select(tasks.c.id, workers.c.seen).join_from(tasks, workers, tasks.c.worker == workers.c.id)
+    for task in await still_beating(database, held.where(chosen[tasks], _is_unfinished()), LEASE_SECONDS):
+        raise VoiceServerError(
+            f"The task {task} is still at work. Nothing was deleted. "
+            f"Wait for it, or cancel it with DELETE /tasks/{task}."
+        )
 
 
-def _erase(connection: Connection, chosen: RowFilters) -> Forgotten:
-    """Delete the chosen rows, and mark their files. Calls go last, since the other filters may use them."""
-    connection.execute(delete(actions).where(actions.c.task_id.in_(select(tasks.c.id).where(chosen[tasks]))))
-    connection.execute(delete(events).where(events.c.call_id.in_(select(calls.c.id).where(chosen[calls]))))
-    others = sum(connection.execute(delete(table).where(chosen[table])).rowcount for table in (tasks, timers))
-    others += connection.execute(update(files).where(chosen[files]).values(to_delete=True)).rowcount
-    return Forgotten(connection.execute(delete(calls).where(chosen[calls])).rowcount, others)
+def _is_unfinished() -> ColumnElement[bool]:
+    """Return a filter for the tasks that have not ended, or have an action that has not."""
+    return tasks.c.finished.is_(None) | tasks.c.id.in_(select(actions.c.task_id).filter_by(outcome="running"))
+
+
+def _keys_of(chosen: RowFilters, connection: Connection) -> dict[Table, list[str]]:
+    return {table: list(connection.scalars(select(_key_of(table)).where(chosen[table]))) for table in chosen}
+
+
+async def _erase(
+    database: Database, keys: Mapping[Table, Sequence[str]], still: RowFilters | None = None
+) -> Forgotten:
+    """Delete rows a batch at a time, and mark their files. With `still`, one that has changed is spared.
+
+    Calls go last, since the other rows are found through them if this is broken off and done again.
+    """
+
+    def erase_some(table: Table, batch: Sequence[str], connection: Connection) -> int | None:
+        """Return how many rows have gone, or None if their journals need another transaction."""
+        if still:
+            rows = select(_key_of(table), still[table]).where(_key_of(table).in_(batch))
+            batch = [key for key, is_chosen in connection.execute(rows) if is_chosen]
+        these = _key_of(table).in_(batch)
+        if table is files:
+            return connection.execute(update(files).where(these).values(to_delete=True)).rowcount
+        if table is tasks:
+            connection.execute(delete(actions).where(actions.c.task_id.in_(batch)))
+        if table is calls and _erase_events(batch, connection) == BATCH_EVENTS:
+            return None
+        return connection.execute(delete(table).where(these)).rowcount
+
+    erased = dict.fromkeys((timers, tasks, files, calls), 0)
+    for table in erased:
+        for batch in batches(keys[table]):
+            while (count := await run_and_pause(database, partial(erase_some, table, batch))) is None:
+                pass
+            erased[table] += count
+    return Forgotten(erased.pop(calls), sum(erased.values()))
+
+
+def _erase_events(call_ids: Sequence[str], connection: Connection) -> int:
+    key = events.c.call_id, events.c.number
+    some = select(*key).where(events.c.call_id.in_(call_ids)).limit(BATCH_EVENTS)
+    return connection.execute(delete(events).where(tuple_(*key).in_(some))).rowcount
 
 
 def _ambiguous_leftovers(connection: Connection, project: Project, callers: Sequence[str]) -> list[str]:

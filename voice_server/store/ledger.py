@@ -1,21 +1,28 @@
 """Stores one project's tasks, timers and audit log. Each task and timer is leased by one live process."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import fields
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, Table, delete, insert, select, update
+from sqlalchemy import Connection, RowMapping, delete, insert, select, update
 
 from voice_server.cards import Cards
 from voice_server.errors import StoreError
-from voice_server.store.database import Database
+from voice_server.store.adoption import Adoption
+from voice_server.store.backlog import failed
+from voice_server.store.database import PATIENCE, Database
+from voice_server.store.faults import Rejected
+from voice_server.store.leases import Lease
 from voice_server.store.projects import Project
 from voice_server.store.records import UNCLAIMED, ActionRecord, TaskRecord, TimerRecord, new_id
-from voice_server.store.schema import actions, tasks, timers, workers
+from voice_server.store.schema import actions, tasks, timers
 
 R = TypeVar("R", TaskRecord, TimerRecord, ActionRecord)
-LEASE_SECONDS = 8.0  # a process that has not been seen for this long is taken for dead
+Owned = TypeVar("Owned", TaskRecord, TimerRecord)
+WRITE_AHEAD_SECONDS = 60  # that an action waits for a store that fails
+OWN_WRITES_SECONDS = 0.5  # that a read of a task waits for this process's writes of it
 # Without its words a task can be neither resumed nor told later, so it is stored as stale.
 WORDLESS_TASK = {"request": "", "result": "", "entries": [], "waiting": [], "origin": {}, "delivery": "stale"}
 WORDLESS_TIMER = {"text": "", "origin": {}}
@@ -26,31 +33,48 @@ WITH_WORDS = ("request", "result", "entries", "waiting", "text", *WORDLESS_ACTIO
 class Ledger:
     """One process's access to a project's tasks, timers and audit log.
 
-    A write is queued when its method is called, and writes run in order. Await one to know that it is on
-    disk.
+    A task's writes land in order, and are tried until they do, whether or not they are awaited.
     """
 
     def __init__(self, database: Database, project: Project, *, words: bool = True, tag: str = "") -> None:
         self.database, self._words = database, words
         self._run, self.now = database.run, database.now
         self.project, self.worker = project, new_id(tag)
+        self.lease, self._adoption = Lease(database, self.worker), Adoption(database, project, self.worker)
+        self._unsaved: dict[str, tuple[TaskRecord, asyncio.Future[None]]] = {}  # with each one's last write
 
     def save(self, task: TaskRecord) -> asyncio.Future[None]:
-        """Insert or update a task. One that has been forgotten, or taken over, is left as it is."""
-        row, is_new = self._task_row(task), not task.stored
+        """Insert or update a task. One that has been forgotten, or taken over, is left as it is.
+
+        The result is a `StoreError` if that is not on disk soon.
+        """
+        if not (task.stored or task.id in self._unsaved) and self.database.backlog.is_crowded:
+            return failed(StoreError("Too much is waiting to be written."))
+        row = self._task_row(task)
 
         def write(connection: Connection) -> None:
             values = _without_cards(row)
             changes = {name: value for name, value in values.items() if name != "agent"}
             saving = update(tasks).filter_by(id=task.id, worker=self.worker).values(changes)
-            if not connection.execute(saving).rowcount and is_new:
+            if not connection.execute(saving).rowcount and not task.stored:
                 connection.execute(insert(tasks), values)
 
-        def note_stored(saved: asyncio.Future[None]) -> None:
-            task.stored |= not saved.cancelled() and not saved.exception()
+        def note_end(saved: asyncio.Future[None]) -> None:
+            task.stored |= not saved.exception()
+            if self._unsaved.get(task.id, (task, None))[1] is saved:
+                del self._unsaved[task.id]
 
-        (saved := self._run(write)).add_done_callback(note_stored)
-        return saved
+        size = len(row["result"]) + sum(len(entry.get("content") or "") for entry in row["entries"])
+        saved = self.database.write(_subject(task.id), "state", write, size=size)
+        self._unsaved[task.id] = task, saved
+        saved.add_done_callback(note_end)
+        return (
+            saved if saved.done() else self.database.backlog.landed(_subject(task.id), PATIENCE, name="state")
+        )
+
+    def is_unsaved(self, task_id: str) -> bool:
+        """Return whether what is stored of a task is out of date."""
+        return task_id in self._unsaved
 
     def audit(self, action: ActionRecord) -> asyncio.Future[None]:
         """Insert or update an action. One that is about to run fails if its task has been taken over."""
@@ -59,20 +83,35 @@ class Ledger:
         def write(connection: Connection) -> None:
             holder = connection.scalar(select(tasks.c.worker).filter_by(id=row["task_id"]).with_for_update())
             if row["outcome"] == "running" and holder != self.worker:
-                raise StoreError("The task is not stored as this process's own.")
+                raise Rejected("The task is not stored as this process's own.")
             if holder:  # or else the task has been forgotten
-                _upsert(connection, actions, _without_cards(row))
+                values = _without_cards(row)
+                if not connection.execute(update(actions).filter_by(id=row["id"]).values(values)).rowcount:
+                    connection.execute(insert(actions), values)
 
-        return self._run(write)
+        subject, size = _subject(action.task_id), len(row["arguments"]) + len(row["result"])
+        return self.database.write(subject, f"action {action.id}", write, size=size, wait=WRITE_AHEAD_SECONDS)
 
     def add_timer(self, timer: TimerRecord) -> asyncio.Future[Any]:
-        row = self._row(timer) | self._blanks(WORDLESS_TIMER)
-        return self._run(lambda connection: connection.execute(insert(timers), _without_cards(row)))
+        """Try once to store a timer. If the result is a `StoreError`, the timer does not stay stored."""
+        row, begun = self._row(timer) | self._blanks(WORDLESS_TIMER), []
+
+        def write(connection: Connection) -> None:
+            begun.append(True)
+            connection.execute(insert(timers), _without_cards(row))
+
+        def undo_if_failed(added: asyncio.Future[None]) -> None:
+            if begun and not added.cancelled() and added.exception():  # its commit may have landed
+                removal = delete(timers).filter_by(id=timer.id)
+                self.database.write(f"timer {timer.id}", "removal", lambda db: db.execute(removal))
+
+        (added := self._run(write)).add_done_callback(undo_if_failed)
+        return asyncio.shield(added)
 
     def end_timer(self, timer: TimerRecord, becomes: TaskRecord | None = None) -> asyncio.Future[bool]:
         """Delete a timer and store the task that it becomes. The result is False if it is no longer ours.
 
-        Both are one transaction, so that a timer fires exactly once.
+        Both are one transaction, so that a timer fires exactly once. After a failure, it may be repeated.
         """
         row = becomes and self._task_row(becomes)
 
@@ -80,45 +119,22 @@ class Ledger:
             ours = connection.execute(delete(timers).filter_by(id=timer.id, worker=self.worker)).rowcount
             if ours and row:
                 connection.execute(insert(tasks), _without_cards(row))
+            elif row:
+                ours = connection.scalar(select(tasks.c.id).filter_by(id=row["id"], worker=self.worker))
             return bool(ours)
 
         return self._run(write)
 
-    def heartbeat(self) -> asyncio.Future[None]:
-        """Renew this process's lease on its tasks and timers."""
-        return self._run(
-            lambda connection: _upsert(connection, workers, {"id": self.worker, "seen": self.now()})
-        )
+    async def adopt(self) -> AsyncIterator[TaskRecord | TimerRecord]:
+        """Take over and yield what dead processes left: unfinished tasks, untold results and timers.
 
-    def retire(self) -> asyncio.Future[Any]:
-        """Give up the lease, so that the next process need not wait for it to run out."""
-        return self._run(lambda connection: connection.execute(delete(workers).filter_by(id=self.worker)))
-
-    def adopt(self) -> asyncio.Future[tuple[list[TaskRecord], list[TimerRecord]]]:
-        """Take over what dead processes left: unfinished tasks, untold results and timers.
-
-        An action that one of them left running becomes `unknown`.
+        An action that one of them left running becomes `unknown`. A row that cannot be read is logged.
         """
-
-        def take(connection: Connection, table: Table, *only: ColumnElement[bool]) -> Iterable[RowMapping]:
-            orphans = update(table).where(table.c.worker.not_in(select(workers.c.id)), *only)
-            ours = orphans.where(table.c.agent.in_(self.project.workable))
-            taking = ours.values(worker=self.worker).returning(table)
-            return connection.execute(taking).mappings().all()
-
-        def write(connection: Connection) -> tuple[list[TaskRecord], list[TimerRecord]]:
-            dead = workers.c.seen < self.now() - LEASE_SECONDS
-            connection.execute(delete(workers).where(dead, workers.c.id != self.worker))
-            left = select(tasks.c.id).where(
-                tasks.c.id == actions.c.task_id, tasks.c.worker.not_in(select(workers.c.id))
-            )
-            connection.execute(
-                update(actions).filter_by(outcome="running").where(left.exists()).values(outcome="unknown")
-            )
-            found = self._records(TaskRecord, take(connection, tasks, tasks.c.delivery == "pending"))
-            return found, self._records(TimerRecord, take(connection, timers, timers.c.text != ""))
-
-        return self._run(write)
+        await self._adoption.close_lost_actions()
+        async for row in self._adoption.take(tasks):
+            yield self._owned_record(TaskRecord, row)
+        async for row in self._adoption.take(timers):
+            yield self._owned_record(TimerRecord, row)
 
     def has_work(self) -> asyncio.Future[bool]:
         """Tell whether the project has any timer, or any task whose result has not been delivered."""
@@ -127,22 +143,28 @@ class Ledger:
             select(tasks.c.id).filter_by(delivery="pending").where(tasks.c.agent.in_(names)),
             select(timers.c.id).where(timers.c.agent.in_(names)),
         )
-        return self._run(lambda connection: any(map(connection.scalar, queries)))
+        return self.database.read(lambda connection: any(map(connection.scalar, queries)))
 
-    def untold(self, caller: str | None = None) -> asyncio.Future[list[TaskRecord]]:
-        """Read this process's finished tasks whose results are undelivered: one caller's, or all."""
-        query = select(tasks).filter_by(delivery="pending", worker=self.worker)
-        query = query.where(tasks.c.finished.is_not(None))
-        query = (query.filter_by(caller=caller) if caller else query).order_by(tasks.c.finished)
-        return self._read(TaskRecord, query)
+    async def untold(self, caller: str) -> list[TaskRecord]:
+        """Return a caller's undelivered results that this process holds, even those not yet on disk."""
+        query = select(tasks).filter_by(delivery="pending", worker=self.worker, caller=caller)
+        unsaved = dict(self._unsaved)  # a write may land while the rows are read
+        stored = await self._read_tasks(query.where(tasks.c.finished.is_not(None)))
+        latest = {task.id: task for task in stored}
+        latest |= {task.id: task for task, _ in (unsaved | self._unsaved).values() if self._words}
+        untold = (
+            task for task in latest.values() if task.finished is not None and task.delivery == "pending"
+        )
+        return sorted((task for task in untold if task.caller == caller), key=lambda task: task.finished or 0)
 
     async def task(self, task_id: str) -> TaskRecord | None:
+        await self._own_writes(task_id)
         query = select(tasks).filter_by(id=task_id).where(tasks.c.agent.in_(self.project.readable))
-        return next(iter(await self._read(TaskRecord, query)), None) if task_id.isalnum() else None
+        return next(iter(await self._read_tasks(query)), None) if task_id.isalnum() else None
 
     def holder_of(self, task_id: str) -> asyncio.Future[str | None]:
         """Read the id of the process that leases a task."""
-        return self._run(lambda connection: connection.scalar(select(tasks.c.worker).filter_by(id=task_id)))
+        return self.database.read(lambda db: db.scalar(select(tasks.c.worker).filter_by(id=task_id)))
 
     def holder_for(self, caller: str) -> asyncio.Future[str | None]:
         """Read the id of a process that has an undelivered task of this caller's, or else a timer."""
@@ -152,23 +174,29 @@ class Ledger:
             for table in (tasks, timers)
         )
         pending = of_tasks.where(tasks.c.delivery == "pending")
-        return self._run(lambda connection: connection.scalar(pending) or connection.scalar(of_timers))
+        return self.database.read(lambda db: db.scalar(pending) or db.scalar(of_timers))
 
-    def actions(self, task_id: str) -> asyncio.Future[list[ActionRecord]]:
-        return self._read(
-            ActionRecord, select(actions).filter_by(task_id=task_id).order_by(actions.c.started)
+    async def actions(self, task_id: str) -> list[ActionRecord]:
+        await self._own_writes(task_id)
+        query = select(actions).filter_by(task_id=task_id).order_by(actions.c.started)
+        return await self.database.read(
+            lambda db: [_record(ActionRecord, row) for row in db.execute(query).mappings()]
         )
 
-    def _read(self, kind: type[R], query: Any) -> asyncio.Future[list[R]]:
-        return self._run(lambda connection: self._records(kind, connection.execute(query).mappings()))
+    async def _own_writes(self, task_id: str) -> None:
+        with suppress(StoreError):
+            await self.database.backlog.landed(_subject(task_id), OWN_WRITES_SECONDS)
 
-    def _records(self, kind: type[R], rows: Iterable[RowMapping]) -> list[R]:
-        records = []
-        for row in rows:
-            records.append(record := _record(kind, row))
-            if not isinstance(record, ActionRecord) and row["agent"] != self.project.id:
-                record.origin[UNCLAIMED] = row["agent"]
-        return records
+    def _read_tasks(self, query: Any) -> asyncio.Future[list[TaskRecord]]:
+        return self.database.read(
+            lambda db: [self._owned_record(TaskRecord, row) for row in db.execute(query).mappings()]
+        )
+
+    def _owned_record(self, kind: type[Owned], row: RowMapping) -> Owned:
+        record = _record(kind, row)
+        if row["agent"] != self.project.id:
+            record.origin[UNCLAIMED] = row["agent"]
+        return record
 
     def _row(self, record: TaskRecord | TimerRecord) -> dict[str, Any]:
         origin = dict(record.origin)
@@ -191,7 +219,7 @@ async def latest_actions(database: Database, count: int, names: tuple[str, ...] 
     query = select(actions).order_by(actions.c.started.desc()).limit(count)
     if names:
         query = query.where(actions.c.task_id.in_(select(tasks.c.id).where(tasks.c.agent.in_(names))))
-    rows = await database.run(lambda connection: connection.execute(query).mappings().all())
+    rows = await database.read(lambda connection: connection.execute(query).mappings().all())
     return [_record(ActionRecord, row) for row in reversed(rows)]
 
 
@@ -215,9 +243,8 @@ def _without_signed_cards(entry: dict[str, Any], cards: Cards) -> dict[str, Any]
     return kept
 
 
-def _upsert(connection: Connection, table: Table, row: dict[str, Any]) -> None:
-    if not connection.execute(update(table).filter_by(id=row["id"]).values(row)).rowcount:
-        connection.execute(insert(table), row)
+def _subject(task_id: str) -> str:
+    return f"task {task_id}"
 
 
 def _record(kind: type[R], row: RowMapping) -> R:

@@ -13,7 +13,7 @@ from sqlalchemy import Connection, Row, delete, insert, select, union, update
 
 from voice_server.errors import StoreError
 from voice_server.settings import Settings, default_data_dir
-from voice_server.store.database import Database
+from voice_server.store.database import START_PATIENCE, Database
 from voice_server.store.project_file import Source
 from voice_server.store.pseudonyms import Pseudonyms
 from voice_server.store.schema import calls, files, projects, tasks, timers
@@ -69,7 +69,7 @@ async def open_project(database: Database, settings: Settings, source: Source | 
             pseudonyms.replace_stored_ids(connection, project.readable)
 
     try:
-        await database.run(lambda connection: enter(connection, may_choose=True))
+        await database.run(lambda connection: enter(connection, may_choose=True), patience=START_PATIENCE)
     except StoreError:  # whoever uses the store next reports that
         database.before_next(lambda connection: enter(connection, may_choose=False))
     else:

@@ -53,7 +53,7 @@ files = Table(
     "files",
     metadata,
     Column("node", String(32), primary_key=True),
-    Column("path", String(100), primary_key=True),  # within that node's data_dir
+    Column("path", String(100), primary_key=True, index=True),  # within that node's data_dir
     Column("host", AnyText, nullable=False),
     Column("agent", AnyText, nullable=False),
     Column("owner", String(64), index=True),  # of a folder; null for a recording

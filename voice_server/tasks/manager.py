@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -14,9 +15,10 @@ from voice_server.engines.usage import charge_to
 from voice_server.errors import StoreError, VoiceServerError
 from voice_server.journal.failures import logged_failure
 from voice_server.settings import Settings
+from voice_server.store.faults import Rejected
 from voice_server.store.files import Files, Owner
 from voice_server.store.ledger import Ledger
-from voice_server.store.records import UNCLAIMED, Origin, TaskRecord, metadata_of
+from voice_server.store.records import UNCLAIMED, ActionRecord, Origin, TaskRecord, metadata_of
 from voice_server.tasks.action import Ending
 from voice_server.tasks.audience import Audience, Nobody
 from voice_server.tasks.context import Context
@@ -25,6 +27,7 @@ from voice_server.tasks.loop import Loop
 from voice_server.tasks.ownership import belongs_to, caller_key, is_proved
 from voice_server.tasks.run_config import RunConfig
 from voice_server.tasks.runner import Runner
+from voice_server.tasks.slots import Slots
 from voice_server.tasks.task import Task
 from voice_server.tasks.timers import Timers
 from voice_server.tasks.toolbox import Toolbox, Toolsets
@@ -33,6 +36,7 @@ from voice_server.tools.threads import ToolThreads
 from voice_server.tools.tool import ToolError
 
 log = logging.getLogger("voice_server")
+RETRY_SECONDS = 2
 
 FindAgent = Callable[[Origin, str | None], Awaitable[Agent]]  # for a task with no live call, and its caller
 ReasonerOf = Callable[[Agent], Reasoner]
@@ -52,11 +56,12 @@ class TaskManager:
         senses: Senses,
     ) -> None:
         self.reasoner_of, self.settings, self.ledger, self.files = reasoner_of, settings, ledger, files
-        self.timers, self.toolsets = Timers(ledger, self.take_up), Toolsets()
+        self.timers, self.toolsets = Timers(ledger, self._take_up_fired, self._fired), Toolsets()
         self._runner, self._senses = Runner(ledger, threads, partial(Context, self)), senses
         self._find_agent = find_agent
         self._audiences: list[Audience[Task]] = []
         self._held: dict[str, Task] = {}  # those at work, and those whose result is being told
+        self._slots = Slots(settings.max_tasks)
         self._jobs: set[asyncio.Task[None]] = set()
 
     def config_for(self, agent: Agent) -> RunConfig:
@@ -71,8 +76,9 @@ class TaskManager:
         return sum(task.working and not task.record.call_id for task in self._held.values())
 
     def holds(self, task_id: str) -> bool:
-        """Return whether this process is still working on a task, or telling a caller its result."""
-        return (task := self._held.get(task_id)) is not None and task.record.delivery == "pending"
+        """Return whether this process is still working on a task, telling its result, or storing that."""
+        is_held = (task := self._held.get(task_id)) is not None and task.record.delivery == "pending"
+        return is_held or self.ledger.is_unsaved(task_id)
 
     def start(
         self,
@@ -101,13 +107,14 @@ class TaskManager:
         task.own_from, task.quiet = len(before), quiet
         task.publish()
         self._start_work(task)
+        asyncio.get_running_loop().call_soon(task.save_if_new)  # its first step may save it with more
         return task
 
     def cancel(self, task_id: str) -> None:
         if (task := self._held.get(task_id)) and task.working:
             task.cancel()
 
-    def take_up(self, record: TaskRecord) -> None:
+    def take_up(self, record: TaskRecord) -> Task:
         """Resume or deliver a stored task: a timer's, or one that another process left."""
         task = self._hold(record, self._audience_for(record))
         task.publish()
@@ -115,6 +122,7 @@ class TaskManager:
             self._start_work(task, resumed=True)
         else:
             self._deliver(task)
+        return task
 
     def attach(self, audience: Audience) -> None:
         """Add a live call, which uses its agent's toolsets and is told of its caller's later results."""
@@ -134,8 +142,13 @@ class TaskManager:
                     audience.follow(task)
                 task.publish()
         try:
+            being_told = {task.id for task in self._held.values() if task.ended.is_set()}
             for record in await self.ledger.untold(audience.caller):
-                if record.id not in self._held and _is_theirs(record, audience):
+                if (
+                    record.id not in self._held
+                    and record.id not in being_told
+                    and _is_theirs(record, audience)
+                ):
                     self.take_up(record)
         except StoreError as error:
             audience.record(logged_failure("store", error))
@@ -210,6 +223,13 @@ class TaskManager:
         await asyncio.gather(*self._jobs, return_exceptions=True)
         await self.toolsets.aclose()
 
+    def _take_up_fired(self, record: TaskRecord) -> None:
+        self.take_up(record).from_timer = True
+
+    def _fired(self) -> list[TaskRecord]:
+        """Return the tasks of timers that are still at work, or still to be told to a live call."""
+        return [task.record for task in self._held.values() if task.from_timer and self.holds(task.id)]
+
     def _hold(self, record: TaskRecord, audience: Audience) -> Task:
         task = self._held[record.id] = Task(record, audience, self.ledger.save)
         audience.follow(task)
@@ -222,7 +242,18 @@ class TaskManager:
         return Nobody()
 
     def _start_work(self, task: Task, *, resumed: bool = False) -> None:
-        self.spawn(self._work(task, resumed=resumed), using=lambda: task.agent)
+        self.spawn(self._work_in_turn(task, resumed=resumed), using=lambda: task.agent)
+
+    async def _work_in_turn(self, task: Task, *, resumed: bool) -> None:
+        # A call refuses a request that is past its limit, and one that it has taken must not wait.
+        needs_slot = resumed or task.parent or not task.record.call_id
+        try:
+            async with self._slots.taken_by(task) if needs_slot else nullcontext():
+                await self._work(task, resumed=resumed)
+        except Exception as error:  # such as from a stored row that is not as it was written
+            task.audience.record(logged_failure(f"task {task.id}", error, task.scrub))
+            if task.record.finished is None:
+                self._finish(task, ("failed", task.language.phrase("failed")))
 
     async def _work(self, task: Task, *, resumed: bool) -> None:
         charge_to(task.note_usage)
@@ -245,7 +276,7 @@ class TaskManager:
 
     async def _run_loop(self, task: Task, loop: Loop, *, resumed: bool) -> Ending:
         try:
-            if resumed and (ending := recover(task, loop.tools, await self.ledger.actions(task.id))):
+            if resumed and (ending := recover(task, loop.tools, await self._actions_of(task))):
                 return ending
             if not loop.tools:
                 return "failed", task.language.phrase("no_tools")
@@ -254,9 +285,21 @@ class TaskManager:
             task.audience.record(logged_failure("reasoner", error, task.scrub))
             return "failed", "" if task.quiet else task.language.phrase("failed")
 
+    async def _actions_of(self, task: Task) -> list[ActionRecord]:
+        """Read a task's part of the audit log, waiting for a store that is away."""
+        while True:
+            try:
+                return await self.ledger.actions(task.id)
+            except Rejected:
+                raise
+            except StoreError:
+                await asyncio.sleep(RETRY_SECONDS)
+
     def _finish(self, task: Task, ending: Ending) -> None:
         """Store and deliver a task's result, with any outcomes of its actions that the result leaves out."""
         record = task.record
+        if task.refused:
+            ending = "failed", task.language.phrase("not_stored")
         (record.status, record.result), record.finished = ending, self.ledger.now()
         untold = (task.postscript if record.status == "done" else task.went_through).strip()
         if untold not in record.result:

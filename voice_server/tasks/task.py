@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from voice_server.engines.protocols import Entry, Thought
 from voice_server.journal.events import TaskChanged, TaskProgress, Usage
+from voice_server.journal.failures import logged_failure
 from voice_server.languages import Language, language_of
 from voice_server.store.records import TaskRecord
 from voice_server.tasks.action import Action, Ending
@@ -29,6 +30,7 @@ class Task:
     ) -> None:
         self.record, self.audience, self._save = record, audience, save
         self.parent: Task | None = None  # of a sub-task, for as long as the parent waits for it
+        self.from_timer = False
         self.own_from = 0  # entries before this one are the conversation so far
 
         # Copied from the audience, so that they outlast a hang-up or a handover.
@@ -39,6 +41,9 @@ class Task:
         if record.status != "working":
             self.ended.set()
         self.running: list[Action] = []  # let through by the runner; shared with its sub-tasks
+
+        self.refused = False  # it could not be stored, so it is stopped and the caller is told
+        self._first_save: asyncio.Future[None] | None = None
 
         self.next_thought: Thought | None = None  # calls that were chosen for it after a correction
 
@@ -117,13 +122,42 @@ class Task:
         return waiting
 
     def save(self) -> asyncio.Future[None]:
-        """Queue a write of the record. Await the result to know that it is on disk."""
+        """Queue a write of the record. The result, which need not be awaited, fails unless it lands soon.
+
+        If the first does not, a task that a caller has asked for is refused. Any other waits for the store.
+        """
         if self.quiet:
             (nothing := asyncio.get_running_loop().create_future()).set_result(None)
             return nothing
         saving = self._save(self.record)
-        saving.add_done_callback(lambda _: saving.cancelled() or saving.exception())  # it may not be awaited
+        if not (self._first_save or self.record.stored):
+            self._first_save = saving
+            saving.add_done_callback(self._refuse_if_failed)
         return saving
+
+    def save_if_new(self) -> None:
+        if not (self._first_save or self.record.stored):
+            self.save()
+
+    async def accepted(self) -> bool:
+        """Wait for a new task's first write, and return whether it has landed and may be acknowledged."""
+        self.save_if_new()
+        if not (saving := self._first_save):
+            return True
+        if not saving.done():
+            await asyncio.wait([saving])
+        return (self.record.stored or not saving.exception()) and not self.refused
+
+    def refuse(self) -> None:
+        """Stop a task that could not be stored. None of its actions has run, and its result says so."""
+        if self.working:
+            self.refused, self.worded_by = True, "tool"
+            self.cancel()
+
+    def _refuse_if_failed(self, saving: asyncio.Future[None]) -> None:
+        if not saving.cancelled() and (error := saving.exception()) and self.asked_for:
+            self.audience.record(logged_failure("store", error))
+            self.refuse()
 
     def close(self, delivery: Literal["told", "posted", "stale"]) -> None:
         """Store what became of the result, so that no later call is told it."""

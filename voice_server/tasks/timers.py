@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from voice_server.errors import StoreError
 from voice_server.languages import language_of
+from voice_server.store.faults import Rejected
 from voice_server.store.ledger import Ledger
 from voice_server.store.records import TaskRecord, TimerRecord
 from voice_server.tasks.ownership import belongs_to, caller_key
@@ -15,21 +16,31 @@ from voice_server.tools.tool import ToolError
 
 log = logging.getLogger("voice_server")
 MOST_TIMERS = 20  # for one caller
-LOOK_EVERY_SECONDS = 30  # the wall clock may jump, as when a laptop wakes
-RETRY_SECONDS = 5
+LOOK_EVERY_SECONDS = 30  # the event loop's clock stands still while a laptop sleeps
+RETRY_SECONDS = 1
 
 
 class Timers:
-    """The pending timers of this process. `on_fired` is given the stored task that each becomes."""
+    """The pending timers of this process.
 
-    def __init__(self, ledger: Ledger, on_fired: Callable[[TaskRecord], None]) -> None:
-        self._ledger, self._on_fired = ledger, on_fired
+    Args:
+        on_fired: Is given the stored task that each becomes.
+        fired: Returns those of them that are not over. They count against their owner's limit, or timers
+            that set timers would multiply.
+    """
+
+    def __init__(
+        self, ledger: Ledger, on_fired: Callable[[TaskRecord], None], fired: Callable[[], list[TaskRecord]]
+    ) -> None:
+        self._ledger, self._on_fired, self._fired = ledger, on_fired, fired
         self._waiting: dict[asyncio.Task[None], TimerRecord] = {}
+        self._firing = asyncio.Lock()  # one at a time, so that other writes get in between
 
     async def set(self, task: Task, seconds: float, text: str, *, wakes_reasoner: bool) -> None:
         """Store a timer. Its text is a request to the reasoner if it wakes that, and else a reminder."""
         record = task.record
-        if sum(_same_owner(timer, record) for timer in self._waiting.values()) >= MOST_TIMERS:
+        others: list[TimerRecord | TaskRecord] = [*self._waiting.values(), *self._fired()]
+        if sum(_same_owner(each, record) for each in others if each is not record) >= MOST_TIMERS:
             raise ToolError(f"There are already {MOST_TIMERS} timers.")
         timer = TimerRecord(
             self._ledger.now() + seconds,
@@ -40,8 +51,13 @@ class Timers:
             origin=record.origin,
         )
         stored = self._ledger.add_timer(timer)
-        self.watch(timer)  # first, so that it cannot be on disk and unwatched; unstored, it never fires
-        await stored
+        waiting = self.watch(timer)  # first, so that it cannot be on disk and unwatched
+        try:
+            await stored
+        except StoreError as error:
+            waiting.cancel()
+            log.warning("A timer was refused. %s", error)
+            raise ToolError("The timer was not set, since it could not be stored.") from None
 
     async def cancel(self, task: Task) -> list[str]:
         """Cancel the timers of the task's caller, and return their texts."""
@@ -52,10 +68,12 @@ class Timers:
                 texts.append(timer.text)
         return texts
 
-    def watch(self, timer: TimerRecord) -> None:
-        """Start waiting for a stored timer."""
-        self._waiting[waiting := asyncio.create_task(self._fire_when_due(timer))] = timer
+    def watch(self, timer: TimerRecord) -> asyncio.Task[None]:
+        """Start waiting for a stored timer. From here on, no change to the wall clock moves it."""
+        due = self._ledger.database.elapsed() + timer.due - self._ledger.now()
+        self._waiting[waiting := asyncio.create_task(self._fire_when_due(timer, due))] = timer
         waiting.add_done_callback(self._waiting.pop)
+        return waiting
 
     async def aclose(self) -> None:
         for waiting in self._waiting:
@@ -74,9 +92,16 @@ class Timers:
             )
         }
 
-    async def _fire_when_due(self, timer: TimerRecord) -> None:
-        while (left := timer.due - self._ledger.now()) > 0.001:
+    async def _fire_when_due(self, timer: TimerRecord, due: float) -> None:
+        while (left := due - self._ledger.database.elapsed()) > 0.001:
             await asyncio.sleep(min(left, LOOK_EVERY_SECONDS))
+        async with self._firing:
+            try:
+                await self._fire(timer)
+            except Exception as error:
+                log.error("The timer %s cannot fire: %r", timer.id, error)
+
+    async def _fire(self, timer: TimerRecord) -> None:
         task = TaskRecord(
             timer.text, timer.caller, timer.call_id, created=self._ledger.now(), origin=timer.origin
         )
@@ -91,12 +116,13 @@ class Timers:
                     task.stored = True
                     self._on_fired(task)
                 return
-            except StoreError as error:
-                log.warning("A timer is late. %s", error)
+            except Rejected:
+                raise
+            except StoreError:  # the database logs it
                 await asyncio.sleep(RETRY_SECONDS)
 
 
-def _same_owner(timer: TimerRecord, task: TaskRecord) -> bool:
+def _same_owner(timer: TimerRecord | TaskRecord, task: TaskRecord) -> bool:
     """Return whether a timer and a task have one owner, whether or not the caller is proved."""
     owner = task.caller or task.call_id or ""
     if owner != (timer.caller or timer.call_id or ""):  # cheap, and this is asked of every timer

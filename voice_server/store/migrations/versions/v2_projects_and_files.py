@@ -26,7 +26,7 @@ def upgrade() -> None:
     op.create_table(
         "files",
         Column("node", String(32), primary_key=True),
-        Column("path", String(100), primary_key=True),
+        Column("path", String(100), primary_key=True, index=True),
         Column("host", Text, nullable=False),
         Column("agent", Text, nullable=False),
         Column("owner", String(64), index=True),
