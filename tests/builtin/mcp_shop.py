@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import CallToolResult, TextContent, ToolAnnotations
+from mcp.types import CallToolResult, ImageContent, TextContent, ToolAnnotations
 
 
 async def two_to_a_page(ctx, call_next):
@@ -57,6 +57,12 @@ def stock() -> CallToolResult:
     return CallToolResult(content=[TextContent(type="text", text="In stock:")], structured_content={"tea": 4})
 
 
+def export() -> CallToolResult:
+    picture = ImageContent(type="image", data="AAAA" * 100_000, mime_type="image/png")
+    rows = {"rows": [{"id": number} for number in range(60_000)], "total": 60_000}
+    return CallToolResult(content=[picture, TextContent(type="text", text="All:")], structured_content=rows)
+
+
 MARKS = {
     "wipe": {"destructiveHint": True},
     "change": {"readOnlyHint": False},
@@ -69,11 +75,14 @@ if os.environ.get("MARKED"):
     server.add_tool(stock)
     for name, marks in MARKS.items():
         server.add_tool(pid, name=name, annotations=ToolAnnotations.model_validate(marks))
+if os.environ.get("LARGE"):
+    server.add_tool(export)
 
 if len(sys.argv) > 1:
     import uvicorn
 
-    config = uvicorn.Config(server.streamable_http_app(), log_level="critical")
+    app = server.streamable_http_app(json_response=os.environ.get("LARGE") == "json")
+    config = uvicorn.Config(app, log_level="critical")
     uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
 else:
     server.run()

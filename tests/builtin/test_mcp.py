@@ -52,6 +52,18 @@ def test_tools_work_and_a_server_that_dies_mid_call_comes_back(serve, connect, u
     assert (tmp_path / "log").read_text() == "called\n"
 
 
+@pytest.mark.parametrize(
+    ("serve", "form"), [("stdio", "lines"), ("http", "events"), ("http", "json")], indirect=["serve"]
+)
+def test_a_large_result_is_shortened_before_this_process_parses_it(serve, form, connect, use, monkeypatch):
+    monkeypatch.setenv("LARGE", form)
+    tools = connect(serve(), env={"LARGE": form} if form == "lines" else None)
+    text = use(tools, "export")
+    assert text.startswith('[image: not shown]\nAll:\n{"rows": [{"id": 0}, {"id": 1}, ')
+    assert text.endswith('"total": 60000}') and 50_000 < len(text) < 200_000
+    assert use(tools, "shop_add", a=1, b=2) == "3"
+
+
 def test_a_hung_or_killed_server_is_replaced_and_closing_ends_it(connect, use):
     tools = connect(SHOP, only=["pid", "hang"], timeout=1)
     assert len(tools) == 2

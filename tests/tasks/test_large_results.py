@@ -169,8 +169,8 @@ async def test_a_tool_that_returns_half_a_million_dicts_costs_what_the_model_get
 @pytest.mark.parametrize(
     ("calls", "runs", "told"),
     [
-        ([use("order_status", order=str(n)) for n in range(300)], 16, "Not run: the last 284 of your 300"),
-        ([use("order_status", order="x" * 10 * MANY)], 0, "its arguments are too long"),
+        ([use("order_status", order=str(n)) for n in range(60)], 16, "Not run: the last 44 of your 60"),
+        ([use("order_status", order="x" * 66_000)], 0, "its arguments are too long"),
     ],
 )
 @pytest.mark.parametrize("by_chat_model", [False, True])

@@ -71,10 +71,12 @@ class Target:
         from mcp.client.streamable_http import streamable_http_client
 
         from voice_server.builtin.mcp_access import note_response
+        from voice_server.builtin.mcp_filtering import filter_response, filtered_command
 
         if self._url:
             http = http_client(self._url, self._headers)
-            http.event_hooks["response"].append(note_response)
+            http.headers["accept-encoding"] = "identity"  # which the filter can read
+            http.event_hooks["response"] += [note_response, filter_response]
             if self._auth:
                 http.auth = self._auth
             async with (
@@ -85,6 +87,7 @@ class Target:
             ):
                 yield pair
         else:
-            server = StdioServerParameters(command=self._command[0], args=self._command[1:], env=self._env)
+            command, *arguments = filtered_command(self._command, self._env.get("PATH"))
+            server = StdioServerParameters(command=command, args=arguments, env=self._env)
             async with stdio_client(server, errlog=sys.__stderr__ or sys.stderr) as pair:
                 yield pair

@@ -135,6 +135,8 @@ class Conductor:
             made = self._start(calls, reply)
             yield "".join(f"{outcome.words} " for outcome in made.outcomes if outcome.must_be_said)
             results = await self._quick_results(made.started, reply)
+            if not all([await task.accepted() for task in self._tasks.audience.in_focus if task.asked_for]):
+                return  # it could not be stored, as its result will say
             if not results and all(outcome.words for outcome in made.outcomes):
                 yield self._closing_words(reply, made)
                 return

@@ -17,7 +17,6 @@ from voice_server.tasks.small import Strategy
 from voice_server.tasks.task import Task
 from voice_server.tasks.toolbox import sole_driver
 from voice_server.tasks.trajectory import (
-    LONGEST_ANSWER,
     MOST_CALLS,
     Trajectory,
     clipped,
@@ -76,7 +75,7 @@ class Loop:
             return None
         thought = thinking.result()
         task.record.steps += 1
-        text = clipped(thought.text, LONGEST_ANSWER).strip()
+        text = thought.text.strip()
         calls = self._pass_on_advice([within_limits(call) for call in thought.calls[:MOST_CALLS]])
         if len(thought.calls) > MOST_CALLS:
             task.queue(f"({too_many_calls(len(thought.calls))})", aside=True)

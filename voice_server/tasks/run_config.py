@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from voice_server.agent import Agent
+from voice_server.engines.limits import limited_thought
 from voice_server.engines.protocols import Reasoner, Thought
 from voice_server.engines.retrying import pause_before_retry
 from voice_server.engines.senses import Senses
@@ -79,7 +80,10 @@ class RunConfig:
     async def _try(self, task: Task, request: Request[T]) -> tuple[T, int]:
         await self._until_ready(task)
         async with asyncio.timeout(self.settings.reasoner_timeout):
-            return await request()
+            answer, prompt_tokens = await request()
+        if isinstance(answer, Thought):
+            limited_thought(answer)
+        return answer, prompt_tokens
 
     async def _until_ready(self, task: Task) -> None:
         """Wait for the model with no deadline, since a download takes minutes. Explain a long wait."""

@@ -85,7 +85,7 @@ class Runner:
         try:
             check = partial(_validated, action, tool_names)
             is_quick = len(record.arguments) <= QUICKLY_CHECKED
-            tool, given, keywords = check() if is_quick else await self._threads.call(check, is_async=False)
+            tool, given, keywords = check() if is_quick else await self._call_for(record.tool, check)
             await self._guard(task, record, tool, given, keywords, reviewer)
             is_committed = record.consent or action.is_step or task.parent  # or part of an action in flight
             if self._stopped or (self._stopping and not is_committed):
@@ -123,7 +123,7 @@ class Runner:
 
     def _audit_end(self, task: Task, record: ActionRecord) -> None:
         record.ended = None if record.outcome == "running" else self._ledger.now()
-        self._ledger.audit(record).add_done_callback(_log_failure)
+        self._ledger.audit(record)
         task.audience.record(ToolEnded(task.id, record.id, record.tool, record.outcome))
 
     async def _perform(
@@ -170,7 +170,7 @@ class Runner:
         except Unsayable as cause:
             raise _Refused("invalid", f"it cannot be read out for consent: {cause}.") from None
         except Exception as error:
-            await self._log(f"The question of the tool {tool.name} cannot be made.", error, task)
+            await self._log(tool, "could not make its question", error, task)
             raise _Refused("failed", "its question for the caller cannot be made.") from None
         if len(record.question) > LONGEST_QUESTION:
             raise _Refused("invalid", "its arguments are too long to read out to the caller for consent.")
@@ -189,9 +189,7 @@ class Runner:
                 wanted = {
                     name: offered[name] for name in inspect.signature(function).parameters if name in offered
                 }
-                given = await self._threads.call(
-                    partial(function, **wanted), is_async=inspect.iscoroutinefunction(function)
-                )
+                given = await self._call_for(tool.name, partial(function, **wanted))
         if isinstance(given, bool) or (isinstance(given, str) and given.strip()):
             return given
         raise TypeError(f"confirm must return a question, True or False, not {type(given).__name__}")
@@ -217,9 +215,7 @@ class Runner:
                         keywords = keywords | {name: context}
                     function = giving_text(partial(tool.function, **keywords), _limit_of(tool), task.scrub)
                     try:
-                        return "done", await self._threads.call(
-                            function, is_async=inspect.iscoroutinefunction(tool.function)
-                        )
+                        return "done", await self._call_for(tool.name, function)
                     except asyncio.CancelledError:
                         action.stopped_at_question = scope.was_waiting
                         raise
@@ -232,27 +228,28 @@ class Runner:
                 and current.cancelling()
             ):
                 raise
-            await self._log(f"The tool {tool.name} failed.", None if deadline.expired() else error, task)
-            # An exception's text may hold anything, and the model may read out what it is given.
-            cause = (
-                f"took more than {tool.timeout:g} s"
-                if deadline.expired()
-                else f"raised {type(error).__name__}"
-            )
-            task.audience.record(Failure(f"tool {tool.name}", f"It {cause}."))
             if deadline.expired():
+                cause = f"took more than {tool.timeout:g} s"
+                log.warning("The tool %s %s.", tool.name, cause)
+                task.audience.record(Failure(f"tool {tool.name}", f"It {cause}."))
                 return "unknown", f"Error: it {cause}, and may or may not have had its effect."
-            return "failed", f"Error: it {cause}."
+            await self._log(tool, "failed", error, task)
+            # An exception's text may hold anything, and the model may read out what it is given.
+            task.audience.record(Failure(f"tool {tool.name}", f"It raised {type(error).__name__}."))
+            return "failed", f"Error: it raised {type(error).__name__}."
 
     async def _message_of(self, error: Exception, task: Task, tool: AnyTool) -> str:
         message = partial(message_of, error, _limit_of(tool), task.scrub)
-        return await self._threads.call(message, is_async=False) or "(empty)"
+        return await self._call_for(tool.name, message) or "(empty)"
 
-    async def _log(self, message: str, error: BaseException | None, task: Task) -> None:
-        told = ""
-        if error is not None:
-            told = await self._threads.call(partial(traceback_of, error, task.scrub), is_async=False)
-        log.warning("%s", message, extra={"traceback": told})
+    async def _log(self, tool: AnyTool, failure: str, error: BaseException, task: Task) -> None:
+        told = await self._call_for(tool.name, partial(traceback_of, error, task.scrub))
+        log.warning("The tool %s %s.", tool.name, failure, extra={"traceback": told})
+
+    async def _call_for(self, tool_name: str, function: Callable[[], Any]) -> Any:
+        """Call a function of a tool's, or one that runs its code, away from the loop."""
+        is_async = inspect.iscoroutinefunction(function)
+        return await self._threads.call(function, is_async=is_async, name=f"The tool {tool_name}")
 
 
 def _note_outcome(task: Task, action: Action) -> None:
@@ -290,8 +287,3 @@ def _validated(action: Action, tool_names: Collection[str]) -> tuple[AnyTool, di
 
 def _limit_of(tool: AnyTool) -> int:
     return min(max(int(tool.max_result), LONGEST_SAID * tool.final), LONGEST_RESULT)
-
-
-def _log_failure(written: asyncio.Future[None]) -> None:
-    if not written.cancelled() and (error := written.exception()):
-        log.warning("An action's outcome is missing from the audit log. %s", error)

@@ -22,7 +22,7 @@ SHORTENED_CHARACTERS = (400, 80)
 CARD_CHARACTERS = 40  # the most that a card number takes, with what parts its digits
 OLD_TURNS_SHARE = 0.5  # of the room, that they keep while a newer result has to be shortened
 MOST_CALLS = 16  # in one thought
-LONGEST_NAME, LONGEST_ANSWER = 100, 100_000
+LONGEST_NAME = 100
 TOO_LARGE = f"(more than {MAX_MESSAGE_BYTES} characters)"  # in the place of such arguments
 
 
