@@ -16,6 +16,7 @@ from voice_server.server.service import Service
 from voice_server.server.serving import listen, serve
 from voice_server.settings import Settings
 from voice_server.telemetry.logs import set_up_logging
+from voice_server.tools.threads import ToolThreads
 
 DEFAULTS: Options = {"port": 0, "max_calls": 200, "offers_per_minute": 10**6, "media_address": "127.0.0.1"}
 
@@ -23,8 +24,9 @@ DEFAULTS: Options = {"port": 0, "max_calls": 200, "offers_per_minute": 10**6, "m
 class _Resolver(AgentResolver):
     """Gives the bystander a plain agent, while the server starts as it would with the row's alone."""
 
-    async def agent_for(self, info: CallInfo) -> Agent:
-        return Agent("Be brief.") if info.to_number == BYSTANDERS_NUMBER else await super().agent_for(info)
+    async def agent_for(self, info: CallInfo, threads: ToolThreads | None = None) -> Agent:
+        is_bystander = info.to_number == BYSTANDERS_NUMBER
+        return Agent("Be brief.") if is_bystander else await super().agent_for(info, threads)
 
 
 def main(row: Row, data_dir: Path, options: Options) -> None:

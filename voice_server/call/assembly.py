@@ -81,7 +81,7 @@ def shared_parts_of(
     ending = Ending(
         events, active, line, announcements, lambda: floor().state is State.IDLE and not tasks.busy
     )
-    scope, changes = HookScope(for_tasks, call_id, state), Changes(jobs)
+    scope, changes = HookScope(for_tasks, call_id, state, host.threads), Changes(jobs)
     opening, bridge = Opening(scope, jobs, floor), Bridge(events, jobs, host, active, line)
     contributions = CallContributions(for_tasks, changes, has_audio_model=bool(pipeline.audio_model))
     scope.control = audience.control = Control(

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from voice_server.audio.utterance import Utterance
 from voice_server.call.ending import Ending
 from voice_server.call.line import Line
 from voice_server.conversation.active_agent import ActiveAgent
+from voice_server.engines.limits import LimitedChat
 from voice_server.engines.streaming_synthesis import is_streaming
 from voice_server.errors import NoVoice, ProviderError, TimedOut
 from voice_server.jobs import Jobs
@@ -26,6 +28,8 @@ from voice_server.speaking.apology import add_apology
 from voice_server.speaking.call_voice import CallVoice, Speaker, one_by_one
 from voice_server.speaking.speech_text import Segmenter, pronounced
 from voice_server.speaking.voicing import Voicing
+from voice_server.tools.server_loop import ServerLoop
+from voice_server.tools.threads import ToolThreads
 
 SECONDS_PER_LETTER = 0.065  # for words that have no audio yet
 MOST_WAITING = 200
@@ -54,10 +58,11 @@ class AuthorsFloor:
         recogniser: CallRecogniser,
         voice: CallVoice,
         ending: Ending,
+        threads: ToolThreads,
     ) -> None:
         self._events, self._jobs, self._active, self._line = events, jobs, active, line
         self._recogniser, self._call_voice, self._ending = recogniser, voice, ending
-        self._turns = self._replies = 0
+        self._threads, self._turns, self._replies = threads, 0, 0
         self._unsaid: deque[_Saying] = deque()
         self._to_voice, self._to_play = asyncio.Queue[_Saying](), asyncio.Queue[_Saying]()
 
@@ -68,7 +73,7 @@ class AuthorsFloor:
         self._jobs.start(self._voice_all())
         self._jobs.start(self._play_all())
         try:
-            await policy(self)
+            await self._threads.hook("floor_policy", partial(policy, _RelayedFloor(self)))
         except Exception as error:
             self._events.report("floor_policy", error)
             self._say_own(self._active.phrase("failed"))
@@ -122,7 +127,7 @@ class AuthorsFloor:
 
     async def ask(self, instructions: str, text: str) -> str:
         messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
-        with closing(self._active.engines.chat_model.open()) as chat:
+        with closing(LimitedChat(self._active.engines.chat_model.open(), self._active.settings)) as chat:
             async with asyncio.timeout(ANSWER_SECONDS), aclosing(chat.reply(messages)) as pieces:
                 return "".join([piece async for piece in pieces]).strip()
 
@@ -195,3 +200,31 @@ class AuthorsFloor:
             self._unsaid.popleft()
             if not self._unsaid:
                 self._events.send(events.FloorChanged("idle", "floor_policy"))
+
+
+class _RelayedFloor:
+    """The `OpenFloor` as the policy gets it, for use from the thread in which hooks run."""
+
+    def __init__(self, floor: AuthorsFloor) -> None:
+        self._floor, self._loop = floor, ServerLoop()
+
+    async def phrases(
+        self, *, shortest: float = 1.5, longest: float = 3.0, into_english: bool = False
+    ) -> AsyncIterator[str]:
+        phrases = self._floor.phrases(shortest=shortest, longest=longest, into_english=into_english)
+
+        async def next_phrase() -> str:
+            return await anext(phrases)
+
+        while True:  # the loop closes the generator once it has been let go of
+            yield await self._loop.run(next_phrase())
+
+    def say(self, text: str, *, speed: float = 1.0, language: str = "en") -> None:
+        self._loop.call(partial(self._floor.say, text, speed=speed, language=language))
+
+    @property
+    def seconds_behind(self) -> float:
+        return self._loop.call(lambda: self._floor.seconds_behind)
+
+    async def ask(self, instructions: str, text: str) -> str:
+        return await self._loop.run(self._floor.ask(instructions, text))

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mappi
 from contextlib import asynccontextmanager, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,20 +15,25 @@ from voice_server.call.finished_turn import FinishedTurn, Words
 from voice_server.conversation.read_only import read_only
 from voice_server.errors import TimedOut, VoiceServerError
 from voice_server.floor.actions import Phrase
-from voice_server.jobs import stoppable
 from voice_server.journal.authoring import TurnRewritten
 from voice_server.journal.events import Event, SayRequested, TurnEnded
 from voice_server.journal.steering import HushRequested
 from voice_server.languages.cues import has_question_mark
 from voice_server.plain_text import without_surrogates
 from voice_server.tasks.call_audience import CallParts
+from voice_server.tasks.context import LONGEST_TEXT
+from voice_server.token_bucket import TokenBucket
 from voice_server.tools.call_control import CallError, CallSide, RelayedControl
 from voice_server.tools.conversation import Contributions, Image, RelayedConversation
+from voice_server.tools.server_loop import ServerLoop
 from voice_server.tools.stopwatch import Stopwatch
+from voice_server.tools.threads import ToolThreads
 from voice_server.turn_audio import TurnAudio
 
 T = TypeVar("T")
 DEADLINE_SECONDS = 30
+REQUESTS_PER_SECOND, REQUESTS_BURST = 100, 1000
+PACKAGE = Path(__file__).parents[1]
 
 
 @dataclass(frozen=True)
@@ -43,10 +49,13 @@ class HookScope:
     parts: CallParts
     call_id: str
     state: object
+    threads: ToolThreads
     control: CallSide = field(init=False)  # which runs a hook itself, so it is made later
     newest: NewestTurn = field(default_factory=NewestTurn)
     undecided: list[FinishedTurn] = field(default_factory=list)  # the turns that await their verdict
     turn_audio: Callable[[], TurnAudio | None] = lambda: None  # of the turn that is ending
+    loop: ServerLoop = field(default_factory=ServerLoop)
+    requests: TokenBucket = field(default_factory=lambda: TokenBucket(REQUESTS_PER_SECOND, REQUESTS_BURST))
 
     def read(self, event: Event) -> None:
         if isinstance(event, TurnEnded):
@@ -54,7 +63,10 @@ class HookScope:
 
 
 class HookContext(RelayedConversation):
-    """The `TurnContext` of one run of a hook, and the `Relay` behind its `call`."""
+    """The `TurnContext` of one run of a hook, and the `Relay` behind its `call`.
+
+    The hook may run in another thread, so whatever reads or changes the call goes through the server's loop.
+    """
 
     def __init__(self, scope: HookScope) -> None:
         self._scope, self._parts = scope, scope.parts
@@ -67,7 +79,7 @@ class HookContext(RelayedConversation):
 
     @property
     def history(self) -> Sequence[Mapping[str, str]]:
-        return read_only(self._parts.history.messages)
+        return read_only(self._scope.loop.call(lambda: self._parts.history.messages))
 
     @property
     def turn(self) -> int:
@@ -89,20 +101,24 @@ class HookContext(RelayedConversation):
         if not isinstance(text, str):
             raise TypeError(f"say needs a string, not {type(text).__name__}")
         self.note_speaking(is_question=has_question_mark(text))
-        text = self._parts.dictation.scrub(text)
-        self._parts.events.send(
-            SayRequested(text, interruptible, urgent, follows_answer=self._follows_answer)
-        )
+        if len(text) > LONGEST_TEXT:
+            raise ValueError(f"say takes at most {LONGEST_TEXT:,} characters, and was given {len(text):,}")
+        self.post(partial(self._say, text, interruptible=interruptible, urgent=urgent))
 
     def rewrite(self, text: str) -> None:
         raise CallError("ctx.rewrite works only while on_turn is running.")
 
     def post(self, job: Callable[[], None]) -> None:
-        job()
+        self._count_request()
+        self._scope.loop.call(job)
 
     async def wait(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        with self._stopwatch.stopped() if self._stopwatch else nullcontext():
-            return await job()
+        async def with_deadline_paused() -> T:
+            with self._stopwatch.stopped() if self._stopwatch else nullcontext():
+                return await job()
+
+        self._count_request()
+        return await self._scope.loop.run(with_deadline_paused())
 
     def hold_keys(self) -> None:
         return  # a hook that decides on a turn holds them for as long as it runs
@@ -141,11 +157,22 @@ class HookContext(RelayedConversation):
         """Run `on_start` or `on_turn`, and return its words, or the apology if it fails."""
         async with self.running(name):
             with self._parts.keypad.holding():
-                words = await stoppable(hook())
+                words = await self._scope.threads.hook(name, hook)
             if not isinstance(words, str | None):
                 raise TypeError(f"{name} must return a string or None, not {type(words).__name__}")
             return words and self._parts.dictation.scrub(words)
         return Phrase.APOLOGY
+
+    def _say(self, text: str, *, interruptible: bool, urgent: bool) -> None:
+        text = self._parts.dictation.scrub(text)
+        self._parts.events.send(
+            SayRequested(text, interruptible, urgent, follows_answer=self._follows_answer)
+        )
+
+    def _count_request(self) -> None:
+        if not self._scope.requests.spend():
+            limit = f"{REQUESTS_PER_SECOND} times a second, after a burst of {REQUESTS_BURST}"
+            raise CallError(f"The hooks of a call may use their ctx {limit}.")
 
 
 class OnTurnContext(HookContext):
@@ -168,7 +195,10 @@ class OnTurnContext(HookContext):
             super().rewrite(text)
         if not isinstance(text, str):
             raise TypeError(f"rewrite needs a string, not {type(text).__name__}")
-        if not self._turn.reopened:
+        self.post(partial(self._rewrite, text))
+
+    def _rewrite(self, text: str) -> None:
+        if self._pinned and not self._turn.reopened:
             text = self._parts.dictation.hide_if_secret(without_surrogates(text.strip()))
             self._turn.ended = replace(self._turn.ended, text=text)
             self._parts.events.send(TurnRewritten(self._turn.ended.turn, text))
@@ -193,16 +223,16 @@ class OnReplyContext(HookContext):
 
     _follows_answer = True
 
-    def say(self, text: str, *, interruptible: bool = True, urgent: bool = False) -> None:
+    def _say(self, text: str, *, interruptible: bool, urgent: bool) -> None:
         with self._parts.events.deferred():
             if urgent and self._pinned:
                 self._parts.events.send(HushRequested())
-            super().say(text, interruptible=interruptible, urgent=urgent)
+            super()._say(text, interruptible=interruptible, urgent=urgent)
 
 
 def _placed(error: BaseException) -> VoiceServerError:
     """Return the error with the line of the author's code at which it went wrong."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if Path(frame.filename).parent not in Path(__file__).parents[:2]][:1]
+    own = [frame for frame in frames if not Path(frame.filename).is_relative_to(PACKAGE)][:1]
     place = "".join(f"{Path(frame.filename).name}, line {frame.lineno}: " for frame in own)
     return VoiceServerError(f"{place}{type(error).__name__}: {error}")

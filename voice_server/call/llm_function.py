@@ -1,16 +1,19 @@
 """Runs the author's function that takes the chat model's place, once for each finished turn."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from voice_server.agent import Agent, LlmFunction, llm_function_of
 from voice_server.call.hook_context import DEADLINE_SECONDS, HookContext, HookScope
+from voice_server.engines.limits import limited_text
 from voice_server.engines.protocols import Entry
 from voice_server.floor.state import CALLERS, Floor
-from voice_server.jobs import Jobs, Slot, stoppable
+from voice_server.jobs import Jobs, Slot
 from voice_server.journal import events, steering
 from voice_server.plain_text import without_surrogates
 from voice_server.speaking.reply import AlreadyReported
@@ -105,24 +108,31 @@ class LlmFunctionRuns:
         context, parts = HookContext(self._scope), self._scope.parts
         async with context.running("llm") as deadline:
             with parts.keypad.holding():
-                await stoppable(self._read(run, function(messages, context), deadline))
+                reading = partial(self._read, run, partial(function, messages, context), deadline)
+                await self._scope.threads.hook("llm", reading)
         run.is_over, run.has_failed = True, bool(context.failure)
         run.grown.set()
         if turn and context.has_handed_over and llm_function_of(parts.active.agent) is not function:
             self._scope.control.pass_request_on(turn, lambda: True)
 
-    async def _read(self, run: _Run, pieces: Any, deadline: asyncio.Timeout) -> None:
-        held, clock = "", asyncio.get_running_loop().time
-        async with aclosing(pieces):
-            async for piece in pieces:
+    async def _read(self, run: _Run, start: Callable[[], Any], deadline: asyncio.Timeout) -> None:
+        """Read the function where hooks run, and pass each piece to the server's loop."""
+        held, parts, loop = "", self._scope.parts, self._scope.loop
+        async with aclosing(limited_text(start(), parts.active.settings.llm_max_tokens, math.inf)) as limited:
+            async for piece in limited:
                 if run.is_over:  # it has ignored being closed
                     return
                 if not isinstance(piece, str):
                     raise TypeError(f"llm must yield strings, not {type(piece).__name__}")
-                safe, held = self._scope.parts.dictation.scrub_start(held + without_surrogates(piece))
-                run.pieces.append(safe)
-                run.grown.set()
-                if piece.strip():
-                    deadline.reschedule(clock() + DEADLINE_SECONDS)
-                await asyncio.sleep(0)  # it may never wait by itself
-        run.pieces += [held] * bool(held)
+                safe, held = parts.dictation.scrub_start(held + without_surrogates(piece))
+                await loop.run(_add(run, safe, deadline if piece.strip() else None))
+        if held:
+            await loop.run(_add(run, held, None))
+
+
+async def _add(run: _Run, piece: str, to_renew: asyncio.Timeout | None) -> None:
+    if not run.is_over:
+        run.pieces.append(piece)
+        run.grown.set()
+        if to_renew and not to_renew.expired():
+            to_renew.reschedule(asyncio.get_running_loop().time() + DEADLINE_SECONDS)

@@ -26,6 +26,7 @@ from voice_server.call.setup import CallServices, check_pipeline_suits
 from voice_server.call_info import CallInfo, EndedCall
 from voice_server.conversation.dictation import Dictation
 from voice_server.engines.usage import charge_to
+from voice_server.errors import TooFrequent
 from voice_server.floor import actions, questions
 from voice_server.floor.state import Floor
 from voice_server.jobs import Jobs
@@ -75,7 +76,7 @@ class ManagedCall:
         self.line, self.active, self.history = parts.line, parts.active, parts.history
         self._turn_taking = None if is_authors else turn_taking_of(parts, chosen)
         self._conversation = self._turn_taking or AuthorsFloor(
-            sink, jobs, parts.active, parts.line, parts.recogniser, parts.voice, parts.ending
+            sink, jobs, parts.active, parts.line, parts.recogniser, parts.voice, parts.ending, host.threads
         )
         self._observing = ObservingHooks(parts.scope, Jobs(context, sink.break_down))
         self.client = Client(parts.active, parts.line, parts.setup, parts.recogniser, self._turn_taking)
@@ -116,6 +117,8 @@ class ManagedCall:
     def send(self, message: inputs.Input) -> None:
         line = self.line
         match message:
+            case events.TextReceived() if self.dispatcher.floor.is_full:
+                raise TooFrequent("The call has too much waiting to be said or answered.")
             case events.TextReceived() | HistoryAdded(role="user"):
                 self.dispatcher.send(replace(message, text=self._dictation.hide_if_secret(message.text)))
             case ApprovalPressed(approval):  # any other id is a client's own text, and is not to be recorded
@@ -123,6 +126,8 @@ class ManagedCall:
                     self.dispatcher.send(message)
             case MessageReceived():
                 self._parts.contributions.take_message(message)
+            case events.OutsideEvent():
+                self._parts.tasks.take_outside(message)
             case events.Event():
                 self.dispatcher.send(message)
             case inputs.HangUp(reason):
@@ -228,7 +233,7 @@ class ManagedCall:
             await asyncio.wait_for(self._parts.tasks.until_ended(), TASKS_SECONDS)
         outcome, transcript = outcome_of(journal), transcript_of(journal)
         ended = EndedCall(self.id, self.info, started, journal[-1].at, outcome, transcript, self._state)
-        self.fields = await run_on_end(on_end, ended, self._dictation)
+        self.fields = await run_on_end(on_end, ended, self._dictation, self._parts.scope.threads)
 
     def _charge(self, usage: events.Usage) -> None:
         (self._last_usage.append if self.ended else self.dispatcher.send)(usage)

@@ -9,7 +9,7 @@ from functools import partial
 
 from voice_server.call.hook_context import HookContext, HookScope
 from voice_server.errors import Unavailable
-from voice_server.jobs import Jobs, stoppable, within
+from voice_server.jobs import Jobs, within
 from voice_server.journal import events
 from voice_server.journal.authoring import MessageReceived
 
@@ -65,7 +65,7 @@ class _HookQueue:
         while self._waiting:
             run, context = self._waiting.popleft()
             async with context.running(self._name):
-                await stoppable(run(context))
+                await self._scope.threads.hook(self._name, partial(run, context))
         self._is_behind = False
 
 

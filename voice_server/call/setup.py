@@ -28,6 +28,7 @@ from voice_server.tasks.call_tasks import CallTasks
 from voice_server.tasks.manager import TaskManager
 from voice_server.tasks.prompts import speak_in, today
 from voice_server.tools.call_control import CallError
+from voice_server.tools.threads import ToolThreads
 
 # Places a call to a destination, and returns once it is answered.
 Ring = Callable[[str, Agent], Awaitable[Call]]
@@ -39,6 +40,7 @@ class CallServices(Protocol):
     lineups: Lineups
     settings: Settings
     tag: str
+    threads: ToolThreads
     task_manager: TaskManager | None
     libraries: dict[Path, Library]
     ring: Ring | None

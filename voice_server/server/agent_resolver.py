@@ -4,10 +4,12 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from voice_server.agent import Agent
 from voice_server.call_info import CallInfo
 from voice_server.errors import CallRefused, VoiceServerError
+from voice_server.tools.threads import NoThreads, ToolThreads
 
 log = logging.getLogger("voice_server")
 DEADLINE_SECONDS = 8  # Twilio waits 15 s for its answer
@@ -28,14 +30,14 @@ class AgentResolver:
         known = getattr(self.source, "__globals__", {}).values()
         return [each for each in known if isinstance(each, Agent)]
 
-    async def agent_for(self, info: CallInfo) -> Agent:
+    async def agent_for(self, info: CallInfo, threads: ToolThreads | None = None) -> Agent:
         """Return the agent for a call, or raise `CallRefused` if the author's function declines it."""
         if isinstance(source := self.source, Agent):
             return source
+        threads = threads or NoThreads()
         try:
             async with asyncio.timeout(DEADLINE_SECONDS):
-                made = await asyncio.to_thread(source, info)
-                agent = await made if inspect.isawaitable(made) else made
+                agent = await threads.hook_or_function("The agent function", partial(source, info))
             if not isinstance(agent, Agent | None):
                 raise TypeError(f"it must return an Agent, not {type(agent).__name__}")
         except CallRefused:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -28,7 +29,8 @@ from voice_server.tools.tool import ToolError
 T = TypeVar("T")
 log = logging.getLogger("voice_server")
 LONGEST_TEXT = 100_000
-MOST_MESSAGES = 200  # of a kind from one run of a tool, so that a loop cannot flood the call
+# Of a kind from one run of a tool, so that a loop cannot flood the call.
+MOST_MESSAGES, MOST_CHARACTERS = 200, 200_000
 
 
 class Services(Protocol):
@@ -55,7 +57,7 @@ class Context(RelayedConversation):
         self.task_id, self.state, self.request = task.id, task.state, task.record.request
         self.call_id, self.caller = task.record.call_id, task.record.caller
         self._services, self._task, self._scope = services, task, scope
-        self._messages = Counter[str]()
+        self._messages, self._characters = Counter[str](), Counter[str]()
         self._holding = ExitStack()
         self._driver: DriverContext | None = None
         scope.on_close(self._close)
@@ -79,7 +81,8 @@ class Context(RelayedConversation):
         return now_in(self.agent.timezone if self.agent else None)
 
     def progress(self, text: str) -> None:
-        self._send("progress", text, lambda text: self._task.report_progress(clipped(text, LONGEST_PROGRESS)))
+        text = clipped(self._task.scrub(_checked(text)), LONGEST_PROGRESS)
+        self._send("progress", text, self._task.report_progress)
 
     def say(self, text: str, *, urgent: bool = False) -> None:
         self._task.has_spoken = True
@@ -170,12 +173,16 @@ class Context(RelayedConversation):
             )
 
     def _send(self, kind: str, text: str, deliver: Callable[[str], None]) -> None:
-        text = _checked(text)
+        text, had_room = _checked(text), self._has_room(kind)
         self._messages[kind] += 1
-        if self._messages[kind] <= MOST_MESSAGES:
-            self.post(lambda: deliver(self._task.scrub(text)))
-        elif self._messages[kind] == MOST_MESSAGES + 1:
-            log.warning("A tool has called ctx.%s %d times, and the rest are dropped.", kind, MOST_MESSAGES)
+        self._characters[kind] += len(text)
+        if self._has_room(kind):
+            self.post(partial(deliver, self._task.scrub(text)))
+        elif had_room:
+            log.warning("A tool has sent too much by ctx.%s, and the rest is dropped.", kind)
+
+    def _has_room(self, kind: str) -> bool:
+        return self._messages[kind] <= MOST_MESSAGES and self._characters[kind] <= MOST_CHARACTERS
 
     def _close(self) -> None:
         if self._driver:

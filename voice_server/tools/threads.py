@@ -1,23 +1,36 @@
-"""Keeps an author's code off the event loop that moves audio: even an `async` tool may block."""
+"""Keeps an author's code off the event loop that moves audio: even an `async` function may block."""
 
 import asyncio
 import inspect
+import logging
 import threading
-from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
-from contextlib import suppress
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from functools import partial
+from typing import Any, TypeVar, cast
+
+from voice_server.jobs import stoppable
+from voice_server.tools.throttle import Run, Runaway, current_run, throttled
 
 T = TypeVar("T")
+log = logging.getLogger("voice_server")
 STUCK_SECONDS = 2.0
 
 
 class LoopThread:
-    """An event loop in a thread that never keeps the process alive."""
+    """An event loop in a throttled thread that never keeps the process alive."""
 
     def __init__(self, name: str) -> None:
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._serve, name=name, daemon=True).start()
+        self._loop, gives_way_to = asyncio.new_event_loop(), asyncio.get_running_loop()
+        self._loop.set_default_executor(_ThrottledExecutor(gives_way_to))
+        threading.Thread(target=self._serve, args=[gives_way_to], name=name, daemon=True).start()
+
+    @property
+    def busy_with(self) -> str:
+        """The name of the task that is running at this moment."""
+        return task.get_name() if (task := asyncio.current_task(self._loop)) else "A callback"
 
     async def run(self, job: Coroutine[Any, Any, T]) -> T:
         """Run a coroutine on this loop, from any other. Cancelling the wait cancels the job."""
@@ -27,76 +40,154 @@ class LoopThread:
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._loop.stop)
 
-    def _serve(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:  # cancels what is left at the end
+    def _serve(self, gives_way_to: asyncio.AbstractEventLoop) -> None:
+        # The runner cancels what is left at the end.
+        with throttled(gives_way_to), asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.get_loop().run_forever()
 
 
-class ToolThreads:
-    """Runs each sync tool in a thread, and all async tools on one loop, where they can share clients."""
+class _SharedLoop:
+    """One event loop for many runs, so that they can share clients, and others for while it is blocked."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
+        self._name = name
         self._loops: list[LoopThread] = []
 
-    async def call(self, function: Callable[[], Any], *, is_async: bool) -> Any:
-        """Call a tool's function, and await its result if that is a coroutine."""
-        result = function() if is_async else await in_thread(function)
-        if not inspect.iscoroutine(result):
-            return result
-        try:
-            loop = await self._responsive_loop()
-        except BaseException:
-            result.close()
-            raise
-        return await loop.run(result)
+    async def run(self, name: str, function: Callable[[], Awaitable[T]]) -> T:
+        async def named() -> T:
+            if task := asyncio.current_task():
+                task.set_name(name)
+            return await function()
+
+        return await (await self._responsive_loop()).run(named())
 
     def close(self) -> None:
-        for loop in self._loops:
-            loop.close()
+        while self._loops:
+            self._loops.pop().close()
 
     async def _responsive_loop(self) -> LoopThread:
-        """Return the first loop that no tool is blocking, or a new one if all are blocked."""
+        """Return the first loop that nothing is blocking, or a new one if all are blocked."""
         probes = [asyncio.ensure_future(loop.run(asyncio.sleep(0))) for loop in self._loops]
         try:
             if probes:
                 await asyncio.wait(probes, timeout=STUCK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-                await asyncio.wait(probes[:1], timeout=0.05)  # the first, if it can: clients belong to it
+            if probes and not probes[0].done():  # the first, if it can: clients belong to it
+                await asyncio.wait(probes[:1], timeout=0.05)
             for loop, probe in zip(self._loops, probes, strict=False):
                 if probe.done():
                     return loop
         finally:
             for probe in probes:
                 probe.cancel()
-        self._loops.append(LoopThread("tools"))
+        if len(self._loops) <= len(probes):  # or another run has started one meanwhile
+            if self._loops:
+                culprit = self._loops[-1].busy_with
+                log.warning("%s is blocking its event loop. Give such work to asyncio.to_thread.", culprit)
+            self._loops.append(LoopThread(self._name))
         return self._loops[-1]
+
+
+class ToolThreads:
+    """Runs each sync tool in a thread, and all async tools on one loop.
+
+    Args:
+        hooks_apart: Hooks get a loop of their own too. Otherwise they run on the server's, as they must
+            where that belongs to an application whose clients they use.
+    """
+
+    def __init__(self, *, hooks_apart: bool = False) -> None:
+        self._tools, self._hooks = _SharedLoop("tools"), _SharedLoop("hooks") if hooks_apart else None
+
+    async def call(self, function: Callable[[], Any], *, is_async: bool, name: str = "A tool") -> Any:
+        """Call a tool's function, and await its result if that is a coroutine."""
+        with _as_one_run(name):
+            if is_async:
+                return await self._tools.run(name, function)
+            result = await in_thread(function)
+            return await self._tools.run(name, lambda: result) if inspect.iscoroutine(result) else result
+
+    async def hook(self, name: str, function: Callable[[], Awaitable[T]]) -> T:
+        """Call a hook and await it. It is left behind if it ignores a cancellation."""
+        if not self._hooks:
+            return await stoppable(function())
+        with _as_one_run(name):
+            return await self._hooks.run(name, function)
+
+    async def hook_or_function(self, name: str, function: Callable[[], Awaitable[T] | T]) -> T:
+        """Call a function in a thread, and await its result as a hook if it is awaitable."""
+        with _as_one_run(name):
+            made = await self._in_thread(function)
+        return await self.hook(name, lambda: made) if inspect.isawaitable(made) else cast(T, made)
+
+    def close(self) -> None:
+        for loop in filter(None, (self._tools, self._hooks)):
+            loop.close()
+
+    async def _in_thread(self, function: Callable[[], T]) -> T:
+        return await in_thread(function)
 
 
 class NoThreads(ToolThreads):
     """Runs tools on the calling loop, for a virtual clock, which a thread would not follow."""
 
-    async def call(self, function: Callable[[], Any], *, is_async: bool) -> Any:
+    async def call(self, function: Callable[[], Any], *, is_async: bool, name: str = "A tool") -> Any:
         return await _contained(result) if inspect.iscoroutine(result := function()) else result
+
+    async def _in_thread(self, function: Callable[[], T]) -> T:
+        return await asyncio.to_thread(function)  # which a virtual loop runs inline
 
 
 async def in_thread(function: Callable[[], T]) -> T:
-    """Run a function in a new daemon thread, so that one which hangs holds up neither a pool nor the exit."""
+    """Run a function in a new, throttled thread. If it hangs, it holds up neither a pool nor the exit."""
+    job = partial(copy_context().run, function)
+    return await asyncio.wrap_future(_start_thread(job, asyncio.get_running_loop()))
+
+
+class _ThrottledExecutor(ThreadPoolExecutor):
+    """Gives `asyncio.to_thread` the threads of `in_thread`. asyncio accepts only this class's children."""
+
+    def __init__(self, gives_way_to: asyncio.AbstractEventLoop) -> None:
+        super().__init__()
+        self._gives_way_to = gives_way_to
+
+    def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
+        return _start_thread(partial(function, *arguments, **keywords), self._gives_way_to)
+
+
+def _start_thread(function: Callable[[], T], gives_way_to: asyncio.AbstractEventLoop) -> Future[T]:
     outcome: Future[T] = Future()
 
     def work() -> None:
         if outcome.set_running_or_notify_cancel():
             try:
-                outcome.set_result(function())
+                with throttled(gives_way_to):
+                    result = function()
+                outcome.set_result(result)
             except BaseException as error:
                 outcome.set_exception(_ordinary(error))
 
     threading.Thread(target=work, name="tool", daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+    return outcome
+
+
+@contextmanager
+def _as_one_run(name: str) -> Iterator[None]:
+    """Name what is started within the block, and mark it as abandoned if the block is cancelled."""
+    token = current_run.set(run := Run(name))
+    try:
+        yield
+    except asyncio.CancelledError:
+        run.is_abandoned = True
+        raise
+    finally:
+        with suppress(ValueError):  # the collector is closing the coroutine, in another context
+            current_run.reset(token)
 
 
 async def _contained(job: Coroutine[Any, Any, T]) -> T:
     try:
         return await job
-    except (SystemExit, KeyboardInterrupt) as error:
+    except (SystemExit, KeyboardInterrupt, Runaway) as error:
         raise _ordinary(error) from None
 
 
@@ -107,4 +198,4 @@ def _ordinary(error: BaseException) -> Exception:
     """
     if isinstance(error, Exception) and not isinstance(error, StopIteration):
         return error
-    return RuntimeError(f"it raised {error!r}")
+    return RuntimeError(f"it raised {error!r}").with_traceback(error.__traceback__)

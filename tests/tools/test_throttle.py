@@ -1,0 +1,138 @@
+"""Code that computes gives way to the event loop, and is stopped once nobody waits for it."""
+
+import asyncio
+import contextlib
+import logging
+import sys
+import threading
+import time
+from contextlib import closing
+
+import pytest
+
+from voice_server.tools import throttle
+from voice_server.tools.threads import ToolThreads, in_thread
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+class Spinner:
+    def __init__(self):
+        self.started, self.ended, self.release = threading.Event(), threading.Event(), False
+
+    def plainly(self):
+        self.started.set()
+        try:
+            while not self.release:
+                pass
+        finally:
+            self.ended.set()
+
+    def catching_errors(self):
+        self.started.set()
+        try:
+            while not self.release:
+                with contextlib.suppress(Exception):
+                    sum(number for number in range(1000))
+        finally:
+            self.ended.set()
+
+    async def on_the_loop(self):
+        self.plainly()
+
+    async def in_a_thread_of_its_own(self):
+        await asyncio.to_thread(self.plainly)
+
+    def polling(self):
+        self.started.set()
+        try:
+            while not self.release:
+                time.sleep(0.001)
+        finally:
+            self.ended.set()
+
+
+@pytest.fixture
+def spinner():
+    yield (spinner := Spinner())
+    spinner.release = True
+
+
+@pytest.mark.parametrize(
+    "way",
+    ["plainly", "catching_errors", "on_the_loop", "in_a_thread_of_its_own", "polling"],
+)
+def test_a_tool_that_computes_after_its_end_is_stopped_and_named(way, spinner, caplog, monkeypatch):
+    monkeypatch.setattr(throttle, "CLEAN_UP_SECONDS", 0.01)
+
+    async def main():
+        with closing(ToolThreads()) as threads:
+            function = getattr(spinner, way)
+            is_async = asyncio.iscoroutinefunction(function)
+            running = asyncio.create_task(threads.call(function, is_async=is_async, name="The tool spin"))
+            await until(spinner.started.is_set)
+            running.cancel()
+            await until(spinner.ended.is_set)
+            assert await threads.call(lambda: asyncio.sleep(0, "fine"), is_async=True) == "fine"
+
+    asyncio.run(main())
+    assert "The tool spin ran on after its end, and was stopped at " in caplog.text
+
+
+def test_a_tool_that_only_waits_past_its_end_finishes_its_work():
+    answered, done = threading.Event(), []
+
+    def pay():
+        done.append("asked")
+        answered.wait()
+        done.append(sum(range(100_000)))
+
+    async def main():
+        running = asyncio.create_task(ToolThreads().call(pay, is_async=False))
+        await until(lambda: done)
+        running.cancel()
+        await asyncio.sleep(0.4)
+        answered.set()
+        await until(lambda: len(done) == 2)
+
+    asyncio.run(main())
+
+
+def test_a_long_computation_is_named_and_gives_its_result(monkeypatch, caplog):
+    monkeypatch.setattr(throttle, "NAMED_AFTER_SECONDS", 0.05)
+
+    def compute():
+        while time.thread_time() < 0.4:
+            pass
+        return "result"
+
+    assert asyncio.run(ToolThreads().call(compute, is_async=False, name="The tool sum")) == "result"
+    assert [record.levelno for record in caplog.records] == [logging.WARNING]
+    assert "The tool sum has computed for" in caplog.text
+
+
+def test_threads_that_compute_take_turns_and_each_gets_some(spinner):
+    counts = [0] * 6
+
+    def count(index):
+        while not spinner.release:
+            counts[index] += 1
+
+    def waiting_for_a_turn():
+        return sum(frame.f_code.co_name == "wait" for frame in sys._current_frames().values())
+
+    async def main():
+        jobs = [asyncio.create_task(in_thread(lambda index=index: count(index))) for index in range(6)]
+        await until(lambda: all(counts) and waiting_for_a_turn() >= 5)
+        before = list(counts)
+        await until(lambda: all(now > then for now, then in zip(counts, before, strict=True)))
+        spinner.release = True
+        await asyncio.gather(*jobs)
+        await until(lambda: "throttle" not in {thread.name for thread in set(threading.enumerate()) - others})
+
+    others = set(threading.enumerate())
+    asyncio.run(main())

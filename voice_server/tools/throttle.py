@@ -1,0 +1,149 @@
+"""Makes threads that compute give way to the event loop, and stops those that nobody waits for.
+
+Python runs one thread at a time, and has no priorities. The event loop lets go of the interpreter dozens of
+times for each frame of audio, and each time it would queue behind every thread that computes. So those
+threads take short turns, one at a time, and between turns none runs until the loop has caught up.
+"""
+
+import asyncio
+import logging
+import sys
+import threading
+import time
+import traceback
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+
+from voice_server.tools.checkpoints import Checkpoints
+
+log = logging.getLogger("voice_server")
+LOOK_SECONDS = 0.02  # between checkpoints, while no thread computes
+TURN_SECONDS, REST_SECONDS, LONGEST_REST_SECONDS = 0.002, 0.001, 0.02
+COMPUTING_SECONDS = 0.0005  # of processor time from one checkpoint to the next
+NAMED_AFTER_SECONDS = 5.0  # of processor time, as is the next
+CLEAN_UP_SECONDS = 0.25
+
+
+class Runaway(BaseException):
+    """Stops code that goes on computing after it has been given up on. `except Exception` lets it by."""
+
+
+@dataclass
+class Run:
+    """One run of a tool or hook, with any tasks and threads that it starts through asyncio."""
+
+    name: str
+    is_abandoned: bool = False
+    seconds: float = 0.0  # of processor time, as sampled
+    seconds_abandoned: float = 0.0
+    is_named: bool = False
+    is_stopped: bool = False
+
+    def charge(self, seconds: float, frame: FrameType) -> None:
+        """Count processor time, and raise `Runaway` if the run has had more than its due."""
+        self.seconds += seconds
+        self.seconds_abandoned += seconds * self.is_abandoned
+        place = Path(frame.f_code.co_filename).name, frame.f_lineno
+        if self.seconds > NAMED_AFTER_SECONDS and not self.is_named:
+            self.is_named = True
+            log.warning("%s has computed for %d s, and is at %s, line %s.", self.name, self.seconds, *place)
+        # An error from within asyncio could leave a loop that others share in disorder.
+        if self.seconds_abandoned > CLEAN_UP_SECONDS and frame.f_globals.get("__package__") != "asyncio":
+            if not self.is_stopped:
+                self.is_stopped = True
+                log.error("%s ran on after its end, and was stopped at %s, line %s.", self.name, *place)
+            raise Runaway
+
+
+current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)
+
+
+class _Thread:
+    """A throttled thread."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, waiting: deque["_Thread"]) -> None:
+        self.loop, self.turn, self._waiting = loop, threading.Semaphore(0), waiting
+        self.checkpoints = Checkpoints(self._at_checkpoint)
+        self.is_running = True  # and neither at a checkpoint nor ending
+        self._seconds = time.thread_time()
+
+    def _at_checkpoint(self, frame: FrameType) -> None:
+        used = time.thread_time() - self._seconds
+        self._seconds += used
+        if not self.is_running or _is_logging(frame):
+            return
+        self.is_running = False
+        try:
+            if used > COMPUTING_SECONDS:
+                self._waiting.append(self)
+                self.turn.acquire()
+            if run := current_run.get():
+                run.charge(used, frame)
+        finally:
+            self.is_running = True
+
+
+class _Throttle:
+    """The one throttle of a process. Its own thread runs while any other is throttled."""
+
+    def __init__(self) -> None:
+        self._threads: dict[int, _Thread] = {}
+        self._waiting = deque[_Thread]()
+        self._lock, self._is_running = threading.Lock(), False
+
+    @contextmanager
+    def applied(self, loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+        """Make the calling thread give way to `loop` within the block."""
+        thread = _Thread(loop, self._waiting)
+        with self._lock:
+            if not self._is_running:
+                threading.Thread(target=self._give_turns, name="throttle", daemon=True).start()
+            self._threads[threading.get_ident()], self._is_running = thread, True
+        try:
+            yield
+        finally:
+            thread.is_running = False  # it must not wait for a turn while it has the lock
+            with self._lock:
+                del self._threads[threading.get_ident()]
+            thread.checkpoints.close()
+
+    def _give_turns(self) -> None:
+        while self._ask_for_checkpoints():
+            time.sleep(REST_SECONDS)
+            if self._waiting:
+                _wait_for_loop((thread := self._waiting.popleft()).loop)
+                thread.turn.release()
+                time.sleep(TURN_SECONDS)
+            else:
+                time.sleep(LOOK_SECONDS)
+
+    def _ask_for_checkpoints(self) -> bool:
+        """Ask each running thread for a checkpoint, and return whether any thread is left."""
+        with self._lock:
+            frames = sys._current_frames()
+            for ident, thread in self._threads.items():
+                if thread.is_running:
+                    thread.checkpoints.ask(frames[ident])
+            frames.clear()  # it holds this frame, which holds it
+            self._is_running = bool(self._threads)
+            return self._is_running
+
+
+def _wait_for_loop(loop: asyncio.AbstractEventLoop) -> None:
+    caught_up = threading.Event()
+    with suppress(RuntimeError):  # it has closed
+        loop.call_soon_threadsafe(caught_up.set)
+        caught_up.wait(LONGEST_REST_SECONDS)
+
+
+def _is_logging(frame: FrameType) -> bool:
+    """Return whether a thread holds a log's lock, for which the event loop might then wait."""
+    return any(each.f_code is logging.Handler.handle.__code__ for each, _ in traceback.walk_stack(frame))
+
+
+throttled = _Throttle().applied
