@@ -50,8 +50,8 @@ export function refusal(status, body) {
       message: `The server cannot take a call now: ${cause} Try again in a moment.`,
     });
   }
-  // These two come from a proxy with no server behind it.
-  if (status === 502 || status === 504) return new VoiceCallError("server-unreachable");
+  // These come from a proxy that has no server behind it, or has chosen another than the call's.
+  if ([421, 502, 504].includes(status)) return new VoiceCallError("server-unreachable");
   return new VoiceCallError("server-refused", { message: `The server refused the call: ${cause}` });
 }
 

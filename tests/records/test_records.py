@@ -104,7 +104,8 @@ async def test_calls_are_exported_and_a_forgotten_caller_leaves_no_trace(data_di
 
 
 @in_real_time
-async def test_old_calls_expire_and_one_that_a_crash_cut_off_still_gets_its_report(data_dir):
+async def test_old_calls_expire_and_one_that_a_crash_cut_off_still_gets_its_report(data_dir, monkeypatch):
+    monkeypatch.setattr("voice_server.server.presence.ROUND_SECONDS", 0.02)
     server, port = shop()
     async with server as http:
         for number in ("+15550100", "+15550101"):
@@ -115,7 +116,9 @@ async def test_old_calls_expire_and_one_that_a_crash_cut_off_still_gets_its_repo
             db.execute("UPDATE calls SET seen = seen - 3 * 86400 WHERE rowid = 1")
             db.execute("UPDATE tasks SET finished = finished - 3 * 86400 WHERE rowid = 1")
         async with shop(retention_days=2)[0]:
-            await eventually(lambda: db.execute("SELECT count(*) FROM calls").fetchone() == (1,))
+            await eventually(
+                lambda: db.execute("SELECT count(*), count(to_post) FROM calls").fetchone() == (1, 1)
+            )
         for table, column in [("tasks", "id"), ("actions", "id"), ("events", "call_id")]:
             assert db.execute(f"SELECT count(DISTINCT {column}) FROM {table}").fetchone() == (1,)
     assert [report["from_number"] for report in json.loads(command("export").stdout)] == ["+15550101"]

@@ -5,7 +5,7 @@ import json
 import logging
 import shutil
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import httpx2
@@ -15,17 +15,20 @@ from servers import eventually, in_real_time
 from sqlalchemy import insert, select, update
 from stand_ins.webhook_receiver import WebhookReceiver
 
-from voice_server.server.report_posting import post_reports
+from voice_server.server import report_posting
+from voice_server.server.report_posting import post_reports, watch_backlogs
 from voice_server.settings import Settings
 from voice_server.store.database import FILE, open_database
 from voice_server.store.ledger import Ledger
 from voice_server.store.projects import Project
 from voice_server.store.records import TaskRecord
 from voice_server.store.reports import Reports
+from voice_server.store.results import Results
 from voice_server.store.schema import calls, tasks
 from voice_server.tasks import delivery, posting
 from voice_server.tasks.manager import TaskManager
 from voice_server.tasks.upkeep import open_task_manager
+from voice_server.telemetry.metrics import Metrics
 from voice_server.tools.threads import ToolThreads
 
 SECRET = "whsec_bWFkZSB1cCBmb3IgYSB0ZXN0"
@@ -37,6 +40,8 @@ either_webhook = pytest.mark.parametrize("setting", ["call_webhook", "result_web
 @pytest.fixture(autouse=True)
 def _quick_looks(monkeypatch):
     monkeypatch.setattr(posting, "LOOK_SECONDS", 0.01)
+    # A result that is taken just as it is stored waits a second, which never passes on the tests' clock.
+    monkeypatch.setattr(Ledger, "is_unsaved", lambda self, task_id: False)
 
 
 class Sender:
@@ -315,3 +320,76 @@ async def test_a_report_that_format_1_had_not_posted_is_posted(data_dir):
             report = await sender.database.run(lambda db: db.scalars(unposting).one())
             await sender.is_closed(report["id"])
     assert json.dumps(receiver.messages) == json.dumps([report])
+
+
+@either_webhook
+@in_real_time
+async def test_the_backlog_is_a_metric_and_is_logged_until_it_has_gone(setting, caplog, monkeypatch):
+    def shows(count):
+        return f'webhook_backlog{{webhook="{setting}"}} {count}.0' in metrics.exposition(0, 0).decode()
+
+    monkeypatch.setattr(report_posting, "COUNT_SECONDS", 0.01)
+    caplog.set_level(logging.INFO, "voice_server")
+    with WebhookReceiver(SECRET, refusing_old(500)) as receiver:
+        async with sending(setting, receiver.url) as sender:
+            await sender.add("old1", "old2", "new")
+            await asyncio.gather(
+                sender.has_failed("old1"), sender.has_failed("old2"), sender.is_closed("new")
+            )
+            outbox = sender.reports if setting == "call_webhook" else Results(sender.ledger, DAY, bool)
+            watching = asyncio.create_task(watch_backlogs({setting: outbox}, metrics := Metrics()))
+            await eventually(lambda: shows(2))
+            receiver.answer, sender.now = lambda _: 204, sender.now + 2
+            await eventually(lambda: shows(0))
+            watching.cancel()
+    assert [line for line in caplog.messages if "backlog" in line] == [
+        f"The {setting} is behind. Its backlog is 2.",
+        f"The {setting} has no backlog any more.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("opening", "piece", "is_taken"),
+    [
+        (b"HTTP/1.1 200 OK\r\nX-Slow: ", b"a", False),
+        (b"HTTP/1.1 200 OK\r\nX-Huge: ", b"a" * 2**20, False),
+        (b"", b"HTTP/1.1 102 Processing\r\n\r\n", False),
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 999999\r\n\r\n", b"a", True),
+        (b"HTTP/1.1 500 Error\r\n\r\n", b"a" * 2**20, False),
+    ],
+    ids=["trickled headers", "huge headers", "endless 1xx", "trickled body", "huge body"],
+)
+@in_real_time
+async def test_an_answer_that_never_ends_is_broken_off(opening, piece, is_taken, monkeypatch):
+    async def answer(reader, writer):
+        await reader.readuntil(b"}")
+        writer.write(opening)
+        with suppress(ConnectionError):
+            while True:
+                writer.write(piece)
+                await writer.drain()
+                await asyncio.sleep(0.02)
+        writer.close()
+        broken_off.set()
+
+    monkeypatch.setattr(delivery, "TIMEOUT_SECONDS", 15 if is_taken else 0.3)
+    broken_off = asyncio.Event()
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        async with sending("call_webhook", url) as sender:
+            await sender.add("new")
+            await (sender.is_closed("new") if is_taken else sender.has_failed("new"))
+            await broken_off.wait()
+
+
+@in_real_time
+async def test_a_message_under_way_is_not_posted_again_when_the_clock_jumps():
+    with WebhookReceiver(SECRET, refusing_old(None)) as receiver:
+        async with sending("call_webhook", receiver.url) as sender:
+            await sender.add("old")
+            await eventually(lambda: receiver.ids)
+            sender.now += 3600
+            for name in ("new", "newer"):
+                await sender.add(name)
+                await sender.is_closed(name)
+    assert receiver.ids == ["old", "new", "newer"]

@@ -21,6 +21,7 @@ class WebhookReceiver:
 
     def __init__(self, secret, answer=lambda message: 204, path="/hook"):
         self.answer, self.messages, self.violations, self.connections = answer, [], [], 0
+        self.keys = []  # the Idempotency-Key of each message
         self._verifier, self._path, self._over = Webhook(secret), path, threading.Event()
 
     def __enter__(self):
@@ -66,5 +67,6 @@ class WebhookReceiver:
         except (WebhookVerificationError, json.JSONDecodeError) as error:
             self.violations.append(str(error))
             return 401
+        self.keys.append(headers["Idempotency-Key"])
         self.messages.append(message)
         return self.answer(message)

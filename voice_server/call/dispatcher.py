@@ -63,7 +63,8 @@ class Dispatcher:
     ) -> None:
         self.floor, self.questions = floor, questions.Questions()
         self.ended = False
-        self._journal, self._performer, self._context = journal, performer, context.copy()
+        self._journal, self._context = journal, context.copy()
+        self._performer: Performer | None = performer  # until the end
         self._scrub, self._follows_author = scrub, follows_author
         self._subscribers: list[Callable[[Event], None]] = []
         self._queue: deque[Event] = deque()
@@ -75,7 +76,8 @@ class Dispatcher:
         return self._journal.now()
 
     def subscribe(self, listener: Callable[[Event], None]) -> None:
-        self._subscribers.append(listener)
+        if not self._journal.ended:
+            self._subscribers.append(listener)
 
     def send(self, event: Event) -> None:
         with self.deferred():  # the outermost block drains the queue as it ends
@@ -97,10 +99,10 @@ class Dispatcher:
         self.send(logged_failure(source, error, self._scrub))
 
     def end(self, reason: str) -> None:
-        if not self.ended:
+        if not self.ended and (performer := self._performer):
             self.ended = True
             with self.deferred():
-                self._guarded(lambda _: self._performer.prepare_to_end(), None)
+                self._guarded(lambda _: performer.prepare_to_end(), None)
                 self.send(CallEnded(reason))
 
     def break_down(self, error: BaseException) -> None:
@@ -127,8 +129,12 @@ class Dispatcher:
         self._queue.clear()
         self._set_timer()
         self._applied.set()
+        if self._journal.ended:  # every part holds the dispatcher, so these cycles would keep the whole call
+            self._subscribers.clear()
+            self._performer = None
 
     def _step(self, event: Event) -> None:
+        assert self._performer
         before, for_floor = self.floor, list[actions.Action]()
         if self._follows_author:
             if isinstance(event, FloorChanged):

@@ -185,8 +185,8 @@ class CallManager:
                 finishing.cancel()
                 hurried.cancel()
 
-    def _refusal(self, *, is_transfer: bool = False) -> str | None:
-        return self._limit.refusal(len(self._live_calls()) - len(self.offers), is_transfer=is_transfer)
+    def _refusal(self, more: int = 0, *, is_transfer: bool = False) -> str | None:
+        return self._limit.refusal(len(self._live_calls()) - len(self.offers) + more, is_transfer=is_transfer)
 
     def _live_calls(self) -> list[ManagedCall]:
         return [call for call in self._calls.values() if not call.ended]

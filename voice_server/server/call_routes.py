@@ -36,11 +36,11 @@ def call_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
     async def require_known(call_id: str) -> None:
         """Raise a 404 for an unknown call. One that another server has only just answered is waited for."""
         archive = call_manager.ready().archive
-        if call_id in call_manager.unreported_ids() or await archive.state(call_id):
+        if call_id in call_manager.unreported_ids() or await archive.has(call_id):
             return
         if CALL_ID.fullmatch(call_id):
             await asyncio.sleep(STORING_SECONDS)
-        if not await archive.state(call_id):
+        if not await archive.has(call_id):
             raise no_such_call(call_id)
 
     async def live(call_id: str) -> Call:

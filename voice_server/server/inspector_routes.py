@@ -26,7 +26,7 @@ def inspector_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
 
     @routes.get("/{call_id}/timeline")
     async def timeline(call_id: str) -> Response:
-        if not (call_manager.held(call_id) or await call_manager.ready().archive.state(call_id)):
+        if not (call_manager.held(call_id) or await call_manager.ready().archive.has(call_id)):
             raise no_such_call(call_id)
         live = bool(call_manager.live(call_id)) or call_manager.presence.seems_live(call_id)
         state = {"live": live, "recorded": recording_path(data_dir, call_id).is_file()}
@@ -35,7 +35,7 @@ def inspector_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
     @routes.get("/{call_id}/recording")
     async def recording(call_id: str) -> Response:
         # Other applications may keep their recordings in the same folder.
-        is_ours = call_manager.held(call_id) or await call_manager.ready().archive.state(call_id)
+        is_ours = call_manager.held(call_id) or await call_manager.ready().archive.has(call_id)
         if not (is_ours and (path := recording_path(data_dir, call_id)).is_file()):
             raise HTTPException(404, "That call has no recording. They are made with --record true.")
         return FileResponse(path, media_type="audio/wav", headers={"Cache-Control": "no-store"})

@@ -10,7 +10,7 @@ from fastapi import HTTPException
 from voice_server.call.managed import ManagedCall
 from voice_server.journal.callers_view import CallersView
 from voice_server.journal.events import Event, TaskChanged, TurnEnded
-from voice_server.journal.pacing import PacedThread, paced
+from voice_server.journal.pacing import PacedThread
 from voice_server.journal.reading import events_in
 from voice_server.profiler.timeline import timeline_of
 from voice_server.server.call_manager import CallManager
@@ -38,7 +38,7 @@ class JournalReader:
         if call := self._call_manager.held(call_id):
             return self._from_memory(call, seen, for_caller=for_caller)
         archive = self._call_manager.ready().archive
-        if not await archive.state(call_id):
+        if not await archive.has(call_id):
             raise no_such_call(call_id)
         return self._from_store(archive, call_id, min(seen, LAST_NUMBER), for_caller=for_caller)
 
@@ -68,7 +68,7 @@ class JournalReader:
             yield page
 
     async def _view_after(self, newest_first: Iterable[Event]) -> CallersView:
-        return await self._thread.run(lambda: CallersView(paced(newest_first)))
+        return await self._thread.run(lambda: CallersView(newest_first))
 
 
 class Timelines:
@@ -82,8 +82,8 @@ class Timelines:
 
         def draw(journal: Iterable[Event]) -> bytes:
             # `json.dumps` would keep the interpreter's lock from start to end.
-            pieces = json.JSONEncoder().iterencode(timeline_of(call_id, paced(journal)) | state)
-            return "".join(paced(pieces)).encode()
+            pieces = json.JSONEncoder().iterencode(timeline_of(call_id, journal) | state)
+            return "".join(pieces).encode()
 
         async with self._turn:
             if call := self._call_manager.held(call_id):
@@ -94,7 +94,7 @@ class Timelines:
 
 def _next_page(journal: Iterator[Event]) -> str:
     lines, size = [], 0
-    for event in paced(journal):
+    for event in journal:
         lines.append(event.to_json())
         if (size := size + len(lines[-1])) >= PAGE_BYTES:
             break
@@ -102,4 +102,4 @@ def _next_page(journal: Iterator[Event]) -> str:
 
 
 def _joined(lines: Iterable[str]) -> str:
-    return "".join(f"{line}\n" for line in paced(lines))
+    return "".join(f"{line}\n" for line in lines)

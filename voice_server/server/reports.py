@@ -15,7 +15,7 @@ from voice_server.errors import StoreError
 from voice_server.journal import events
 from voice_server.journal.accounts import outcome_of, total_usage, transcript_of
 from voice_server.journal.masking import CallCards
-from voice_server.journal.pacing import PacedThread, paced
+from voice_server.journal.pacing import PacedThread
 from voice_server.journal.reading import events_in
 from voice_server.server.backend import Backend
 from voice_server.server.presence import ROUND_SECONDS, Presence
@@ -84,7 +84,7 @@ class ReportWriter:
         if self._posts and fast_model_for(model).can_summarise and _caller_spoke(transcript):
             try:
                 with metering() as used:
-                    written = await written_summary(transcript, report["tasks"], model)
+                    written = await written_summary(transcript, report["tasks"], model, self._settings)
                 report["summary"] = written or report["summary"]
             except Exception as error:
                 log.warning("The summary quotes the call, since the model failed: %s", error)
@@ -159,7 +159,7 @@ def _report(
     call_id: str, caller: str | None, started: float, journal: Sequence[events.Event]
 ) -> tuple[Report, Transcript]:
     opening: Mapping[str, Any] = vars(journal[0]) if journal else {}
-    transcript, tasks = transcript_of(paced(journal)), tasks_in(paced(journal))
+    transcript, tasks = transcript_of(journal), tasks_in(journal)
     return {
         "id": call_id,
         "agent": "",
@@ -170,7 +170,7 @@ def _report(
         "outcome": outcome_of(journal),
         "summary": quoted_summary(transcript, tasks),
         "tasks": tasks,
-        "usage": total_usage(paced(journal)),
+        "usage": total_usage(journal),
         "metadata": {},
         "fields": {},
     }, transcript
@@ -178,11 +178,11 @@ def _report(
 
 def _finished(report: Report, journal: Sequence[events.Event], used: Sequence[events.Usage]) -> Report:
     """Return the report with what its summary has `used`, and without card numbers."""
-    cards = CallCards(paced(journal))
+    cards = CallCards(journal)
     cards.learn([report[name] for name in WITH_WORDS])
-    usage = {"usage": total_usage(paced([*journal, *used]))} if used else {}
+    usage = {"usage": total_usage([*journal, *used])} if used else {}
     return report | usage | {name: cards.mask(report[name]) for name in WITH_WORDS}
 
 
 def _recovered(call: Unreported, lines: Iterable[str]) -> Report:
-    return _report(call.id, call.caller, call.started, [*events_in(paced(lines))])[0]
+    return _report(call.id, call.caller, call.started, [*events_in(lines)])[0]

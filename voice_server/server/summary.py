@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 from contextlib import aclosing, closing
 from itertools import accumulate, takewhile
 
+from voice_server.engines.limits import LimitedChat
 from voice_server.engines.protocols import ChatModel
 from voice_server.journal import events
+from voice_server.settings import Settings
 from voice_server.store.reports import Report
 
 Transcript = Sequence[dict[str, str]]
@@ -53,13 +55,15 @@ def _shortened(text: str) -> str:
     return text if len(text) <= LONGEST else f"{text[:LONGEST]}..."
 
 
-async def written_summary(transcript: Transcript, tasks: Sequence[Report], model: ChatModel) -> str:
+async def written_summary(
+    transcript: Transcript, tasks: Sequence[Report], model: ChatModel, settings: Settings
+) -> str:
     """Return the chat model's summary of the call, or "" if it wrote none."""
     sizes = accumulate(len(line["content"]) + len(line["role"]) for line in reversed(transcript))
     last = 1 + sum(1 for _ in takewhile(lambda size: size < TRANSCRIPT_CHARACTERS, sizes))
     ending = json.dumps(transcript[-last:], ensure_ascii=False)[-TRANSCRIPT_CHARACTERS:]
     messages = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": ending}]
-    with closing(model.open()) as chat:
+    with closing(LimitedChat(model.open(), settings)) as chat:
         async with asyncio.timeout(DEADLINE_SECONDS), aclosing(chat.reply(messages)) as pieces:
             written = "".join([piece async for piece in pieces]).rpartition("</think>")[2].strip()
     # The transcript cannot tell how these end.

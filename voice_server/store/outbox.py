@@ -79,7 +79,7 @@ class Outbox(ABC):
     def count(self) -> asyncio.Future[tuple[int, int]]:
         """Read how many messages wait in the whole project, and how many of those are not new."""
         query = select(func.count(), func.count(case((~self._is_new(), 1)))).where(self._undelivered())
-        return self._database.read(lambda connection: connection.execute(query).tuples().one())
+        return self._database.read(lambda connection: (*connection.execute(query).one(),))
 
     def put_off(self, post: Post, seconds: float, *, failed: bool) -> asyncio.Future[None]:
         """Make a message due again after some time."""

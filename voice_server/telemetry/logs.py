@@ -4,17 +4,20 @@ import json
 import logging
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from voice_server.cards import may_be_part
 from voice_server.journal import events
 from voice_server.journal.journal import Journal
 from voice_server.journal.masking import CallCards
+from voice_server.journal.pacing import PacedThread
 from voice_server.plain_text import one_line
 from voice_server.redaction import redacted
 
 log = logging.getLogger("voice_server")
 current_call: ContextVar[str | None] = ContextVar("current_call", default=None)
+_thread = PacedThread("transcripts")  # looking for card numbers is slow in a text that is full of digits
 # The fields of each event that are logged always, and those that hold what was said.
 LOGGED: dict[type[events.Event], tuple[tuple[str, ...], tuple[str, ...]]] = {
     events.CallStarted: (("pipeline", "transport"), ()),
@@ -91,15 +94,16 @@ async def log_events(journal: Journal, *, transcripts: bool) -> None:
     def write(event: events.Event) -> None:
         plain, spoken = LOGGED.get(type(event), ((), ()))
         if names := plain + spoken * transcripts:
-            event = cards.mask_event(event)
             log.info(event.type, extra={"fields": {name: getattr(event, name) for name in names}})
 
+    def must_wait(event: events.Event) -> bool:
+        cards.read([event])
+        return any(may_be_part(str(getattr(event, name))) for name in LOGGED.get(type(event), ((), ()))[1])
+
     async for event in journal.follow():
-        spoken = LOGGED.get(type(event), ((), ()))[1] * transcripts
-        cards.read([event] * transcripts)
-        if any(may_be_part(str(getattr(event, name))) for name in spoken):
+        if transcripts and await _thread.run(partial(must_wait, event)):
             deferred.append(event)
-        else:
-            write(event)
+        elif type(event) in LOGGED:
+            write(await _thread.run(partial(cards.mask_event, event)) if cards.known else event)
     for event in deferred:
-        write(event)
+        write(await _thread.run(partial(cards.mask_event, event)))

@@ -5,7 +5,6 @@ from typing import Any
 from voice_server.engines.choices import engine_name
 from voice_server.engines.plugins import reasoners_settings
 from voice_server.errors import VoiceServerError
-from voice_server.journal.pacing import paced
 from voice_server.profiler.profile import Interval, Profile
 from voice_server.settings import Settings
 
@@ -59,7 +58,7 @@ class Traces:
         call = add(
             f"invoke_agent {self._agent}", whole, Context(), agent | {"voice.pipeline": profile.pipeline}
         )
-        for turn in paced(profile.turns):
+        for turn in profile.turns:
             figures = {f"voice.critical_path.{stage}_ms": length for stage, length in turn.stages.items()}
             outcome = {"error.type": "unanswered"} if turn.gap_ms is None else {"voice.gap_ms": turn.gap_ms}
             gap = Interval("turn", turn.since, turn.since + (turn.gap_ms or 0) / 1000)
@@ -70,7 +69,7 @@ class Traces:
             "chat": _model(settings, "llm"),
             "reasoner": _model(reasoners_settings(settings), "reasoner"),
         }
-        for span in paced(profile.work):
+        for span in profile.work:
             attributes = self._attributes_of(span, models)
             subject = attributes.get("gen_ai.tool.name") or attributes["gen_ai.request.model"]
             add(f"{attributes['gen_ai.operation.name']} {subject}", span, call, attributes)
