@@ -11,6 +11,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from voice_server.call.managed import ManagedCall
+from voice_server.journal.pacing import PacedThread, paced
 from voice_server.profiler.profile import profile_of
 from voice_server.settings import Settings
 from voice_server.store.archive import Archive
@@ -28,7 +29,7 @@ class Observers:
 
     def __init__(self, settings: Settings, agent_name: str) -> None:
         self.metrics, self._settings = Metrics(of_workers=settings.workers > 1), settings
-        self._recordings = Recordings()
+        self._recordings, self._thread = Recordings(), PacedThread("traces")
         endpoint = settings.otel_endpoint
         self._traces = Traces(endpoint, PurePath(agent_name).stem) if endpoint else None
 
@@ -48,13 +49,11 @@ class Observers:
             "log": log_events(journal, transcripts=settings.log_transcripts),
         }
         if settings.record:
-            path, report = (
-                recording_path(settings.data_dir, call.id),
-                partial(call.dispatcher.report, "recording"),
-            )
+            path = recording_path(settings.data_dir, call.id)
+            report = partial(call.dispatcher.report, "recording")
             jobs["recording"] = self._recordings.record(path, call.line.bus, journal, report)
         if self._traces:
-            jobs["trace"] = _trace(self._traces, call)
+            jobs["trace"] = _trace(self._traces, call, self._thread)
         await asyncio.gather(*(_reported(call, name, job) for name, job in jobs.items()))
 
     async def aclose(self) -> None:
@@ -63,11 +62,11 @@ class Observers:
             await asyncio.to_thread(self._traces.close)
 
 
-async def _trace(traces: Traces, call: ManagedCall) -> None:
+async def _trace(traces: Traces, call: ManagedCall, thread: PacedThread) -> None:
     started = time.time() - call.journal.now()
     await call.journal.wait_for_end()
-    await asyncio.to_thread(
-        lambda: traces.export(profile_of(call.id, call.journal.events), started, call.active.settings)
+    await thread.run(
+        lambda: traces.export(profile_of(call.id, paced(call.journal.events)), started, call.active.settings)
     )
 
 

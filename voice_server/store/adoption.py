@@ -16,6 +16,7 @@ from voice_server.store.schema import actions, tasks, timers, workers
 
 log = logging.getLogger("voice_server")
 SALVAGE_SECONDS = 30  # between searches of a damaged table, which take long
+KINDS = {"origin": dict, "entries": list, "waiting": list, "due": float}  # SQLite stores any in any column
 
 
 class Adoption:
@@ -97,7 +98,10 @@ class Adoption:
                         update(actions).where(actions.c.id.in_(lost)).values(outcome="unknown")
                     )
             taking = update(table).where(table.c.id.in_(left)).values(worker=self._worker)
-            return connection.execute(taking.returning(table)).mappings().all()
+            rows = connection.execute(taking.returning(table)).mappings().all()
+            if not all(map(_is_well_formed, rows)):
+                raise DatabaseDamaged("The database is damaged: a row holds the wrong kind of value")
+            return rows
 
         try:
             rows = await run_and_pause(self._database, write)
@@ -116,6 +120,10 @@ class Adoption:
         self._in_doubt.difference_update(ids)
         for row in rows:
             yield row
+
+
+def _is_well_formed(row: RowMapping) -> bool:
+    return all(isinstance(row[name], kind) for name, kind in KINDS.items() if name in row)
 
 
 def _is_unleased(table: Table) -> ColumnElement[bool]:

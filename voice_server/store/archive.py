@@ -117,6 +117,10 @@ class Archive:
 
         return await self._database.read(read) if call_id.isalnum() else []
 
+    async def has(self, call_id: str) -> bool:
+        query = select(calls.c.id).where(calls.c.id == call_id, self._readable())
+        return bool(call_id.isalnum() and await self._database.read(lambda db: db.scalar(query)))
+
     async def state(self, call_id: str) -> CallState | None:
         """Return whether a call has ended and when it was last written, or None if it is unknown."""
         query = select(calls.c.ended.is_not(None), calls.c.seen).where(

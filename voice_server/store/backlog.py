@@ -60,7 +60,8 @@ class Backlog(Generic[W]):
     def add(self, subject: str, name: str, work: W, size: int, wait: float | None) -> asyncio.Future[None]:
         """Queue a write, in the place of a waiting one of the same subject and name. See `Database.write`."""
         queue, size = self._writes.get(subject, []), size + OVERHEAD_BYTES
-        if write := next((each for each in queue if each.name == name and not each.is_under_way), None):
+        write = next((each for each in reversed(queue) if each.name == name), None)
+        if write and not write.is_under_way:
             self._bytes += size - write.size
             write.work, write.size = work, size
             return self._waiter(write, wait)

@@ -10,10 +10,12 @@ from sqlalchemy import Connection, delete, insert, update
 from voice_server.errors import StoreError
 from voice_server.journal.events import CallEnded, Event
 from voice_server.journal.masking import CallCards, wordless
+from voice_server.journal.pacing import PacedThread, paced
 from voice_server.store.database import PATIENCE, Database
 from voice_server.store.schema import calls, events
 
 PAGE_EVENTS, PAGE_CHARACTERS = 500, 2**20  # in one transaction
+_thread = PacedThread("journals")
 Page = dict[int, str]  # events as JSON, by their numbers
 
 
@@ -51,7 +53,7 @@ class JournalWriter:
                 backlog.note_loss(self._subject)
             raise StoreError("Too much is waiting to be written.")
         ended = self._started + journal[-1].at if has_ended else None
-        pages = await asyncio.to_thread(lambda: list(_in_pages(self._lines(journal, end))))
+        pages = await _thread.run(lambda: list(_in_pages(self._lines(journal, end))))
         rewrites, self._handed_over = min(pages[0]) < self._handed_over, end
         for page in pages:
             write = partial(self._write, page, ended if page is pages[-1] else None)
@@ -66,8 +68,8 @@ class JournalWriter:
         """Yield the new events, after any earlier ones that have turned out to hold a card number."""
         first, known = self._handed_over, len(self._cards.known)
         if self._words:
-            self._cards.read(journal[first:end])
-        for number in range(0 if len(self._cards.known) > known else first, end):
+            self._cards.read(paced(journal[first:end]))
+        for number in paced(range(0 if len(self._cards.known) > known else first, end)):
             stored = self._cards.mask_event(journal[number]) if self._words else wordless(journal[number])
             if number >= first or stored != journal[number]:
                 yield number, stored.to_json()

@@ -157,6 +157,10 @@ class Ledger:
         )
         return sorted((task for task in untold if task.caller == caller), key=lambda task: task.finished or 0)
 
+    def saved(self, task_id: str, seconds: float = PATIENCE) -> asyncio.Future[None]:
+        """Wait for this process's writes of a task. The result is a `StoreError` if they do not land soon."""
+        return self.database.backlog.landed(_subject(task_id), seconds)
+
     async def task(self, task_id: str) -> TaskRecord | None:
         await self._own_writes(task_id)
         query = select(tasks).filter_by(id=task_id).where(tasks.c.agent.in_(self.project.readable))
@@ -185,7 +189,7 @@ class Ledger:
 
     async def _own_writes(self, task_id: str) -> None:
         with suppress(StoreError):
-            await self.database.backlog.landed(_subject(task_id), OWN_WRITES_SECONDS)
+            await self.saved(task_id, OWN_WRITES_SECONDS)
 
     def _read_tasks(self, query: Any) -> asyncio.Future[list[TaskRecord]]:
         return self.database.read(

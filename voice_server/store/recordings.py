@@ -19,6 +19,7 @@ from voice_server.errors import StoreError, VoiceServerError
 from voice_server.journal import events
 from voice_server.journal.journal import Journal
 from voice_server.journal.masking import CallCards
+from voice_server.journal.pacing import PacedThread, paced
 from voice_server.store.backlog import Backlog
 
 HEADER_BYTES, FRAME_BYTES = 44, 4
@@ -36,6 +37,7 @@ class Recordings:
     """Records calls. What the disk will not take is kept in memory, and written when it does."""
 
     def __init__(self) -> None:
+        self._thread = PacedThread("recordings")
         self._backlog = Backlog[Callable[[], None]](
             lambda write: asyncio.get_running_loop().run_in_executor(None, write), MOST_UNWRITTEN_BYTES
         )
@@ -70,7 +72,7 @@ class Recordings:
                         report(error)
                     failing = True
         await journal.wait_until_whole()
-        if spans := await asyncio.to_thread(_spans_with_cards, journal.events):
+        if spans := await self._thread.run(partial(_spans_with_cards, journal.events)):
             # Once for what is on disk, whatever becomes of the rest, and once when the rest is too.
             for each in (f"the card numbers in {subject}", subject):
                 with suppress(StoreError):
@@ -82,10 +84,10 @@ class Recordings:
 
 def _spans_with_cards(journal: Sequence[events.Event]) -> list[tuple[float, float]]:
     """Return the start and end of each turn and each reply that held part of a card number."""
-    if not (cards := CallCards(journal)).known:
+    if not (cards := CallCards(paced(journal))).known:
         return []
     spans, turn_since, reply_since = [], None, 0.0
-    for event in journal:
+    for event in paced(journal):
         match event:
             case events.SpeechStarted(since=since) if turn_since is None:
                 turn_since = since
