@@ -19,6 +19,7 @@ from voice_server.settings import Settings
 from .onnx_session import open_session
 from .store import CachedModel, Source
 
+FILE = "onnx/model_quantized.onnx"
 LONGEST_TOKENS = 128
 MOST_CHOICES = 30
 
@@ -29,7 +30,7 @@ class Embedder(protocols.Embedder):
     def __init__(self, settings: Settings, scheduler: Scheduler | None = None) -> None:
         name = settings.router_model
         licence = "Apache-2.0" if name.endswith("all-MiniLM-L6-v2") else CachedModel.licence
-        self.model = CachedModel(name, name, settings.cache_dir, _build, licence)
+        self.model = CachedModel(name, name, settings.cache_dir, _build, licence, FILE, "check router_model")
         self._vector = lru_cache(2048)(self._embed)
 
     def files(self) -> Sequence[protocols.ModelFiles]:
@@ -70,4 +71,4 @@ class Embedder(protocols.Embedder):
 
 def _build(source: Source, folder: Path) -> None:
     shutil.copyfile(source.file("tokenizer.json"), folder / "tokenizer.json")
-    shutil.copyfile(source.file("onnx/model_quantized.onnx"), folder / "model.onnx")
+    shutil.copyfile(source.file(FILE), folder / "model.onnx")

@@ -45,7 +45,7 @@ class Kokoro(Synthesiser):
         options = settings.engine_options.get("kokoro", {})
         self._speed, file = float(options.get("speed", 1)), options.get("file", "onnx/model.onnx")
         self._source = settings.synthesiser_model or REPOSITORY
-        self._model = self._cached(file, "tokenizer.json")
+        self._model = self._cached("check synthesiser_model", file, "tokenizer.json")
         self._voice = settings.given("voice") or VOICES["en"]
         self._styles: dict[str, Samples] = {}
 
@@ -108,16 +108,23 @@ class Kokoro(Synthesiser):
         return without_silent_ends(self._session.run(None, given)[0].ravel(), RATE)
 
     def _files_of(self, voice: str) -> ModelFiles:
-        is_file = voice.lower().endswith(".bin")
-        return LocalModel(voice, Path(voice).expanduser()) if is_file else self._cached(f"voices/{voice}.bin")
+        if voice.lower().endswith(".bin"):
+            return LocalModel(voice, Path(voice).expanduser(), mend="check voice")
+        return self._cached("set voice to one of Kokoro's, such as af_heart", f"voices/{voice}.bin")
 
-    def _cached(self, *names: str) -> CachedModel:
+    def _cached(self, mend: str, *names: str) -> CachedModel:
         def copy(source: Source, folder: Path) -> None:
             for name in names:
                 shutil.copyfile(source.file(name), folder / Path(name).name)
 
         return CachedModel(
-            f"{self._source}/{names[0]}", self._source, self._settings.cache_dir, copy, "Apache-2.0"
+            f"{self._source}/{names[0]}",
+            self._source,
+            self._settings.cache_dir,
+            copy,
+            "Apache-2.0",
+            names[0],
+            mend,
         )
 
 

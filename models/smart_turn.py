@@ -25,9 +25,11 @@ class SmartTurn(TurnDetector):
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         # Synthesis is idle in a pause, so there it runs beside recognition instead of after it.
         self._lane, self._device = scheduler.synthesis, settings.device
-        self._files: ModelFiles = CachedModel(REPOSITORY, REPOSITORY, settings.cache_dir, _copy, LICENCE)
+        self._files: ModelFiles = CachedModel(
+            REPOSITORY, REPOSITORY, settings.cache_dir, _copy, LICENCE, FILE
+        )
         if path := settings.turn_detector_model:
-            self._files = LocalModel(str(path), path)
+            self._files = LocalModel(str(path), path, mend="check turn_detector_model")
 
     def files(self) -> Sequence[ModelFiles]:
         return [self._files]

@@ -3,7 +3,8 @@
 import json
 import re
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +16,8 @@ from rich.console import Console
 from rich.progress import track
 
 from voice_server.errors import EngineError
+
+from . import hub
 
 T = TypeVar("T")
 MANIFEST = "manifest.json"
@@ -41,19 +44,33 @@ class Source:
 
         return Path(hf_hub_download(self.name, name, local_dir=self.downloads))
 
+    def check(self, name: str) -> None:
+        """Raise unless it has this file, without downloading that."""
+        if (folder := Path(self.name).expanduser()).is_dir():
+            (folder / name).stat()
+        else:
+            hub.ask_for(self.name, name)
+
     def json(self, name: str) -> dict[str, Any]:
         return dict(json.loads(self.file(name).read_bytes()))
 
 
 @dataclass(frozen=True)
 class CachedModel:
-    """A model in the cache, which `build` makes from its source once."""
+    """A model in the cache, which `build` makes from its source once.
+
+    Args:
+        sample: A file that the source must have. It is asked for first, so that a mistake shows at once.
+        mend: What a user does about a wrong name, as a clause that names the setting.
+    """
 
     name: str
     source: str
     cache: Path
     build: Callable[[Source, Path], None]
     licence: str = "see its source"
+    sample: str | None = None
+    mend: str = "check its name"
 
     @property
     def path(self) -> Path:
@@ -69,17 +86,29 @@ class CachedModel:
         except (OSError, ValueError):
             return False
 
+    def check(self) -> None:
+        """Raise `EngineError` if it is plain that `fetch` will fail."""
+        if self.sample and not self.is_ready():
+            with self._explaining():
+                Source(self.source, self.cache).check(self.sample)
+
     def fetch(self) -> Path:
         if self.is_ready():
             return self.path
-        try:
+        self.check()
+        with self._explaining():
             self.cache.mkdir(parents=True, exist_ok=True)
             with FileLock(f"{self.path}.lock"):
                 if not self.is_ready():
                     self._make()
-        except Exception as error:
-            raise EngineError(f"Could not fetch the model {self.name}: {error}") from error
         return self.path
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise EngineError(hub.explained(error, self.name, self.mend)) from error
 
     def _make(self) -> None:
         downloads, unfinished = Path(f"{self.path}.downloads"), Path(f"{self.path}.unfinished")
@@ -105,13 +134,17 @@ class LocalModel:
     name: str
     path: Path
     licence: str = "see its source"
+    mend: str = CachedModel.mend
 
     def is_ready(self) -> bool:
         return self.path.exists()
 
-    def fetch(self) -> Path:
+    def check(self) -> None:
         if not self.is_ready():
-            raise EngineError(f"There is no model at {self.path}.")
+            raise EngineError(f"There is no model at {self.path}: {self.mend}.")
+
+    def fetch(self) -> Path:
+        self.check()
         return self.path
 
 

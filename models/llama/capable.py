@@ -36,8 +36,10 @@ REQUEST = {"temperature": 0.2, "chat_template_kwargs": {"enable_thinking": False
 class _Server:
     """One model's process, which the chat model and the reasoner share. It is started again if it dies."""
 
-    def __init__(self, model: str, settings: Settings, threads: int, slots: int, context_tokens: int) -> None:
-        self.process, self.users = LlamaProcess(model, settings, threads), 0
+    def __init__(
+        self, role: Role, model: str, settings: Settings, threads: int, slots: int, context_tokens: int
+    ) -> None:
+        self.process, self.users = LlamaProcess(role, model, settings, threads), 0
         self.calls = [0] * slots  # on each slot, which is a prompt cache
         self._size = slots, context_tokens
         self.loading = Loading(self.process, self._load)
@@ -62,7 +64,7 @@ class Gguf(ChatModel, Reasoner):
         self.context_tokens: int = given or CONTEXT_TOKENS
         self._options = dict(settings.engine_options.get("gguf" if role == "llm" else "reasoner", {}))
         slots = self.prompt_caches = int(self._options.pop("slots", SLOTS))
-        server = _Server(self._model, settings, scheduler.threads, slots, self.context_tokens)
+        server = _Server(role, self._model, settings, scheduler.threads, slots, self.context_tokens)
         self._server = _servers.setdefault((id(scheduler), self._model, self.context_tokens), server)
         self._apis: dict[int, ChatCompletions] = {}  # by slot
         self._is_started, self._connecting = False, asyncio.Lock()

@@ -59,7 +59,7 @@ class Llama(ChatModel):
         wanted = settings.max_calls or max(math.ceil(FEWEST_SLOTS / settings.workers), scheduler.threads)
         slots = self.prompt_caches = int(self._options.pop("slots", min(wanted, MOST_SLOTS)))
         self._slots = [_Slot(number, Lane("llama slot", scheduler.load)) for number in range(slots)]
-        self._process = LlamaProcess(settings.llm_model or DEFAULT_MODEL, settings, scheduler.threads)
+        self._process = LlamaProcess("llm", settings.llm_model or DEFAULT_MODEL, settings, scheduler.threads)
         self._loaded = asyncio.Event()
         self._supervisor: asyncio.Task[None] | None = None
 

@@ -16,7 +16,7 @@ from voice_server.settings import Settings
 
 from .client import client_for
 from .convert import FILE
-from .files import files_of
+from .files import advice_on, files_of
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -27,9 +27,11 @@ class LlamaProcess:
 
     client: "AsyncOpenAI"
 
-    def __init__(self, model: str, settings: Settings, threads: int, *, background: bool = False) -> None:
-        self.files = files_of(model, settings.cache_dir)
-        self._cache = settings.cache_dir
+    def __init__(
+        self, role: str, model: str, settings: Settings, threads: int, *, background: bool = False
+    ) -> None:
+        self._cache, self._mend = settings.cache_dir, advice_on(role, settings)
+        self.files = files_of(model, self._cache, self._mend)
         self._options = {"threads": threads, "device": settings.device, "background": background}
         self._resources = AsyncExitStack()
         self._process: asyncio.subprocess.Process | None = None
@@ -43,7 +45,7 @@ class LlamaProcess:
         if self.files.is_ready():
             return
         command = (sys.executable, "-P", "-m", f"{__package__}.files", self.files.name, str(self._cache))
-        fetching = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+        fetching = await asyncio.create_subprocess_exec(*command, self._mend, stdout=asyncio.subprocess.PIPE)
         try:
             message, _ = await fetching.communicate()
         finally:
@@ -92,7 +94,8 @@ class LlamaProcess:
         lines = [
             line for line in log.read().decode(errors="replace").splitlines() if not line.startswith(" ")
         ]
-        raise EngineError(f"llama.cpp could not load {options['model']}: {' '.join(lines[-3:])}")
+        cause = " ".join(lines[-3:]).rstrip(".")
+        raise EngineError(f"llama.cpp could not load {options['model']} ({cause}): {self._mend}.")
 
 
 class Loading:

@@ -40,7 +40,7 @@ class LlamaReasoner(Reasoner):
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         default = engine.DEFAULT_MODEL if settings.arrangement == "single" else DEFAULT_MODEL
         self._process = LlamaProcess(
-            settings.reasoner_model or default, settings, scheduler.threads, background=True
+            "reasoner", settings.reasoner_model or default, settings, scheduler.threads, background=True
         )
         self.context_tokens = settings.reasoner_context_tokens or CONTEXT_TOKENS
         self._slots = 2 if settings.risk_review else 1

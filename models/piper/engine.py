@@ -21,6 +21,7 @@ from .voice import CONFIG, Voice, split_voice
 
 REPOSITORY = "rhasspy/piper-voices"
 LICENCES = {"en_US-ljspeech-medium": "public domain"}
+MEND = f"set voice to one of those in {REPOSITORY}, or to an .onnx file"
 TAIL_FRAMES = 2  # kept after a clause that is about to be continued
 FADE_SAMPLES = 200
 
@@ -95,7 +96,7 @@ class Piper(Synthesiser):
         if name.lower().endswith(".onnx"):
             path = Path(name).expanduser()
             if not path.is_file():
-                raise EngineError(f"There is no voice at {path}.")
+                raise EngineError(f"There is no voice at {path}: {MEND}.")
             source, file = str(path.parent), path.name
         elif parts := re.fullmatch(r"([a-z]+)_([a-z]+)-(.+)-(\w+)", name, re.IGNORECASE):
             language, region, speaker, quality = (
@@ -108,7 +109,9 @@ class Piper(Synthesiser):
             source, file = REPOSITORY, f"{language}/{language}_{region}/{speaker}/{quality}/{name}.onnx"
         else:
             raise EngineError(
-                f"The voice {name!r} is neither an .onnx file nor a name like en_US-john-medium."
+                f"The voice {name!r} is neither an .onnx file nor a name like en_US-john-medium: check voice."
             )
         licence = LICENCES.get(name, CachedModel.licence)
-        return CachedModel(name, source, self._settings.cache_dir, partial(split_voice, file), licence)
+        return CachedModel(
+            name, source, self._settings.cache_dir, partial(split_voice, file), licence, file, MEND
+        )

@@ -34,7 +34,13 @@ class OnnxUnderstanding(Understanding):
     def __init__(self, settings: Settings, scheduler: Scheduler) -> None:
         version = hashlib.sha256(layout.ADAPTERS.read_bytes()).hexdigest()[:8]
         self._model = CachedModel(
-            f"understanding-{version}", layout.BASE, settings.cache_dir, _build, LICENCE
+            f"understanding-{version}",
+            layout.BASE,
+            settings.cache_dir,
+            _build,
+            LICENCE,
+            "config.json",
+            "set understanding to none",
         )
         self._embedder, self._lane, self._threads = Embedder(settings), scheduler.routing, scheduler.threads
         self._reading = lru_cache(REMEMBERED)(self._run)

@@ -33,13 +33,14 @@ class Whisper(Recogniser):
         converted = ((folder := Path(name).expanduser()) / "model.bin").exists()
         self._ctranslate2 = ctranslate2 or converted or settings.device == "cuda"
         licence = "MIT" if name.startswith("openai/whisper-") else CachedModel.licence
+        sample, mend = "config.json", f"check {settings.written_as('recogniser_model')}"
         self._files: ModelFiles
         if converted:
             self._files = LocalModel(name, folder)
         elif self._ctranslate2:
-            self._files = CachedModel(name, name, cache, ct2_convert.build, licence)
+            self._files = CachedModel(name, name, cache, ct2_convert.build, licence, sample, mend)
         else:
-            self._files = CachedModel(name, name, cache / "onnx", onnx_convert.build, licence)
+            self._files = CachedModel(name, name, cache / "onnx", onnx_convert.build, licence, sample, mend)
 
     def files(self) -> Sequence[ModelFiles]:
         return [self._files]

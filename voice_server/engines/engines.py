@@ -34,6 +34,14 @@ from voice_server.settings import Settings
 
 APOLOGY_SECONDS = 30
 FIELDS = {"recogniser": "recogniser", "llm": "chat_model", "synthesiser": "synthesiser"}  # by role
+SETTINGS = {  # that choose a role's model, where that is not the role's name
+    "recogniser": "recogniser_model",
+    "chat model": "llm and llm_model",
+    "synthesiser": "voice and synthesiser_model",
+    "turn detector": "turn_detector_model",
+    "router": "router_model",
+    "reasoner": "reasoner_model",
+}
 
 
 def reasoners_key(settings: Settings) -> Hashable:
@@ -194,10 +202,13 @@ class Engines:
 
         Unless `with_reasoner` is set, the reasoner fetches its own later, while calls go on.
         """
-        for engine in self.by_role().values():
-            if with_reasoner or engine is not self.reasoner:
-                for files in engine.files():
-                    files.fetch()
+        engines = [each for each in self.by_role().values() if with_reasoner or each is not self.reasoner]
+        wanted = [files for engine in engines for files in engine.files()]
+        for files in wanted:  # so that a wrong name is not found only after the others' downloads
+            if check := getattr(files, "check", None):
+                check()
+        for files in wanted:
+            files.fetch()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -213,7 +224,9 @@ class Engines:
                 if isinstance(outcome, VoiceServerError):
                     raise outcome
                 if isinstance(outcome, BaseException):
-                    raise EngineError(f"The {role} did not start: {outcome}") from outcome
+                    cause = getattr(outcome, "strerror", None) or " ".join(str(outcome).split()).rstrip(".")
+                    advice = f"check {SETTINGS.get(role, role)}"
+                    raise EngineError(f"The {role} did not start ({cause}): {advice}.") from outcome
             self.late.run_ahead(self.scheduler.load.watch_the_loop())
             self.late.run_ahead(log_faults(self.by_role()))
             yield
