@@ -4,18 +4,24 @@ import asyncio
 import hashlib
 import json
 import logging
+import math
+import sqlite3
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from pathlib import Path
 
-from voice_server.documents.search import Index, Passage
+from voice_server.documents.search import DAMAGED, Index, Passage, Unreadable
 from voice_server.engines.protocols import Embedder
 from voice_server.engines.scheduler import Lane
+from voice_server.folder_watch import changes_in
+from voice_server.jobs import within
 from voice_server.settings import Settings
 
 log = logging.getLogger("voice_server")
 INDEX_FORMAT = 1  # an index is only a cache, so a new format gets a new file
+RETRY_SECONDS = 30  # after the indexer has failed, and between two rebuilds
+REBUILD_WAIT_SECONDS = 2  # that a search waits, which is enough for a small folder
 
 
 class Library:
@@ -25,7 +31,7 @@ class Library:
         self, folder: Path, home: Path, embedder: Embedder | None, settings: Settings, *, watches: bool
     ) -> None:
         self.embedder, self.lane = embedder, Lane("documents")
-        self._folder = folder
+        self._folder, self._upkeep = folder, Lane("indexing")  # its waits would fill a shared pool
         chosen = {
             "embedder": settings.embedder if embedder else "none",
             "router_model": settings.router_model,
@@ -33,51 +39,94 @@ class Library:
         name = hashlib.sha256(ascii([INDEX_FORMAT, str(folder), chosen]).encode()).hexdigest()[:16]
         self._index = Index(path := home / f"{name}.db", embedder)
         chosen["cache_dir"] = str(settings.cache_dir)
-        self._options = json.dumps({"folder": str(folder), "index": str(path), "settings": chosen})
+        self._options = {"folder": str(folder), "index": str(path), "settings": chosen}
         self._indexer: subprocess.Popen[str] | None = None
         self._reported: set[str] = set()
-        self._changed, self._indexed, self._closing = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._changed, self._indexed, self._watched = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._is_damaged, self._rebuilt_at = False, -math.inf
+        if not watches:
+            self._watched.set()
         self._indexing = asyncio.create_task(self._keep_indexed())
         self._watching = asyncio.create_task(self._watch() if watches else asyncio.sleep(0))
 
     async def until_indexed(self, at_most: float) -> None:
-        """Wait until the folder has been indexed once, or for `at_most` seconds."""
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._indexed.wait(), at_most)
+        """Wait until the index has been built, or for `at_most` seconds."""
+        if not self._indexed.is_set():
+            await within(at_most, self._indexed.wait())
 
     async def search(self, text: str) -> list[Passage]:
-        """Return the passages that best fit a text, best first."""
-        return await self.lane.run(lambda: self._index.search(text))
+        """Return the passages that best fit a text, best first. A damaged index is built again."""
+        was_built = self._indexed.is_set()
+        try:
+            return await self.lane.run(lambda: self._index.search(text))
+        except Unreadable as error:
+            if was_built:
+                self._rebuild(error)
+        await self.until_indexed(REBUILD_WAIT_SECONDS)
+        with suppress(Unreadable):
+            return await self.lane.run(lambda: self._index.search(text))
+        return []
 
     async def aclose(self) -> None:
-        self._closing.set()
         self._indexing.cancel()
+        self._watching.cancel()
         if self._indexer:
             self._indexer.kill()
         await asyncio.gather(self._indexing, self._watching, return_exceptions=True)
         self.lane.close()
+        self._upkeep.close()
+
+    def _rebuild(self, error: Unreadable) -> None:
+        now = asyncio.get_running_loop().time()
+        if self._indexed.is_set() and now - self._rebuilt_at > RETRY_SECONDS:
+            log.warning("%s: %s", self._folder, DAMAGED.format(cause=error))
+            self._is_damaged, self._rebuilt_at = True, now
+            self._indexed.clear()
+            self._changed.set()
 
     async def _watch(self) -> None:
-        import watchfiles
-
         try:
-            async for _ in watchfiles.awatch(self._folder, stop_event=self._closing, debounce=1000):
-                self._changed.set()
-        except (OSError, RuntimeError) as error:
+            async with aclosing(changes_in(self._folder)) as changes:
+                async for _ in changes:
+                    self._changed.set()
+                    self._watched.set()
+        except OSError as error:
             log.warning("Changes in %s will not be noticed: %s", self._folder, error)
+            self._watched.set()
 
     async def _keep_indexed(self) -> None:
-        await asyncio.to_thread(self._index.reload)
+        with suppress(Unreadable, sqlite3.Error):  # the indexer names any damage
+            await self._upkeep.run(self._index.reload)
+        await self._watched.wait()
         while True:
             self._changed.clear()
-            command = [sys.executable, "-P", "-m", "voice_server.documents.indexer", self._options]
-            self._indexer = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-            output, _ = await asyncio.to_thread(self._indexer.communicate)
-            problems = {json.loads(line) for line in output.splitlines() if line.startswith('"')}
-            problems |= {"The indexer failed."} if self._indexer.returncode else set()
-            for problem in sorted(problems - self._reported):
+            problems, has_worked = await self._run_indexer()
+            damage = None
+            try:
+                await self._upkeep.run(self._index.reload)
+            except Unreadable as error:
+                damage = error
+            except sqlite3.Error as error:
+                problems, has_worked = [*problems, f"The index could not be read: {error}."], False
+            for problem in [each for each in problems if each not in self._reported]:
                 log.warning("%s: %s", self._folder, problem)
-            self._reported = problems
-            await asyncio.to_thread(self._index.reload)
-            self._indexed.set()
-            await self._changed.wait()
+            self._reported = set(problems)
+            if not self._is_damaged:  # or a search has found it so meanwhile
+                self._indexed.set()
+            if damage and has_worked:
+                self._rebuild(damage)
+            await (self._changed.wait() if has_worked else within(RETRY_SECONDS, self._changed.wait()))
+
+    async def _run_indexer(self) -> tuple[list[str], bool]:
+        """Return what the indexer has to report, and whether it has done its work."""
+        options, self._is_damaged = json.dumps(self._options | {"anew": self._is_damaged}), False
+        command = [sys.executable, "-P", "-m", "voice_server.documents.indexer", options]
+        try:
+            self._indexer = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        except OSError as error:
+            return [f"The indexer could not be started: {error.strerror}."], False
+        output, _ = await self._upkeep.run(self._indexer.communicate)
+        problems = [json.loads(line) for line in output.splitlines() if line.startswith('"')]
+        if (status := self._indexer.returncode) < 0:
+            problems.append(f"The indexer was ended by signal {-status}.")
+        return problems, not status

@@ -3,8 +3,9 @@
 import re
 import sqlite3
 import unicodedata
-from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -12,12 +13,15 @@ from pathlib import Path
 import numpy as np
 import snowballstemmer
 
+from voice_server.audio.frames import Samples
 from voice_server.engines.protocols import Embedder
 
 CANDIDATES, MOST_PASSAGES, MOST_TERMS = 20, 3, 16
 WORDS_WEIGHT = 0.15  # of the best match by words, beside a cosine
 NEAR_ENOUGH, NEAR_WITH_WORDS, COVERED = 0.35, 0.25, 0.6
 PASSAGE = "SELECT file, page, vector, heading, text FROM passages JOIN words ON words.rowid = id WHERE id = ?"
+DAMAGED = "The index is damaged ({cause}), and is built again."
+NO_DAMAGE = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_NOMEM}
 COMMON = re.compile(
     "a|an|the|and|or|but|if|so|of|to|in|on|at|by|for|with|from|about|as|is|are|was|were|be|been|am|do|does|did|"
     "have|has|had|can|could|will|would|should|may|must|i|me|my|we|us|our|you|your|it|its|they|them|their|"
@@ -35,8 +39,17 @@ class Passage:
     text: str
 
 
+class Unreadable(Exception):
+    """The index is damaged or absent."""
+
+
+def is_passing(error: Exception) -> bool:
+    """Return whether an error of the database is one that building the index again would not mend."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in NO_DAMAGE
+
+
 class Index:
-    """A read-only view of the database that the indexer writes. Its methods block."""
+    """A read-only view of the database that the indexer writes. Its methods block, or raise `Unreadable`."""
 
     def __init__(self, path: Path, embedder: Embedder | None) -> None:
         self._address, self._embedder = f"{path.absolute().as_uri()}?mode=ro", embedder
@@ -44,26 +57,40 @@ class Index:
 
     def reload(self) -> None:
         """Read the passages' vectors into memory again."""
-        with suppress(sqlite3.OperationalError), closing(sqlite3.connect(self._address, uri=True)) as db:
-            rows = db.execute("SELECT id, vector FROM passages WHERE vector IS NOT NULL").fetchall()
-            matrix = np.frombuffer(b"".join(vector for _, vector in rows), np.float32)
-            self._vectors = np.array([number for number, _ in rows]), matrix.reshape(len(rows) or 1, -1)
+        numbers, vectors = array("q"), bytearray()
+        with self._opened() as db:
+            # A row at a time: converting or freeing a list of all would hold the interpreter.
+            for number, vector in db.execute("SELECT id, vector FROM passages WHERE vector IS NOT NULL"):
+                numbers.append(number)
+                vectors += vector
+            matrix = np.frombuffer(vectors, np.float32).reshape(len(numbers) or 1, -1)
+            self._vectors = np.frombuffer(numbers, np.int64), matrix
 
     def search(self, text: str) -> list[Passage]:
         """Return the best passages for a text, best first, leaving out any that fit poorly."""
         if not (terms := terms_of(text)[:MOST_TERMS]):
             return []
-        with suppress(sqlite3.OperationalError), closing(sqlite3.connect(self._address, uri=True)) as db:
-            return self._search(db, text, terms)
-        return []  # the index is not there yet
+        meaning = self._embedder.vector(text) if self._embedder else None
+        with self._opened() as db:
+            return self._search(db, meaning, terms)
 
-    def _search(self, db: sqlite3.Connection, text: str, terms: list[str]) -> list[Passage]:
+    @contextmanager
+    def _opened(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(self._address, uri=True)) as db:
+                yield db
+        except (sqlite3.Error, ValueError, TypeError) as error:  # the last two come from a garbled row
+            if is_passing(error):
+                raise
+            raise Unreadable(str(error)) from None
+
+    def _search(self, db: sqlite3.Connection, meaning: Samples | None, terms: list[str]) -> list[Passage]:
         query = " OR ".join(f'"{term}"' for term in terms)
         ranked = "SELECT rowid, -rank FROM words WHERE words MATCH ? ORDER BY rank LIMIT ?"
         by_words: dict[int, float] = dict(db.execute(ranked, [query, CANDIDATES]))
-        meaning, (numbers, matrix) = self._embedder.vector(text) if self._embedder else None, self._vectors
+        numbers, matrix = self._vectors
         by_meaning: Iterable[int] = (
-            numbers[np.argsort(matrix @ meaning)[-CANDIDATES:]]
+            numbers[np.argpartition(matrix @ meaning, -min(CANDIDATES, len(numbers)))[-CANDIDATES:]]
             if meaning is not None and len(numbers)
             else []
         )
