@@ -1,11 +1,10 @@
 """Runs the author's file and finds the agent in it. A mistake is reported by its place in their code."""
 
 import asyncio
-import importlib
 import sys
 import traceback
 from importlib.machinery import SourceFileLoader
-from importlib.util import cache_from_source, module_from_spec, spec_from_loader
+from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 
 from voice_server.agent import Agent
@@ -37,7 +36,7 @@ def load_agent(path: Path) -> AgentSource:
         # Not through the bytecode cache, which misses an edit made within a second of the last.
         exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
     except (Exception, SystemExit) as error:
-        raise VoiceServerError(_describe(error, path)) from None
+        raise VoiceServerError(describe_error(error, path)) from None
     if (agent := vars(module).get("agent")) is None:
         raise VoiceServerError(
             f'{path} has no `agent`. Add a line such as: agent = Agent("You are helpful.")'
@@ -58,23 +57,12 @@ def one_agent(source: AgentSource) -> Agent:
     return asyncio.run(AgentResolver(source).agent_for(CallInfo("terminal")))
 
 
-def forget_modules_beside(path: Path) -> None:
-    """Unload the modules in the agent file's folder, so that the next load reads them anew."""
-    importlib.invalidate_caches()
-    for name, module in list(sys.modules.items()):
-        file = Path(vars(module).get("__file__") or "/")
-        ours = name.partition(".")[0] in ("voice_server", "__main__") or "site-packages" in file.parts
-        if file.suffix == ".py" and file.is_relative_to(path.resolve().parent) and not ours:
-            del sys.modules[name]
-            Path(cache_from_source(str(file))).unlink(missing_ok=True)  # it misses an edit within the second
-
-
 def source_of(path: Path | None) -> Source | str:
     """Return what identifies an agent file's project. With no file, that is the demo's name."""
     return Source(path.resolve()) if path else "demo"
 
 
-def _describe(error: BaseException, path: Path) -> str:
+def describe_error(error: BaseException, path: Path) -> str:
     """Describe an error by the last line of the author's own code that led to it."""
     if isinstance(error, SyntaxError):
         file, line, text, message = error.filename or str(path), error.lineno, error.text, error.msg

@@ -1,13 +1,14 @@
 """`voice-server serve`: loads the agent and the models, and takes calls."""
 
 import asyncio
-import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from voice_server.agent import Agent
 from voice_server.call.pipeline import pipeline_named
-from voice_server.cli.agent_file import DEMO, forget_modules_beside, load_agent, source_of
+from voice_server.cli.agent_file import DEMO, load_agent, source_of
+from voice_server.cli.reloading import Reloader
 from voice_server.engines.engines import Engines
 from voice_server.errors import VoiceServerError
 from voice_server.server.agent_resolver import AgentResolver
@@ -36,10 +37,13 @@ def run_server(agent_file: Path | None, settings: Settings, *, reload: bool) -> 
             asyncio.run(Supervisor(agent_file, settings, listener).run(_announce))
         return
 
+    reloader = Reloader(agent_file, resolver) if reload and agent_file else None
+
     async def once_ready(url: str) -> None:
-        _announce(url)
-        if reload and agent_file:
-            await _keep_reloading(agent_file, resolver)
+        if reloader and (backend := service.call_manager.backend):
+            await reloader.keep_reloading(partial(backend.equip, at_start=True), partial(_announce, url))
+        else:
+            _announce(url)
 
     service = Service(resolver, source_of(agent_file), engines, settings)
     with listen(settings) as listener, suppress(KeyboardInterrupt):
@@ -49,17 +53,3 @@ def run_server(agent_file: Path | None, settings: Settings, *, reload: bool) -> 
 
 def _announce(url: str) -> None:
     print(f"Ready. Open {url} and talk.", flush=True)
-
-
-async def _keep_reloading(agent_file: Path, resolver: AgentResolver) -> None:
-    """Reload the agent whenever its code changes. Models stay loaded, and live calls keep their agent."""
-    import watchfiles
-
-    async for _ in watchfiles.awatch(agent_file.resolve().parent, watch_filter=watchfiles.PythonFilter()):
-        try:
-            forget_modules_beside(agent_file)
-            resolver.source = await asyncio.to_thread(load_agent, agent_file)
-        except VoiceServerError as error:
-            print(f"Error: {error}\nThe agent stays as it was.", file=sys.stderr, flush=True)
-        else:
-            print(f"Reloaded {agent_file}.", flush=True)
