@@ -42,7 +42,9 @@ async def test_it_gets_them_in_order_up_to_the_end_and_before_on_end():
 
 async def gaps_with(on_event):
     async with simulate(Agent("", on_event=on_event)) as caller:
-        assert [await caller.ask("hello there.") for _ in range(2)] == ["Very well."] * 2
+        for _ in range(2):
+            await asyncio.sleep(0.003)  # off the microphone's tick: timers that tie fire in any order
+            assert await caller.ask("hello there.") == "Very well."
     return [(event.gap_ms, event.stages) for event in caller.events("turn_timing")]
 
 

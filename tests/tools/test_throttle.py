@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 import logging
 import sys
 import threading
@@ -72,7 +73,7 @@ def test_a_tool_that_computes_after_its_end_is_stopped_and_named(way, spinner, c
     async def main():
         with closing(ToolThreads()) as threads:
             function = getattr(spinner, way)
-            is_async = asyncio.iscoroutinefunction(function)
+            is_async = inspect.iscoroutinefunction(function)
             running = asyncio.create_task(threads.call(function, is_async=is_async, name="The tool spin"))
             await until(spinner.started.is_set)
             running.cancel()

@@ -10,7 +10,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 AtCheckpoint = Callable[[FrameType], None]
@@ -18,12 +18,14 @@ AtCheckpoint = Callable[[FrameType], None]
 if sys.version_info >= (3, 12):
     _events = sys.monitoring.events
     _TOOL = 4  # one of the two numbers that Python does not suggest for debuggers and profilers
-    _asked: dict[int, AtCheckpoint] = {}
+    _asked: dict[int, tuple[AtCheckpoint, CodeType]] = {}  # by thread, with the code that it is running
 
-    def _on_event(code: Any, *_: object) -> None:
-        if at_checkpoint := _asked.pop(threading.get_ident(), None):
+    def _on_event(code: CodeType, *_: object) -> None:
+        asked = _asked.pop(threading.get_ident(), None)
+        if not any(code is wanted for _, wanted in list(_asked.values())):
             sys.monitoring.set_local_events(_TOOL, code, 0)
-            at_checkpoint(sys._getframe(1))
+        if asked:
+            asked[0](sys._getframe(1))
 
     with suppress(ValueError):  # another program has the number
         sys.monitoring.use_tool_id(_TOOL, "voice-server")
@@ -39,7 +41,7 @@ if sys.version_info >= (3, 12):
         def ask(self, frame: FrameType) -> None:
             """Ask for one, from any thread. `frame` is the thread's innermost."""
             if sys.monitoring.get_tool(_TOOL) == "voice-server":
-                _asked[self._thread] = self._at_checkpoint
+                _asked[self._thread] = self._at_checkpoint, frame.f_code
                 sys.monitoring.set_local_events(_TOOL, frame.f_code, _events.LINE | _events.JUMP)
 
         def close(self) -> None:
