@@ -23,6 +23,7 @@ from voice_server.transports.webrtc.offer import MAX_OFFER_BYTES, Offer, read_of
 CALLER_HEADER, RESUME_HEADER = "Caller-Key", "Resume-Key"
 BODY_SECONDS, SECONDS_PER_MIB = 10, 6  # a body that may be large has longer
 LONGEST_CALLER = 200
+MOST_PARTS = 16
 
 
 def type_of(request: Request) -> str:
@@ -102,7 +103,8 @@ async def parts_of(request: Request, limit: int) -> dict[str, bytes]:
         # Starlette reads a field that is not UTF-8 as Latin-1, which would hide that it is not text.
         return utf_8 if (utf_8 := field.encode()) in body else field.encode("latin-1")
 
-    async with Request(request.scope, receive).form(max_part_size=limit) as form:
+    reading = Request(request.scope, receive)
+    async with reading.form(max_files=MOST_PARTS, max_fields=MOST_PARTS, max_part_size=limit) as form:
         return {
             name: as_sent(part) if isinstance(part, str) else await part.read() for name, part in form.items()
         }
