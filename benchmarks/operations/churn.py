@@ -1,7 +1,12 @@
-"""python -m benchmarks.operations.churn [CALLS]: drops calls in every state, and counts what is left."""
+"""python -m benchmarks.operations.churn [CALLS]: drops calls in every state, and counts what is left.
+
+It fails unless threads and sockets are back at their baseline, and memory is within 10% of what it was after
+the first 200 calls.
+"""
 
 import asyncio
 import sys
+import time
 from collections import Counter
 from contextlib import suppress
 from itertools import cycle, islice, product
@@ -16,9 +21,11 @@ from voice_server.transports.webrtc.peer import gather, new_peer
 from .instant_server import InstantServer, babble, instant_server
 
 STATES = ("idle", "caller", "pause", "agent", "over the agent", "asking consent")
-WAYS = ("hangs up", "closes", "vanishes")
-CASES = [*product(STATES, WAYS), ("offered", "vanishes"), ("on a WebSocket", "closes")]
-AT_ONCE, MOST_LIVE = 4, 30
+QUICK_CASES = [*product(STATES, ("hangs up", "closes")), ("on a WebSocket", "closes")]
+# A caller who vanishes stays for half a minute, so only one in fourteen does.
+CASES = [case for state in (*STATES, "offered") for case in (*QUICK_CASES, (state, "vanishes"))]
+AT_ONCE, MOST_LIVE = 8, 30
+FIRST_CALLS, MOST_GROWTH = 200, 0.1
 SETTLE_SECONDS = 60  # a caller who vanishes is noticed within about 35 s
 SPEECH = babble(0.5)
 
@@ -94,15 +101,25 @@ async def dropped(server: InstantServer, calls: int, cases: list[tuple[str, str]
     return await server.counts()
 
 
-async def main(calls: int) -> None:
+async def main(calls: int) -> bool:
+    began = time.monotonic()
     async with instant_server() as server:
-        cold, warm = await server.counts(), await dropped(server, 3 * len(CASES), CASES)
-        after = await dropped(server, calls, CASES)
-    print(f"{calls} calls: {dict(Counter(way for _, way in islice(cycle(CASES), calls)))}")
-    print(f"{'':20}{'at start':>10}{'warm':>10}{'after':>10}")
-    for name in after:
-        print(f"{name:20}{cold[name]:10g}{warm[name]:10g}{after[name]:10g}")
+        cold, first = await server.counts(), await dropped(server, FIRST_CALLS, CASES)
+        last = await dropped(server, calls - FIRST_CALLS, CASES)
+    ways = Counter(way for n in (FIRST_CALLS, calls - FIRST_CALLS) for _, way in islice(cycle(CASES), n))
+    print(f"{calls} calls in {time.monotonic() - began:.0f} s: {dict(ways)}")
+    print(f"{'':20}{'at start':>12}{f'after {FIRST_CALLS}':>12}{f'after {calls}':>12}")
+    for name in last:
+        print(f"{name:20}{cold[name]:12g}{first[name]:12g}{last[name]:12g}")
+    growth = last["memory MB"] / first["memory MB"] - 1
+    verdicts = {"every call has ended": (last["calls ended"], last["slots"]) == (calls, 0)}
+    for name in ("threads", "files and sockets"):  # pools start theirs when they are first needed
+        verdicts[f"{name} are at their baseline"] = last[name] <= first[name]
+    verdicts[f"memory is within {MOST_GROWTH:.0%} ({growth:+.1%})"] = growth <= MOST_GROWTH
+    for claim, holds in verdicts.items():
+        print(f"{'yes' if holds else 'NO':5}{claim}")
+    return all(verdicts.values())
 
 
 if __name__ == "__main__":
-    asyncio.run(main(int(next(iter(sys.argv[1:]), 500))))
+    sys.exit(not asyncio.run(main(max(int(next(iter(sys.argv[1:]), 2000)), FIRST_CALLS))))

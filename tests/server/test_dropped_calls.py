@@ -2,13 +2,13 @@
 
 from servers import in_real_time
 
-from benchmarks.operations.churn import CASES, dropped
+from benchmarks.operations.churn import QUICK_CASES, dropped
 from benchmarks.operations.instant_server import instant_server
 
 
 @in_real_time
 async def test_calls_dropped_in_every_state_leave_nothing_and_each_gets_its_last_hook():
-    cases = [case for case in CASES if case[1] != "vanishes"]
+    cases = QUICK_CASES
     async with instant_server() as server:
         before, after = await dropped(server, len(cases), cases), await dropped(server, 50, cases)
     assert (after["slots"], after["calls ended"]) == (0, len(cases) + 50)

@@ -44,7 +44,7 @@ class Line:
     def connect(
         self, codec_ms: float, signalling: Signalling | None, clear: Callable[[], None] | None
     ) -> None:
-        if not self._connected.is_set():
+        if not (self._connected.is_set() or self._events.ended):
             self.signalling, self.playout.clear_far_buffer = signalling, clear
             self._connected.set()
             self._events.send(CallConnected(codec_ms))
@@ -70,8 +70,11 @@ class Line:
         self._events.end(TRANSFERRED if "joined" in self._away else reason)
 
     async def play(self) -> None:
-        await self._connected.wait()
-        await self.playout.run()
+        try:
+            await self._connected.wait()
+            await self.playout.run()
+        finally:  # the transport holds the call, so each would keep the other
+            self.signalling = self.playout.clear_far_buffer = self.forward_to = None
 
     async def keep_measuring(self) -> None:
         with tapped(self.bus) as self._take:

@@ -10,11 +10,14 @@ from voice_server.audio.bus import BACKLOG_FRAMES, Bus
 from voice_server.audio.frames import CALLER_RATE, Frame, Samples, silence
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.engines.protocols import Detection
+from voice_server.engines.quick import in_time
+from voice_server.errors import TimedOut
 from voice_server.journal.sink import EventSink
 from voice_server.listening.cleaning import Cleaner
 from voice_server.listening.gate import Gate
 
 PRE_ROLL = round(0.4 * CALLER_RATE)
+REST_SECONDS = 60  # without a detector that has hung, since the caller is not heard while it is waited for
 
 
 class Window(NamedTuple):
@@ -37,7 +40,7 @@ class SpeechDetection:
         cancel_echo &= active.settings.echo_cancellation
         self.cleaner = Cleaner(cancel_echo=cancel_echo, suppress_noise=active.settings.noise_suppression)
         self._caught_up = asyncio.Event()
-        self._failing = False
+        self._failing, self._rests_until = False, 0.0
 
     async def windows(
         self,
@@ -81,13 +84,17 @@ class SpeechDetection:
 
     async def _score(self, detection: Detection, rows: Samples) -> Sequence[float]:
         try:
-            chances, self._failing = list(await detection.score(rows)), False
+            if self._events.now() >= self._rests_until:
+                chances, self._failing = list(await in_time(detection.score(rows))), False
+                return chances
         except Exception as error:
             if not self._failing:
                 self._events.report("detector", error)
-            # Loudness is a poor detector, but it keeps the call going.
-            chances, self._failing = [float(np.std(row) > 0.01) for row in rows], True
-        return chances
+            self._failing = True
+            if isinstance(error, TimedOut):
+                self._rests_until = self._events.now() + REST_SECONDS
+        # Loudness is a poor detector, but it keeps the call going.
+        return [float(np.std(row) > 0.01) for row in rows]
 
 
 class PreRoll:

@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
+from weakref import proxy
 
 from voice_server.audio.frames import CALLER_RATE, Samples
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.conversation.dictation import Dictation
+from voice_server.engines.limits import limited_words
 from voice_server.engines.protocols import Recognition, Words
 from voice_server.engines.scheduler import Priority, working
 from voice_server.engines.streaming_recognition import RecognitionStream
@@ -38,7 +40,10 @@ class CallRecogniser:
 
     def __init__(self, events: EventSink, active: ActiveAgent, dictation: Dictation) -> None:
         self._events, self._active, self._dictation = events, active, dictation
-        self._stream = CallStream(active, self._report_outage, self._is_in_use)
+        own: CallRecogniser = proxy(self)  # a cycle would keep the call until it is collected
+        self._stream = CallStream(
+            active, lambda error: own._report_outage(error), lambda s: own._is_in_use(s)
+        )
         self._turn: StreamedRecognition | None = None  # the newest
         self._with_clips: list[RecognitionStream] = []
         self._outage: Exception | None = None
@@ -102,7 +107,7 @@ class CallRecogniser:
         with closing(recognition), working(Priority.TURN):
             recognition.feed(clip)
             async with asyncio.timeout(deadline):
-                return (await recognition.flush()).text.strip()
+                return limited_words(await recognition.flush(), len(clip) / CALLER_RATE).text.strip()
 
     def _open(self, *, over_agent: bool = False) -> Recognition:
         language, words = self._active.language.heard, ", ".join(self._active.agent.vocabulary)
@@ -113,7 +118,7 @@ class CallRecogniser:
     async def _transcribe_in(self, stream: RecognitionStream, clip: Samples) -> str:
         self._with_clips.append(stream)
         try:
-            words = await stream.transcribe(clip)
+            words = limited_words(await stream.transcribe(clip), len(clip) / CALLER_RATE)
         finally:
             self._with_clips.remove(stream)
             self._stream.close_unused()

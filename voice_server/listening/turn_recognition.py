@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from voice_server.audio.frames import CALLER_RATE, Samples
+from voice_server.engines.limits import limited_words
 from voice_server.engines.protocols import Recognition, Words
 from voice_server.engines.streaming_recognition import RecognitionStream, StreamedTurn
 
@@ -88,6 +89,7 @@ class OpenedRecognition(TurnRecognition):
             recognition.close()
 
     def _whole(self, words: Words) -> Words:
+        words = limited_words(words, self.seconds)
         return (
             replace(words, text=f"{self._earlier} {words.text.strip()}".strip()) if self._earlier else words
         )
@@ -130,15 +132,16 @@ class StreamedRecognition(TurnRecognition):
         self._turn.extend()
 
     async def partial(self) -> Words:
-        return await self._turn.partial() if self._turn else Words("")
+        return limited_words(await self._turn.partial(), self.seconds) if self._turn else Words("")
 
     async def flush(self) -> Words:
-        words = await self._turn.flush() if self._turn else Words("")
+        words = limited_words(await self._turn.flush(), self.seconds) if self._turn else Words("")
         self._on_words(words, self.seconds)
         return words
 
     async def revised(self) -> Words | None:
-        return await self._turn.revised() if self._turn else None
+        words = await self._turn.revised() if self._turn else None
+        return words and limited_words(words, self.seconds)
 
     def close(self) -> None:
         turn, self._turn, self.is_closed = self._turn, None, True

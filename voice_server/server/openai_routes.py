@@ -73,7 +73,11 @@ class _Sessions:
         self._call_manager.attach(session.call, connection.run())
         return answer
 
-    def control(self, call_id: str, kind: type[Session], action: str) -> Response:
+    async def control(self, call_id: str, kind: type[Session], action: str) -> Response:
+        presence = self._call_manager.presence
+        if action == "hangup" and call_id not in self._live and await presence.is_elsewhere(call_id):
+            await presence.hang_up(call_id)
+            return Response()
         call = self.find(call_id, kind).call
         if action != "hangup":
             raise unsupported(f"{action[:40]!r} on a call")
@@ -140,7 +144,7 @@ def openai_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
 
     @routes.post("/realtime/calls/{call_id}/{action}", dependencies=for_makers)
     async def control_realtime(call_id: str, action: str) -> Response:
-        return sessions.control(call_id, RealtimeSession, action)
+        return await sessions.control(call_id, RealtimeSession, action)
 
     @routes.websocket("/live/sessions", dependencies=for_callers)
     async def live_socket(web_socket: WebSocket) -> None:
@@ -170,7 +174,9 @@ def openai_routes(call_manager: CallManager, auth: Auth) -> APIRouter:
 
     @routes.api_route("/live/sessions/{call_id}/{action}", methods=["GET", "POST"], dependencies=for_makers)
     async def control_live(request: Request, call_id: str, action: str) -> Response:
-        return sessions.control(call_id, LiveSession, action if request.method == "POST" else f"GET {action}")
+        return await sessions.control(
+            call_id, LiveSession, action if request.method == "POST" else f"GET {action}"
+        )
 
     return routes
 

@@ -10,25 +10,28 @@ from fastapi.requests import HTTPConnection
 
 from voice_server.call.call import Call
 from voice_server.call.inputs import HangUp
+from voice_server.errors import Unavailable
 from voice_server.journal.events import CallConnected, CallEnded, Event
 
 FEWEST_FOR_A_CLIENT = 8
 CLIENTS_AT_THEIR_LIMIT = 2  # whose offers fill the server's bound
+FRESH_SECONDS = 2  # within which a real caller connects
 DISPLACED = "Audio had not connected, and newer offers took this one's place."
 
 
 class PendingOffers:
     """The offers that wait to connect. They hold no slot, so each needs a free one when it does connect.
 
-    One client may have as many as the server takes calls, since a back end may pass on those of all callers.
-    Past a bound, an old offer is dropped and not the new one refused: a real caller connects within seconds.
+    A client's own fresh offers do count against it, so that a back end which passes on more than there is
+    room for is refused at once. It may have as many pending as the server takes calls. Past a bound, an old
+    offer is dropped and not the new one refused, since the new one is likelier to be a real caller's.
 
     Args:
         limit: Returns the number of calls that the server takes.
-        refusal: Returns why one more call is not taken, or None if it is.
+        refusal: Returns why no call is taken beside those that are connected and so many more, or None.
     """
 
-    def __init__(self, limit: Callable[[], int], refusal: Callable[[], str | None]) -> None:
+    def __init__(self, limit: Callable[[], int], refusal: Callable[[int], str | None]) -> None:
         self._limit, self._refusal = limit, refusal
         self._clients: dict[Call, str] = {}  # the oldest first
 
@@ -37,10 +40,14 @@ class PendingOffers:
 
     @contextmanager
     def answering(self, call: Call, request: HTTPConnection) -> Iterator[None]:
-        """Count a new call as pending until it connects or ends, or the block raises."""
-        self._clients[call] = client_at(request.client.host if request.client else "")
-        call.subscribe(partial(self._follow, call))
+        """Count a new call as pending until it connects or ends, or the block raises. Raise `Unavailable`."""
+        client = client_at(request.client.host if request.client else "")
+        fresh = sum(maker == client and each.now() < FRESH_SECONDS for each, maker in self._clients.items())
+        self._clients[call] = client
         try:
+            if refusal := self._refusal(fresh):
+                raise Unavailable(refusal)
+            call.subscribe(partial(self._follow, call))
             self._drop_excess()
             yield
         except BaseException:
@@ -56,7 +63,7 @@ class PendingOffers:
 
     def _follow(self, call: Call, event: Event) -> None:
         if isinstance(event, CallConnected | CallEnded) and call in self._clients:
-            refusal = not call.ended and self._refusal()
+            refusal = not call.ended and self._refusal(0)
             del self._clients[call]
             if refusal:
                 call.send(HangUp(refusal))

@@ -161,6 +161,7 @@ async def serve(
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, on_signal)
     async with serving(service, listener) as url:
         gc.freeze()  # a full collection over all that is loaded would hold up audio for a tenth of a second
+        gc.collect()  # or what is frozen still counts, and puts collections off until much has piled up
         async with asyncio.TaskGroup() as group:
             beside = group.create_task(once_ready(url))
             await signals.get()

@@ -9,6 +9,7 @@ from voice_server.agent import Agent
 from voice_server.call.call import Call
 from voice_server.call_info import CallInfo
 from voice_server.settings import Settings
+from voice_server.task_group import TaskGroup
 
 RING_SECONDS = 60
 
@@ -35,3 +36,12 @@ class CallHost(Protocol):
 
     def attach(self, call: Call, connection: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run a connection, which must return soon after the call ends. If it raises, the call is ended."""
+
+
+async def run_until_end(call: Call, *jobs: Coroutine[Any, Any, None]) -> None:
+    """Run a connection's jobs side by side, and cancel them when the call ends."""
+    async with TaskGroup() as group:
+        tasks = [*map(group.create_task, jobs)]
+        await call.wait_for_end()
+        for task in tasks:
+            task.cancel()

@@ -25,18 +25,11 @@ class AudioPacer:
 
     A client may send a whole file at once, and the floor judges pauses by the clock. But a live sender, whose
     audio comes as it is spoken, is owed the time for which it has stalled, and so catches up at once.
-
-    Args:
-        on_stall: Called with the seconds for which a live sender has stalled, when its audio comes again.
     """
 
-    def __init__(
-        self,
-        call: Call,
-        deliver: Callable[[Samples], None],
-        on_stall: Callable[[float], None] = lambda seconds: None,
-    ) -> None:
-        self._call, self._deliver, self._on_stall = call, deliver, on_stall
+    def __init__(self, call: Call) -> None:
+        self.stalled_seconds = 0.0  # of a live sender's last stall, for whoever makes up for it to count down
+        self._call = call
         self._pieces: deque[Samples] = deque()
         self._waiting = self._owed = 0  # samples
         self._is_live, self._arrived_at = False, -inf
@@ -56,17 +49,17 @@ class AudioPacer:
         self._pieces.clear()
         self._waiting = 0
 
-    async def run(self) -> None:
+    async def run(self, deliver: Callable[[Samples], None]) -> None:
         allowance = TokenBucket(CATCH_UP * CALLER_RATE, AT_ONCE_SECONDS * CALLER_RATE)
         while True:
             if not self._pieces:
                 self._arrived.clear()
                 await self._arrived.wait()
             elif allowance.spend(length := min(len(self._pieces[0]), FRAME)):
-                self._deliver_frame()
+                deliver(self._next_frame())
             elif length <= self._owed:
                 self._owed -= length
-                self._deliver_frame()
+                deliver(self._next_frame())
                 await asyncio.sleep(0)
             else:
                 await asyncio.sleep(FRAME_SECONDS / 2)
@@ -77,13 +70,13 @@ class AudioPacer:
         if self._is_live and gap > AT_ONCE_SECONDS:
             self._owed = min(self._owed + round(gap * CALLER_RATE), MOST_LATE_SECONDS * CALLER_RATE)
             if gap > CHUNK_SECONDS[1]:
-                self._on_stall(gap)
+                self.stalled_seconds = min(gap, MOST_LATE_SECONDS)
         self._is_live &= self._waiting + length - self._owed < AHEAD_SECONDS * CALLER_RATE
         self._call.line.wait_in_mid_speech(STALL_SECONDS if self._is_live else 0)
 
-    def _deliver_frame(self) -> None:
+    def _next_frame(self) -> Samples:
         piece = self._pieces.popleft()
         if len(piece) > FRAME:
             self._pieces.appendleft(piece[FRAME:])
         self._waiting -= len(piece[:FRAME])
-        self._deliver(piece[:FRAME])
+        return piece[:FRAME]

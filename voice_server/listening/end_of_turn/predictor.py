@@ -8,6 +8,7 @@ from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.conversation.dictation import Dictation
 from voice_server.conversation.history import History
 from voice_server.engines.protocols import Words
+from voice_server.engines.quick import in_time
 from voice_server.journal.sink import EventSink
 from voice_server.listening.activity import TurnSound
 from voice_server.listening.end_of_turn import features
@@ -42,7 +43,7 @@ class TurnPredictor:
         if not (detector := self._active.engines.turn_detector):
             return None
         try:
-            return await detector.finished(sound.audio())
+            return await in_time(detector.finished(sound.audio()))
         except Exception as error:
             self._events.report("turn detector", error)
             return None

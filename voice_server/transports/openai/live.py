@@ -6,7 +6,6 @@ from functools import partial
 
 from pydantic import Field
 
-from voice_server.audio.bus import MOST_LATE_SECONDS
 from voice_server.audio.codecs import PCM_24K, Decoder, Encoder
 from voice_server.audio.frames import CALLER_RATE, FRAME_SECONDS, Frame, Samples, silence
 from voice_server.call.call import Call
@@ -14,6 +13,7 @@ from voice_server.call.inputs import HangUp
 from voice_server.conversation.active_agent import ClientOptions, ClientTools
 from voice_server.engines.protocols import ToolSpec
 from voice_server.journal import events, steering
+from voice_server.task_group import TaskGroup
 from voice_server.transports.pacer import AudioPacer
 from voice_server.transports.sockets import to_base64
 
@@ -59,8 +59,7 @@ class LiveSession(Session):
         super().__init__(call, on_socket=not config, from_back_end=from_back_end)
         self._config: LiveConfig | None = None
         self._expires_at = round(time.time() + min(call.client.agent.max_seconds or max_seconds, max_seconds))
-        self._pacer, self._muted = AudioPacer(call, self.hear, self._note_stall), False
-        self._frames_behind = 0  # that the client has still to play of what was sent during a stall
+        self._pacer, self._muted = AudioPacer(call), False
         self._decoder, self._encoder = Decoder(PCM_24K, CALLER_RATE), Encoder(PCM_24K)
         self._instructions = ""
         self._delegations: set[str] = set()
@@ -84,22 +83,19 @@ class LiveSession(Session):
 
     async def run_background(self) -> None:
         if self.on_socket:
-            async with asyncio.TaskGroup() as group:
-                group.create_task(self._pacer.run())
+            async with TaskGroup() as group:
+                group.create_task(self._pacer.run(self.hear))
                 await asyncio.sleep(START_SECONDS)
                 if not self._config:
                     self.call.send(HangUp(f"The client sent no session.start within {START_SECONDS} s."))
 
     def play(self, frame: Frame) -> None:
-        """Send a frame, unless it is silence that the client can catch up by."""
-        if self._frames_behind and frame.reply is None and not frame.samples.any():
-            self._frames_behind -= 1
+        """Send a frame, unless it is silence by which a client whose socket has stalled can catch up."""
+        if self._pacer.stalled_seconds > 0 and frame.reply is None and not frame.samples.any():
+            self._pacer.stalled_seconds -= FRAME_SECONDS
         elif self.on_socket:
             audio = to_base64(self._encoder.encode(frame.samples))
             self.emit_audio({"type": "session.output_audio.delta", "delta": audio})
-
-    def _note_stall(self, seconds: float) -> None:
-        self._frames_behind = round(min(seconds, MOST_LATE_SECONDS) / FRAME_SECONDS)
 
     def read(self, event: events.Event) -> None:
         match event:

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 from typing import Any
+from weakref import proxy
 
 import numpy as np
 from pydantic import Field
@@ -49,8 +50,9 @@ class RealtimeSession(Session):
 
     def __init__(self, call: Call, config: SessionConfig, *, on_socket: bool, from_back_end: bool) -> None:
         super().__init__(call, on_socket=on_socket, from_back_end=from_back_end)
-        self._items = Items(self)
-        self.input = Input(self, self._items)
+        self._own: RealtimeSession = proxy(self)  # a cycle would keep the call until it is collected
+        self._items = Items(self._own)
+        self.input = Input(self._own, self._items)
         self._response: Response | None = None
         self._next_options: _ResponseOptions | None = None  # for the next response
         self._has_new_items = False  # added by the client since the last response began
@@ -83,7 +85,7 @@ class RealtimeSession(Session):
             if self.call.client.agent.greeting and not self._greeting:
                 await asyncio.sleep(SET_UP_SECONDS)
             self.call.connect(self._config.audio.output.format.codec(RATES).delay_ms)
-            await self.input.pacer.run()
+            await self.input.run()
 
     def play(self, frame: Frame) -> None:
         if self._response:
@@ -97,7 +99,7 @@ class RealtimeSession(Session):
             case events.ReplyReleased(reply=reply):
                 options = self._next_options or _ResponseOptions(self._config)
                 self._next_options, self._has_new_items = None, False
-                self._response = Response(self, self._items, reply, options.config, options.metadata)
+                self._response = Response(self._own, self._items, reply, options.config, options.metadata)
             case events.ReplyEnded(reply=reply, cut=cut) if response and response.reply == reply:
                 self._finish(response, cut=cut, error=self.take_failure(event))
             case events.ReplyWithdrawn(reply=reply) if response and response.reply == reply:

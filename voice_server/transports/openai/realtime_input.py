@@ -23,13 +23,17 @@ class Input:
     def __init__(self, session: Session, items: Items) -> None:
         self.detecting = True
         self._typed: deque[Item] = deque()  # a client's own messages, on their way to being turns
-        self.pacer = AudioPacer(session.call, self._feed)
+        self._pacer = AudioPacer(session.call)
         self._session, self._call, self._items = session, session.call, items
         self._uncommitted: deque[Samples] = deque()
         self._uncommitted_length = 0
         self._fed_seconds = self._fed_at = 0.0
         self._began = self._paused = 0.0
         self._speech_item: str | None = None  # its id, once the client has been told of it
+
+    async def run(self) -> None:
+        """Pass the audio of events on to the call, until cancelled."""
+        await self._pacer.run(self._feed)
 
     def hear(self, samples: Samples) -> None:
         """Take audio from a WebRTC track, which already arrives in real time."""
@@ -40,7 +44,7 @@ class Input:
     def append(self, samples: Samples) -> None:
         """Take audio from an event, which may arrive faster than real time."""
         if self.detecting:
-            self.pacer.add(samples)
+            self._pacer.add(samples)
         elif self._uncommitted_length + len(samples) > MOST_SECONDS * CALLER_RATE:
             raise Refusal("input_audio_buffer_full", f"The buffer holds at most {MOST_SECONDS} s. Commit it.")
         self._keep(samples)
@@ -49,7 +53,7 @@ class Input:
         """Empty the buffer and return its audio. Any turn that the floor has begun from it is discarded."""
         audio = np.concatenate([silence(0), *self._uncommitted])
         self._forget()
-        self.pacer.clear()
+        self._pacer.clear()
         if self.detecting and len(audio):
             await self._call.client.discard_turn()
         return audio

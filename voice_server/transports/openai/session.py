@@ -17,7 +17,9 @@ from voice_server.errors import BadRequest, VoiceServerError
 from voice_server.journal import events
 from voice_server.journal.events import CALLER_HUNG_UP
 from voice_server.journal.steering import HistoryAdded, Place
+from voice_server.task_group import TaskGroup
 from voice_server.token_bucket import TokenBucket
+from voice_server.transports.call_host import run_until_end
 from voice_server.transports.sockets import (
     FLUSH_SECONDS,
     STOPPED_READING,
@@ -86,11 +88,9 @@ class Session(ABC):
 
     async def run(self) -> None:
         """Send the agent's audio until the call ends, and then close the clients' outboxes."""
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(self._play_frames()), group.create_task(self.run_background())]
-            await self.call.wait_for_end()
-            for task in tasks:
-                task.cancel()
+        with self._frames:
+            await run_until_end(self.call, self._play_frames(), self.run_background())
+        self.handlers = {}  # its own methods, which would keep it
         for client in self._clients:
             client.outbox.close()
 
@@ -198,7 +198,7 @@ class Session(ABC):
             self.play(await self._frames.get())
 
     async def _serve(self, client: Client, socket: Socket) -> None:
-        async with asyncio.TaskGroup() as group:
+        async with TaskGroup() as group:
             sending = group.create_task(self._send_events(client, socket))
             reading = group.create_task(self._read_client_events(client, socket))
             tasks = [sending, reading, group.create_task(self.call.wait_for_end())]
@@ -222,7 +222,7 @@ class Session(ABC):
         """Handle a client's events until its socket closes or it exceeds its rate limit."""
         traffic, orders = TokenBucket(1000, 30_000), TokenBucket(20, 500)
         try:
-            while (message := await socket.receive()) is not None:
+            while (message := await socket.receive()) is not None and not self.call.ended:
                 is_audio, cost = await self._handle(client, message), 1 + len(message) / BYTES_PER_COST
                 if not traffic.spend(cost) or not (is_audio or orders.spend(cost)):
                     error = error_of(Refusal("rate_limit_exceeded", "Too many events were sent."))

@@ -13,7 +13,7 @@ from voice_server.call.inputs import HangUp, PressKeys, SetAway
 from voice_server.journal.events import CALLER_HUNG_UP, LINE_LOST, TRANSFERRED
 from voice_server.settings import Settings
 from voice_server.tools.call_control import CallError
-from voice_server.transports.call_host import RING_SECONDS
+from voice_server.transports.call_host import RING_SECONDS, run_until_end
 
 from .datagrams import Address, Datagrams
 from .rtp_stream import KEY_CODES, RtpStream
@@ -67,11 +67,7 @@ class Leg:
 
     async def run(self) -> None:
         try:
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(self._speak()), group.create_task(self._watch())]
-                await self.call.wait_for_end()
-                for task in tasks:
-                    task.cancel()
+            await run_until_end(self.call, self._speak(), self._watch())
         finally:
             self.close()
             if self.dialog.state is DialogState.CONFIRMED:

@@ -74,6 +74,7 @@ class RtpStream:
             self._keying = False
 
     def close(self) -> None:
+        self.on_packet = lambda: None  # its owner's method, by which each would keep the other
         if self._socket.fileno() >= 0:
             asyncio.get_running_loop().remove_reader(self._socket)
             self._socket.close()

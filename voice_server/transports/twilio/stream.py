@@ -15,6 +15,7 @@ from voice_server.errors import BadRequest
 from voice_server.journal.events import CALLER_HUNG_UP, LINE_LOST, TRANSFERRED
 from voice_server.json_input import parse_object
 from voice_server.token_bucket import TokenBucket
+from voice_server.transports.call_host import run_until_end
 from voice_server.transports.pacer import AudioPacer
 from voice_server.transports.sockets import (
     STUCK_SECONDS,
@@ -36,7 +37,7 @@ class Stream:
         self, call: Call, socket: Socket, stream_sid: str, redirect: Callable[[str], Awaitable[None]]
     ) -> None:
         self._call, self._socket, self._sid, self._redirect = call, socket, stream_sid, redirect
-        self._outbox, self._pacer = Outbox(), AudioPacer(call, call.push_audio)
+        self._outbox, self._pacer = Outbox(), AudioPacer(call)
         self._decoder = Decoder(PCMU, CALLER_RATE)
         self._frames: asyncio.Queue[Frame] = asyncio.Queue()
         self._marks: dict[str, tuple[int, int]] = {}  # by name: a reply, and a position in it
@@ -44,13 +45,9 @@ class Stream:
 
     async def run(self) -> None:
         with self._call.audio_out() as self._frames:
-            async with asyncio.TaskGroup() as group:
-                jobs = (self._read(), self._speak(), self._pacer.run(), self._write())
-                tasks = [*map(group.create_task, jobs)]
-                self._call.connect(PCMU.delay_ms, self, self._clear)
-                await self._call.wait_for_end()
-                for task in tasks:
-                    task.cancel()
+            self._call.connect(PCMU.delay_ms, self, self._clear)
+            hearing = self._pacer.run(self._call.push_audio)
+            await run_until_end(self._call, self._read(), self._speak(), hearing, self._write())
 
     async def send_keys(self, keys: str) -> None:
         """Play the keys as DTMF tones, since a media stream has no message for sending them."""

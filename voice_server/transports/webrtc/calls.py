@@ -1,6 +1,5 @@
 """WebRTC calls in our own protocol, which sends events on a data channel and allows reconnecting."""
 
-import asyncio
 import json
 import secrets
 from functools import partial
@@ -12,6 +11,7 @@ from voice_server.journal.callers_view import CallersView
 from voice_server.journal.events import LINE_LOST, Event, OutsideEvent
 from voice_server.journal.failures import logged_failure
 from voice_server.json_input import MAX_MESSAGE_BYTES
+from voice_server.task_group import TaskGroup
 from voice_server.transports.call_host import CallHost
 from voice_server.transports.client_inputs import ClientInputs, Flooding
 from voice_server.transports.sockets import Socket
@@ -64,8 +64,16 @@ class _WebCall:
         if self._connection:
             self._connection.drop()
         self._connection, connection.on_down = connection, self._on_down
-        self._call_host.attach(self._call, connection.run())
+        self._call_host.attach(self._call, self._run(connection))
         return answer
+
+    async def _run(self, connection: Connection) -> None:
+        try:
+            await connection.run()
+        finally:
+            if self._connection is connection:
+                self._silent_for()  # which keeps when it last brought anything
+                self._connection = None
 
     async def watch(self) -> None:
         """Pause the agent while nothing arrives, so that its words do not count as heard.
@@ -90,7 +98,7 @@ class _WebCall:
 
     async def _talk(self, socket: Socket, seen: int) -> None:
         view = CallersView()
-        async with asyncio.TaskGroup() as group:
+        async with TaskGroup() as group:
             reading = group.create_task(self._read_client_events(socket))
             async for event in self._call.follow():
                 if len(message := _packed(view.of(event))) <= MAX_MESSAGE_BYTES and (seen := seen - 1) < 0:

@@ -14,6 +14,7 @@ from voice_server.errors import BadRequest
 from voice_server.hosts import is_loopback
 from voice_server.journal.events import CALLER_LEFT, LINE_LOST, LineQuality
 from voice_server.settings import Settings
+from voice_server.task_group import TaskGroup
 from voice_server.transports.rtp import RtpReceiver
 from voice_server.transports.sockets import FLUSH_SECONDS, STOPPED_READING, NotReading, Socket
 
@@ -21,7 +22,7 @@ from .candidates import LOOPBACK
 from .channel import ChannelSocket
 from .media import EncodedTrack, divert, use_only
 from .offer import Offer
-from .peer import gather, has_lost_contact, ice_servers, new_peer
+from .peer import close, gather, has_lost_contact, ice_servers, new_peer
 
 CONNECT_SECONDS = 20  # aioice itself waits for ever; a peer that vanishes later it notices in about 30 s
 QUEUED_FRAMES = 10
@@ -70,18 +71,19 @@ class Connection:
                 raise BadRequest(f"The SDP offer cannot be used: {error or type(error).__name__}.") from None
             self._audio.sender.transport.on("statechange", self._on_state)
             for receiver in peer.getReceivers():
-                divert(receiver, self._on_packet if receiver is self._audio.receiver else lambda _: None)
+                divert(receiver)
+            divert(self._audio.receiver, self._on_packet)
             address = settings.media_address or (LOOPBACK if local else None)
             return await gather(peer, description, address, settings.media_ports, settings.public_address)
         except BaseException:
             self.drop()
-            await peer.close()
+            await close(peer)
             raise
 
     async def run(self) -> None:
         """Carry audio and messages until the call ends or the connection is dropped."""
         try:
-            async with asyncio.TaskGroup() as group:
+            async with TaskGroup() as group:
                 carrying, talking = (
                     group.create_task(self._carry_audio()),
                     group.create_task(self._converse()),
@@ -94,7 +96,7 @@ class Connection:
                     task.cancel()
         finally:
             self.drop()
-            await self._peer.close()
+            await close(self._peer)
 
     def drop(self) -> None:
         """Close this connection without ending the call."""

@@ -44,12 +44,17 @@ def use_only(codec: Codec, transceiver: RTCRtpTransceiver) -> None:
     transceiver.setCodecPreferences([each for each in known if each.name.lower() == codec.name.lower()])
 
 
-def divert(receiver: RTCRtpReceiver, take: Callable[[RtpPacket], None]) -> None:
+class _Diversion:
+    """Stands in for a receiver's jitter buffer."""
+
+    def __init__(self, take: Callable[[RtpPacket], None]) -> None:
+        self._take = take
+
+    def add(self, packet: RtpPacket, retransmitted: bool = False) -> tuple[bool, list[object]]:
+        self._take(packet)
+        return False, []
+
+
+def divert(receiver: RTCRtpReceiver, take: Callable[[RtpPacket], None] = lambda packet: None) -> None:
     """Send the receiver's packets to `take`, so that aiortc neither queues nor decodes them."""
-
-    class Diversion:
-        def add(self, packet: RtpPacket, retransmitted: bool = False) -> tuple[bool, list[object]]:
-            take(packet)
-            return False, []
-
-    receiver._RTCRtpReceiver__jitter_buffer = Diversion()  # type: ignore[attr-defined]
+    receiver._RTCRtpReceiver__jitter_buffer = _Diversion(take)  # type: ignore[attr-defined]

@@ -21,6 +21,7 @@ from voice_server.errors import VoiceServerError
 from voice_server.settings import Settings
 
 from .candidates import LOOPBACK, MediaBinding, media_binding
+from .media import divert
 
 CREDENTIAL_SECONDS = 3600
 
@@ -47,6 +48,16 @@ async def gather(
     if "a=candidate" not in peer.localDescription.sdp:
         raise VoiceServerError(f"The media address {address or LOOPBACK} is not an address of this machine.")
     return peer.localDescription.sdp
+
+
+async def close(peer: RTCPeerConnection) -> None:
+    """Close a peer, and take off the callbacks by which its parts would keep each other and their call."""
+    await peer.close()
+    for transceiver in peer.getTransceivers():
+        divert(transceiver.receiver)
+        transceiver.sender.replaceTrack(None)
+        transceiver.receiver.transport.remove_all_listeners()
+        transceiver.receiver.transport.transport.remove_all_listeners()
 
 
 def has_lost_contact(transport: RTCDtlsTransport) -> bool:
