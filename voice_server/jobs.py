@@ -6,6 +6,8 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any, TypeVar, cast
 
+from voice_server.task_group import forget_cancellation
+
 T = TypeVar("T")
 CLEAN_UP_SECONDS = 1
 
@@ -73,6 +75,7 @@ class Jobs:
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
+        forget_cancellation(task)
         if not task.cancelled() and (error := task.exception()):
             self._on_failure(error)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from weakref import proxy
 
 from voice_server.agent import Agent
 from voice_server.call.bridge import Bridge
@@ -84,8 +85,9 @@ def shared_parts_of(
     scope, changes = HookScope(for_tasks, call_id, state, host.threads), Changes(jobs)
     opening, bridge = Opening(scope, jobs, floor), Bridge(events, jobs, host, active, line)
     contributions = CallContributions(for_tasks, changes, has_audio_model=bool(pipeline.audio_model))
+    opener = proxy(opening)  # which holds the scope, and a cycle would keep the call until it is collected
     scope.control = audience.control = Control(
-        info, for_tasks, line, announcements, setup, tasks, ending, bridge, opening, changes, contributions
+        info, for_tasks, line, announcements, setup, tasks, ending, bridge, opener, changes, contributions
     )
     return SharedParts(
         events=events,

@@ -70,12 +70,16 @@ class HookContext(RelayedConversation):
 
     def __init__(self, scope: HookScope) -> None:
         self._scope, self._parts = scope, scope.parts
-        self.call_id, self.state, self.call = scope.call_id, scope.state, RelayedControl(scope.control, self)
+        self.call_id, self.state = scope.call_id, scope.state
         self._pinned: NewestTurn | None = scope.newest  # until the hook returns, later turns do not move it
         self._stopwatch: Stopwatch | None = None
         # How the run went.
         self.failure: VoiceServerError | None = None
         self.has_spoken = self.has_asked = self.has_handed_over = False
+
+    @property
+    def call(self) -> RelayedControl:
+        return RelayedControl(self._scope.control, self)
 
     @property
     def history(self) -> Sequence[Mapping[str, str]]:
