@@ -1,0 +1,1 @@
+"""A seeded simulation of whole calls, in which engines, tools, the store and the lines all fail."""
