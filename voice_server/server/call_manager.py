@@ -127,13 +127,14 @@ class CallManager:
             if error.__cause__:  # its text is a plug-in's, and not for the client
                 raise
             raise BadRequest(str(error)) from None
-        call = ManagedCall(agent, backend, info, pipeline)
         self.check_room(info)
+        call = ManagedCall(agent, backend, info, pipeline)
         self._calls[call.id] = call
         try:
             yield call
         except BaseException:
             del self._calls[call.id]
+            call.send(HangUp("The call did not start."))  # which frees its parts
             raise
         running = self.attach(call, self._run_call(call, backend))
         if (begun := calls_begun.get()) is not None:
