@@ -11,6 +11,7 @@ from voice_server.errors import EngineError
 from voice_server.floor.state import State
 from voice_server.journal import authoring, events, steering
 from voice_server.speaking.audio_model import AudioModelContext, Part
+from voice_server.task_group import TaskGroup
 
 from .connection import SocketModel
 from .reply_limits import SLOWEST_PACE, TOO_LONG, ReplyLength
@@ -72,7 +73,7 @@ class FullDuplexModel(SocketModel):
             yield part
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as group:
+        async with TaskGroup() as group:
             group.create_task(super().run())
             while True:
                 await asyncio.sleep(WATCH_SECONDS)

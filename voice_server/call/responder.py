@@ -13,6 +13,7 @@ from voice_server.journal import events, steering
 from voice_server.journal.authoring import RequestPassedOn
 from voice_server.speaking.audio_model import AudioModel
 from voice_server.speaking.reply import Reply
+from voice_server.task_group import TaskGroup
 
 
 @dataclass
@@ -122,7 +123,7 @@ class Responder:
     async def _answer(self, live: _LiveReply, open_turn: str) -> None:
         """Guess, await the release and the turn's verdict, play the reply, and start its tools."""
         composer = self._composer
-        async with asyncio.TaskGroup() as group:
+        async with TaskGroup() as group:
             draft = self._draft(group, live, open_turn, None) if open_turn and self._may_guess() else None
             await live.released.wait()
             turn, words = self._turn_for(live), None

@@ -28,6 +28,7 @@ from voice_server.engines.protocols import (
     TurnDetector,
     Understanding,
 )
+from voice_server.engines.quick import TimedReader
 from voice_server.engines.scheduler import Priority, Scheduler, working
 from voice_server.errors import EngineError, VoiceServerError
 from voice_server.settings import Settings
@@ -113,9 +114,10 @@ class Engines:
         reasoner = reasoner_for(settings := Choices(settings, agents).starting_settings(), scheduler)
         return cls(absent, absent, absent, absent, None, scheduler, reasoner, settings=settings)
 
-    def reader_for(self, language: str) -> Understanding | None:
+    def reader_for(self, language: str) -> TimedReader | None:
         """Return the understanding model, if there is one and it reads this language."""
-        return self.understanding if self.understanding and language in self.understanding.languages else None
+        model = self.understanding
+        return TimedReader(model) if model and language in model.languages else None
 
     async def late_router(self, settings: Settings) -> Router:
         """Return the router that was chosen, or else load the default one."""

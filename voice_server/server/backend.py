@@ -71,7 +71,7 @@ class Backend:
 
     async def agent_for(self, info: CallInfo) -> Agent:
         """Return the agent for a call, with everything that it needs opened."""
-        await self.equip(agent := await self.resolver.agent_for(info))
+        await self.equip(agent := await self.resolver.agent_for(info, self.threads))
         return agent
 
     async def equip(self, agent: Agent, *, at_start: bool = False) -> None:
@@ -129,7 +129,10 @@ class Backend:
         return ["store"] * self.database.failing + self.lineups.fallen_back()
 
     async def aclose(self) -> None:
-        await self._stack.aclose()
+        try:
+            await self._stack.aclose()
+        finally:
+            self.threads.close()
 
     async def _load_engines(self, agent: Agent, *, at_start: bool = False) -> Engines:
         try:
@@ -173,7 +176,7 @@ class Backend:
 
     async def _agent_of_task(self, origin: Origin, caller: str | None) -> Agent:
         info = CallInfo(**origin.get("call", {"transport": "task"}), caller=caller)
-        engines = await self._load_engines(agent := await self.resolver.agent_for(info))
+        engines = await self._load_engines(agent := await self.resolver.agent_for(info, self.threads))
         await engines.add_reasoner(engines.settings or self.settings)
         return agent
 

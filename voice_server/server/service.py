@@ -18,6 +18,7 @@ from voice_server.server.status import OtherWorkers
 from voice_server.settings import Settings
 from voice_server.store.database import open_database
 from voice_server.store.project_file import Source
+from voice_server.tools.threads import ToolThreads
 
 NEEDS = {"call_webhook": "webhook_secret", "turn_url": "turn_secret", "tls_key": "tls_certificate"}
 
@@ -45,11 +46,12 @@ class Service:
         if settings.workers > 1 and not others:
             raise VoiceServerError("workers is only for `voice-server serve`. Here, leave it at 1.")
         self._resolver, self._source, self._engines, self._settings = resolver, source, engines, settings
+        self._mounted = bool(mounted_with)
         name = source if isinstance(source, str) else str(source.file)
         self.call_manager = CallManager(settings, Observers(settings, name), tag, others)
         self._phones = Phones(self.call_manager)
-        self.auth = Auth(self.call_manager, *mounted_with or (), mounted=bool(mounted_with))
-        self.app = create_app(self.call_manager, self._phones, self.auth, mounted=bool(mounted_with))
+        self.auth = Auth(self.call_manager, *mounted_with or (), mounted=self._mounted)
+        self.app = create_app(self.call_manager, self._phones, self.auth, mounted=self._mounted)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -65,6 +67,7 @@ class Service:
                 self._engines,
                 self._settings,
                 database=database,
+                threads=ToolThreads(hooks_apart=not self._mounted),
                 tag=call_manager.tag,
             )
             backend = await stack.enter_async_context(opening)

@@ -1,9 +1,10 @@
 """Has fixed words said, for code that must wait until they have been."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from voice_server.conversation.dictation import Dictation
+from voice_server.floor.state import Floor
 from voice_server.journal.events import Event, NoticeTaken, ReplyEnded, SayRequested
 from voice_server.journal.sink import EventSink
 
@@ -11,7 +12,14 @@ from voice_server.journal.sink import EventSink
 class Announcements:
     """Prompts, goodbyes and the like. `numbers` gives each a number that no other notice of the call has."""
 
-    def __init__(self, events: EventSink, dictation: Dictation, numbers: Iterator[int]) -> None:
+    def __init__(
+        self,
+        events: EventSink,
+        dictation: Dictation,
+        numbers: Iterator[int],
+        floor: Callable[[], Floor] | None = None,
+    ) -> None:
+        self._floor = floor
         self._events, self._dictation, self._numbers = events, dictation, numbers
         self._by_notice: dict[int, asyncio.Event] = {}
         self._by_reply: dict[int, asyncio.Event] = {}
@@ -19,6 +27,8 @@ class Announcements:
     async def say(self, text: str | None, *, interruptible: bool = True, urgent: bool = False) -> None:
         """Queue the words, if any, and return when they have been heard or cut off."""
         if text:
+            while (floor := self._floor) and floor().is_full:  # it would drop the words
+                await self._events.until(lambda: not floor().is_full)
             ended = self._by_notice[number := next(self._numbers)] = asyncio.Event()
             self._events.send(
                 SayRequested(self._dictation.scrub(text), interruptible, urgent, number, queued=True)

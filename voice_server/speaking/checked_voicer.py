@@ -11,6 +11,7 @@ from voice_server.speaking.speech_text import Clause, Segmenter
 from voice_server.speaking.speech_text.tokens import STOPS, ends_with
 from voice_server.speaking.voicer import PAUSED_STREAM_SECONDS, Voicer
 from voice_server.speaking.voicing import Voicing
+from voice_server.task_group import TaskGroup
 
 # Returns what to say for a sentence, or the failure, which it has reported.
 Check = Callable[[str], Awaitable[str | VoiceServerError]]
@@ -91,7 +92,7 @@ class CheckedVoicer:
 
     async def run(self) -> bool:
         """Check and voice. Return False if the synthesiser failed, or failed checks have left no answer."""
-        async with asyncio.TaskGroup() as group:
+        async with TaskGroup() as group:
             checking, voicer = group.create_task(self._check_all()), None
             while voicer is not self._voicer:
                 is_voiced = await (voicer := self._voicer).run()

@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from weakref import proxy
 
 from voice_server.audio.frames import AGENT_RATE, Samples
 from voice_server.audio.utterance import Utterance
@@ -26,6 +27,7 @@ from voice_server.speaking.relaying import relay_into
 from voice_server.speaking.reply_deadline import ReplyDeadline
 from voice_server.speaking.speech_text import Clause, Segmenter, Verbatim
 from voice_server.speaking.voicer import PAUSED_STREAM_SECONDS, Delivery, Voicer
+from voice_server.task_group import TaskGroup
 
 log = logging.getLogger("voice_server")
 ATTEMPTS = 2
@@ -72,13 +74,14 @@ class Reply:
         self._delivery = Delivery(active.agent, voice.speaker, streamed, active.client.written)
         self._stage_since = self._checkable_since = events.now()
         self._stages_done: set[str] = set()
+        own: Reply = proxy(self)  # a cycle would keep its audio until it is collected
         self._checked = check and CheckedVoicer(
-            self._new_voicer,
+            lambda: own._new_voicer(),
             check,
             active.language.spoken.code,
             self.adopted,
-            self._hurry_if_stalled,
-            self._note_checked,
+            lambda: own._hurry_if_stalled(),
+            lambda: own._note_checked(),
             ahead=streamed and voices_ahead,
         )
         self._voicer, self._segmenter = self._checked or self._new_voicer(), self._new_segmenter()
@@ -111,7 +114,7 @@ class Reply:
     async def generate(self, ask: Ask, prompt_tokens: int, *, guess: bool, patience: float | None) -> None:
         """Voice what a model writes. `ask` makes the request, and is called again if that fails."""
         self._stage_since, self._deadline = self._events.now(), ReplyDeadline(patience, self._begun_at)
-        async with asyncio.TaskGroup() as group:
+        async with TaskGroup() as group:
             attempts = ATTEMPTS if patience else 1
             writing = group.create_task(self._write(ask, prompt_tokens, attempts, guess=guess))
             waiting = group.create_task(self._end_long_silence(acknowledge=bool(patience)))
@@ -158,13 +161,14 @@ class Reply:
 
     def _new_voicer(self) -> Voicer:
         self._stages_done.discard("first_audio")
+        own: Reply = proxy(self)
         return Voicer(
             self._events,
             self._call_voice,
             self._delivery,
             Utterance(self.number, answers=self._answers),
-            lambda: self._queue(self._segmenter.hurry()),
-            lambda queued: self._stage_done("first_audio", queued),
+            lambda: own._queue(own._segmenter.hurry()),
+            lambda queued: own._stage_done("first_audio", queued),
         )
 
     def _new_segmenter(self) -> Segmenter | Verbatim:

@@ -15,6 +15,7 @@ from voice_server.journal.sink import EventSink
 from voice_server.speaking.speech_text import Clause
 from voice_server.speaking.voicing import Voicing
 from voice_server.speaking.word_marks import WordMarks
+from voice_server.task_group import TaskGroup
 
 # Text is written in batches, from when the audio falls to the first of these until it would reach the second.
 # That keeps a long reply within Aura's flushes, and an interruption wastes little that has been paid for.
@@ -65,7 +66,7 @@ class StreamedVoicing:
         if not (clause := await next_clause()):
             return
         try:
-            async with asyncio.TaskGroup() as group:
+            async with TaskGroup() as group:
                 self._marks.add(clause)
                 writing = group.create_task(self._write_rest(next_clause))
                 error = await self._read_with_retries()
