@@ -2,11 +2,14 @@
 
 import asyncio
 import subprocess
+from pathlib import Path
 
+import httpx2
 from plugged_in import is_answered, with_fakes
 from programs import needs_namespaces, postgres
 from servers import eventually, fake_server, in_real_time, of_type, real_server
 
+from voice_server.store.recordings import read_caller, recording_path
 from voice_server.transports.webrtc.dialler import dial
 
 
@@ -39,7 +42,7 @@ async def test_an_absent_database_stops_neither_the_start_nor_a_call_and_is_caug
 
 
 @in_real_time
-async def test_a_full_disk_stops_no_call_and_is_reported(tmp_path, data_dir):
+async def test_a_full_disk_stops_no_call_which_is_written_once_there_is_room(tmp_path, data_dir):
     needs_namespaces()
     (agent := tmp_path / "agent.py").write_text("from voice_server import Agent\nagent = Agent('Be brief.')")
     small_disk = [
@@ -47,7 +50,7 @@ async def test_a_full_disk_stops_no_call_and_is_reported(tmp_path, data_dir):
         "--mount",
         "sh",
         "-c",
-        'mount -t tmpfs -o size=1m none "$0" && exec "$@"',
+        'mount -t tmpfs -o size=4m none "$0" && exec "$@"',
         data_dir,
     ]
     with real_server(agent, within=small_disk, env=with_fakes(tmp_path, record=True)) as (process, url):
@@ -56,3 +59,11 @@ async def test_a_full_disk_stops_no_call_and_is_reported(tmp_path, data_dir):
         async with dial(url) as line:
             await eventually(lambda: len(of_type(line.events, "error")) == 2)
             assert await answers_and_reports(line) == {"store", "recording"}
+        await asyncio.sleep(3)  # past the call's own last try
+        (data_dir_there := Path(f"/proc/{process.pid}/root{data_dir}")).joinpath("filler").unlink()
+        async with httpx2.AsyncClient(base_url=url, trust_env=False) as http:
+            while "call_ended" not in (stored := (await http.get(f"{line.location}/events")).text):
+                await asyncio.sleep(0.1)
+        recording = recording_path(data_dir_there, line.location[-32:])
+        assert "how are you?" in stored
+        await eventually(lambda: recording.stat().st_size > 64_000 and read_caller(recording).any())

@@ -4,6 +4,7 @@ import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, RowMapping, Table, select, update
 
@@ -16,7 +17,8 @@ from voice_server.store.schema import actions, tasks, timers, workers
 
 log = logging.getLogger("voice_server")
 SALVAGE_SECONDS = 30  # between searches of a damaged table, which take long
-KINDS = {"origin": dict, "entries": list, "waiting": list, "due": float}  # SQLite stores any in any column
+# SQLite stores any kind of value in any column.
+KINDS: dict[str, Any] = {"origin": dict, "entries": list, "waiting": list, "due": int | float}
 
 
 class Adoption:

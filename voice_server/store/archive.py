@@ -31,14 +31,6 @@ class CallRow:
     seconds: float | None  # None while it is live, or if its server crashed
 
 
-@dataclass(frozen=True)
-class CallState:
-    """What the store knows of whether a call is live."""
-
-    has_ended: bool
-    seen: float  # it keeps changing for as long as a server holds the call
-
-
 class Archive:
     """One project's calls. With no project it reads those of all, as only the command line may."""
 
@@ -120,14 +112,6 @@ class Archive:
     async def has(self, call_id: str) -> bool:
         query = select(calls.c.id).where(calls.c.id == call_id, self._readable())
         return bool(call_id.isalnum() and await self._database.read(lambda db: db.scalar(query)))
-
-    async def state(self, call_id: str) -> CallState | None:
-        """Return whether a call has ended and when it was last written, or None if it is unknown."""
-        query = select(calls.c.ended.is_not(None), calls.c.seen).where(
-            calls.c.id == call_id, self._readable()
-        )
-        row = call_id.isalnum() and await self._database.read(lambda db: db.execute(query).first())
-        return CallState(*row) if row else None
 
     async def made_by(self, call_id: str, maker: str) -> bool:
         """Return whether `maker` placed a stored call."""

@@ -136,9 +136,11 @@ class Backlog(Generic[W]):
         )
 
     def _tried(self, subject: str, is_retry: bool, attempt: asyncio.Future[None]) -> None:
-        if attempt.cancelled() or self._is_closed:
+        if attempt.cancelled():
             return
         queue, error = self._writes[subject], attempt.exception()
+        if self._is_closed:
+            return
         if is_retry:
             self._retry = None
         if isinstance(error, StoreError | OSError) and not isinstance(error, Rejected):
