@@ -78,7 +78,7 @@ def shared_parts_of(
     audience = CallAudience(call_id, info, state, partial(host.origin_of, agent, info), for_tasks)
     tasks = CallTasks(audience, for_tasks, jobs)
     setup = Setup(events, jobs, host, active, history, tasks, info, pipeline)
-    announcements = Announcements(events, dictation, for_tasks.notice_numbers)
+    announcements = Announcements(events, dictation, for_tasks.notice_numbers, floor)
     ending = Ending(
         events, active, line, announcements, lambda: floor().state is State.IDLE and not tasks.busy
     )

@@ -13,11 +13,7 @@ class Announcements:
     """Prompts, goodbyes and the like. `numbers` gives each a number that no other notice of the call has."""
 
     def __init__(
-        self,
-        events: EventSink,
-        dictation: Dictation,
-        numbers: Iterator[int],
-        floor: Callable[[], Floor] | None = None,
+        self, events: EventSink, dictation: Dictation, numbers: Iterator[int], floor: Callable[[], Floor]
     ) -> None:
         self._floor = floor
         self._events, self._dictation, self._numbers = events, dictation, numbers
@@ -27,8 +23,8 @@ class Announcements:
     async def say(self, text: str | None, *, interruptible: bool = True, urgent: bool = False) -> None:
         """Queue the words, if any, and return when they have been heard or cut off."""
         if text:
-            while (floor := self._floor) and floor().is_full:  # it would drop the words
-                await self._events.until(lambda: not floor().is_full)
+            while self._floor().is_full:  # it would drop the words
+                await self._events.until(lambda: not self._floor().is_full)
             ended = self._by_notice[number := next(self._numbers)] = asyncio.Event()
             self._events.send(
                 SayRequested(self._dictation.scrub(text), interruptible, urgent, number, queued=True)
