@@ -54,12 +54,16 @@ async def post(server: InstantServer, offer: str) -> httpx2.Response:
     return response.raise_for_status()
 
 
+async def unconnected_offer() -> str:
+    (peer := new_peer()).addTrack(AudioStreamTrack())
+    offer = await gather(peer, await peer.createOffer(), "127.0.0.1")
+    await peer.close()
+    return offer
+
+
 async def drop(server: InstantServer, state: str, way: str) -> None:
     if state == "offered":
-        (peer := new_peer()).addTrack(AudioStreamTrack())
-        offer = await gather(peer, await peer.createOffer(), "127.0.0.1")
-        await peer.close()
-        await post(server, offer)
+        await post(server, await unconnected_offer())
     elif state == "on a WebSocket":
         socket = await connect(f"{server.url.replace('http', 'ws')}/v1/realtime", proxy=None)
         await socket.send('{"type": "response.create"}')

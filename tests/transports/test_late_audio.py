@@ -175,3 +175,15 @@ async def test_a_flood_of_audio_is_not_all_listened_to():
             for _ in range(3000):
                 caller._call.push_audio(silence(CALLER_RATE))
     assert frames.qsize() <= 60
+
+
+@virtual
+async def test_a_recogniser_that_gives_more_than_anyone_could_say_costs_only_that_turn(monkeypatch):
+    async with calling(ByRtp) as caller:
+        with monkeypatch.context() as patch:
+            patch.setattr(tones, "read", lambda audio, rate: "word " * 10**6)
+            await caller.say("are you open?")
+            await caller.until("agent")
+        await caller.until("idle")
+        await caller.ask("and now?")
+    assert caller.events("transcript_failed") and ended_turns(caller) == ["and now?"]

@@ -13,15 +13,18 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import Frame
 
 from voice_server.errors import VoiceServerError
 from voice_server.hosts import is_loopback
 from voice_server.server.auth import Exposure, exposure_of
+from voice_server.server.http_connections import HttpConnection
 from voice_server.server.service import Service
 from voice_server.settings import Settings
 from voice_server.transports.openai.wire import MAX_AUDIO_EVENT_BYTES
 from voice_server.transports.sockets import MOST_UNSENT_BYTES
 
+MOST_FRAGMENTS = 20_000  # of one message
 PING_SECONDS, PONG_SECONDS = 10, 25
 DROP_SECONDS = 10  # in which a client may still read the end of a call
 
@@ -32,6 +35,12 @@ class _WebSockets(WebSocketsSansIOProtocol):
     def keepalive_timeout(self) -> None:
         super().keepalive_timeout()
         self.transport.abort()
+
+    def handle_cont(self, event: Frame) -> None:
+        if len(self.frames) < MOST_FRAGMENTS:
+            super().handle_cont(event)
+        else:  # empty ones would never reach the limit on size
+            self.transport.abort()
 
     def handle_ping(self) -> None:
         super().handle_ping()
@@ -125,7 +134,7 @@ async def routing(app: ASGIApp, listener: socket.socket, settings: Settings) -> 
         forwarded_allow_ips=settings.trusted_proxies,
         ssl_certfile=settings.tls_certificate,
         ssl_keyfile=settings.tls_key,
-        http="h11",  # httptools, which it prefers, takes headers of any length
+        http=HttpConnection,
         interface="asgi3",  # it takes a method for the older interface
         lifespan="off",
         ws=_WebSockets,

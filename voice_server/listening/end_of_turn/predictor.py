@@ -56,7 +56,8 @@ class TurnPredictor:
             if not await asyncio.to_thread(is_whole, words.text):  # parsing a date can take half a second
                 return MID_DICTATION
             return float(words.text.strip(".!?").isalpha())  # a lone "yes" is often followed by "but"
-        said = "".join(m["content"] for m in self._history.messages[-1:] if m["role"] == "assistant")[-120:]
+        newest = next(self._history.newest_messages, None)
+        said = newest["content"][-120:] if newest and newest["role"] == "assistant" else ""
         language = self._active.language.heard.code
         found = features.features(words, sound, detected, said, language)
         fit = features.FITTED["variants"][features.variant(found)]

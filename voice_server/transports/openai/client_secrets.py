@@ -5,7 +5,6 @@ import hmac
 import json
 import secrets
 import time
-from contextlib import suppress
 from typing import Literal, Protocol
 
 from cryptography.fernet import Fernet
@@ -20,7 +19,7 @@ from .realtime_config import SessionConfig, updated
 from .wire import Fields, Json, checked, new_id
 
 SECRET_PREFIX = "ek_"  # the JavaScript SDK refuses any other key in a browser
-MOST_SECRETS = 10_000
+MOST_SECRETS, MOST_MIB = 10_000, 256
 
 
 class _Expiry(Fields):
@@ -46,29 +45,37 @@ class ClientSecrets:
     """Mints client secrets and looks them up, in memory first and then in the store."""
 
     def __init__(self) -> None:
-        self._live: dict[str, tuple[float, Grant]] = {}
+        self._live: dict[str, tuple[float, str]] = {}  # as JSON, which takes far less room than its values
+        self._bytes = 0
 
     async def mint(self, request: Json, minter: Json, store: SecretStore) -> Json:
         expiry = checked(_Expiry, request.get("expires_after") or {}, "expires_after")
         config, now = updated(SessionConfig(), request.get("session") or {}), time.time()
-        if len(self._live) >= MOST_SECRETS:
+        if self._is_full():
             self._live = {value: each for value, each in self._live.items() if each[0] > now}
-        if len(self._live) >= MOST_SECRETS:
-            raise Unavailable(f"There are {MOST_SECRETS} client secrets that have not expired.")
+            self._bytes = sum(len(grant) for _, grant in self._live.values())
+        if self._is_full():
+            raise Unavailable(f"{MOST_SECRETS} client secrets, or {MOST_MIB} MiB of them, have not expired.")
         value, expires = SECRET_PREFIX + secrets.token_hex(24), int(now) + expiry.seconds
-        self._live[value] = expires, (grant := Grant(config=config, minter=minter))
-        sealed = _seal_of(value).encrypt(json.dumps(grant.model_dump()).encode()).decode()
-        with suppress(StoreError):  # then only this server knows it
+        self._live[value] = expires, (grant := json.dumps(Grant(config=config, minter=minter).model_dump()))
+        self._bytes += len(grant)
+        sealed = _seal_of(value).encrypt(grant.encode()).decode()
+        try:
             await claims.claim(store.database, _name_of(value, store), expires, sealed)
+        except StoreError:  # until it is stored, only this server knows it
+            claims.claim_later(store.database, _name_of(value, store), expires, sealed)
         return {"value": value, "expires_at": expires, "session": config.shown(new_id("sess"))}
 
     async def grant_of(self, key: str, store: SecretStore) -> Grant | None:
         """Return a secret's grant, or None if it is unknown, another project's or expired."""
         if key in self._live:
             expires, grant = self._live[key]
-            return grant if time.time() < expires else None
+            return Grant.model_validate(json.loads(grant)) if time.time() < expires else None
         sealed = await claims.look_up(store.database, _name_of(key, store))
         return Grant.model_validate(json.loads(_seal_of(key).decrypt(sealed))) if sealed else None
+
+    def _is_full(self) -> bool:
+        return len(self._live) >= MOST_SECRETS or self._bytes >= MOST_MIB * 2**20
 
 
 def _name_of(secret: str, store: SecretStore) -> str:

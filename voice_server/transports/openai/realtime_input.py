@@ -2,9 +2,8 @@
 
 from collections import deque
 
-import numpy as np
-
-from voice_server.audio.frames import CALLER_RATE, Samples, silence
+from voice_server.audio.buffer import SampleBuffer
+from voice_server.audio.frames import CALLER_RATE, Samples
 from voice_server.conversation.history import turn_key
 from voice_server.errors import EngineError
 from voice_server.journal import events
@@ -25,8 +24,7 @@ class Input:
         self._typed: deque[Item] = deque()  # a client's own messages, on their way to being turns
         self._pacer = AudioPacer(session.call)
         self._session, self._call, self._items = session, session.call, items
-        self._uncommitted: deque[Samples] = deque()
-        self._uncommitted_length = 0
+        self._uncommitted = SampleBuffer()
         self._fed_seconds = self._fed_at = 0.0
         self._began = self._paused = 0.0
         self._speech_item: str | None = None  # its id, once the client has been told of it
@@ -45,14 +43,13 @@ class Input:
         """Take audio from an event, which may arrive faster than real time."""
         if self.detecting:
             self._pacer.add(samples)
-        elif self._uncommitted_length + len(samples) > MOST_SECONDS * CALLER_RATE:
+        elif len(self._uncommitted) + len(samples) > MOST_SECONDS * CALLER_RATE:
             raise Refusal("input_audio_buffer_full", f"The buffer holds at most {MOST_SECONDS} s. Commit it.")
         self._keep(samples)
 
     async def take_buffer(self) -> Samples:
         """Empty the buffer and return its audio. Any turn that the floor has begun from it is discarded."""
-        audio = np.concatenate([silence(0), *self._uncommitted])
-        self._forget()
+        audio = self._uncommitted.take(len(self._uncommitted))
         self._pacer.clear()
         if self.detecting and len(audio):
             await self._call.client.discard_turn()
@@ -106,7 +103,7 @@ class Input:
             case events.TurnEnded(source="speech", turn=turn, text=text):
                 self._start_speech()
                 self._stop_speech()
-                self._forget()
+                self._uncommitted.clear()
                 self._transcribed(self._committed(turn_key(turn)), text, self._paused - self._began)
             case events.TurnEnded(turn=turn) if self._typed:
                 self._typed.popleft().key = turn_key(turn)
@@ -122,14 +119,8 @@ class Input:
         self._call.push_audio(samples)
 
     def _keep(self, samples: Samples) -> None:
-        self._uncommitted.append(samples)
-        self._uncommitted_length += len(samples)
-        while self._uncommitted_length > MOST_SECONDS * CALLER_RATE:
-            self._uncommitted_length -= len(self._uncommitted.popleft())
-
-    def _forget(self) -> None:
-        self._uncommitted.clear()
-        self._uncommitted_length = 0
+        self._uncommitted.add(samples)
+        self._uncommitted.take(max(len(self._uncommitted) - MOST_SECONDS * CALLER_RATE, 0))
 
     def _position_ms(self, moment: float) -> int:
         return max(round(1000 * (self._fed_seconds - max(self._fed_at - moment, 0))), 0)

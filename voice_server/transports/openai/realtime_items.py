@@ -141,13 +141,14 @@ class Items:
     def _add_result(self, result: _FunctionOutput, item_id: str | None, at: int) -> None:
         if not (asked := self.with_key(result.call_id)) or asked.shown["type"] != "function_call":
             raise Refusal("invalid_tool_call_id", "No function call has that call_id.", "item.call_id")
+        result.output = result.output[:LONGEST_TEXT]
         self.add({"type": "function_call_output", **result.model_dump()}, item_id=item_id, at=at)
         if asked.is_forgotten:
             self._send(ClientToolCalled(result.call_id, asked.shown["name"], asked.shown["arguments"]))
         # A result that the model waits for goes last in the history, or it would never be told.
         after = None if asked.awaits_result else self._place_of(at)
         asked.awaits_result = asked.is_forgotten = False
-        self._send(HistoryEdited(result.call_id, result.output[:LONGEST_TEXT] or "(empty)", after))
+        self._send(HistoryEdited(result.call_id, result.output or "(empty)", after))
 
     def _id_before(self, item: Item) -> str | None:
         ids = [None, *self._items]

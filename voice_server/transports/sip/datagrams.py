@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from aiosipua import SipRequest, SipResponse
 from aiosipua.dialog import create_dialog_from_request
-from aiosipua.transport import UdpSipTransport
+from aiosipua.transport import UdpSipTransport, _response_destination
 
 from voice_server.token_bucket import TokenBucket
 
@@ -16,6 +16,8 @@ Address = tuple[str, int]
 Key = tuple[str | None, ...]
 FIRST_REPEAT_SECONDS, LONGEST_REPEAT_SECONDS, TRANSACTION_SECONDS = 0.5, 4.0, 32.0  # RFC 3261's T1, T2 and F
 RINGING_SECONDS = 180
+LARGEST_MESSAGE = 16 * 1024
+BYTES_PER_COST = 2048  # a larger message counts as several, since each is kept for a transaction's length
 
 
 @dataclass
@@ -46,13 +48,16 @@ class Datagrams(UdpSipTransport, asyncio.DatagramProtocol):
         self._udp_transport, _ = await self._loop.create_datagram_endpoint(lambda: self, self.local_addr)
 
     def datagram_received(self, data: bytes, addr: Address) -> None:
-        if data.strip(b"\r\n\0 ") and self._allowances[self._is_peer(addr[0])].spend():
+        if len(data) > LARGEST_MESSAGE or not data.strip(b"\r\n\0 "):
+            return
+        if self._allowances[self._is_peer(addr[0])].spend(1 + len(data) // BYTES_PER_COST):
             self._dispatch(data, (addr[0], addr[1]))
 
     def send(self, message: SipRequest | SipResponse, addr: Address) -> None:
         if not self._udp_transport:
             return
-        if isinstance(message, SipResponse) and (served := self._served.get(_key(message))):
+        served = self._served.get(_key(message)) if self._is_peer(addr[0]) else None
+        if isinstance(message, SipResponse) and served:
             if not message.headers.get("record-route") and message.status_code < 300:
                 for route in served.request.headers.get("record-route"):
                     message.headers.append("Record-Route", route)
@@ -74,6 +79,8 @@ class Datagrams(UdpSipTransport, asyncio.DatagramProtocol):
 
         A stranger's INVITE is refused here, and a repeated request gets its earlier response again.
         """
+        if isinstance(message, SipRequest) and not _can_be_answered(message, addr):
+            return False
         if not self._is_peer(addr[0]):
             if isinstance(message, SipRequest) and message.method == "INVITE":
                 log.warning("Refused a SIP call from %s, which is not among the sip_peers.", addr[0])
@@ -127,9 +134,22 @@ class Datagrams(UdpSipTransport, asyncio.DatagramProtocol):
         asked.outcome.set_result(response)
 
 
+def _can_be_answered(request: SipRequest, sender: Address) -> bool:
+    """Return whether a request's Via leads back to its sender.
+
+    A host's name would be looked up on the event loop, and asyncio closes a socket at a port out of range.
+    """
+    try:
+        place = _response_destination(SipResponse(headers=request.headers))
+    except ValueError:
+        return False
+    return place is not None and place[0] == sender[0] and 0 < place[1] < 2**16
+
+
 def _key(message: SipRequest | SipResponse) -> Key:
-    branch, cseq = message.via[0].branch if message.via else None, message.cseq
-    return (message.call_id, branch, str(cseq.seq), cseq.method) if cseq else (message.call_id, branch)
+    branch = message.via[0].branch if message.via else None
+    number, _, method = " ".join((message.get_header("cseq") or "").split()).partition(" ")
+    return message.call_id, branch, number, method
 
 
 def _acknowledgement(invite: SipRequest, refusal: SipResponse) -> SipRequest:

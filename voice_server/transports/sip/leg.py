@@ -22,7 +22,7 @@ from .terms import Descriptions, read_terms
 FIRST_AUDIO_SECONDS = 4  # that the greeting waits for a sign that the other end's audio is up
 NO_AUDIO_SECONDS = 60
 GONE = (408, 481)  # the answers that end a dialog (RFC 3261, 12.2.1.2)
-INFO_KEY = re.compile(r"(?im)^\s*(?:Signal\s*=\s*)?(1[0-5]|[0-9A-D*#])\s*$")
+INFO_KEY = re.compile(r"(?im)^[ \t]*(?:Signal[ \t]*=[ \t]*)?(1[0-5]|[0-9A-D*#])[ \t\r]*$")
 
 
 class Leg:

@@ -44,6 +44,8 @@ def read_terms(sdp: SdpMessage) -> Terms:
         )
     except ValueError:
         raise BadRequest("It names no IP address for the audio.") from None
+    if "%" in host:  # an IPv6 zone, for which the whole would be looked up as a name at every packet
+        raise BadRequest("Its address for the audio has a zone.")
     keys = (each for each in usable if (each.encoding_name.lower(), each.clock_rate) == (KEY_EVENTS, 8000))
     directions = [name for place in (audio, sdp) for name in MIRRORED if name in place.attributes]
     return Terms(

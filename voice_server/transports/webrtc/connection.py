@@ -23,6 +23,7 @@ from .channel import ChannelSocket
 from .media import EncodedTrack, divert, use_only
 from .offer import Offer
 from .peer import close, gather, has_lost_contact, ice_servers, new_peer
+from .reassembly import limit_reassembly
 
 CONNECT_SECONDS = 20  # aioice itself waits for ever; a peer that vanishes later it notices in about 30 s
 QUEUED_FRAMES = 10
@@ -70,6 +71,8 @@ class Connection:
             except Exception as error:
                 raise BadRequest(f"The SDP offer cannot be used: {error or type(error).__name__}.") from None
             self._audio.sender.transport.on("statechange", self._on_state)
+            if peer.sctp:
+                limit_reassembly(peer.sctp, lambda reason: self._call.send(HangUp(reason)))
             for receiver in peer.getReceivers():
                 divert(receiver)
             divert(self._audio.receiver, self._on_packet)

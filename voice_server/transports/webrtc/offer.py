@@ -11,8 +11,13 @@ from voice_server.hosts import is_loopback
 from .media import CODECS
 
 MAX_OFFER_BYTES = 64 * 1024
-MAX_MEDIA_SECTIONS = 8
-MAX_CANDIDATES = 100
+# By how a line starts. aiortc's work grows with the product of these.
+MOST_LINES = {
+    "m=": (8, "media sections"),
+    "a=candidate": (100, "ICE candidates"),
+    "a=rtpmap": (400, "codecs"),
+    "": (1200, "lines"),
+}
 
 
 @dataclass(frozen=True)
@@ -26,16 +31,19 @@ class Offer:
 
 def read_offer(body: bytes) -> Offer:
     """Return the offer in `body`, or raise a `BadRequest` that says why it cannot be used."""
+    if len(body) > MAX_OFFER_BYTES:
+        raise BadRequest(f"The SDP offer is larger than {MAX_OFFER_BYTES} bytes.")
     try:
         lines = [line.strip() for line in body.decode("utf-8-sig").splitlines() if line.strip()]
     except UnicodeDecodeError:
         raise BadRequest("The SDP offer is not text.") from None
     if not lines or lines[0] != "v=0":
         raise BadRequest('The body is not an SDP offer: it must start with "v=0".')
-    if sum(line.startswith("m=") for line in lines) > MAX_MEDIA_SECTIONS:
-        raise BadRequest(f"The SDP offer has more than {MAX_MEDIA_SECTIONS} media sections.")
-    if sum(line.startswith("a=candidate") for line in lines) > MAX_CANDIDATES:
-        raise BadRequest(f"The SDP offer has more than {MAX_CANDIDATES} ICE candidates.")
+    # Feedback is for video, which is thrown away, and each such line is copied to every codec.
+    lines = [line for line in lines if not line.startswith("a=rtcp-fb")]
+    for start, (most, name) in MOST_LINES.items():
+        if sum(line.startswith(start) for line in lines) > most:
+            raise BadRequest(f"The SDP offer has more than {most} {name}.")
     sdp = "".join(f"{line}\r\n" for line in lines if not _delays_ice(line))
     try:
         media = SessionDescription.parse(sdp).media
@@ -57,4 +65,4 @@ def _delays_ice(line: str) -> bool:
 
     Resolving a browser's `.local` names takes a second, and its own checks reveal its address anyway.
     """
-    return line == "a=end-of-candidates" or (line.startswith("a=candidate") and ".local " in line.lower())
+    return line == "a=end-of-candidates" or (line.startswith("a=candidate") and ".local" in line.lower())

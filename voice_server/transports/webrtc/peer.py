@@ -53,6 +53,8 @@ async def gather(
 async def close(peer: RTCPeerConnection) -> None:
     """Close a peer, and take off the callbacks by which its parts would keep each other and their call."""
     await peer.close()
+    if peer.sctp:
+        vars(peer.sctp).pop("_receive_data_chunk", None)  # see `limit_reassembly`
     for transceiver in peer.getTransceivers():
         divert(transceiver.receiver)
         transceiver.sender.replaceTrack(None)
