@@ -12,7 +12,7 @@ from voice_server.journal.events import CallEnded, Event, TurnEnded
 # A call that goes on for longer than `LIMITED_SECONDS` may have more, in proportion.
 MOST_EVENTS, MOST_BYTES, LIMITED_SECONDS = 250_000, 128 * 2**20, 4 * 3600
 ITEM_BYTES = 64  # roughly what an item of a list or a dict takes in memory, besides its text
-FOLLOWED_AT_ONCE = 16  # events of a backlog, before other tasks get their turn
+FOLLOWED_AT_ONCE = 16  # a reader that is further behind lets other tasks run after each event
 
 
 class Journal:
@@ -95,7 +95,7 @@ class Journal:
             if seen < len(self._events):
                 yield self._events[seen]
                 seen += 1
-                if seen % FOLLOWED_AT_ONCE == 0 and len(self._events) - seen > FOLLOWED_AT_ONCE:
+                if len(self._events) - seen > FOLLOWED_AT_ONCE:
                     await asyncio.sleep(0)
             else:
                 self._grown.clear()

@@ -2,19 +2,52 @@
 
 import asyncio
 import time
+from itertools import dropwhile
+from pathlib import Path
 
-from benchmarks.bystander.row import Row, Scene, expect
+from benchmarks.bystander.row import Row, Scene, WrongOutcome, event_on, expect
+from voice_server import Agent
+from voice_server.engines.engines import Engines
+from voice_server.journal.events import Event, TextReceived
+from voice_server.journal.journal import Journal
 from voice_server.transports.webrtc.dialler import Line
 
 EVENTS, READERS, POLLS = 34_000, 8, 100
+REPEAT, EVENTS_A_SECOND = "Say it again.", 1000
 AS_CALLER = {"Sec-Fetch-Site": "same-origin"}  # what a browser sends, so it gets the caller's view
 
 
+def _repeating(data_dir: Path, engines: Engines) -> Agent:
+    """Make a call that is told `REPEAT` record its conversation over and over: hours in a minute."""
+    record, jobs = Journal.record, list[asyncio.Task[None]]()
+
+    async def repeat(journal: Journal) -> None:
+        conversation = list(dropwhile(lambda event: not isinstance(event, TextReceived), journal.events))
+        while len(journal.events) < EVENTS and not journal.ended:
+            for event in conversation:
+                record(journal, event)
+            await asyncio.sleep(len(conversation) / EVENTS_A_SECOND)
+
+    def record_and_repeat(journal: Journal, event: Event) -> Event:
+        if isinstance(event, TextReceived) and event.text == REPEAT:
+            jobs.append(asyncio.create_task(repeat(journal)))
+        return record(journal, event)
+
+    Journal.record = record_and_repeat  # type: ignore[method-assign, assignment]
+    return Agent("Be brief.")
+
+
 async def _lengthen(scene: Scene, line: Line) -> None:
-    """Type turns, within the limit on their rate, until the journal is long enough."""
-    while not (await scene.http.get(f"{line.location}/events", params={"seen": EVENTS - 1})).text:
-        for _ in range(20):
-            await asyncio.gather(scene.type(line, "When do you open?"), asyncio.sleep(0.025))
+    await scene.type(line, "When do you open?")
+    await event_on(line, type="reply_ended")
+    assert line.channel
+    line.channel.close()  # a real call would have hours to send these events
+    await scene.type(line, REPEAT)
+    for _ in range(5 * EVENTS // EVENTS_A_SECOND):
+        if (await scene.http.get(f"{line.location}/events", params={"seen": EVENTS - 1})).text:
+            return
+        await asyncio.sleep(1)
+    raise WrongOutcome("The journal did not grow to its length.")
 
 
 async def _read(scene: Scene, location: str) -> str:
@@ -45,4 +78,4 @@ async def _long_journal(scene: Scene) -> str:
     )
 
 
-ROWS = [Row("long-journal", _long_journal)]
+ROWS = [Row("long-journal", _long_journal, agent=_repeating)]

@@ -10,6 +10,7 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx2
 
@@ -75,10 +76,11 @@ async def _second_server(scene: Scene) -> AsyncIterator[httpx2.AsyncClient]:
 
 async def _two_servers(scene: Scene) -> str:
     async with _second_server(scene) as other, scene.call() as line:
-        send = partial(other.post, f"{line.location}/events", json={"type": "text", "text": "Hello."})
+        path = urlsplit(line.location).path
+        send = partial(other.post, f"{path}/events", json={"type": "text", "text": "Hello."})
         expect((status := (await send()).status_code) == 421, f"An event for the live call got {status}.")
         began = time.perf_counter()
-        expect((await other.delete(line.location)).status_code == 204, "The hang-up was refused.")
+        expect((await other.delete(path)).status_code == 204, "The hang-up was refused.")
         seconds = time.perf_counter() - began
         await event_on(line, 1, type="call_ended")
         expect((status := (await send()).status_code) == 409, f"An event for the ended call got {status}.")
@@ -118,7 +120,7 @@ async def _clock_jumps(receiver: _Receiver, scene: Scene) -> str:
             (scene.data_dir / JUMP_FILE).write_text(str(jump))
             async with _second_server(scene):
                 await asyncio.sleep(WATCHED_SECONDS)
-        expect(not receiver.taken, "A live call was reported.")
+        expect(not receiver.taken, f"A live call was reported: {receiver.taken}")
         await scene.http.delete(line.location)
     outcomes = [each["outcome"] for each in await receiver.reports_of(line.location)]
     expect(outcomes == ["caller_hung_up"], f"The call's reports say {outcomes}.")
