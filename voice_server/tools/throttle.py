@@ -6,6 +6,7 @@ threads take short turns, one at a time, and between turns none runs until the l
 """
 
 import asyncio
+import gc
 import logging
 import sys
 import threading
@@ -124,7 +125,7 @@ class _Throttle:
 
     def _ask_for_checkpoints(self) -> bool:
         """Ask each running thread for a checkpoint, and return whether any thread is left."""
-        with self._lock:
+        with self._lock, _collector_off():
             frames = sys._current_frames()
             for ident, thread in self._threads.items():
                 if thread.is_running:
@@ -132,6 +133,18 @@ class _Throttle:
             frames.clear()  # it holds this frame, which holds it
             self._is_running = bool(self._threads)
             return self._is_running
+
+
+@contextmanager
+def _collector_off() -> Iterator[None]:
+    """Before Python 3.11.9, a collection that starts within `sys._current_frames` deadlocks the process."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _wait_for_loop(loop: asyncio.AbstractEventLoop) -> None:
