@@ -87,7 +87,7 @@ class BuiltInTools:
         return self._tasks.tools if self._active.settings.arrangement in ("auto", "single") else ()
 
     def number_of(self, task: Task) -> int:
-        return self._tasks.audience.tasks.index(task) + 1
+        return self._tasks.audience.numbers[task]
 
     def run(self, call: ToolCall, turn: str) -> Outcome:
         """Run a call of one of `specs`, made in answer to the words of `turn`."""

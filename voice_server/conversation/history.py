@@ -1,7 +1,9 @@
 """The conversation as the caller experienced it, and the fast model's prompts."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby, islice
+from operator import attrgetter, indexOf
 
 from voice_server.conversation.digest import digest
 from voice_server.conversation.lines import (
@@ -14,6 +16,7 @@ from voice_server.conversation.lines import (
     lines_within,
     newest_turns,
     said_line,
+    said_messages,
     tokens_in,
     tokens_of,
 )
@@ -54,23 +57,33 @@ class History:
         self._all_tokens, self._topics = budget_tokens, topics
         self._lines: list[Line] = []
         self._early_edits: dict[str, str | None] = {}  # of a reply that has not ended yet
+        self._lead_ins: dict[int, list[Line]] = {}  # the same
         self._topic: Topic = "talk"  # of the agent's next words
         self._notice_reply: int | None = None  # the newest reply that is a task's words, or a prompt
         self._released: int | None = None  # the newest reply
         self._first_in_prompt = 0
         self._digest: list[Line] = []
+        self._digested: list[Line] = []  # the turns that it quotes
         self._summary, self._summarised = "", 0  # and the number of lines that it covers
 
     @property
     def messages(self) -> list[Message]:
         """Everything said and heard. Neighbours from one speaker are joined, within one call."""
-        said = (replace(line, text=line.verbatim or line.text) for line in self._lines if line.said)
-        return [*map(dict, self._earlier), *entries_of(line for line in said if line.key != EARLIER)]
+        said = (line for line in self._lines if line.said and line.key != EARLIER)
+        return [*map(dict, self._earlier), *said_messages(said)]
+
+    @property
+    def newest_messages(self) -> Iterator[Message]:
+        """The same, newest first, at the cost of only those that are taken."""
+        said = (line for line in reversed(self._lines) if line.said and line.key != EARLIER)
+        for _, lines in groupby(said, attrgetter("role")):
+            yield from said_messages([*lines][::-1])
+        yield from map(dict, reversed(self._earlier))
 
     @property
     def last_reply(self) -> str:
         """What the agent said last, or nothing."""
-        return next((each["content"] for each in reversed(self.messages) if each["role"] == "assistant"), "")
+        return next((each["content"] for each in self.newest_messages if each["role"] == "assistant"), "")
 
     def note(self, text: str, role: str = "user", topic: Topic = "talk") -> None:
         """Add a line for the model alone. It is no event, because the caller's client can read those."""
@@ -101,6 +114,7 @@ class History:
         """Add the model's tool calls with their results so far, after the words that led to them."""
         if lead_in.strip():
             self._lines.append(Line("assistant", lead_in.strip(), topic=self._topic, key=f"lead-in {reply}"))
+            self._lead_ins.setdefault(reply, []).append(self._lines[-1])
         self._lines += [
             Line("tool", text, said=False, topic="work", key=call.id, call=call) for call, text in calls
         ]
@@ -135,7 +149,10 @@ class History:
         if old.last in self._lines[self._summarised :] and not (
             old.last.call and old.last is self._lines[-1]
         ):
-            self._summary, self._summarised = summary, self._lines.index(old.last) + 1
+            start = self._summarised
+            self._summary, self._summarised = summary, self._place_of(old.last) + 1
+            for line in self._lines[start : self._summarised]:
+                line.summarised = True
             self._leave_out_before(max(self._first_in_prompt, self._summarised))
 
     def prompt(self, open_turn: str = "", reply: int = 0, *, pictures: bool = False) -> list[Entry]:
@@ -163,6 +180,17 @@ class History:
             entries.append(GO_ON)
         return [system, *entries]
 
+    def newest(self, tokens: int) -> list[Entry]:
+        """Return the end of the prompt: the newest turn, and as many before it as fit in `tokens`."""
+        topics, lines, whole = self._topics(), list[Line](), 0
+        for line in islice(reversed(self._lines), len(self._lines) - self._first_in_prompt):
+            if line.topic in topics and not (line.withheld or line.picture):
+                if (tokens := tokens - line.tokens) < 0 and whole:
+                    break
+                lines.append(line)
+                whole = len(lines) if line.is_turn else whole
+        return entries_of(reversed(lines[:whole]))
+
     def _compacted(self, recent: list[Line], budget: int, room: int) -> list[Line]:
         turns, first, tokens = newest_turns(recent), 0, tokens_of(recent)
         last = recent.index(turns[-1]) if turns else len(recent) - 1
@@ -179,14 +207,10 @@ class History:
 
     def _leave_out_before(self, first: int) -> None:
         """Begin the prompt at a line. The caller's own details and the summary stand for those before it."""
+        old = [*self._digested, *self._lines[self._first_in_prompt : first]]
         self._first_in_prompt, topics = first, self._topics()
-
-        def turns_from(start: int) -> list[str]:
-            old = self._lines[start:first]
-            return [line.text for line in old if line.is_turn and line.topic in topics and not line.withheld]
-
-        room = int(DIGEST_SHARE * self._budget() * BYTES_PER_TOKEN)
-        kept = digest(turns_from(0), room, turns_from(self._summarised))
+        turns = [line for line in old if line.is_turn and line.topic in topics and not line.withheld]
+        kept, self._digested = digest(turns, int(DIGEST_SHARE * self._budget() * BYTES_PER_TOKEN))
         self._digest = [
             Line("user", text) for text in (kept, self._summary and SUMMARY.format(self._summary)) if text
         ]
@@ -200,13 +224,9 @@ class History:
             case authoring.TurnRewritten(turn=turn, text=text):
                 self._edit(turn_key(turn), text)
             case authoring.RequestPassedOn():
-                self._topic = "talk"
-                for line in [line for line in self._lines if line.is_turn][-1:]:
-                    line.topic = "talk"
+                self._set_topic("talk")
             case events.Routed(route=route) if route != "chat":
-                for line in [line for line in self._lines if line.is_turn][-1:]:
-                    line.topic = "work"
-                self._topic = "work"
+                self._set_topic("work")
             case events.NoticeTaken(reply=reply):
                 self._notice_reply = reply
             case events.ReplyEnded():
@@ -224,10 +244,16 @@ class History:
             case steering.HistoryEdited(key=key, text=edited):
                 self._edit(key, edited, event.after)
 
+    def _set_topic(self, topic: Topic) -> None:
+        """Set the topic of the newest turn, and of the agent's next words."""
+        self._topic = topic
+        if turn := next((line for line in reversed(self._lines) if line.is_turn), None):
+            turn.topic = topic
+
     def _add_reply(self, ended: events.ReplyEnded) -> None:
         """Add what was heard of a reply, before the function calls that it led up to."""
         heard = (self._early_edits.pop(key := reply_key(ended.reply), ended.heard) or "").strip()
-        for lead_in in [line for line in self._lines if line.key == f"lead-in {ended.reply}"]:
+        for lead_in in self._lead_ins.pop(ended.reply, ()):
             lead_in.text, heard = heard[: len(lead_in.text)], heard[len(lead_in.text) :].strip()
             if not lead_in.text:
                 self._remove(lead_in)
@@ -261,8 +287,14 @@ class History:
     def _line_with(self, key: str) -> Line | None:
         return next((line for line in reversed(self._lines) if line.key == key), None)
 
+    def _place_of(self, line: Line) -> int:
+        """Return a line's index. It is looked for from the end, where most that change are."""
+        return len(self._lines) - 1 - indexOf(reversed(self._lines), line)
+
     def _remove(self, line: Line) -> None:
-        place = self._lines.index(line)
+        place = self._place_of(line)
+        if line in self._digested:
+            self._digested.remove(line)
         self._first_in_prompt -= place < self._first_in_prompt
         self._summarised -= place < self._summarised
         del self._lines[place]

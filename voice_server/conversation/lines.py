@@ -4,7 +4,9 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import dropwhile, takewhile
+from functools import cached_property
+from itertools import dropwhile, groupby, takewhile
+from operator import attrgetter
 from typing import Literal
 
 from voice_server.engines.entries import call_entry
@@ -34,6 +36,8 @@ class Line:
     clients_reply: int | None = None  # that called a client's function
     picture: bytes = b""  # a JPEG
     withheld: bool = False  # from models, since `on_turn` has not let it through
+    summarised: bool = False
+    _counted: tuple[str, int] | None = None  # a text, and the line's tokens with it
 
     @property
     def is_turn(self) -> bool:
@@ -44,6 +48,10 @@ class Line:
         """Whether it is a call of one of the agent's own tools, or the words before one."""
         return self.key.startswith("lead-in ") or (bool(self.call) and self.topic == "work")
 
+    @cached_property
+    def has_valid_call(self) -> bool:
+        return bool(self.call and is_json_object(self.call.arguments))
+
     @property
     def message(self) -> Entry:
         return {"role": self.role, "content": self.text} | (
@@ -52,7 +60,10 @@ class Line:
 
     @property
     def tokens(self) -> int:
-        return tokens_in(self.message, *([{"content": self.call.arguments}] if self.call else []))
+        if not self._counted or self._counted[0] is not self.text:
+            arguments = [{"content": self.call.arguments}] if self.call else []
+            self._counted = self.text, tokens_in(self.message, *arguments)
+        return self._counted[1]
 
 
 def in_transcript(line: Line) -> str:
@@ -109,6 +120,14 @@ def lines_within(lines: list[Line], turns: list[Line], room: int) -> list[Line]:
     return [kept[line] for line in lines if line in kept]
 
 
+def said_messages(lines: Iterable[Line]) -> list[Entry]:
+    """Return spoken lines in the words that were said, with neighbours from one speaker joined."""
+    return [
+        {"role": role, "content": " ".join([line.verbatim or line.text for line in own])}
+        for role, own in groupby(lines, attrgetter("role"))
+    ]
+
+
 def entries_of(lines: Iterable[Line]) -> list[Entry]:
     entries: list[Entry] = []
     is_unanswered = False
@@ -124,7 +143,8 @@ def entries_of(lines: Iterable[Line]) -> list[Entry]:
         if line.picture:
             entries[-1].setdefault("pictures", []).append(line.picture)
         if call := line.call:
-            arguments = call.arguments if is_json_object(call.arguments) else "{}"
-            entries[-1]["tool_calls"] = [call_entry(replace(call, arguments=arguments))]
+            entries[-1]["tool_calls"] = [
+                call_entry(call if line.has_valid_call else replace(call, arguments="{}"))
+            ]
             entries.append(line.message | {"tool_call_id": call.id})
     return entries

@@ -5,6 +5,8 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from itertools import count
+from weakref import WeakKeyDictionary
 
 from voice_server.call_info import CallInfo
 from voice_server.conversation.active_agent import ActiveAgent
@@ -26,6 +28,7 @@ from voice_server.tools.context import Answer, Prompt
 log = logging.getLogger("voice_server")
 
 MOST_WAITING = 250  # notices; results and questions are never dropped
+REMEMBERED_TASKS = 50  # at least, of those that are over, for a caller who asks after one
 LONGEST_RECAP = 1500  # characters of a result
 DETAIL_SECONDS = 12
 
@@ -65,7 +68,8 @@ class CallAudience(Audience):
         self.call_id, self.caller, self.state = call_id, info.caller, state
         self._origin, self._parts, self._events = origin, parts, parts.events
         self.vouched = False
-        self.tasks: list[Task] = []
+        self.tasks: list[Task] = []  # those in hand, and the latest of the others
+        self.numbers, self._next_number = WeakKeyDictionary[Task, int](), count(1)  # as a model knows them
         self.in_focus: Sequence[Task] = ()  # the newest turn was about them, so their results need no lead-in
         self.asked_back: Task | None = None  # its result was a question, and the caller has not spoken since
         self._with_results: dict[str, Task] = {}
@@ -142,6 +146,11 @@ class CallAudience(Audience):
 
     def follow(self, task: Task) -> None:
         self.tasks.append(task)
+        self.numbers[task] = next(self._next_number)
+        if len(self.tasks) > 2 * REMEMBERED_TASKS:
+            old, latest = self.tasks[:-REMEMBERED_TASKS], self.tasks[-REMEMBERED_TASKS:]
+            in_hand = [each for each in old if not each.ended.is_set() or each.record.delivery == "pending"]
+            self.tasks = in_hand + latest
 
     def tell(self, task: Task) -> None:
         self._with_results[task.id] = task

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from weakref import proxy
 
 from voice_server.conversation.lines import callers_words
 from voice_server.engines.protocols import Entry, Thought, ToolSpec
@@ -30,8 +31,9 @@ class CallTasks:
         self._notes = parts.notes
         self._manager: TaskManager | None = None
         self._attachment: ExitStack | None = None
-        self._briefing = Briefing(self._history, lambda: self.config.strategy())
-        self._outside = OutsideEvents(self)
+        own: CallTasks = proxy(self)  # a cycle would keep the call until it is collected
+        self._briefing = Briefing(self._history, lambda: own.config.strategy())
+        self._outside = OutsideEvents(own)
         self._begun: list[Task] = []  # by the newest turn
         self._to_follow = ""  # a turn that the reasoner is to check, once the fast model has answered it
 
@@ -53,7 +55,7 @@ class CallTasks:
 
     @property
     def shown(self) -> list[Task]:
-        """The call's tasks, oldest first, without those that only follow the conversation."""
+        """The audience's tasks, oldest first, without those that only follow the conversation."""
         return [task for task in self.audience.tasks if not task.quiet]
 
     @property
@@ -137,7 +139,7 @@ class CallTasks:
         ]
         if thought:
             Trajectory(entries).add_thought(thought)
-        task = self._start(request, entries)
+        task = self._start(request, entries, is_chosen=bool(thought))
         task.worded_by, self.audience.in_focus, self._to_follow = worded_by, [task], ""
         self._begun.append(task)
         return task
@@ -199,6 +201,8 @@ class CallTasks:
                 self._outside.take(happened)
             case events.TurnEnded():
                 self._begun, self._to_follow = [], ""
+            case events.CallEnded():
+                self.audience.control = None  # which holds this in turn
             case events.TurnReopened():
                 for task in [task for task in self._begun if task.record.delivery == "pending"]:
                     # It was given half a sentence. A change that has begun goes on, to have an outcome.
@@ -210,9 +214,11 @@ class CallTasks:
         # What was accepted is worked on even after a hang-up, as any task is.
         self._outside.start_waiting(all_at_once=isinstance(happened, events.CallEnded))
 
-    def _start(self, request: str, entries: Sequence[Entry], *, quiet: bool = False) -> Task:
+    def _start(
+        self, request: str, entries: Sequence[Entry], *, quiet: bool = False, is_chosen: bool = False
+    ) -> Task:
         assert self._manager
-        before = self._briefing.before(callers_words(request), self.shown)
+        before = self._briefing.before(callers_words(request), self.shown, is_chosen=is_chosen)
         task = self._manager.start(request, self.audience, before=before, entries=entries, quiet=quiet)
         task.asked_for = not quiet
         return task

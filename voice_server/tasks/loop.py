@@ -42,6 +42,14 @@ class Loop:
 
     async def run(self) -> Ending:
         """Think and act until the task ends or is cancelled. Tool calls may be left in flight."""
+        ending, task = await self._until_ended(), self._task
+        del task.record.entries[
+            : task.own_from
+        ]  # or each task of a call would keep a copy of the conversation
+        task.own_from = 0
+        return ending
+
+    async def _until_ended(self) -> Ending:
         try:
             while not self._task.cancelled.is_set():
                 if ending := await (self._act() if self._trajectory.open_calls else self._think()):

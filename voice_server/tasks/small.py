@@ -67,12 +67,7 @@ class SmallStrategy(Strategy):
         self, conversation: Callable[[], list[Entry]], earlier_tasks: Sequence[Sequence[Entry]]
     ) -> list[Entry]:
         """Return the latest tasks, which are in its cache. Chat would teach it to answer without tools."""
-        kept: list[Sequence[Entry]] = []
-        for entries in earlier_tasks:
-            kept.append(entries)
-            if tokens_in(*chain(*kept)) > BACKGROUND_TOKENS:
-                del kept[:-1]
-        return list(chain(*kept))
+        return list(chain(*latest_of(earlier_tasks)))
 
     def to_follow(self, turn: str, reply: str) -> list[Entry]:
         """Return the turn alone, so that it only looks for work that was missed."""
@@ -114,6 +109,16 @@ _CAPABLE, _SMALL = Strategy(), SmallStrategy()
 
 def strategy_for(*, small: bool) -> Strategy:
     return _SMALL if small else _CAPABLE
+
+
+def latest_of(tasks: Sequence[Sequence[Entry]]) -> list[Sequence[Entry]]:
+    """Return the messages of the tasks that a small model is shown. They start again when too long."""
+    kept: list[Sequence[Entry]] = []
+    for entries in tasks:
+        kept.append(entries)
+        if tokens_in(*chain(*kept)) > BACKGROUND_TOKENS:
+            del kept[:-1]
+    return kept
 
 
 def _declined(action: Action, language: Language) -> Ending:

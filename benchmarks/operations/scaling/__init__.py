@@ -1,0 +1,1 @@
+"""How time and memory grow when a job is ten times its usual size."""

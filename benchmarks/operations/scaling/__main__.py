@@ -1,0 +1,118 @@
+"""python -m benchmarks.operations.scaling [turns] [stored] [tools]: CPU time and memory at 1x and 10x.
+
+Ten times the turns is ten times the job, and so are ten times the tools, which each request carries. Work
+beside ten times the stored calls is the same job. Memory is the most that Python holds beyond the start.
+Each prompt holds the call so far until the context is full, so a capable model's prompts add up to more than
+ten times as much.
+"""
+
+import argparse
+import gc
+import time
+import tracemalloc
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from benchmarks.operations.scaling.calls import Way, talk
+from benchmarks.operations.scaling.stored_calls import StoredCalls, stored_calls
+from voice_server.testing.clock import run
+
+Meter = AbstractContextManager[None]
+TURNS, STORED_CALLS, TOOLS = 100, 5000, 20
+TURNS_WITH_TOOLS, REPEATS = 20, 20
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    usual_size: int
+    run: Callable[[int, Meter], Coroutine[Any, Any, None]]
+
+
+async def _turns(way: Way, tools: int, spoken: bool, turns: int, meter: Meter) -> None:
+    async with talk(way, tools, spoken=spoken) as call:
+        await call.take_turns(1)
+        with meter:
+            await call.take_turns(turns)
+
+
+async def _tools(way: Way, tools: int, meter: Meter) -> None:
+    async with talk(way, tools, context=32_000) as call:
+        with meter:
+            await call.take_turns(TURNS_WITH_TOOLS)
+
+
+async def _stored(
+    work: Callable[[StoredCalls], Awaitable[None]], times: int, calls: int, meter: Meter
+) -> None:
+    async with stored_calls(calls) as server:
+        await work(server)
+        with meter:
+            for _ in range(times):
+                await work(server)
+
+
+JOBS = {
+    "turns": [
+        Job("turns, small", TURNS, partial(_turns, "small", 0, True)),
+        Job("turns, capable", TURNS, partial(_turns, "capable", 0, True)),
+        Job("turns with a tool, small", TURNS, partial(_turns, "small", 2, True)),
+        Job("turns with a tool, capable", TURNS, partial(_turns, "capable", 2, True)),
+        Job("typed turns with no audio in, capable", TURNS, partial(_turns, "capable", 0, False)),
+    ],
+    "stored": [
+        Job("stored calls: listing", STORED_CALLS, partial(_stored, StoredCalls.list_calls, REPEATS)),
+        Job("stored calls: reading one", STORED_CALLS, partial(_stored, StoredCalls.read_call, REPEATS)),
+        Job("stored calls: placing one", STORED_CALLS, partial(_stored, StoredCalls.place_call, REPEATS)),
+        Job("stored calls: periodic queries", STORED_CALLS, partial(_stored, StoredCalls.stay_idle, 1)),
+    ],
+    "tools": [
+        Job("tools, small", TOOLS, partial(_tools, "small")),
+        Job("tools, capable", TOOLS, partial(_tools, "capable")),
+    ],
+}
+
+
+@contextmanager
+def _cpu_seconds(figures: list[float]) -> Iterator[None]:
+    began = time.process_time()
+    yield
+    figures.append(time.process_time() - began)
+
+
+@contextmanager
+def _megabytes(figures: list[float]) -> Iterator[None]:
+    tracemalloc.start()
+    try:
+        yield
+        figures.append(tracemalloc.get_traced_memory()[1] / 2**20)
+    finally:
+        tracemalloc.stop()
+
+
+def _columns(job: Job, meter: Callable[[list[float]], Meter]) -> str:
+    figures: list[float] = []
+    for size in (job.usual_size, 10 * job.usual_size):
+        gc.collect()
+        run(job.run(size, meter(figures)))
+    usual, tenfold = figures
+    return f"{usual:.2f} | {tenfold:.2f} | {tenfold / usual:.1f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("subjects", nargs="*", help=", ".join(JOBS))
+    if unknown := set(subjects := parser.parse_args().subjects or JOBS) - JOBS.keys():
+        parser.error(f"there is no {unknown.pop()}")
+    print("| | 1x | CPU s at 1x | at 10x | ratio | MB at 1x | at 10x | ratio |\n" + "|---" * 8 + "|")
+    for job in (job for subject in subjects for job in JOBS[subject]):
+        # Tracing memory is slow, so time is taken in runs of its own.
+        figures = " | ".join(_columns(job, meter) for meter in (_cpu_seconds, _megabytes))
+        print(f"| {job.name} | {job.usual_size:,} | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
