@@ -49,7 +49,9 @@ class Verdicts:
         turn, agent = FinishedTurn(ended), self._active.agent
         if agent.on_turn or self._routing.has_a_say or self._opening.is_starting:
             self._history.withhold(ended.turn, not agent.speculate)
-            turn.verdict = self._jobs.start(self._judge(turn, OnTurnContext(self._scope, turn)))
+            may_have_hook = agent.on_turn or self._opening.is_starting
+            context = OnTurnContext(self._scope, turn) if may_have_hook else None  # it copies the history
+            turn.verdict = self._jobs.start(self._judge(turn, context))
             self._undecided.append(turn)
             turn.verdict.add_done_callback(lambda _: self._undecided.remove(turn))
         return turn
@@ -76,7 +78,7 @@ class Verdicts:
         # A model that answers after a task has been steered must first be told of that.
         return words, words is not None or not any(plan.tasks for plan in plans)
 
-    async def _judge(self, turn: FinishedTurn, context: OnTurnContext) -> Words:
+    async def _judge(self, turn: FinishedTurn, context: OnTurnContext | None) -> Words:
         await self._opening.until_started()
         if self._events.ended:
             return None
@@ -94,7 +96,7 @@ class Verdicts:
             self._routing.pass_over(turn.ended)
         return words
 
-    async def _ask_author(self, turn: FinishedTurn, context: OnTurnContext) -> Words:
+    async def _ask_author(self, turn: FinishedTurn, context: OnTurnContext | None) -> Words:
         """Run `on_turn`. If that hands the call over and gives the caller no cue, the turn stays open.
 
         The new agent's hook sees it only if it guards its model. Stages would else all take the one answer.
@@ -102,7 +104,7 @@ class Verdicts:
         asked = []
         while (hook := self._active.agent.on_turn) and hook not in asked:
             asked.append(hook)
-            handovers = self._opening.handovers
+            handovers, context = self._opening.handovers, context or OnTurnContext(self._scope, turn)
             with self._scope.parts.dictation.revealing(turn.ended.text) as text:
                 words = await context.words_from("on_turn", partial(hook, text, context))
             if not turn.ended.text:  # it has been rewritten to nothing
@@ -116,7 +118,7 @@ class Verdicts:
                 self._events.send(SayRequested(words))
             if self._active.agent.speculate:
                 break
-            context = OnTurnContext(self._scope, turn)
+            context = None
         return None
 
     async def _route(self, turn: FinishedTurn) -> Words:
