@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from weakref import proxy
 
 from voice_server.call.answers import plan_consent, plan_reply
 from voice_server.call.chooser import Bearing, Chooser
@@ -18,6 +19,7 @@ from voice_server.conversation.dictation import Dictation
 from voice_server.conversation.history import History
 from voice_server.conversation.lines import callers_words
 from voice_server.engines.protocols import Thought, ToolSpec
+from voice_server.engines.quick import in_time
 from voice_server.errors import StoreError
 from voice_server.floor.questions import Question
 from voice_server.jobs import within
@@ -53,7 +55,8 @@ class Routing:
         self._events, self._active, self._dictation = events, active, dictation
         self._tasks, self._conductor, self._audio_model = tasks, conductor, model
         self._history, self._judge = history, ConsentJudge(events, active)
-        self._open = OpenRequests(active, Chooser(active, history, tasks, lambda: self._quotes))
+        own: Routing = proxy(self)  # a cycle would keep the call until it is collected
+        self._open = OpenRequests(active, Chooser(active, history, tasks, lambda: own._quotes))
 
     @property
     def has_a_say(self) -> bool:
@@ -298,7 +301,7 @@ class Routing:
                 known = "\n".join(
                     [*(f"{each.heading}: {each.text}" for each in findings.passages[:1]), known]
                 )
-            return not self._tasks.tools or await router.needs_tools(text, known, self._tasks.tools)
+            return not self._tasks.tools or await in_time(router.needs_tools(text, known, self._tasks.tools))
         except Exception as error:  # the reasoner is slow to chat, but the fast model would make things up
             self._events.report("router", error)
             return True

@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from voice_server.call.managed import ManagedCall
-from voice_server.journal.pacing import PacedThread, paced
+from voice_server.journal.pacing import PacedThread
 from voice_server.profiler.profile import profile_of
 from voice_server.settings import Settings
 from voice_server.store.archive import Archive
@@ -66,7 +66,7 @@ async def _trace(traces: Traces, call: ManagedCall, thread: PacedThread) -> None
     started = time.time() - call.journal.now()
     await call.journal.wait_for_end()
     await thread.run(
-        lambda: traces.export(profile_of(call.id, paced(call.journal.events)), started, call.active.settings)
+        lambda: traces.export(profile_of(call.id, call.journal.events), started, call.active.settings)
     )
 
 

@@ -80,8 +80,12 @@ class Database:
         def noting_inserts(connection: Connection) -> T:
             return work(connection.execution_options(inserted=inserted))
 
+        def note_success(done: asyncio.Future[T]) -> None:
+            if not done.exception():
+                self.health.note_write(added_rows=any(inserted))
+
         done = self._writer.submit(self._transact, noting_inserts, patience or self.patience)
-        done.add_done_callback(lambda _: done.exception() or self.health.note_write(added_rows=any(inserted)))
+        done.add_done_callback(note_success)
         return self._watched(done)
 
     def write(

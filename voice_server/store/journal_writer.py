@@ -10,7 +10,7 @@ from sqlalchemy import Connection, delete, insert, update
 from voice_server.errors import StoreError
 from voice_server.journal.events import CallEnded, Event
 from voice_server.journal.masking import CallCards, wordless
-from voice_server.journal.pacing import PacedThread, paced
+from voice_server.journal.pacing import PacedThread
 from voice_server.store.database import PATIENCE, Database
 from voice_server.store.schema import calls, events
 
@@ -68,8 +68,8 @@ class JournalWriter:
         """Yield the new events, after any earlier ones that have turned out to hold a card number."""
         first, known = self._handed_over, len(self._cards.known)
         if self._words:
-            self._cards.read(paced(journal[first:end]))
-        for number in paced(range(0 if len(self._cards.known) > known else first, end)):
+            self._cards.read(journal[first:end])
+        for number in range(0 if len(self._cards.known) > known else first, end):
             stored = self._cards.mask_event(journal[number]) if self._words else wordless(journal[number])
             if number >= first or stored != journal[number]:
                 yield number, stored.to_json()

@@ -1,7 +1,6 @@
 """Tells a live process from a dead one by whether its heartbeat changes, since the wall clock may jump."""
 
 import asyncio
-from typing import Any
 
 from sqlalchemy import Connection, Select, delete, insert, select, update
 
@@ -51,7 +50,7 @@ class Lease:
             await self._database.run(lambda db: db.execute(delete(workers).filter_by(id=self._worker)))
 
 
-async def still_beating(database: Database, heartbeats: Select[Any], recent: float) -> list[str]:
+async def still_beating(database: Database, heartbeats: Select[str, float], recent: float) -> list[str]:
     """Return some of the keys that are alive, or none if none is, given a query for keys and heartbeats.
 
     A heartbeat counts if it is within `recent` seconds of now, or else if it changes while it is watched.

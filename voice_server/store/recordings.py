@@ -19,7 +19,7 @@ from voice_server.errors import StoreError, VoiceServerError
 from voice_server.journal import events
 from voice_server.journal.journal import Journal
 from voice_server.journal.masking import CallCards
-from voice_server.journal.pacing import PacedThread, paced
+from voice_server.journal.pacing import PacedThread
 from voice_server.store.backlog import Backlog
 
 HEADER_BYTES, FRAME_BYTES = 44, 4
@@ -84,10 +84,10 @@ class Recordings:
 
 def _spans_with_cards(journal: Sequence[events.Event]) -> list[tuple[float, float]]:
     """Return the start and end of each turn and each reply that held part of a card number."""
-    if not (cards := CallCards(paced(journal))).known:
+    if not (cards := CallCards(journal)).known:
         return []
     spans, turn_since, reply_since = [], None, 0.0
-    for event in paced(journal):
+    for event in journal:
         match event:
             case events.SpeechStarted(since=since) if turn_since is None:
                 turn_since = since

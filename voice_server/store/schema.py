@@ -102,7 +102,7 @@ tasks = Table(
     Column("entries", JSON, nullable=False),
     Column("waiting", JSON, nullable=False),
     Column("steps", Integer, nullable=False),
-    Column("created", Double, nullable=False),
+    Column("created", Double, nullable=False, index=True),
     Column("finished", Double),
     Column("delivery", String(16), nullable=False),
     Column("post_tries", Integer),  # this and the next are as for calls

@@ -25,7 +25,7 @@ class InFlight:
     ) -> None:
         self._task, self._runner, self._tools, self._reviewer = task, runner, tools, reviewer
         self._trajectory = Trajectory(task.record.entries)
-        self._started: dict[Run, Action] = {}
+        self._started = task.runs
         self._awaited: dict[Run, Action] = {}  # their results are not in the trajectory yet
 
     @property
@@ -70,11 +70,13 @@ class InFlight:
         )
 
     def _start(self, call: ToolCall, *, may_repeat: bool) -> Run:
-        """Start a call, or join the same one if it is already running."""
-        for run, action in (self._awaited if may_repeat else self._started).items():
+        """Start a call, or join the same one if it is running or the turn has made that change already."""
+        changes = {run: action for run, action in self._task.earlier_runs.items() if action.changes}
+        for run, action in (changes | (self._awaited if may_repeat else self._started)).items():
             same = (action.record.tool, action.record.arguments) == (call.name, call.arguments)
             if same and action.begun and not (action.drives and run.done()):
-                self._awaited[run], action.overtaken = action, False
+                self._awaited[run] = self._started[run] = action
+                action.overtaken = False
                 return run
         action = Action.of(self._task.id, call, self._tools.get(call.name))
         run = self._runner.start(self._task, action, self._tools, self._reviewer)

@@ -41,6 +41,8 @@ class Task:
         if record.status != "working":
             self.ended.set()
         self.running: list[Action] = []  # let through by the runner; shared with its sub-tasks
+        self.runs: dict[asyncio.Task[None], Action] = {}  # of all its tool calls so far
+        self.earlier_runs: dict[asyncio.Task[None], Action] = {}  # for its turn, before that was reopened
 
         self.refused = False  # it could not be stored, so it is stopped and the caller is told
         self._first_save: asyncio.Future[None] | None = None
