@@ -94,15 +94,13 @@ async def expire(database: Database, data_dir: Path, seconds: float, project: Pr
     """
     before = database.now() - seconds
     can_go_on = tasks.c.finished.is_(None) & (tasks.c.status == "working") & (tasks.c.delivery == "pending")
-    ended = func.coalesce(tasks.c.finished, tasks.c.created)
-    is_old_call = (calls.c.started < before) & (calls.c.seen < before)  # the first has an index
+    is_old_task = (tasks.c.finished < before) | (tasks.c.finished.is_(None) & (tasks.c.created < before))
+    is_at_work = _is_unfinished() & tasks.c.worker.in_(select(workers.c.id))
+    is_old_call = calls.c.seen < before
     of_old_call = select(calls.c.id).where(calls.c.id == files.c.call_id, is_old_call).exists()
     old = {
         calls: is_old_call,
-        tasks: (tasks.c.created < before)
-        & (ended < before)
-        & ~can_go_on
-        & ~(_is_unfinished() & tasks.c.worker.in_(select(workers.c.id))),
+        tasks: is_old_task & ~can_go_on & ~is_at_work,
         # One with no words cannot outlive its process.
         timers: (timers.c.text == "") & timers.c.worker.not_in(select(workers.c.id)),
         files: or_(

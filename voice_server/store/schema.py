@@ -28,7 +28,7 @@ calls = Table(
     Column("caller", AnyText),
     Column("started", Double, nullable=False, index=True),
     Column("ended", Double),
-    Column("seen", Double, nullable=False),  # when it was last written
+    Column("seen", Double, nullable=False, index=True),  # when it was last written
     Column("report", JSON),
     Column("to_post", Boolean, index=True),  # null until there is a report
     Column("maker", AnyText),  # who may reach it through the routes
@@ -102,8 +102,8 @@ tasks = Table(
     Column("entries", JSON, nullable=False),
     Column("waiting", JSON, nullable=False),
     Column("steps", Integer, nullable=False),
-    Column("created", Double, nullable=False, index=True),
-    Column("finished", Double),
+    Column("created", Double, nullable=False),
+    Column("finished", Double, index=True),
     Column("delivery", String(16), nullable=False),
     Column("post_tries", Integer),  # this and the next are as for calls
     Column("post_due", Double),

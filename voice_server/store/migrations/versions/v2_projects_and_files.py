@@ -11,7 +11,8 @@ def upgrade() -> None:
     op.add_column("calls", Column("maker", Text))
     op.add_column("calls", Column("awaits_tasks", Boolean))
     op.create_index("ix_calls_awaits_tasks", "calls", ["awaits_tasks"])
-    op.create_index("ix_tasks_created", "tasks", ["created"])
+    op.create_index("ix_calls_seen", "calls", ["seen"])
+    op.create_index("ix_tasks_finished", "tasks", ["finished"])
     for table in ("calls", "tasks"):
         op.add_column(table, Column("post_tries", Integer))
         op.add_column(table, Column("post_due", Double))
