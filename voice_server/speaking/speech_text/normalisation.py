@@ -8,6 +8,7 @@ from voice_server.speaking.speech_text.foreign_numbers import say_foreign_number
 from voice_server.speaking.speech_text.quantities import digits
 from voice_server.speaking.speech_text.tokens import CLOSERS, OPENERS, PAUSES, STOPS
 
+_LONGEST_SAID = 1500  # characters; only a long run of symbols reaches it, which a voice would refuse
 _HOST = r"[\w-]+(?:\.[\w-]+)"
 _COMMON_DOMAINS = "com|org|net|edu|gov|io|ai|dev|app|info|co|uk|de|fr|eu|ca|au"
 _URL = re.compile(
@@ -57,7 +58,7 @@ def spoken_form(text: str, before: str, following: str, language: str) -> str:
         spoken = _DASH.sub(", ", spoken)
     if language == "en":
         spoken = _UNSAID_IN_ENGLISH.sub(" ", spoken)
-    return _SPACE_INSIDE_PUNCTUATION.sub("", " ".join(_UNSAID.sub(" ", spoken).split()))
+    return _SPACE_INSIDE_PUNCTUATION.sub("", " ".join(_UNSAID.sub(" ", spoken[:_LONGEST_SAID]).split()))
 
 
 def _say_address(text: str, language: str) -> str | None:
