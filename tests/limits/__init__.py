@@ -1,0 +1,1 @@
+"""Input within and past each limit, at a real server with little memory."""
