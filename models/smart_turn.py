@@ -26,7 +26,13 @@ class SmartTurn(TurnDetector):
         # Synthesis is idle in a pause, so there it runs beside recognition instead of after it.
         self._lane, self._device = scheduler.synthesis, settings.device
         self._files: ModelFiles = CachedModel(
-            REPOSITORY, REPOSITORY, settings.cache_dir, _copy, LICENCE, FILE
+            REPOSITORY,
+            REPOSITORY,
+            settings.cache_dir,
+            _copy,
+            LICENCE,
+            FILE,
+            "set turn_detector_model to its .onnx file",
         )
         if path := settings.turn_detector_model:
             self._files = LocalModel(str(path), path, mend="check turn_detector_model")

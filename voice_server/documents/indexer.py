@@ -33,6 +33,7 @@ LONGEST_PASSAGE = 1000
 MOST_PROBLEMS = 50  # that are named
 TABLES = """
 PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
 PRAGMA secure_delete = ON;
 CREATE TABLE IF NOT EXISTS files (name TEXT PRIMARY KEY, stamp TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS passages

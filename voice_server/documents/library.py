@@ -8,7 +8,9 @@ import math
 import sqlite3
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import aclosing, suppress
+from functools import partial
 from pathlib import Path
 
 from voice_server.documents.search import DAMAGED, Index, Passage, Unreadable
@@ -73,6 +75,8 @@ class Library:
         if self._indexer:
             self._indexer.kill()
         await asyncio.gather(self._indexing, self._watching, return_exceptions=True)
+        if self._indexer and self._indexer.returncode is None:
+            await self._upkeep.run(self._indexer.communicate)
         self.lane.close()
         self._upkeep.close()
 
@@ -100,33 +104,40 @@ class Library:
         await self._watched.wait()
         while True:
             self._changed.clear()
-            problems, has_worked = await self._run_indexer()
-            damage = None
+            told_before, self._reported = self._reported, set()
+            has_worked, damage = await self._run_indexer(partial(self._report, told_before)), None
             try:
                 await self._upkeep.run(self._index.reload)
             except Unreadable as error:
                 damage = error
             except sqlite3.Error as error:
-                problems, has_worked = [*problems, f"The index could not be read: {error}."], False
-            for problem in [each for each in problems if each not in self._reported]:
-                log.warning("%s: %s", self._folder, problem)
-            self._reported = set(problems)
+                self._report(told_before, f"The index could not be read: {error}.")
+                has_worked = False
             if not self._is_damaged:  # or a search has found it so meanwhile
                 self._indexed.set()
             if damage and has_worked:
                 self._rebuild(damage)
             await (self._changed.wait() if has_worked else within(RETRY_SECONDS, self._changed.wait()))
 
-    async def _run_indexer(self) -> tuple[list[str], bool]:
-        """Return what the indexer has to report, and whether it has done its work."""
+    def _report(self, told_before: set[str], problem: str) -> None:
+        self._reported.add(problem)
+        if problem not in told_before:
+            log.warning("%s: %s", self._folder, problem)
+
+    async def _run_indexer(self, report: Callable[[str], None]) -> bool:
+        """Report each problem as the indexer finds it, and return whether that has done its work."""
         options, self._is_damaged = json.dumps(self._options | {"anew": self._is_damaged}), False
         command = [sys.executable, "-P", "-m", "voice_server.documents.indexer", options]
         try:
             self._indexer = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         except OSError as error:
-            return [f"The indexer could not be started: {error.strerror}."], False
-        output, _ = await self._upkeep.run(self._indexer.communicate)
-        problems = [json.loads(line) for line in output.splitlines() if line.startswith('"')]
+            report(f"The indexer could not be started: {error.strerror}.")
+            return False
+        assert self._indexer.stdout
+        while line := await self._upkeep.run(self._indexer.stdout.readline):
+            if line.startswith('"'):
+                report(json.loads(line))
+        await self._upkeep.run(self._indexer.communicate)
         if (status := self._indexer.returncode) < 0:
-            problems.append(f"The indexer was ended by signal {-status}.")
-        return problems, not status
+            report(f"The indexer was ended by signal {-status}.")
+        return not status

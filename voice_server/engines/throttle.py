@@ -3,9 +3,9 @@
 import asyncio
 import math
 
-STEP_SECONDS = 0.004  # so 250 steps a second, which is far more than any real stream brings
+STEP_SECONDS = 0.008  # so 125 steps a second, which is more than a real stream keeps up
 STEP_BYTES = 4096  # of a stream that is not parsed yet
-BURST_SECONDS = 0.5  # of steps that may be taken at once
+BURST_SECONDS = 1.0  # of steps that may be taken at once
 
 
 class Throttle:

@@ -16,6 +16,8 @@ def tokens_of_text(text: str) -> int:
 
 def tokens_of_message(message: Mapping[str, Any]) -> int:
     """Estimate the tokens of a message's text, its pictures and its tool calls' arguments."""
+    if len(message) == 2 and isinstance(text := message.get("content"), str):  # most are only a role and text
+        return tokens_of_text(text) + TOKENS_PER_MESSAGE
     content = message.get("content") or ""
     texts = [content] if isinstance(content, str) else [part.get("text", "") for part in content]
     calls = [call["function"]["arguments"] for call in message.get("tool_calls", [])]

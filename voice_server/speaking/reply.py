@@ -128,7 +128,7 @@ class Reply:
         self._stage_since = self._events.now()
         if len(text) > LONGEST_FIXED:
             log.warning("Only the first %d of a text's %d characters are said.", LONGEST_FIXED, len(text))
-        clauses, throttle = list[Clause](), Throttle(8 * SLICE)
+        clauses, throttle = list[Clause](), Throttle(2 * SLICE)
         for part in slices(text[:LONGEST_FIXED]):
             clauses += self._segmenter.feed(part)
             await throttle.take(len(part))
