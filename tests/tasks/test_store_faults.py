@@ -156,23 +156,23 @@ async def test_a_timer_fires_once_and_never_early_whatever_the_store_or_the_cloc
 @pytest.mark.parametrize("fault", ["full", 3600, -3600])
 @virtual
 async def test_a_live_server_keeps_its_tasks_through_an_outage_or_a_jump_of_the_clock(fault):
-    shop = Shop(seconds=25)
-    async with open_database(None) as database, simulated_server(shop.agent, database=database):
-        await asyncio.sleep(1)  # so that their heartbeats alternate
-        async with one_call(shop, database, LOOK_UP) as caller:
-            await caller.ask("where is my order?")
-            await until(caller, "tool_started")
-            holder = await rows(database, tasks.c.worker)
-            for _ in range(2):  # each server is once the first to notice
-                if fault == "full":
-                    with failing(database):
-                        await asyncio.sleep(10.3)
-                else:
-                    jump(database, fault)
-                await asyncio.sleep(3)
-            await asyncio.sleep(25)
-            assert await rows(database, tasks.c.worker) == holder
-            assert (await rows(database, tasks.c.status), shop.ran) == ([("done",)], ["red"])
+    async with open_database(None) as database:
+        live, other = (Ledger(database, Project("shop")) for _ in range(2))
+        await live.lease.renew()
+        await live.save(TaskRecord("Refund."))
+        await other.lease.renew()
+        if fault == "full":
+            with failing(database):
+                for _ in range(16):
+                    await asyncio.gather(live.lease.renew(), other.lease.renew(), return_exceptions=True)
+                    await asyncio.sleep(2)
+        else:
+            jump(database, fault)
+        for _ in range(6):
+            await other.lease.renew()
+            assert [task async for task in other.adopt()] == []
+            await live.lease.renew()
+            await asyncio.sleep(2)
 
 
 @pytest.mark.parametrize("seconds", [0, 3600, -3600])

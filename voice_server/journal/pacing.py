@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TypeVar
@@ -37,7 +37,3 @@ class PacedThread:
                 self._rests_until = time.monotonic() + min(time.thread_time() - began, LOOK_SECONDS)
 
         return await loop.run_in_executor(self._thread, copy_context().run, work)
-
-
-def paced(items: Iterable[T]) -> Iterable[T]:
-    return items
