@@ -1,6 +1,7 @@
 """The invariants of one call. Each yields a sentence for every way in which a caller's record breaks it."""
 
 import re
+from itertools import groupby
 
 from voice_server.floor.floor import replay
 from voice_server.journal.events import BROKE_DOWN
@@ -19,7 +20,8 @@ def of_type(caller, *types):
 
 
 def words_in(text):
-    return re.findall(r"[a-z']+", text.lower())
+    """Return a text's words. One that is said twice in a row counts once, since it is read as one tone."""
+    return [word for word, _ in groupby(re.findall(r"[a-z']+", text.lower()))]
 
 
 def is_among(words, others):

@@ -29,7 +29,7 @@ class Caller:
         self.began = asyncio.get_running_loop().time()
         self.stuck_in = None  # the state that the floor did not leave
         self._chance, self._orders = chance, orders
-        self._floor, self._question, self._task = "idle", None, None
+        self._floor, self._question, self._task, self._last_heard = "idle", None, None, ""
         self._changed = asyncio.Event()
         call.subscribe(self._read)
 
@@ -68,7 +68,7 @@ class Caller:
                     await asyncio.sleep(chance.uniform(0, 0.8))
                 case "wait":
                     await self._until_answered()
-            if self._question and chance.random() < 0.9:
+            if chance.random() < 0.8:
                 await self._answer()
         await self._until_answered()
         if self._question:
@@ -81,6 +81,9 @@ class Caller:
         match chance.choice([*["request"] * 8, *["talk"] * 4, "keys", "event", "drop", "cough", "cancel"]):
             case "request":
                 await self._say_or_type(request)
+                if request.startswith(("refund", "survey")) and chance.random() < 0.7:
+                    await within(3, self._until_seen(lambda: self._question))
+                    await self._answer()
             case "talk":
                 await self._say_or_type(chance.choice(TALK))
             case "keys":
@@ -96,10 +99,10 @@ class Caller:
                 self._send(type="cancel_task", task=self._task)
 
     async def _answer(self):
-        chance, question = self._chance, self._question
-        if chance.random() < 0.8:  # or else they answer before they have heard it
-            await within(3, self._until("agent"))
-            await self._until("idle")
+        if not (question := self._question):
+            return
+        if (chance := self._chance).random() < 0.8:  # or else they answer before they have heard it
+            await within(4, self._until_seen(lambda: self._last_heard.endswith("?")))
         if chance.random() < 0.25:
             self._send(type="approval", approval=question, approved=chance.random() < 0.8)
         else:
@@ -123,22 +126,24 @@ class Caller:
         await self._until("idle")
 
     async def _until(self, floor):
-        async def changes():
-            while self._floor != floor:
-                self._changed.clear()
-                await self._changed.wait()
-
-        if not await within(PATIENCE_SECONDS, changes()):
+        if not await within(PATIENCE_SECONDS, self._until_seen(lambda: self._floor == floor)):
             self.stuck_in = self._floor
             self.call.send(HangUp(CALLER_HUNG_UP))
 
+    async def _until_seen(self, condition):
+        while not condition():
+            self._changed.clear()
+            await self._changed.wait()
+
     def _read(self, event):
+        self._changed.set()
         match event.type:
             case "floor":
                 self._floor = event.state
-                self._changed.set()
+            case "reply_ended":
+                self._last_heard = event.heard
             case "question_asked":
-                self._question = event.id
+                self._question, self._last_heard = event.id, ""
             case "approval_closed" | "question_withdrawn" | "answer_judged":
                 self._question = None
             case "task":

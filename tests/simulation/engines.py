@@ -13,6 +13,7 @@ from voice_server.engines import protocols
 from voice_server.engines.engines import Engines
 from voice_server.engines.entries import words_of
 from voice_server.engines.protocols import Speech, Thought, Words
+from voice_server.tasks.prompts import FOLLOWING
 from voice_server.testing import FakeDetector, FakeRouter, FakeUnderstanding, tones
 from voice_server.testing.reasoning import check_pairing
 from voice_server.understanding.queries import Reading, Span
@@ -92,7 +93,7 @@ class ChatModel(Failing, protocols.ChatModel, protocols.Chat):
         with self.using("reply"):
             await self.faults.work("chat model", 0.15)
             if messages[0]["content"] == JUDGING:
-                answer = json.loads(messages[-1]["content"])["answer"]
+                answer = re.findall(r"\w+", json.loads(messages[-1]["content"])["answer"])
                 thought = Thought(next((word for word in ("no", "yes") if word in answer), "other"))
             else:
                 thought = next_step(messages, tools)
@@ -109,7 +110,7 @@ class Reasoner(Failing, protocols.Reasoner):
         check_pairing(entries)
         with self.using("thought"):
             await self.faults.work("reasoner", 0.4)
-        return next_step(entries, tools)
+        return Thought("OK") if entries[-1]["content"].endswith(FOLLOWING) else next_step(entries, tools)
 
 
 class Router(Failing, FakeRouter):

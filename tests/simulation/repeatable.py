@@ -4,6 +4,7 @@ import asyncio
 import gc
 import random
 import secrets
+import threading
 import time
 from contextlib import ExitStack
 from itertools import count
@@ -69,13 +70,24 @@ class SeededLoop(VirtualLoop):
             self.call_soon(self._begin, waiting)
 
 
+def _in_this_thread(virtual, real):
+    """Return a function that is `real` for any other thread, such as one that an earlier test has left."""
+    own = threading.get_ident()
+    return lambda *arguments: (virtual if threading.get_ident() == own else real)(*arguments)
+
+
 def run_repeatably(seed, coroutine):
     """Run it with seeded ids, a virtual wall clock, and no garbage collection until it has ended."""
     loop, ids = SeededLoop(seed), random.Random(f"{seed} ids")
-    clock = {"monotonic": loop.time_in_thread, "sleep": loop.sleep_in_thread}
-    clock |= {"clock_gettime": lambda _: loop.time_in_thread()}
+    clock = {
+        "time": lambda: EPOCH + loop.time_in_thread(),
+        "monotonic": loop.time_in_thread,
+        "clock_gettime": lambda _: loop.time_in_thread(),
+        "sleep": loop.sleep_in_thread,
+    }
     with ExitStack() as stack:
-        stack.enter_context(patch.multiple(time, time=lambda: EPOCH + loop.time_in_thread(), **clock))
+        for name, virtual in clock.items():
+            stack.enter_context(patch.object(time, name, _in_this_thread(virtual, getattr(time, name))))
         stack.enter_context(patch.object(secrets, "token_bytes", ids.randbytes))
         stack.enter_context(patch.multiple(tones, _word_at={}, _pitch_of={}, _words_met=count()))
         stack.callback(random.setstate, random.getstate())
