@@ -15,6 +15,7 @@ from scenarios import virtual
 from tooled import Shop
 
 from voice_server import ToolError, tool
+from voice_server.builtin.output import EXCERPT_CHARACTERS, Output, excerpt
 from voice_server.conversation.dictation import Dictation
 from voice_server.tasks.pruning import free_gradually
 from voice_server.tasks.result_text import LEFT_OUT, message_of, text_of, traceback_of
@@ -127,6 +128,13 @@ def test_no_part_of_a_secret_is_left_where_the_cut_goes_through_it(secret, shape
     for spaces in range(9):  # masks are shorter than this secret, so text moves up from past the cut
         text = text_of(" " * spaces + "9 0 2 1 0 7 7 3" * 5000, 100_000 // 9, dictation.scrub)
         assert not any(map(str.isdigit, text))
+
+
+def test_no_page_of_a_file_and_no_end_of_an_output_has_part_of_a_number():
+    text = f"{'x' * (EXCERPT_CHARACTERS - 9)} {CARD} {'x' * 90} {CARD} x"
+    (output := Output(20)).add(text[EXCERPT_CHARACTERS - 10 :].encode())
+    assert "4111" not in excerpt(text, 0) and excerpt(text, EXCERPT_CHARACTERS - 8).startswith(CARD)
+    assert str(output) == "x \n[130 characters left out]\n x"
 
 
 def test_a_large_exception_is_cut_before_it_is_formatted():

@@ -56,7 +56,8 @@ async def _shortened(lines: bytearray) -> bytes:
     async with await anyio.open_process(FILTER, stderr=None) as process, anyio.create_task_group() as group:
         assert process.stdin and process.stdout
         group.start_soon(_feed, process.stdin, lines)
-        return b"".join([piece async for piece in process.stdout])
+        pieces = [piece async for piece in process.stdout]
+    return b"".join(pieces)
 
 
 async def _feed(stdin: ByteSendStream, lines: bytearray) -> None:

@@ -1,10 +1,12 @@
 """Fits long text into a tool's result."""
 
 import codecs
+import re
 
 from voice_server.tools.tool import ToolError
 
 EXCERPT_CHARACTERS = 3800  # leaves room for the note within the default result size
+LAST_NUMBER = re.compile(r"\d[\d .,/-]{0,39}\Z")
 
 
 class Output:
@@ -24,10 +26,14 @@ class Output:
             self._kept = self._kept[: self._most // 2] + self._kept[self._most // 2 + extra :]
 
     def __str__(self) -> str:
-        if not (missing := self.characters - len(self._kept)):
+        if self.characters == len(self._kept):
             return self._kept.rstrip()
         half = self._most // 2
-        return f"{self._kept[:half]}\n[{missing} characters left out]\n{self._kept[half:].rstrip()}"
+        start, end = (
+            _without_last_number(self._kept[:half]),
+            _without_last_number(self._kept[half:][::-1])[::-1],
+        )
+        return f"{start}\n[{self.characters - len(start) - len(end)} characters left out]\n{end.rstrip()}"
 
 
 def excerpt(text: str, offset: int) -> str:
@@ -37,5 +43,12 @@ def excerpt(text: str, offset: int) -> str:
     end = offset + EXCERPT_CHARACTERS
     if end >= len(text):
         return text[offset:] or "(empty)"
-    end = text.rfind("\n", end - EXCERPT_CHARACTERS // 4, end) + 1 or end
+    end = text.rfind("\n", end - EXCERPT_CHARACTERS // 4, end) + 1 or offset + len(
+        _without_last_number(text[offset:end])
+    )
     return f"{text[offset:end]}\n[{len(text) - end} more characters. Use offset={end} to go on.]"
+
+
+def _without_last_number(text: str) -> str:
+    """Drop a number that a cut may have gone through. Only a whole PIN or card number can be masked."""
+    return LAST_NUMBER.sub("", text)

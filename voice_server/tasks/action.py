@@ -31,6 +31,7 @@ class Action:
     is_step: bool = False  # of a driver, which reports its steps to the caller itself
     begun: bool = False  # the tool has been called, so the world may have changed
     overtaken: bool = False  # the request was corrected while it ran
+    is_kept: bool = False  # its turn was reopened, and may well ask for it again
     stopped_at_question: bool = False
     in_words: str = ""  # its outcome, if the caller may have to be told
 
@@ -57,10 +58,11 @@ class Action:
 
     @property
     def must_finish(self) -> bool:
-        """Whether it runs to its end: the caller has agreed to it, or it is making changes in a thread."""
+        """Whether it runs to its end: it is agreed to or kept, or it is making changes in a thread."""
         if not (self.changes and self.tool):
             return False
-        return bool(self.record.consent) or not inspect.iscoroutinefunction(self.tool.function)
+        is_async = inspect.iscoroutinefunction(self.tool.function)
+        return bool(self.record.consent) or self.is_kept or not is_async
 
 
 def words_for(record: ActionRecord, language: Language) -> str:

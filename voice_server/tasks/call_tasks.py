@@ -35,6 +35,8 @@ class CallTasks:
         self._briefing = Briefing(self._history, lambda: own.config.strategy())
         self._outside = OutsideEvents(own)
         self._begun: list[Task] = []  # by the newest turn
+        self._reopened: list[Task] = []  # begun by the open turn, when it seemed to have ended
+        self._earlier: list[Task] = []  # the same, of the newest turn
         self._to_follow = ""  # a turn that the reasoner is to check, once the fast model has answered it
 
     @property
@@ -141,6 +143,7 @@ class CallTasks:
             Trajectory(entries).add_thought(thought)
         task = self._start(request, entries, is_chosen=bool(thought))
         task.worded_by, self.audience.in_focus, self._to_follow = worded_by, [task], ""
+        task.earlier_runs = {run: action for each in self._earlier for run, action in each.runs.items()}
         self._begun.append(task)
         return task
 
@@ -201,9 +204,13 @@ class CallTasks:
                 self._outside.take(happened)
             case events.TurnEnded():
                 self._begun, self._to_follow = [], ""
+                self._earlier, self._reopened = self._reopened, []
             case events.CallEnded():
                 self.audience.control = None  # which holds this in turn
             case events.TurnReopened():
+                self._reopened = [*self._earlier, *self._begun]
+                for action in (action for task in self._begun for action in task.running):
+                    action.is_kept = True
                 for task in [task for task in self._begun if task.record.delivery == "pending"]:
                     # It was given half a sentence. A change that has begun goes on, to have an outcome.
                     if task.worded_by == "reasoner" or not any(action.changes for action in task.running):

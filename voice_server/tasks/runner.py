@@ -83,9 +83,7 @@ class Runner:
         record = action.record
         record.started = self._ledger.now()
         try:
-            check = partial(_validated, action, tool_names)
-            is_quick = len(record.arguments) <= QUICKLY_CHECKED
-            tool, given, keywords = check() if is_quick else await self._call_for(record.tool, check)
+            tool, given, keywords = await self._on_arguments(record, partial(_validated, action, tool_names))
             await self._guard(task, record, tool, given, keywords, reviewer)
             is_committed = record.consent or action.is_step or task.parent  # or part of an action in flight
             if self._stopped or (self._stopping and not is_committed):
@@ -159,12 +157,11 @@ class Runner:
         try:
             if (confirm := await self._confirm_of(task, tool, keywords)) is False:
                 return
-            is_written = callable(tool.confirm) and isinstance(confirm, str)
-            record.question = (
-                text_of(confirm, LONGEST_QUESTION, task.scrub)
-                if is_written
-                else question_for(tool.name, confirm, keywords, task.language, tool.arguments.schema)
-            )
+            if callable(tool.confirm) and isinstance(confirm, str):
+                record.question = text_of(confirm, LONGEST_QUESTION, task.scrub)
+            else:
+                parts = tool.name, confirm, keywords, task.language, tool.arguments.schema
+                record.question = await self._on_arguments(record, partial(question_for, *parts))
         except ToolError as error:
             raise _Refused("error", await self._message_of(error, task, tool), opening="Error:") from None
         except Unsayable as cause:
@@ -245,6 +242,10 @@ class Runner:
     async def _log(self, tool: AnyTool, failure: str, error: BaseException, task: Task) -> None:
         told = await self._call_for(tool.name, partial(traceback_of, error, task.scrub))
         log.warning("The tool %s %s.", tool.name, failure, extra={"traceback": told})
+
+    async def _on_arguments(self, record: ActionRecord, work: Callable[[], Any]) -> Any:
+        """Do work that grows with a call's arguments. Short ones stay on the loop, and so in their order."""
+        return work() if len(record.arguments) <= QUICKLY_CHECKED else await self._call_for(record.tool, work)
 
     async def _call_for(self, tool_name: str, function: Callable[[], Any]) -> Any:
         """Call a function of a tool's, or one that runs its code, away from the loop."""
