@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from contextlib import contextmanager
 from itertools import pairwise
 
@@ -16,8 +17,10 @@ from stored import query
 from tooled import LOOK_UP, Shop
 
 from voice_server.errors import StoreError, VoiceServerError
+from voice_server.journal.journal import Journal
 from voice_server.settings import Settings
 from voice_server.store import claims, forgetting, lane
+from voice_server.store.archive import Archive
 from voice_server.store.database import open_database
 from voice_server.store.ledger import Ledger
 from voice_server.store.projects import Project
@@ -79,6 +82,18 @@ async def test_a_write_that_is_refused_under_a_lock_never_lands_and_one_that_is_
             await database.flush()
             counts = [select(func.count()).select_from(table) for table in (calls, tasks)]
             assert await database.read(lambda db: [*map(db.scalar, counts)]) == [0, 1]
+
+
+@in_real_time
+async def test_a_call_is_listed_as_soon_as_it_is_kept_although_the_disk_is_slow(monkeypatch):
+    monkeypatch.setattr("voice_server.store.database.OWN_WRITES_SECONDS", 30)
+    async with open_database(Settings()) as database:
+        database.patience, archive = 30, Archive(database, SHOP)
+        database.run(lambda _: time.sleep(0.1))
+        keeping = asyncio.create_task(archive.keep("c1", None, Journal(), print))
+        await asyncio.sleep(0)
+        assert [call.id for call in await archive.calls(5)] == ["c1"]
+        keeping.cancel()
 
 
 @in_real_time

@@ -57,6 +57,7 @@ class Archive:
         call |= {"maker": self._stored_maker(maker)}
         started = self._database.now() - journal.now()
         writer = JournalWriter(self._database, call, started, on_entered, words=self._words)
+        writer.enter()
         failing, last = False, False
         while not last:
             if last := journal.ended:

@@ -8,7 +8,6 @@ import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
-from functools import partial
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Engine, event
@@ -27,6 +26,7 @@ T = TypeVar("T")
 log = logging.getLogger("voice_server")
 PATIENCE = 2.0  # seconds for a transaction to begin, while a caller or a request may be waiting
 START_PATIENCE = 10.0  # and for a command, or a server that is starting
+OWN_WRITES_SECONDS = 0.5  # that a read waits for this process's earlier writes
 RECONNECT_SECONDS = 2.0
 MOST_UNWRITTEN_BYTES = 256 * 2**20
 PURGE_TRIES, PURGE_PAUSE_SECONDS = 40, 0.2
@@ -66,8 +66,18 @@ class Database:
         return self.health.failing
 
     def read(self, work: Work[T]) -> asyncio.Future[T]:
-        """Run `work`, which changes nothing, as one transaction. It waits for no write, and for no lock."""
-        transact = partial(self._transact_on, self._for_reads)
+        """Run `work`, which changes nothing, as one transaction. It needs no lock.
+
+        It sees the transactions that were queued before it, unless they are slow or the store is failing.
+        """
+        earlier = None if self.failing else self._writer.last_done
+        deadline = time.monotonic() + OWN_WRITES_SECONDS
+
+        def transact(work: Work[T]) -> T:
+            if earlier:
+                earlier.wait(max(deadline - time.monotonic(), 0))
+            return self._transact_on(self._for_reads, work)
+
         return self._watched(self._reader.submit(transact, work, self.patience))
 
     def run(self, work: Work[T], *, patience: float | None = None) -> asyncio.Future[T]:

@@ -40,6 +40,11 @@ class JournalWriter:
         self._subject, self._pages = f"call {call['id']}", count()
         self._cards, self._handed_over, self._is_entered = CallCards(), 0, False
 
+    def enter(self) -> None:
+        """Queue the call's own row, so that it is listed before any of its events has been prepared."""
+        if not self._database.backlog.is_crowded:
+            self._hand_over({}, None)
+
     async def catch_up(self, journal: Sequence[Event]) -> None:
         """Write the events that are new, and raise `StoreError` if they have not landed soon."""
         backlog, end = self._database.backlog, len(journal)
@@ -56,13 +61,16 @@ class JournalWriter:
         pages = await _thread.run(lambda: list(_in_pages(self._lines(journal, end))))
         rewrites, self._handed_over = min(pages[0]) < self._handed_over, end
         for page in pages:
-            write = partial(self._write, page, ended if page is pages[-1] else None)
-            size = sum(map(len, page.values())) + 100 * len(page)
-            written = self._database.write(self._subject, f"events {next(self._pages)}", write, size=size)
-            written.add_done_callback(self._note_entered)
+            written = self._hand_over(page, ended if page is pages[-1] else None)
         if rewrites:
             written.add_done_callback(lambda _: self._database.purge_log())
         await (written if written.done() else backlog.landed(self._subject, PATIENCE))
+
+    def _hand_over(self, page: Page, ended: float | None) -> asyncio.Future[None]:
+        write, size = partial(self._write, page, ended), sum(map(len, page.values())) + 100 * len(page)
+        written = self._database.write(self._subject, f"events {next(self._pages)}", write, size=size)
+        written.add_done_callback(self._note_entered)
+        return written
 
     def _lines(self, journal: Sequence[Event], end: int) -> Iterator[tuple[int, str]]:
         """Yield the new events, after any earlier ones that have turned out to hold a card number."""
@@ -84,9 +92,9 @@ class JournalWriter:
                 return  # it has been forgotten
             connection.execute(insert(calls), {**self._call, **times, "started": self._started})
             self._on_entered(connection)
-        connection.execute(delete(events).filter_by(call_id=call_id).where(events.c.number.in_(page)))
-        rows = [{"call_id": call_id, "number": number, "json": line} for number, line in page.items()]
-        connection.execute(insert(events), rows)
+        if rows := [{"call_id": call_id, "number": number, "json": line} for number, line in page.items()]:
+            connection.execute(delete(events).filter_by(call_id=call_id).where(events.c.number.in_(page)))
+            connection.execute(insert(events), rows)
 
 
 def _in_pages(lines: Iterator[tuple[int, str]]) -> Iterator[Page]:

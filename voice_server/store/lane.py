@@ -22,6 +22,7 @@ class Lane:
     def __init__(self, thread: ThreadPoolExecutor) -> None:
         self.thread, self._waiting = thread, 0
         self._is_locked_out = False
+        self.last_done: threading.Event | None = None  # set when all that has been queued so far is over
 
     def submit(self, transact: Callable[[Work[T]], T], work: Work[T], patience: float) -> asyncio.Future[T]:
         """Queue `work`. If it has not begun within `patience` seconds, the result fails and it never will."""
@@ -49,6 +50,12 @@ class Lane:
                     self._is_locked_out = True
             raise self._too_late(patience)
 
+        def run() -> T:
+            try:
+                return wait_for_lock()
+            finally:
+                done.set()
+
         def give_up() -> None:
             if decided.acquire(blocking=False):
                 result.set_exception(self._too_late(patience))
@@ -61,8 +68,9 @@ class Lane:
                 result.set_exception(error) if error else result.set_result(ran.result())
 
         self._waiting += 1
+        done = self.last_done = threading.Event()
         timer = loop.call_later(patience, give_up)
-        loop.run_in_executor(self.thread, wait_for_lock).add_done_callback(finish)
+        loop.run_in_executor(self.thread, run).add_done_callback(finish)
         return result
 
     def _too_late(self, patience: float) -> DatabaseBusy:

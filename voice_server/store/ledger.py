@@ -12,7 +12,7 @@ from voice_server.cards import Cards
 from voice_server.errors import StoreError
 from voice_server.store.adoption import Adoption
 from voice_server.store.backlog import failed
-from voice_server.store.database import PATIENCE, Database
+from voice_server.store.database import OWN_WRITES_SECONDS, PATIENCE, Database
 from voice_server.store.faults import Rejected
 from voice_server.store.leases import Lease
 from voice_server.store.projects import Project
@@ -22,7 +22,6 @@ from voice_server.store.schema import actions, tasks, timers
 R = TypeVar("R", TaskRecord, TimerRecord, ActionRecord)
 Owned = TypeVar("Owned", TaskRecord, TimerRecord)
 WRITE_AHEAD_SECONDS = 60  # that an action waits for a store that fails
-OWN_WRITES_SECONDS = 0.5  # that a read of a task waits for this process's writes of it
 # Without its words a task can be neither resumed nor told later, so it is stored as stale.
 WORDLESS_TASK = {"request": "", "result": "", "entries": [], "waiting": [], "origin": {}, "delivery": "stale"}
 WORDLESS_TIMER = {"text": "", "origin": {}}
