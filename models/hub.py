@@ -30,9 +30,10 @@ def explained(error: BaseException, name: str, mend: str) -> str:
             return f"Cannot reach {host} to fetch the model {name}: connect to it once, or {without_it}."
         case errors.HFValidationError():
             return f"There is no model at {name}: {mend}."
-        case errors.HfHubHTTPError() if (status := error.response.status_code) in (401, 403, 404):
+        case errors.HfHubHTTPError() if error.response.status_code in (401, 403, 404):
             return f"There is no model {name} on this machine or at {host}: {mend}."
         case errors.HfHubHTTPError():
+            status = error.response.status_code
             return f"{host} answered {status} for the model {name}: try again later, or {without_it}."
         case FileNotFoundError(filename=str(file)):
             return f"The model {name} lacks {file}: {mend}."
