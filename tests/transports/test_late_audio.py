@@ -4,7 +4,7 @@ import asyncio
 
 import numpy as np
 import pytest
-from bad_lines import SOCKETS, ByLive, ByRealtime, ByRtp, calling
+from bad_lines import SOCKETS, ByLive, ByRealtime, ByRtp, ByTwilio, calling
 from openai_clients import said
 from scenarios import ALL_PIPELINES, turns, virtual
 
@@ -66,7 +66,7 @@ async def test_a_burst_that_ends_in_a_short_pause_does_not_end_the_turn(pipeline
     assert replay(caller.events()) == caller.events("floor")
 
 
-@pytest.mark.parametrize("kind, seconds", [(ByRtp, 1), *((kind, 5) for kind in SOCKETS)])
+@pytest.mark.parametrize("kind, seconds", [(ByRtp, 1), (ByRealtime, 1), (ByLive, 1), (ByTwilio, 5)])
 @virtual
 async def test_a_stall_in_mid_speech_leaves_the_turn_whole_and_the_next_on_time(kind, seconds):
     async with calling(kind) as caller:
@@ -78,6 +78,20 @@ async def test_a_stall_in_mid_speech_leaves_the_turn_whole_and_the_next_on_time(
         await caller.until("idle")
         assert await gap_after(caller, "are you open?") < USUAL_GAP
     assert ended_turns(caller) == [WHOLE, "are you open?"]
+
+
+@pytest.mark.parametrize("kind", [ByRtp, ByRealtime, ByLive])
+@virtual
+async def test_a_stall_that_outlasts_the_wait_loses_no_word_and_the_next_turn_is_on_time(kind):
+    async with calling(kind) as caller:
+        saying = asyncio.create_task(say_with_short_pauses(caller))
+        await asyncio.sleep(2 * tones.WORD_SECONDS + 0.02)
+        await caller.stall(5)
+        await saying
+        await caller.until("agent")
+        await caller.until("idle")
+        assert await gap_after(caller, "are you open?") < USUAL_GAP
+    assert " ".join(turns(caller)) == f"{WHOLE} are you open?"
 
 
 @every_line
@@ -92,7 +106,7 @@ async def test_a_stall_that_begins_in_a_pause_is_mended_when_the_rest_comes(kind
     assert turns(caller) == ["is it open? I mean today."]
 
 
-@pytest.mark.parametrize("kind, longest", [(ByRtp, 1.2), *((kind, 6.2) for kind in SOCKETS)])
+@pytest.mark.parametrize("kind, longest", [(ByRtp, 1.2), (ByRealtime, 1.2), (ByLive, 1.2), (ByTwilio, 6.2)])
 @virtual
 async def test_a_microphone_that_is_cut_in_mid_speech_still_gets_its_answer(kind, longest):
     async with calling(kind) as caller:
@@ -143,7 +157,7 @@ async def test_a_live_client_is_sent_less_silence_by_as_much_as_it_has_stalled()
 
 @virtual
 async def test_late_audio_is_recorded_where_it_was_spoken():
-    async with calling(ByLive) as caller:
+    async with calling(ByTwilio) as caller:
         with tapped(caller._call.line.bus) as take:
             began, saying, blocks = caller.now, asyncio.create_task(caller.say(WHOLE)), []
             await asyncio.sleep(0.45)

@@ -7,6 +7,7 @@ from math import inf
 from voice_server.audio.buffer import SampleBuffer
 from voice_server.audio.bus import MOST_LATE_SECONDS
 from voice_server.audio.frames import CALLER_RATE, FRAME_SECONDS, Samples
+from voice_server.audio.input import MID_SPEECH_SECONDS
 from voice_server.call.call import Call
 from voice_server.errors import BadRequest
 from voice_server.token_bucket import TokenBucket
@@ -17,7 +18,6 @@ CATCH_UP = 1.1
 MOST_SECONDS = 300
 CHUNK_SECONDS = (0.005, 1.5)  # between the messages of a sender that is live
 AHEAD_SECONDS = 0.5  # a sender that is further ahead of the clock is not
-STALL_SECONDS = 6  # that a live sender is waited for in mid-speech: a socket loses nothing, it only stalls
 
 
 class AudioPacer:
@@ -25,11 +25,14 @@ class AudioPacer:
 
     A client may send a whole file at once, and the floor judges pauses by the clock. But a live sender, whose
     audio comes as it is spoken, is owed the time for which it has stalled, and so catches up at once.
+
+    Args:
+        mid_speech_wait: How long a live sender that stops in mid-speech is waited for.
     """
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, mid_speech_wait: float = MID_SPEECH_SECONDS) -> None:
         self.stalled_seconds = 0.0  # of a live sender's last stall, for whoever makes up for it to count down
-        self._call = call
+        self._call, self._mid_speech_wait = call, mid_speech_wait
         self._waiting = SampleBuffer()
         self._owed = 0  # samples
         self._is_live, self._arrived_at = False, -inf
@@ -70,4 +73,4 @@ class AudioPacer:
             if gap > CHUNK_SECONDS[1]:
                 self.stalled_seconds = min(gap, MOST_LATE_SECONDS)
         self._is_live &= len(self._waiting) + length - self._owed < AHEAD_SECONDS * CALLER_RATE
-        self._call.line.wait_in_mid_speech(STALL_SECONDS if self._is_live else 0)
+        self._call.line.wait_in_mid_speech(self._mid_speech_wait if self._is_live else 0)

@@ -19,6 +19,7 @@ from voice_server.transports.sockets import STOPPED_READING, to_base64
 from voice_server.transports.webrtc.dialler import Line
 
 SPEECH_SECONDS, STALL_SECONDS, LONGEST_GAP = 3, 5, 2.0
+DROPPED_CALLS = 300
 POOL_THREADS = 8  # that start when they are first needed, and stay
 SDP = {"Content-Type": "application/sdp"}
 
@@ -78,9 +79,11 @@ async def _stalled_socket(scene: Scene) -> str:
         while True:
             await socket.send(await unsent.get())
 
-    async def until(kind: str) -> None:
-        while not line.events or line.events[-1]["type"] != kind:
-            line.on_message(await socket.recv())
+    async def until(kind: str, audio_after: float = 0) -> None:
+        while True:
+            event = json.loads(await socket.recv())
+            if event["type"] == kind and event.get("audio_end_ms", 0) >= 1000 * audio_after:
+                return
 
     async with await _realtime_socket(scene) as socket, asyncio.timeout(60), asyncio.TaskGroup() as group:
         jobs = [group.create_task(speak()), group.create_task(write())]
@@ -88,17 +91,15 @@ async def _stalled_socket(scene: Scene) -> str:
         line.say(babble(SPEECH_SECONDS))
         await asyncio.sleep(1)
         await line.hold(STALL_SECONDS)
+        await until("input_audio_buffer.speech_stopped", audio_after=SPEECH_SECONDS)
         await until("response.done")
         stopped = line.say(babble(1)) + 1
         await until("response.created")
         gap = time.perf_counter() - stopped
         for job in jobs:
             job.cancel()
-    turns = _count(line.events, "input_audio_buffer.committed")
-    expect(
-        turns == 2 and gap < LONGEST_GAP, f"Two turns came as {turns}, and the second's gap was {gap:.1f} s."
-    )
-    return f"one whole turn; the next had a gap of {gap:.2f} s"
+    expect(gap < LONGEST_GAP, f"The next turn had a gap of {gap:.1f} s.")
+    return f"heard to its end; the next turn had a gap of {gap:.2f} s"
 
 
 async def _reason_of_end(scene: Scene, call_id: str) -> tuple[str, float]:
@@ -156,7 +157,7 @@ async def _unconnected_offers(scene: Scene) -> str:
 async def _dropped_calls(scene: Scene) -> str:
     server = InstantServer(scene.http, process := psutil.Process(scene.server.pid))
     cases = [case for case in QUICK_CASES if case[0] != "asking consent"]
-    before, waiting = process.num_threads(), [cases[number % len(cases)] for number in range(300)]
+    before, waiting = process.num_threads(), [cases[number % len(cases)] for number in range(DROPPED_CALLS)]
 
     async def work() -> None:
         while waiting:

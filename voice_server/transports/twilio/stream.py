@@ -27,6 +27,7 @@ from voice_server.transports.sockets import (
     to_base64,
 )
 
+STALL_SECONDS = 6  # that audio is waited for in mid-speech: this stream never stops of its own accord
 KEPT_QUIET_FRAMES = round(GAP_SECONDS / FRAME_SECONDS)  # or a backlog would join the keys "55" into one
 
 
@@ -37,7 +38,7 @@ class Stream:
         self, call: Call, socket: Socket, stream_sid: str, redirect: Callable[[str], Awaitable[None]]
     ) -> None:
         self._call, self._socket, self._sid, self._redirect = call, socket, stream_sid, redirect
-        self._outbox, self._pacer = Outbox(), AudioPacer(call)
+        self._outbox, self._pacer = Outbox(), AudioPacer(call, STALL_SECONDS)
         self._decoder = Decoder(PCMU, CALLER_RATE)
         self._frames: asyncio.Queue[Frame] = asyncio.Queue()
         self._marks: dict[str, tuple[int, int]] = {}  # by name: a reply, and a position in it
