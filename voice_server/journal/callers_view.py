@@ -87,7 +87,8 @@ SAID_CHARACTERS = 64_000  # of the latest turns, in which a request is looked fo
 
 def for_caller(event: events.Event, said: str = "") -> events.Event:
     """Return the event as a caller's client gets it. `said` is the text of the caller's turns so far."""
-    hidden = _hidden_in(type(event))
+    kind: type = type(event)
+    hidden = _hidden_in(kind)
     if isinstance(event, events.ToolStarted) and event.show_arguments:
         hidden -= {"arguments"}
     if isinstance(event, events.TaskChanged):
