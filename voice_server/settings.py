@@ -346,7 +346,7 @@ class Settings(BaseSettings):
     )
     reasoner_timeout: float = Field(default=120, gt=0, description="Seconds that one thought may take.")
     task_steps: int = Field(default=12, ge=1, description="Thoughts that one task may take.")
-    max_tasks: int = Field(default=8, ge=1, description="Tasks at once in a call, and from POST /tasks.")
+    max_tasks: int = Field(default=8, ge=1, description="Tasks at once in a call, and with no call.")
     consent_timeout: float = Field(
         default=45, ge=30, description="Seconds that a question stays open once it has been heard."
     )
