@@ -17,6 +17,7 @@ from voice_server.store.archive import Archive
 from voice_server.store.database import FILE, open_database
 from voice_server.store.ledger import Ledger
 from voice_server.store.outbox import Room
+from voice_server.store.presence import PresenceStore
 from voice_server.store.projects import Project
 from voice_server.store.records import ActionRecord, TaskRecord, TimerRecord
 from voice_server.store.reports import Reports
@@ -161,5 +162,34 @@ def test_a_result_that_its_webhook_will_not_take_is_left_for_its_caller(tmp_path
         database.now = lambda: post.message["finished"] + 600
         assert await results.take_due(Room(1, 1)) == []
         assert [task.result for task in await ledger.untold("ada")] == ["Tea."]
+
+    with_database(tmp_path, use)
+
+
+def test_servers_mark_their_calls_ask_each_other_to_stop_and_correct_a_report(tmp_path, either):
+    async def use(database):
+        project, journal = Project("shop"), Journal()
+        presence, reports = PresenceStore(database, project), Reports(database, project, Settings())
+        journal.record(events.CallEnded("Done."))
+        await Archive(database, project).keep("c1", "ada", journal, journal.record)
+        [before] = await presence.unreported()
+        assert (await presence.mark(["c1"], []), await presence.mark(["c2"], ["c2"])) == (True, False)
+        [after] = await presence.unreported()
+        saved = [
+            await reports.save_recovered({"id": "c1"}, each.seen, to_post=True) for each in (before, after)
+        ]
+        assert (saved, await reports.count()) == ([False, True], (1, 0))
+        [recovered] = await reports.take_due(Room(1, 1))
+        await reports.save({"id": "c1"}, to_post=True)
+        await reports.close(recovered, accepted=True)
+        assert [post.message for post in await reports.take_due(Room(1, 1))] == [
+            {"id": "c1", "corrects": True}
+        ]
+
+        await presence.probe()
+        for subject in ("0" * 32, "f" * 32, "a1"):
+            await presence.ask_to_stop(subject)
+        await presence.withdraw_request("a1")
+        assert sorted(await presence.asked_to_stop()) == ["0" * 32, "f" * 32]
 
     with_database(tmp_path, use)
