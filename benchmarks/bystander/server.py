@@ -35,7 +35,7 @@ def main(row: Row, data_dir: Path, options: Options) -> None:
 
     set_up_process()
     set_up_logging()
-    settings, engines = Settings(**DEFAULTS | {"data_dir": data_dir} | options), instant_engines()
+    settings, engines = Settings(data_dir=data_dir, **DEFAULTS | options), instant_engines()
     service = Service(_Resolver(row.agent(data_dir, engines)), "bystander", engines, settings)
     asyncio.run(serve(service, listen(settings), announce))
 

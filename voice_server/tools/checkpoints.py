@@ -57,12 +57,13 @@ else:
         ("_PyEval_SetTrace", ctypes.pythonapi)
     )
 
-    @_TraceFunction
     def _begin_tracing(trace: Any, frame: FrameType, event: int, argument: int) -> int:
         """Hand over to a trace function in Python, since one that ctypes calls cannot raise."""
         sys.settrace(trace)
         frame.f_trace = trace
         return 0
+
+    _first_trace = _TraceFunction(_begin_tracing)
 
     class Checkpoints:
         """Those of the thread that makes this. It must be closed before that thread ends."""
@@ -74,7 +75,7 @@ else:
             """Ask for one, from any thread. `frame` is the thread's innermost."""
             tracers = (each.f_trace for each, _ in traceback.walk_stack(frame))
             if all(tracer in (None, self._trace) for tracer in tracers):  # or a debugger has it
-                _set_trace(self._state, _begin_tracing, self._trace)
+                _set_trace(self._state, _first_trace, self._trace)
 
         def close(self) -> None:
             if sys.gettrace() == self._trace:

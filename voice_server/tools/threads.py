@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from voice_server.jobs import stoppable
 from voice_server.tools.throttle import Run, Runaway, current_run, throttled
@@ -117,7 +117,7 @@ class ToolThreads:
         """Call a function in a thread, and await its result as a hook if it is awaitable."""
         with _as_one_run(name):
             made = await self._in_thread(function)
-        return await self.hook(name, lambda: made) if inspect.isawaitable(made) else cast(T, made)
+        return await self.hook(name, lambda: made) if inspect.isawaitable(made) else made
 
     def close(self) -> None:
         for loop in filter(None, (self._tools, self._hooks)):

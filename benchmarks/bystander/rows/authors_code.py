@@ -38,7 +38,7 @@ class _Reasoner(FakeReasoner):
 
 def _with_tool(spinner: object, data_dir: Path, engines: Engines) -> Agent:
     engines.reasoner = _Reasoner()
-    return Agent("Be brief.", tools=[spinner])  # type: ignore[list-item]
+    return Agent("Be brief.", tools=[spinner])
 
 
 async def _blocks_then_spins(text: str, ctx: TurnContext[None]) -> str:
