@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable
 
 import httpx2
 
-from voice_server.engines.throttle import STEP_BYTES, Throttle
+from voice_server.engines.read_pace import STEP_BYTES, ReadPace
 from voice_server.errors import ProviderError
 
 MEGABYTE = 10**6
@@ -26,7 +26,7 @@ class _Body(httpx2.AsyncByteStream):
         self._response, self._on_close = response, on_close
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        throttle, ends = Throttle(STEP_BYTES), self._ends_of_parts()
+        pace, ends = ReadPace(STEP_BYTES), self._ends_of_parts()
         total, part, tail = 0, 0, b""
         async for chunk in self._response.aiter_bytes():
             for at in range(0, len(chunk), STEP_BYTES):
@@ -36,7 +36,7 @@ class _Body(httpx2.AsyncByteStream):
                 if total > LARGEST_BODY or part > LARGEST_PART:
                     raise ProviderError(f"Its answer had not ended after {total // MEGABYTE} MB.", "request")
                 yield step
-                await throttle.take(max(len(step), STEP_BYTES // 32))
+                await pace.take(max(len(step), STEP_BYTES // 32))
 
     async def aclose(self) -> None:
         try:

@@ -15,8 +15,8 @@ from websockets.asyncio.server import serve
 from benchmarks.bystander.faulty_endpoint import faulty_endpoint
 from voice_server.engines.plugins import engine_for
 from voice_server.engines.provider_socket import ProviderSocket
+from voice_server.engines.read_pace import STEP_BYTES
 from voice_server.engines.scheduler import Scheduler
-from voice_server.engines.throttle import STEP_BYTES
 from voice_server.errors import ProviderError
 from voice_server.settings import Settings
 

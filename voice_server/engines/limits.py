@@ -6,7 +6,7 @@ from contextlib import aclosing
 from typing import TypeVar, cast
 
 from voice_server.engines.protocols import Chat, Message, Piece, Speech, Thought, ToolCall, ToolSpec, Words
-from voice_server.engines.throttle import Throttle
+from voice_server.engines.read_pace import ReadPace
 from voice_server.errors import ProviderError, TimedOut
 from voice_server.settings import Settings
 
@@ -38,7 +38,7 @@ async def limited_text(pieces: AsyncGenerator[P], max_tokens: int, most_lag: flo
 
     It may fall `most_lag` seconds behind slow speech. Only the time spent waiting for it counts.
     """
-    clock, throttle = asyncio.get_running_loop().time, Throttle(SLICE)
+    clock, pace = asyncio.get_running_loop().time, ReadPace(SLICE)
     most = longest_reply(max_tokens) + UNSPOKEN_CHARACTERS
     room, lag = most, 0.0
     async with aclosing(pieces):
@@ -62,7 +62,7 @@ async def limited_text(pieces: AsyncGenerator[P], max_tokens: int, most_lag: flo
                 if isinstance(part, str):
                     lag = max(lag - len(part.strip()) / SLOW_SPEECH, 0)
                 yield cast(P, part)
-                await throttle.take(max(_size(part), SLICE / PIECES_PER_SLICE))
+                await pace.take(max(_size(part), SLICE / PIECES_PER_SLICE))
 
 
 def _size(piece: Piece) -> int:
@@ -89,19 +89,19 @@ class LimitedChat(Chat):
 
 async def in_seconds(parts: AsyncGenerator[T]) -> AsyncGenerator[T]:
     """Pass on a synthesiser's parts, with no more than a second of audio in any turn of the loop."""
-    throttle = Throttle(1)
+    pace = ReadPace(1)
     async with aclosing(parts):
         async for part in parts:
             if not isinstance(part, Speech) or len(part.samples) <= part.rate:
                 yield part
                 seconds = len(part.samples) / part.rate if isinstance(part, Speech) else 0
-                await throttle.take(max(seconds, 0.05))
+                await pace.take(max(seconds, 0.05))
                 continue
             for at in range(0, len(part.samples), part.rate):
                 yield cast(
                     T, Speech(part.samples[at : at + part.rate], part.rate, () if at else part.word_ends)
                 )
-                await throttle.take(1)
+                await pace.take(1)
 
 
 async def limited_speech(speech: AsyncGenerator[Speech], text: str) -> AsyncGenerator[Speech]:

@@ -12,9 +12,9 @@ from voice_server.audio.utterance import Utterance
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.engines.limits import SLICE, longest_reply, slices
 from voice_server.engines.protocols import Piece, Thought, ToolCall
+from voice_server.engines.read_pace import ReadPace
 from voice_server.engines.retrying import pause_before_retry
 from voice_server.engines.scheduler import Priority, working
-from voice_server.engines.throttle import Throttle
 from voice_server.engines.usage import metering, tokens_used
 from voice_server.errors import ProviderError
 from voice_server.journal.events import Generated, Span
@@ -128,10 +128,10 @@ class Reply:
         self._stage_since = self._events.now()
         if len(text) > LONGEST_FIXED:
             log.warning("Only the first %d of a text's %d characters are said.", LONGEST_FIXED, len(text))
-        clauses, throttle = list[Clause](), Throttle(2 * SLICE)
+        clauses, pace = list[Clause](), ReadPace(2 * SLICE)
         for part in slices(text[:LONGEST_FIXED]):
             clauses += self._segmenter.feed(part)
-            await throttle.take(len(part))
+            await pace.take(len(part))
         self._queue(clauses + self._segmenter.finish())
         self._voicer.close()
         if len(text) > LONGEST_HELD:

@@ -8,7 +8,7 @@ STEP_BYTES = 4096  # of a stream that is not parsed yet
 BURST_SECONDS = 1.0  # of steps that may be taken at once
 
 
-class Throttle:
+class ReadPace:
     """Gives the loop a turn after each `step` units of a stream, and slows a stream that floods.
 
     Data that has already arrived is read without a wait, so neither another task nor a deadline would run.
