@@ -142,6 +142,7 @@ def next_step(entries, tools):
         return Thought("That is seen to." if "Error" not in last["content"] else "That did not work.")
     made = json.dumps([entry.get("tool_calls") for entry in entries])
     text = re.sub(r"\(Live tasks.*\)", "", words_of(last))
+    text = text[max(text.rfind("(An outside event"), 0) :]  # a turn before it may have a task of its own
     if postponed := POSTPONED.fullmatch(text):
         text = f"ship {postponed[1]}"
     wanted = [

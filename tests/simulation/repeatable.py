@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import random
 import secrets
 import threading
@@ -70,6 +71,11 @@ class SeededLoop(VirtualLoop):
             self.call_soon(self._begin, waiting)
 
 
+def _refuse_thread(thread):
+    logging.getLogger("voice_server").critical("The thread %r would not follow the seed.", thread.name)
+    raise RuntimeError("A simulation has no threads.")
+
+
 def _in_this_thread(virtual, real):
     """Return a function that is `real` for any other thread, such as one that an earlier test has left."""
     own = threading.get_ident()
@@ -88,6 +94,8 @@ def run_repeatably(seed, coroutine):
     with ExitStack() as stack:
         for name, virtual in clock.items():
             stack.enter_context(patch.object(time, name, _in_this_thread(virtual, getattr(time, name))))
+        start = threading.Thread.start
+        stack.enter_context(patch.object(threading.Thread, "start", _in_this_thread(_refuse_thread, start)))
         stack.enter_context(patch.object(secrets, "token_bytes", ids.randbytes))
         stack.enter_context(patch.multiple(tones, _word_at={}, _pitch_of={}, _words_met=count()))
         stack.callback(random.setstate, random.getstate())

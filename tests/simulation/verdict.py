@@ -31,7 +31,7 @@ class Verdict:
 
     def __str__(self):
         replay = f"Replay it: python -m tests.simulation --replay {self.seed}"
-        return "\n  ".join([f"Seed {self.seed} breaks an invariant. {replay}", *self.broken])
+        return "\n  ".join([f"Seed {self.seed} breaks an invariant. {replay}", *dict.fromkeys(self.broken)])
 
 
 def broken_in(world):

@@ -6,7 +6,7 @@ import shutil
 import time
 from collections import Counter
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -158,9 +158,7 @@ def simulate(seed):
         world = World(seed, folder)
         stack.enter_context(world.disk.failing())
         stack.enter_context(_logging_to(world.log))
-        stack.enter_context(
-            patch.object(service, "open_backend", partial(service.open_backend, threads=NoThreads()))
-        )
+        stack.enter_context(patch.object(service, "ToolThreads", lambda **_: NoThreads()))
         if not world.posts_a_task:
             stack.enter_context(patch.object(service, "create_app", lambda *_, **__: None))
         run_repeatably(seed, _logged(world.run()))
