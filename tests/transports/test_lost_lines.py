@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from aioice import ice
+from aioice import ice, stun
 from bad_lines import SOCKETS, ByLive, ByTwilio, calling
 from scenarios import virtual
 from servers import eventually, fake_server, in_real_time, newest_journal
@@ -20,7 +20,7 @@ from voice_server.server import serving
 from voice_server.transports import sockets
 from voice_server.transports.sip import leg
 from voice_server.transports.sockets import STOPPED_READING, STUCK_SECONDS, NotReading, Outbox
-from voice_server.transports.webrtc import connection
+from voice_server.transports.webrtc import connection, liveness
 from voice_server.transports.webrtc.channel import ChannelSocket
 from voice_server.transports.webrtc.dialler import Line, dial
 
@@ -36,8 +36,8 @@ def realtime_socket(http, **options):
 @pytest.mark.parametrize("by_openai", [False, True])
 @in_real_time
 async def test_a_webrtc_caller_who_freezes_is_a_lost_line(by_openai, monkeypatch):
-    monkeypatch.setattr(ice, "CONSENT_INTERVAL", 0.2)
-    monkeypatch.setattr(ice, "CONSENT_FAILURES", 2)
+    for name in ("CHECK_EVERY_SECONDS", "ANSWER_SECONDS", "LOST_AFTER_SECONDS"):
+        monkeypatch.setattr(liveness, name, 1 if name == "ANSWER_SECONDS" else 0.3)
     outcomes, line = [], Line()
 
     async def on_end(ended):
@@ -50,6 +50,28 @@ async def test_a_webrtc_caller_who_freezes_is_a_lost_line(by_openai, monkeypatch
             await line.channel.transport.transport.transport.stop()  # its sockets, so that no goodbye leaves
             assert await reason_of_end(http) == LINE_LOST
             assert await eventually(lambda: outcomes) == ["line_lost"]
+
+
+@in_real_time
+async def test_a_webrtc_line_whose_answers_come_late_is_kept(monkeypatch):
+    for module, name in ((liveness, "CHECK_EVERY_SECONDS"), (ice, "CONSENT_INTERVAL")):
+        monkeypatch.setattr(module, name, 0.1)
+    monkeypatch.setattr(liveness, "LOST_AFTER_SECONDS", 0.5)
+    monkeypatch.setattr(ice, "CONSENT_FAILURES", 1)
+    send, late = ice.StunProtocol.send_stun, []
+
+    def send_late(protocol, message, address):
+        if message.message_class is stun.Class.RESPONSE:
+            late.append(message.transaction_id)
+        asyncio.get_running_loop().call_later(0.3, send, protocol, message, address)
+
+    async with fake_server() as http, dial(str(http.base_url), line=(line := Line())):
+        await eventually(lambda: line.events)
+        with monkeypatch.context() as slow:
+            slow.setattr(ice.StunProtocol, "send_stun", send_late)
+            await eventually(lambda: len(set(late)) >= 6)
+        await asyncio.sleep(0.4)
+        assert (await http.get("/readyz")).json()["calls"] == 1
 
 
 @in_real_time

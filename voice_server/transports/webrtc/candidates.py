@@ -11,6 +11,8 @@ from aioice.candidate import candidate_foundation, candidate_priority
 
 from voice_server.transports.ports import bound_socket
 
+from . import liveness
+
 LOOPBACK = "127.0.0.1"
 ICE_SERVER_SECONDS = 1  # a silent STUN or TURN server delays the answer by this much
 
@@ -33,6 +35,7 @@ async def _gather(
 ) -> list[Candidate]:
     if not (where := media_binding.get()):  # an application that we are mounted in has its own use for aioice
         return await _their_gathering(self, component, addresses, timeout)
+    liveness.checked.add(self)
     listeners = []
     if self._transport_policy is ice.TransportPolicy.ALL:
         for address in [where.address] if where.address else [*addresses, LOOPBACK]:
