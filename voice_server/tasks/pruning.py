@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Set, ValuesView
 from copy import copy
 from dataclasses import fields, is_dataclass
+from itertools import tee
 from operator import is_
 from typing import Any
 
@@ -21,12 +22,17 @@ class Pruned:
     """As much of a value as fills `characters` of JSON. The original is not changed.
 
     Serialise `value` with `exclude`. That names the fields of models which come after the cut, computed
-    ones too, so that pydantic still decides how a model is written and what it hides.
+    ones too, so that pydantic still decides how a model is written and what it hides. For the same
+    reason each container keeps its kind: given another, pydantic would write a subclass's fields too.
+
+    Args:
+        earlier: An earlier cut of the same value, whose iterators are read from their start again.
     """
 
-    def __init__(self, value: object, characters: int) -> None:
+    def __init__(self, value: object, characters: int, earlier: "Pruned | None" = None) -> None:
         self.is_cut = False
-        self._room = characters  # it is charged no more than the JSON takes
+        self._room = characters  # what pydantic then hides or shortens is charged too
+        self._iterators: dict[int, tuple[object, Iterator[Any]]] = earlier._iterators if earlier else {}
         self._path: list[int] = []
         self.value, self.exclude = self._prune(value)
 
@@ -34,7 +40,7 @@ class Pruned:
         if isinstance(value, str | bytes | bytearray):
             room, self._room = max(self._room, 0), self._room - len(value) - 2
             self.is_cut |= len(value) > room
-            return value[:room] if len(value) > room else value, None
+            return _start_of(value, room) if len(value) > room else value, None
         self._room -= 1
         if value is None or isinstance(value, int | float):
             return value, None
@@ -55,7 +61,13 @@ class Pruned:
                 isinstance(value, dict) and not self.is_cut and _are_same(parts.values(), value.values())
             )
             return value if is_same else parts, exclude
-        if isinstance(value, list | tuple | Set | deque | array | ValuesView | Iterator):
+        if isinstance(value, Iterator):
+            _, kept = self._iterators.get(id(value), (value, value))
+            kept, reading = tee(kept)
+            self._iterators[id(value)] = value, kept
+            parts, exclude = self._parts(enumerate(reading), named=False)
+            return iter(parts.values()), exclude
+        if isinstance(value, list | tuple | Set | deque | array | ValuesView):
             parts, exclude = self._parts(enumerate(value), named=False)
             items = parts.values()
             if (
@@ -64,7 +76,10 @@ class Pruned:
                 and _are_same(items, value)
             ):
                 return value, None
-            return tuple(items) if isinstance(value, tuple) else list(items), exclude
+            if isinstance(value, set | frozenset):  # its order will change, so no part of an item may stay
+                whole = [item for item, original in zip(items, value, strict=False) if item is original]
+                return (set if isinstance(value, set) else frozenset)(whole), None
+            return next((kind for kind in (tuple, deque) if isinstance(value, kind)), list)(items), exclude
         return value, None
 
     def _parts(self, parts: Iterable[tuple[Any, Any]], *, named: bool) -> tuple[dict[Any, Any], Exclusions]:
@@ -125,6 +140,15 @@ def free_gradually(owned: list[Any]) -> None:
         elif type(item) is list:
             while item:
                 del item[-FREED_AT_ONCE:]
+
+
+def _start_of(text: str | bytes | bytearray, length: int) -> str | bytes | bytearray:
+    """Return the start of a text. Bytes are not cut within a character, since a model may decode them."""
+    if not isinstance(text, str):
+        length = next(
+            (at for at in range(length, max(length - 4, -1), -1) if text[at] & 0xC0 != 0x80), length
+        )
+    return text[:length]
 
 
 def _are_same(items: Iterable[Any], originals: Iterable[Any]) -> bool:

@@ -19,6 +19,7 @@ from voice_server.tasks.trajectory import start_of
 Scrub = Callable[[str], str]
 LONGEST_SECRET = 4000  # so much is read past the cut, to know a secret that the cut goes through
 LONGEST_MESSAGE, MOST_FRAMES, MOST_CAUSES = 2000, 40, 5  # of an exception in the log
+MOST_LOOKED_AT = 4_000_000  # characters of a value, if its JSON leaves most of them out
 LEFT_OUT = "... (more characters are left out)"
 
 
@@ -81,7 +82,15 @@ def traceback_of(error: BaseException, scrub: Scrub) -> str:
 
 def _json_of(value: object, room: int) -> tuple[str, bool]:
     """Return the first `room` characters of a value's JSON, and whether there are more."""
-    pruned = Pruned(value, room)
+    pruned = Pruned(value, budget := room)
+    text = _start_of_json(pruned, room)
+    while pruned.is_cut and len(text) < room and budget < MOST_LOOKED_AT:  # much of it was hidden
+        pruned = Pruned(value, budget := 4 * budget, pruned)
+        text = _start_of_json(pruned, room)
+    return text[:room], pruned.is_cut or len(text) > room
+
+
+def _start_of_json(pruned: Pruned, room: int) -> str:
     plain = to_jsonable_python(
         pruned.value,
         exclude=pruned.exclude,
@@ -93,4 +102,4 @@ def _json_of(value: object, room: int) -> tuple[str, bool]:
         pieces.append(piece)
         if (length := length + len(piece)) > room:
             break
-    return "".join(pieces)[:room], pruned.is_cut or length > room
+    return "".join(pieces)
