@@ -132,3 +132,16 @@ async def test_a_hook_that_uses_its_ctx_without_end_is_refused():
     async with simulate(Agent("", on_turn=on_turn)) as caller:
         assert await caller.ask("hello") == "Done."
     assert len(said) == 1000
+
+
+@virtual
+async def test_a_kept_ctx_cannot_hand_an_ended_call_over():
+    kept = []
+
+    async def on_start(ctx):
+        kept.append(ctx)
+
+    async with simulate(Agent("", on_start=on_start)):
+        pass
+    with pytest.raises(CallError, match="has ended"):
+        await kept[0].call.hand_over(Agent(""))

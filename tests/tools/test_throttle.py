@@ -42,6 +42,15 @@ class Spinner:
         finally:
             self.ended.set()
 
+    def on_one_line(self):
+        self.started.set()
+        try:
+            exec("while True: pass")
+        finally:
+            time.sleep(0.05)
+            time.sleep(0.05)
+            self.ended.set()
+
     async def on_the_loop(self):
         self.plainly()
 
@@ -65,7 +74,7 @@ def spinner():
 
 @pytest.mark.parametrize(
     "way",
-    ["plainly", "catching_errors", "on_the_loop", "in_a_thread_of_its_own", "polling"],
+    ["plainly", "catching_errors", "on_one_line", "on_the_loop", "in_a_thread_of_its_own", "polling"],
 )
 def test_a_tool_that_computes_after_its_end_is_stopped_and_named(way, spinner, caplog, monkeypatch):
     monkeypatch.setattr(throttle, "CLEAN_UP_SECONDS", 0.01)
@@ -99,6 +108,64 @@ def test_a_tool_that_only_waits_past_its_end_finishes_its_work():
         await asyncio.sleep(0.4)
         answered.set()
         await until(lambda: len(done) == 2)
+
+    asyncio.run(main())
+
+
+def test_a_task_that_a_cancelled_run_has_started_goes_on_serving_others(monkeypatch):
+    monkeypatch.setattr(throttle, "CLEAN_UP_SECONDS", 0.01)
+    workers, cancelled = [], threading.Event()
+
+    async def serve_others():
+        await until(cancelled.is_set)
+        began = time.thread_time()
+        while time.thread_time() - began < 0.1:
+            pass
+        return "served"
+
+    async def hook():
+        workers.append(asyncio.create_task(serve_others()))
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    async def main():
+        with closing(ToolThreads(hooks_apart=True)) as threads:
+            running = asyncio.create_task(threads.hook("llm", hook))
+            await until(lambda: workers)
+            running.cancel()
+            return await threads.hook("llm", lambda: workers[0])
+
+    assert asyncio.run(main()) == "served"
+
+
+def test_runs_go_back_to_the_first_loop_and_wait_for_it_once_it_has_recovered(monkeypatch):
+    async def which_loop():
+        return asyncio.get_running_loop()
+
+    async def beside_a_block(threads, seconds):
+        blocked, released = threading.Event(), threading.Event()
+
+        async def block():
+            blocked.set()
+            released.wait(seconds)
+
+        blocking = asyncio.create_task(threads.call(block, is_async=True))
+        await until(blocked.is_set)
+        loop = await threads.call(which_loop, is_async=True)
+        released.set()
+        await blocking
+        await asyncio.sleep(0.2)
+        return loop
+
+    async def main():
+        with closing(ToolThreads()) as threads:
+            first = await threads.call(which_loop, is_async=True)
+            monkeypatch.setattr("voice_server.tools.threads.STUCK_SECONDS", 0.5)
+            assert await beside_a_block(threads, 60) is not first
+            monkeypatch.setattr("voice_server.tools.threads.STUCK_SECONDS", 60)
+            assert await beside_a_block(threads, 0.3) is first
 
     asyncio.run(main())
 

@@ -91,16 +91,19 @@ class Control:
     async def hand_over(self, agent: object) -> None:
         if not isinstance(agent, Agent):
             raise TypeError(f"hand_over needs an Agent, not {type(agent).__name__}")
+        if self._events.ended:
+            raise CallError("The call has ended.")
         self._opening.check_handover()
         await self._while_live(self._setup.hand_over(agent))
         await self._while_live(self._opening.after_handover())
 
     @property
     def has_greeted(self) -> bool:
-        return self._opening.has_spoken
+        return not self._events.ended and self._opening.has_spoken
 
     def pass_request_on(self, request: str, is_over: Callable[[], bool]) -> None:
-        self._opening.pass_request_on(request, is_over)
+        if not self._events.ended:
+            self._opening.pass_request_on(request, is_over)
 
     def check_update(self, changes: Mapping[str, Any]) -> None:
         if unknown := [name for name in changes if name not in AgentChanges.__annotations__]:

@@ -70,11 +70,14 @@ else:
 
         def __init__(self, at_checkpoint: AtCheckpoint) -> None:
             self._state, self._at_checkpoint = _thread_state(), at_checkpoint
+            self._is_asked = False
 
         def ask(self, frame: FrameType) -> None:
             """Ask for one, from any thread. `frame` is the thread's innermost."""
             tracers = (each.f_trace for each, _ in traceback.walk_stack(frame))
-            if all(tracer in (None, self._trace) for tracer in tracers):  # or a debugger has it
+            # Any other tracer is a debugger's.
+            if not self._is_asked and all(tracer in (None, self._trace) for tracer in tracers):
+                self._is_asked = frame.f_trace_opcodes = True  # a loop on one line makes no other event
                 _set_trace(self._state, _first_trace, self._trace)
 
         def close(self) -> None:
@@ -83,4 +86,5 @@ else:
 
         def _trace(self, frame: FrameType, event: str, argument: object) -> None:
             sys.settrace(None)
+            self._is_asked = frame.f_trace_opcodes = False
             self._at_checkpoint(frame)

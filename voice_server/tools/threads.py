@@ -12,11 +12,12 @@ from functools import partial
 from typing import Any, TypeVar
 
 from voice_server.jobs import stoppable
-from voice_server.tools.throttle import Run, Runaway, current_run, throttled
+from voice_server.tools.throttle import Run, Runaway, run_under_way, throttled
 
 T = TypeVar("T")
 log = logging.getLogger("voice_server")
 STUCK_SECONDS = 2.0
+POOL_THREADS = 64
 
 
 class LoopThread:
@@ -52,38 +53,37 @@ class _SharedLoop:
     def __init__(self, name: str) -> None:
         self._name = name
         self._loops: list[LoopThread] = []
+        self._probes: dict[LoopThread, tuple[asyncio.Future[None], float]] = {}  # each with when it was sent
 
-    async def run(self, name: str, function: Callable[[], Awaitable[T]]) -> T:
-        async def named() -> T:
+    async def run(self, run: Run, function: Callable[[], Awaitable[T]]) -> T:
+        async def as_the_run() -> T:
             if task := asyncio.current_task():
-                task.set_name(name)
-            return await function()
+                task.set_name(run.name)
+            with run.under_way():
+                return await function()
 
-        return await (await self._responsive_loop()).run(named())
+        return await (await self._responsive_loop()).run(as_the_run())
 
     def close(self) -> None:
         while self._loops:
             self._loops.pop().close()
+        while self._probes:
+            self._probes.popitem()[1][0].cancel()
 
     async def _responsive_loop(self) -> LoopThread:
-        """Return the first loop that nothing is blocking, or a new one if all are blocked."""
-        probes = [asyncio.ensure_future(loop.run(asyncio.sleep(0))) for loop in self._loops]
-        try:
-            if probes:
-                await asyncio.wait(probes, timeout=STUCK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-            if probes and not probes[0].done():  # the first, if it can: clients belong to it
-                await asyncio.wait(probes[:1], timeout=0.05)
-            for loop, probe in zip(self._loops, probes, strict=False):
-                if probe.done():
-                    return loop
-        finally:
-            for probe in probes:
-                probe.cancel()
-        if len(self._loops) <= len(probes):  # or another run has started one meanwhile
-            if self._loops:
-                culprit = self._loops[-1].busy_with
-                log.warning("%s is blocking its event loop. Give such work to asyncio.to_thread.", culprit)
-            self._loops.append(LoopThread(self._name))
+        """Return the first loop that is not stuck, since clients belong to that, or else a new one."""
+        now = asyncio.get_running_loop().time
+        for loop in self._loops:  # which may grow meanwhile
+            if loop not in self._probes or self._probes[loop][0].done():
+                self._probes[loop] = asyncio.ensure_future(loop.run(asyncio.sleep(0))), now()
+            probe, sent = self._probes[loop]
+            await asyncio.wait([probe], timeout=max(sent + STUCK_SECONDS - now(), 0))
+            if probe.done():
+                return loop
+        if self._loops:
+            culprit = self._loops[-1].busy_with
+            log.warning("%s is blocking its event loop. Give such work to asyncio.to_thread.", culprit)
+        self._loops.append(LoopThread(self._name))
         return self._loops[-1]
 
 
@@ -100,31 +100,35 @@ class ToolThreads:
 
     async def call(self, function: Callable[[], Any], *, is_async: bool, name: str = "A tool") -> Any:
         """Call a tool's function, and await its result if that is a coroutine."""
-        with _as_one_run(name):
+        with _abandoned_if_cancelled(run := Run(name)):
             if is_async:
-                return await self._tools.run(name, function)
-            result = await in_thread(function)
-            return await self._tools.run(name, lambda: result) if inspect.iscoroutine(result) else result
+                return await self._tools.run(run, function)
+            result = await self._in_thread(run, function)
+            return await self._tools.run(run, lambda: result) if inspect.iscoroutine(result) else result
 
     async def hook(self, name: str, function: Callable[[], Awaitable[T]]) -> T:
         """Call a hook and await it. It is left behind if it ignores a cancellation."""
         if not self._hooks:
             return await stoppable(function())
-        with _as_one_run(name):
-            return await self._hooks.run(name, function)
+        with _abandoned_if_cancelled(run := Run(name)):
+            return await self._hooks.run(run, function)
 
     async def hook_or_function(self, name: str, function: Callable[[], Awaitable[T] | T]) -> T:
         """Call a function in a thread, and await its result as a hook if it is awaitable."""
-        with _as_one_run(name):
-            made = await self._in_thread(function)
+        with _abandoned_if_cancelled(run := Run(name)):
+            made = await self._in_thread(run, function)
         return await self.hook(name, lambda: made) if inspect.isawaitable(made) else made
 
     def close(self) -> None:
         for loop in filter(None, (self._tools, self._hooks)):
             loop.close()
 
-    async def _in_thread(self, function: Callable[[], T]) -> T:
-        return await in_thread(function)
+    async def _in_thread(self, run: Run, function: Callable[[], T]) -> T:
+        def as_the_run() -> T:
+            with run.under_way():
+                return function()
+
+        return await in_thread(as_the_run)
 
 
 class NoThreads(ToolThreads):
@@ -133,55 +137,60 @@ class NoThreads(ToolThreads):
     async def call(self, function: Callable[[], Any], *, is_async: bool, name: str = "A tool") -> Any:
         return await _contained(result) if inspect.iscoroutine(result := function()) else result
 
-    async def _in_thread(self, function: Callable[[], T]) -> T:
+    async def _in_thread(self, run: Run, function: Callable[[], T]) -> T:
         return await asyncio.to_thread(function)  # which a virtual loop runs inline
 
 
 async def in_thread(function: Callable[[], T]) -> T:
     """Run a function in a new, throttled thread. If it hangs, it holds up neither a pool nor the exit."""
-    job = partial(copy_context().run, function)
-    return await asyncio.wrap_future(_start_thread(job, asyncio.get_running_loop()))
-
-
-class _ThrottledExecutor(ThreadPoolExecutor):
-    """Gives `asyncio.to_thread` the threads of `in_thread`. asyncio accepts only this class's children."""
-
-    def __init__(self, gives_way_to: asyncio.AbstractEventLoop) -> None:
-        super().__init__()
-        self._gives_way_to = gives_way_to
-
-    def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
-        return _start_thread(partial(function, *arguments, **keywords), self._gives_way_to)
-
-
-def _start_thread(function: Callable[[], T], gives_way_to: asyncio.AbstractEventLoop) -> Future[T]:
     outcome: Future[T] = Future()
+    job = _throttled_job(partial(copy_context().run, function), asyncio.get_running_loop())
 
     def work() -> None:
         if outcome.set_running_or_notify_cancel():
             try:
-                with throttled(gives_way_to):
-                    result = function()
-                outcome.set_result(result)
-            except BaseException as error:
-                outcome.set_exception(_ordinary(error))
+                outcome.set_result(job())
+            except Exception as error:
+                outcome.set_exception(error)
 
     threading.Thread(target=work, name="tool", daemon=True).start()
-    return outcome
+    return await asyncio.wrap_future(outcome)
+
+
+class _ThrottledExecutor(ThreadPoolExecutor):
+    """The pool behind `asyncio.to_thread` on a `LoopThread`."""
+
+    def __init__(self, gives_way_to: asyncio.AbstractEventLoop) -> None:
+        super().__init__(POOL_THREADS, "tool")
+        self._gives_way_to = gives_way_to
+
+    def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
+        return super().submit(_throttled_job(partial(function, *arguments, **keywords), self._gives_way_to))
+
+
+def _throttled_job(function: Callable[[], T], gives_way_to: asyncio.AbstractEventLoop) -> Callable[[], T]:
+    """Return a job for another thread, which stays part of the run that is under way in this one."""
+    run = run_under_way()
+
+    def job() -> T:
+        try:
+            with throttled(gives_way_to, run):
+                return function()
+        except BaseException as error:
+            if (ordinary := _ordinary(error)) is error:
+                raise
+            raise ordinary from None
+
+    return job
 
 
 @contextmanager
-def _as_one_run(name: str) -> Iterator[None]:
-    """Name what is started within the block, and mark it as abandoned if the block is cancelled."""
-    token = current_run.set(run := Run(name))
+def _abandoned_if_cancelled(run: Run) -> Iterator[None]:
     try:
         yield
     except asyncio.CancelledError:
         run.is_abandoned = True
         raise
-    finally:
-        with suppress(ValueError):  # the collector is closing the coroutine, in another context
-            current_run.reset(token)
 
 
 async def _contained(job: Coroutine[Any, Any, T]) -> T:

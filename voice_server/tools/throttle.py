@@ -36,14 +36,28 @@ class Runaway(BaseException):
 
 @dataclass
 class Run:
-    """One run of a tool or hook, with any tasks and threads that it starts through asyncio."""
+    """One run of a tool or hook.
+
+    A task that it starts is part of it only until it returns, since that may go on to serve other calls.
+    """
 
     name: str
+    is_under_way: bool = False
     is_abandoned: bool = False
     seconds: float = 0.0  # of processor time, as sampled
     seconds_abandoned: float = 0.0
     is_named: bool = False
     is_stopped: bool = False
+
+    @contextmanager
+    def under_way(self) -> Iterator[None]:
+        """Enter this in the task or thread of the run, whose context is its own."""
+        _current_run.set(self)
+        self.is_under_way = True
+        try:
+            yield
+        finally:
+            self.is_under_way = False
 
     def charge(self, seconds: float, frame: FrameType) -> None:
         """Count processor time, and raise `Runaway` if the run has had more than its due."""
@@ -58,20 +72,26 @@ class Run:
             if not self.is_stopped:
                 self.is_stopped = True
                 log.error("%s ran on after its end, and was stopped at %s, line %s.", self.name, *place)
+            self.seconds_abandoned = 0.0  # for its `finally` blocks
             raise Runaway
 
 
-current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)
+_current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)
+
+
+def run_under_way() -> Run | None:
+    """Return the run that the calling code is part of."""
+    return run if (run := _current_run.get()) and run.is_under_way else None
 
 
 class _Thread:
     """A throttled thread."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, waiting: deque["_Thread"]) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, run: Run | None, waiting: deque["_Thread"]) -> None:
         self.loop, self.turn, self._waiting = loop, threading.Semaphore(0), waiting
         self.checkpoints = Checkpoints(self._at_checkpoint)
         self.is_running = True  # and neither at a checkpoint nor ending
-        self._seconds = time.thread_time()
+        self._run, self._seconds = run, time.thread_time()
 
     def _at_checkpoint(self, frame: FrameType) -> None:
         used = time.thread_time() - self._seconds
@@ -83,7 +103,7 @@ class _Thread:
             if used > COMPUTING_SECONDS:
                 self._waiting.append(self)
                 self.turn.acquire()
-            if run := current_run.get():
+            if run := run_under_way() or self._run:
                 run.charge(used, frame)
         finally:
             self.is_running = True
@@ -98,9 +118,9 @@ class _Throttle:
         self._lock, self._is_running = threading.Lock(), False
 
     @contextmanager
-    def applied(self, loop: asyncio.AbstractEventLoop) -> Iterator[None]:
-        """Make the calling thread give way to `loop` within the block."""
-        thread = _Thread(loop, self._waiting)
+    def applied(self, loop: asyncio.AbstractEventLoop, run: Run | None = None) -> Iterator[None]:
+        """Make the calling thread give way to `loop` within the block, and charge its time to `run`."""
+        thread = _Thread(loop, run, self._waiting)
         with self._lock:
             if not self._is_running:
                 threading.Thread(target=self._give_turns, name="throttle", daemon=True).start()
