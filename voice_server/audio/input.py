@@ -94,7 +94,9 @@ class AudioInput:
         if seconds > (gap := now - self._heard_to) / 2:
             known = self._burst_wait if now - self._burst_at < BURSTS_REMEMBERED_SECONDS else 0.0
             self._burst_wait, self._burst_at = min(max(BURST_MARGIN * gap, known), LONGEST_BURST_WAIT), now
-        self._fill(end := now - seconds, is_delayed=True)
+        # A shorter gap is only jitter, and silence in its place may fall inside a word.
+        if (end := now - seconds) - self._published_to > OVERDUE_SECONDS:
+            self._fill(end, is_delayed=True)
         for number, piece in enumerate(pieces, 1):
             end += len(piece) / CALLER_RATE
             self._publish(piece, end, is_delayed=number < len(pieces))
