@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from scenarios import virtual
 
-from voice_server import Agent, tool
+from voice_server import Agent, ToolError, tool
 from voice_server.engines.protocols import Thought
 from voice_server.testing import FakeChatModel, FakeReasoner, simulate, use
 
@@ -45,3 +45,39 @@ async def test_the_longer_turn_gets_the_outcome_of_the_change_and_does_not_make_
         await caller.ask("ship the red one.")
         await caller.wait()
         assert begun == ["red", "red"]  # a later turn is a new request
+
+
+class Counter(FakeReasoner):
+    """Adds one apple, or two if asked for another, and tries again a call that has failed."""
+
+    async def think(self, entries, tools):
+        last = entries[-1]
+        if last["role"] != "tool":
+            return Thought(calls=[use("add") for _ in range(1 + ("another" in last["content"]))])
+        if "please" not in str(entries[1:]):
+            await asyncio.sleep(9)  # so the turn is reopened first
+        return Thought(calls=[use("add")]) if "Busy" in last["content"] else Thought("Added.")
+
+
+@pytest.mark.parametrize("seconds", [0, 5])
+@pytest.mark.parametrize(("rest", "failures"), [("and another one please.", 0), ("right away please.", 1)])
+@virtual
+async def test_the_earlier_change_stands_for_only_one_call_of_the_longer_turn(rest, failures, seconds):
+    runs = []
+
+    @tool
+    async def add() -> str:
+        """Add an apple to the basket."""
+        runs.append(True)
+        await asyncio.sleep(seconds)
+        if len(runs) <= failures:
+            raise ToolError("Busy, try again.")
+        return "It is in."
+
+    engines = {"reasoner": Counter(small=False), "chat_model": FakeChatModel(small=False)}
+    async with simulate(Agent("Be brief.", tools=[add]), **engines) as caller:
+        await caller.say("add an apple.")
+        await caller.until("agent")
+        await caller.ask(rest)
+        await caller.wait()
+        assert caller.events("turn_reopened") and len(runs) == 2 and "Added." in caller.heard

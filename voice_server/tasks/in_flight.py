@@ -39,7 +39,9 @@ class InFlight:
         If the task is interrupted, withdraw those that have not begun, and give the rest a placeholder.
         Without `may_repeat`, a call that has ended before gets its old result.
         """
-        batch = [(call, self._start(call, may_repeat=may_repeat)) for call in self._trajectory.open_calls]
+        batch: Batch = []
+        for call in self._trajectory.open_calls:
+            batch.append((call, self._join(call, batch, may_repeat=may_repeat) or self._start(call)))
         actions = [self._awaited[run] for _, run in batch]
         while batch and not self._task.interrupted.is_set():
             await self._task.until_interrupted(*(run for _, run in batch))
@@ -69,15 +71,23 @@ class InFlight:
             [run for run, each in self._awaited.items() if not (only_stoppable and each.must_finish)]
         )
 
-    def _start(self, call: ToolCall, *, may_repeat: bool) -> Run:
-        """Start a call, or join the same one if it is running or the turn has made that change already."""
-        changes = {run: action for run, action in self._task.earlier_runs.items() if action.changes}
-        for run, action in (changes | (self._awaited if may_repeat else self._started)).items():
+    def _join(self, call: ToolCall, batch: Batch, *, may_repeat: bool) -> Run | None:
+        """Return the run of the same call, if that is under way or the turn has made that change already.
+
+        A run stands for one call of a batch, and an earlier task's for one call in all.
+        """
+        earlier, taken = self._task.earlier_runs, {run for _, run in batch}
+        changes = {run: action for run, action in reversed(earlier.items()) if action.changes}
+        for run, action in ((self._awaited if may_repeat else self._started) | changes).items():
             same = (action.record.tool, action.record.arguments) == (call.name, call.arguments)
-            if same and action.begun and not (action.drives and run.done()):
+            if same and action.begun and run not in taken and not (action.drives and run.done()):
+                earlier.pop(run, None)
                 self._awaited[run] = self._started[run] = action
                 action.overtaken = False
                 return run
+        return None
+
+    def _start(self, call: ToolCall) -> Run:
         action = Action.of(self._task.id, call, self._tools.get(call.name))
         run = self._runner.start(self._task, action, self._tools, self._reviewer)
         self._awaited[run] = self._started[run] = action
@@ -85,7 +95,7 @@ class InFlight:
 
     def _record_ended(self, batch: Batch) -> Batch:
         """Add the results of the runs that have ended, and return the rest of the batch."""
-        ended = {run: self._awaited.pop(run) for run in {run for _, run in batch if run.done()}}
+        ended = {run: self._awaited.pop(run) for _, run in batch if run.done()}
         for call, run in batch:
             if action := ended.get(run):
                 self._trajectory.add_result(call.id, action.record.result, aside=run.cancelled())
