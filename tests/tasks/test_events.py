@@ -1,5 +1,8 @@
 """Cancel, queue and parallel. The fake reasoner refuses any prompt that a chat API would."""
 
+import asyncio
+
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scenarios import virtual
@@ -86,6 +89,22 @@ async def test_an_outside_event_starts_a_task_or_joins_one_and_an_urgent_one_tak
         assert caller.heard.endswith("The van has left.")
         await caller.wait()
         assert "hail" in shop.reasoner.prompts[-1][-1]["content"] and statuses(caller) == ["done", "done"]
+
+
+@pytest.mark.parametrize(("cancelled_after", "ends"), [(1, ["cancelled", "done"]), (None, ["done"])])
+@virtual
+async def test_an_event_gets_a_task_of_its_own_if_the_one_that_it_joined_never_reads_it(
+    cancelled_after, ends
+):
+    async with (shop := Shop(seconds=30)).call(LOOK_UP, "Noted.") as caller:
+        await caller.ask("where is my order?")
+        started = await until(caller, "tool_started")
+        caller.send(type="weather", mode="queue", sky="hail")
+        if cancelled_after:
+            await asyncio.sleep(cancelled_after)
+            caller.send(type="cancel_task", task=started.task)
+        await asyncio.sleep(60)
+        assert "hail" in shop.reasoner.prompts[-1][-1]["content"] and statuses(caller) == ends
 
 
 @virtual

@@ -69,6 +69,7 @@ class Loop:
         self._trajectory.add_events(task.take_events())
         if task.record.steps >= self._config.settings.task_steps:
             return "failed", task.language.phrase("out_of_steps")
+        shown = 0 if task.next_thought else len(task.unread)
         thinking = asyncio.create_task(self._next_thought())
         # After an interruption, nobody reads its exception.
         thinking.add_done_callback(lambda _: thinking.cancelled() or thinking.exception())
@@ -83,6 +84,7 @@ class Loop:
             return None
         thought = thinking.result()
         task.record.steps += 1
+        del task.unread[:shown]
         text = thought.text.strip()
         calls = self._pass_on_advice([within_limits(call) for call in thought.calls[:MOST_CALLS]])
         if len(thought.calls) > MOST_CALLS:

@@ -65,12 +65,14 @@ class OutsideEvents:
         self._waiting: dict[bool, deque[_Batch]] = {True: deque(), False: deque()}  # by urgency
         self._started: list[Task] = []
         self._passed_on = WeakKeyDictionary[Task, _Batch]()
+        self._with_unread: list[Task] = []
 
     def check_room(self, outside: OutsideEvent) -> None:
         """Raise `TooFrequent` if the event would have no place to wait."""
         text, batches = _text_of(outside), self._waiting[_is_urgent(outside)]
         is_full = len(batches) >= MOST_BATCHES and not batches[-1].takes(text, self._batch_bytes)
-        if is_full and not self._task_for(outside, text):
+        is_overfull = len(batches) > MOST_BATCHES  # with events that their tasks have left unread
+        if is_overfull or (is_full and not self._task_for(outside, text)):
             count = sum(len(batch.texts) for batch in batches)
             raise TooFrequent(
                 f"The call has {count} outside events to work through. Send this one again later."
@@ -78,21 +80,23 @@ class OutsideEvents:
 
     def take(self, outside: OutsideEvent) -> None:
         """Pass an event to the task that it is for, or else queue it."""
-        text, batches = _text_of(outside), self._waiting[_is_urgent(outside)]
-        if task := self._task_for(outside, text):
-            self._passed_on.setdefault(task, _Batch(outside.name)).add(text)
-            self._tasks.steer(
-                task, prompts.outside_events([text]), interrupt=outside.data.get("mode") == "cancel"
-            )
-            task.urgent |= _is_urgent(outside)
-            task.save()
+        if not (task := self._task_for(outside, text := _text_of(outside))):
+            self._queue(outside)
             return
-        if not (batches and batches[-1].takes(text, self._batch_bytes)):
-            batches.append(_Batch(outside.name))
-        batches[-1].add(text)
+        self._passed_on.setdefault(task, _Batch(outside.name)).add(text)
+        if not task.listener:  # a driver takes it at once
+            task.unread.append(outside)
+            if task not in self._with_unread:
+                self._with_unread.append(task)
+        self._tasks.steer(
+            task, prompts.outside_events([text]), interrupt=outside.data.get("mode") == "cancel"
+        )
+        task.urgent |= _is_urgent(outside)
+        task.save()
 
     def start_waiting(self, *, all_at_once: bool = False) -> None:
         """Start a task for each batch that there is room for, or for all."""
+        self._requeue_unread()
         for urgent, batches in self._waiting.items():
             while batches and (all_at_once or self._has_room(urgent=urgent)):
                 batch = batches.popleft()
@@ -103,6 +107,19 @@ class OutsideEvents:
                 )
                 self._passed_on[task], task.urgent = batch, urgent
                 task.save()
+
+    def _queue(self, outside: OutsideEvent) -> None:
+        text, batches = _text_of(outside), self._waiting[_is_urgent(outside)]
+        if not (batches and batches[-1].takes(text, self._batch_bytes)):
+            batches.append(_Batch(outside.name))
+        batches[-1].add(text)
+
+    def _requeue_unread(self) -> None:
+        """Queue the events whose task has been cancelled, or has ended, before it read them."""
+        for task in self._with_unread:
+            while task.unread and not task.working:
+                self._queue(task.unread.pop(0))
+        self._with_unread = [task for task in self._with_unread if task.unread]
 
     @property
     def _batch_bytes(self) -> int:

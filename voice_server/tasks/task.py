@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from voice_server.engines.protocols import Entry, Thought
-from voice_server.journal.events import TaskChanged, TaskProgress, Usage
+from voice_server.journal.events import OutsideEvent, TaskChanged, TaskProgress, Usage
 from voice_server.journal.failures import logged_failure
 from voice_server.languages import Language, language_of
 from voice_server.store.records import TaskRecord
@@ -48,6 +48,7 @@ class Task:
         self._first_save: asyncio.Future[None] | None = None
 
         self.next_thought: Thought | None = None  # calls that were chosen for it after a correction
+        self.unread: list[OutsideEvent] = []  # passed on to it, and not yet thought about by the model
 
         # How it is presented to the caller.
         self.worded_by: WordedBy = "reasoner"
