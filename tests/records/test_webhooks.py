@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from servers import eventually, in_real_time
 from sqlalchemy import insert, select, update
 from stand_ins.webhook_receiver import WebhookReceiver
+from stored import query
 
 from voice_server.server import report_posting
 from voice_server.server.report_posting import post_reports, watch_backlogs
@@ -393,3 +394,33 @@ async def test_a_message_under_way_is_not_posted_again_when_the_clock_jumps():
                 await sender.add(name)
                 await sender.is_closed(name)
     assert receiver.ids == ["old", "new", "newer"]
+
+
+@pytest.mark.parametrize("awaits_tasks", [False, True])
+@pytest.mark.parametrize("damage", ["'{bad'", "'7'", "'{}'", "CAST(x'ff' AS TEXT)"])
+@in_real_time
+async def test_a_damaged_report_is_given_up_and_holds_up_no_other(data_dir, caplog, damage, awaits_tasks):
+    async with open_database(settings := Settings()) as database:
+        sender = Sender(database, "call_webhook", settings, time.time())
+        await sender.add("bad", "good")
+        query(data_dir, """UPDATE calls SET report = '{"id": "good", "tasks": []}'""")
+        query(data_dir, "UPDATE calls SET awaits_tasks = ?", awaits_tasks)
+        query(data_dir, f"UPDATE calls SET report = {damage} WHERE id = 'bad'")
+        await sender.reports.note_ended_tasks(lambda report, _: report)
+        assert [post.id for post in await sender.reports.take_due(posting.ROOM)] == ["good"]
+        await database.flush()
+        assert query(data_dir, "SELECT id FROM calls WHERE to_post OR awaits_tasks") == [("good",)]
+        assert "call bad is given up" in caplog.text and "damaged" in database.health.public_cause
+
+
+@in_real_time
+async def test_a_damaged_result_is_given_up_and_holds_up_no_other(data_dir, caplog):
+    async with open_database(settings := Settings()) as database:
+        sender = Sender(database, "result_webhook", settings, time.time())
+        await sender.add("bad", "good")
+        query(data_dir, "UPDATE tasks SET entries = '{bad'")  # which is not posted
+        query(data_dir, "UPDATE tasks SET result = CAST(x'ff' AS TEXT) WHERE id = 'bad'")
+        results = Results(sender.ledger, DAY, lambda _: False)
+        assert [post.id for post in await results.take_due(posting.ROOM)] == ["good"]
+        await database.flush()
+        assert (await results.count())[0] == 1 and "task bad is given up" in caplog.text

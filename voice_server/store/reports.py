@@ -5,15 +5,16 @@ import base64
 import hmac
 import json
 import logging
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar
 
 from cryptography.fernet import Fernet, InvalidToken
-from sqlalchemy import ColumnElement, Connection, RowMapping, select, update
+from sqlalchemy import ColumnElement, Connection, select, update
 
 from voice_server.settings import Settings
 from voice_server.store.database import Database
-from voice_server.store.outbox import CORRECTS, Outbox, Post
+from voice_server.store.faults import DatabaseDamaged
+from voice_server.store.outbox import CORRECTS, Outbox, Post, noting_damage
 from voice_server.store.projects import Project
 from voice_server.store.schema import calls, tasks, workers
 
@@ -35,6 +36,7 @@ class Reports(Outbox):
 
     most_tries = 90  # about three days' worth. Counting tries leaves out the time when no server runs.
     subject = "call"
+    given_up: ClassVar[Mapping[str, object]] = {"to_post": False, "awaits_tasks": False}
 
     def __init__(self, database: Database, project: Project, settings: Settings) -> None:
         super().__init__(database, calls, calls.c.seen)
@@ -68,25 +70,30 @@ class Reports(Outbox):
 
     async def note_ended_tasks(self, rewrite: Callable[[Report, list[Report]], Report]) -> bool:
         """Update with `rewrite` the reports whose tasks have now all ended, and return True if any had."""
-        awaiting = select(calls.c.report, calls.c.to_post).where(
+        awaiting = select(calls.c.id, calls.c.to_post).where(
             self._of_this_project(), calls.c.awaits_tasks.is_(True)
         )
+        damaged: dict[str, DatabaseDamaged] = {}
 
         def find(connection: Connection) -> list[str]:
-            return [
-                report["id"]
-                for report in connection.scalars(awaiting).all()
-                if not _any_working(_outcome_of(connection, task) for task in report["tasks"])
-            ]
+            found = []
+            for call_id in connection.scalars(awaiting).all():
+                with noting_damage(call_id, damaged):
+                    its_tasks = _stored_report(connection, call_id)["tasks"]
+                    if not _any_working(_outcome_of(connection, task) for task in its_tasks):
+                        found.append(call_id)
+            return found
 
         def write(connection: Connection) -> None:
             query = awaiting.where(calls.c.id.in_(ended[:MOST_UPDATED])).with_for_update()
-            for stored, to_post in connection.execute(query).all():
-                report = self._decrypted(stored)
+            for call_id, to_post in connection.execute(query).all():
+                report = self._message(connection, call_id)
                 now = [_outcome_of(connection, task) for task in report["tasks"]]
                 self._write(connection, rewrite(report, now), to_post=to_post)
 
-        if ended := await self._database.read(find):
+        ended = await self._database.read(find)
+        self._give_up(damaged)
+        if ended:
             await self._database.run(write)
         return bool(ended)
 
@@ -99,8 +106,8 @@ class Reports(Outbox):
     def _undelivered(self) -> ColumnElement[bool]:
         return self._of_this_project() & calls.c.to_post.is_(True) & calls.c.awaits_tasks.is_not(True)
 
-    def _message(self, row: RowMapping) -> Report:
-        return self._decrypted(row["report"])
+    def _message(self, connection: Connection, row_id: str) -> Report:
+        return self._decrypted(_stored_report(connection, row_id))
 
     def _close(self, connection: Connection, post: Post, *, accepted: bool) -> None:
         query = select(calls.c.report).filter_by(id=post.id, to_post=True).with_for_update()
@@ -128,6 +135,13 @@ class Reports(Outbox):
             except InvalidToken:
                 log.warning("The report %s has lost its words: webhook_secret has changed.", stored["id"])
         return stored
+
+
+def _stored_report(connection: Connection, call_id: str) -> Report:
+    report = connection.scalar(select(calls.c.report).filter_by(id=call_id))
+    if not isinstance(report, dict) or report.get("id") != call_id:
+        raise TypeError("It is not this call's report.")
+    return report
 
 
 def _any_working(of_a_report: Iterable[Report]) -> bool:

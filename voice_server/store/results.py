@@ -2,9 +2,10 @@
 
 import logging
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from typing import ClassVar
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, update
+from sqlalchemy import ColumnElement, Connection, select, update
 
 from voice_server.store.ledger import Ledger
 from voice_server.store.outbox import Message, Outbox, Post, Room
@@ -23,6 +24,7 @@ class Results(Outbox):
     """
 
     subject = "task"
+    given_up: ClassVar[Mapping[str, object]] = {"post_due": NEVER}  # its caller's next call may still be told
 
     def __init__(self, ledger: Ledger, lifetime: float, is_being_told: Callable[[str], bool]) -> None:
         super().__init__(ledger.database, tasks, tasks.c.finished)
@@ -53,14 +55,15 @@ class Results(Outbox):
             (tasks.c.delivery == "pending") & (tasks.c.worker == self._worker) & tasks.c.finished.is_not(None)
         )
 
-    def _message(self, row: RowMapping) -> Message:
-        return {name: row[name] for name in SHOWN_OF_A_TASK}
+    def _message(self, connection: Connection, row_id: str) -> Message:
+        query = select(*(tasks.c[name] for name in SHOWN_OF_A_TASK)).filter_by(id=row_id)
+        return dict(connection.execute(query).mappings().one())
 
     def _close(self, connection: Connection, post: Post, *, accepted: bool) -> None:
         if accepted:
             self._change(connection, post, delivery="posted")
         else:
-            self._change(connection, post, post_due=NEVER)  # its caller's next call may still be told
+            self._change(connection, post, **self.given_up)
 
     def _change(self, connection: Connection, post: Post, **values: object) -> None:
         connection.execute(update(tasks).filter_by(id=post.id).where(self._waiting()).values(values))
