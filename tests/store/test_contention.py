@@ -40,6 +40,23 @@ def add_calls(database, count, length):
     return database.run(write)
 
 
+@contextmanager
+def a_store(kind, data_dir):
+    """Yield a store's settings, and a context manager that locks it."""
+    if kind == "sqlite":
+        yield Settings(), lambda: locked(data_dir)
+        return
+    with postgres() as server:
+
+        @contextmanager
+        def lock():
+            with psycopg.connect(server.url) as other:
+                other.execute("LOCK TABLE calls, tasks IN EXCLUSIVE MODE")
+                yield
+
+        yield Settings(database_url=server.url), lock
+
+
 @in_real_time
 async def test_a_locked_store_refuses_a_task_for_good_and_is_still_read(data_dir, caplog):
     async with fake_server((shop := Shop(0)).agent, with_steps(LOOK_UP)) as http:
@@ -56,22 +73,7 @@ async def test_a_locked_store_refuses_a_task_for_good_and_is_still_read(data_dir
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
 @in_real_time
 async def test_a_write_that_is_refused_under_a_lock_never_lands_and_one_that_is_retried_does(data_dir, kind):
-    @contextmanager
-    def store():
-        if kind == "sqlite":
-            yield Settings(), lambda: locked(data_dir)
-            return
-        with postgres() as server:
-
-            @contextmanager
-            def lock():
-                with psycopg.connect(server.url) as other:
-                    other.execute("LOCK TABLE calls, tasks IN EXCLUSIVE MODE")
-                    yield
-
-            yield Settings(database_url=server.url), lock
-
-    with store() as (settings, lock):
+    with a_store(kind, data_dir) as (settings, lock):
         async with open_database(settings) as database:
             with lock():
                 database.patience = 0.2
@@ -194,6 +196,38 @@ async def test_a_live_call_is_not_forgotten_just_after_the_clock_has_jumped(tmp_
         alive.cancel()
         database.now = now
         assert (await forgetting.forget(database, tmp_path, SHOP, call_id="c0")).calls == 1
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+@in_real_time
+async def test_a_live_call_is_not_forgotten_while_a_lock_keeps_its_server_from_writing(
+    data_dir, monkeypatch, kind
+):
+    monkeypatch.setattr("voice_server.store.leases.ROUND_SECONDS", 0.2)
+    with a_store(kind, data_dir) as (settings, lock):
+        async with open_database(settings) as server, open_database(settings, patience=30) as command:
+            await add_calls(server, 1, 1)
+            await server.run(lambda db: db.execute(update(calls).values(ended=None)))
+            with lock():
+                forget = asyncio.create_task(forgetting.forget(command, data_dir, SHOP, call_id="c0"))
+                await asyncio.sleep(1.5)  # longer than the watch
+            await server.run(lambda db: db.execute(update(calls).values(seen=server.now())), patience=30)
+            with pytest.raises(VoiceServerError, match="is live"):
+                await forget
+
+
+@virtual
+async def test_an_idle_server_learns_that_a_full_disk_has_room_again():
+    async with open_database(None) as database:
+        raw = database._engine.raw_connection().driver_connection
+        await database.run(lambda _: raw.execute("PRAGMA max_page_count = 1"))  # no more than it has
+        with pytest.raises(StoreError, match="full"):
+            await add_calls(database, 100, 100)
+        await asyncio.sleep(9)
+        assert database.failing
+        await database.read(lambda _: raw.execute("PRAGMA max_page_count = 100000"))
+        await asyncio.sleep(3)
+        assert not database.failing
 
 
 @virtual

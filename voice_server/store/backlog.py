@@ -54,6 +54,11 @@ class Backlog(Generic[W]):
         """Whether to take on nothing new, so that there is room for what has been acknowledged."""
         return self._bytes > self._most_bytes / 2
 
+    @property
+    def is_stalled(self) -> bool:
+        """Whether a write has failed, and is being tried again."""
+        return self._retry is not None
+
     def __contains__(self, subject: str) -> bool:
         return subject in self._writes
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import secrets
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable
@@ -10,15 +11,23 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Engine, event
+from sqlalchemy import Connection, Engine, delete, event, insert
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from voice_server.errors import StoreError, VoiceServerError
 from voice_server.settings import Settings
 from voice_server.store.backlog import Backlog
 from voice_server.store.connecting import FILE, engine_for, migrate
-from voice_server.store.faults import DatabaseBusy, DatabaseUnreachable, Health, cause_of, store_error
+from voice_server.store.faults import (
+    DatabaseBusy,
+    DatabaseUnreachable,
+    Health,
+    Rejected,
+    cause_of,
+    store_error,
+)
 from voice_server.store.lane import Lane, Work
+from voice_server.store.schema import claims
 
 __all__ = ["FILE", "PATIENCE", "START_PATIENCE", "Database", "open_database", "open_existing"]
 
@@ -29,6 +38,7 @@ START_PATIENCE = 10.0  # and for a command, or a server that is starting
 OWN_WRITES_SECONDS = 0.5  # that a read waits for this process's earlier writes
 RECONNECT_SECONDS = 2.0
 MOST_UNWRITTEN_BYTES = 256 * 2**20
+PROBE_BYTES = 64 * 1024  # a smaller row may fit in a gap of a database whose disk is still full
 PURGE_TRIES, PURGE_PAUSE_SECONDS = 40, 0.2
 
 
@@ -180,18 +190,25 @@ class Database:
         def note(_: object) -> None:
             if isinstance(error := done.exception(), StoreError):
                 self.health.note_failure(error)
-            if isinstance(error, DatabaseBusy | DatabaseUnreachable) and not (self._check or self._is_closed):
-                self._check = done.get_loop().call_later(RECONNECT_SECONDS, self._check_again)
+                if not isinstance(error, Rejected):
+                    self._check_later()
 
         done.add_done_callback(note)
         result = asyncio.shield(done)
         result.add_done_callback(lambda _: result.cancelled() or result.exception())
         return result
 
+    def _check_later(self) -> None:
+        if not (self._check or self._is_closed):
+            self._check = asyncio.get_running_loop().call_later(RECONNECT_SECONDS, self._check_again)
+
     def _check_again(self) -> None:
-        """Try the lock, so that a server with nothing to write learns that the fault is over."""
+        """Try a write, so that a server with nothing to write learns that the fault is over."""
         self._check = None
-        self.run(lambda connection: None)
+        if self.backlog.is_stalled:
+            self._check_later()
+        else:
+            self.run(_probe)
 
     def _transact(self, work: Work[T]) -> T:
         try:
@@ -228,6 +245,13 @@ class Database:
                     raise
                 failed = self._unreachable = time.monotonic(), cause_of(error)
         raise DatabaseUnreachable(f"The database cannot be used: {failed[1]}")
+
+
+def _probe(connection: Connection) -> None:
+    """Add a row and remove it again, which takes both the lock and some room."""
+    name, filler = secrets.token_hex(), secrets.token_hex(PROBE_BYTES // 2)
+    connection.execute(insert(claims), {"name": name, "value": filler, "until": 0})
+    connection.execute(delete(claims).filter_by(name=name))
 
 
 def _note_insert(connection: Connection, *arguments: Any) -> None:

@@ -1,16 +1,18 @@
 """Tells a live process from a dead one by whether its heartbeat changes, since the wall clock may jump."""
 
 import asyncio
+from functools import partial
 
 from sqlalchemy import Connection, Select, delete, insert, select, update
 
-from voice_server.store.database import Database
+from voice_server.store.database import START_PATIENCE, Database
 from voice_server.store.schema import workers
 
 HEARTBEAT_SECONDS = 2.0
 MOST_MISSED = 4  # heartbeats; then a process is taken for dead
 LEASE_SECONDS = MOST_MISSED * HEARTBEAT_SECONDS
 MISSED_WHEN_OLD = 2  # are enough if, by the wall clock too, its lease has run out
+WATCH_ROUNDS, ROUND_SECONDS = 6, HEARTBEAT_SECONDS / 4
 
 
 class Lease:
@@ -54,14 +56,19 @@ async def still_beating(database: Database, heartbeats: Select[str, float], rece
     """Return some of the keys that are alive, or none if none is, given a query for keys and heartbeats.
 
     A heartbeat counts if it is within `recent` seconds of now, or else if it changes while it is watched.
+    Each round of the watch takes the write lock, so a time in which nobody could write counts against nobody.
     """
 
-    def read(connection: Connection) -> dict[str, float]:
-        return {row[0]: row[1] for row in connection.execute(heartbeats)}
+    def read(query: Select[str, float], connection: Connection) -> dict[str, float]:
+        return {row[0]: row[1] for row in connection.execute(query)}
 
-    if not (first := await database.read(read)):
+    if not (first := await database.read(partial(read, heartbeats))):
         return []
     if fresh := [key for key, seen in first.items() if abs(database.now() - seen) < recent]:
         return fresh
-    await asyncio.sleep(1.5 * HEARTBEAT_SECONDS)
-    return [key for key, seen in (await database.read(read)).items() if seen != first.get(key)]
+    for number in range(WATCH_ROUNDS + 1):
+        await asyncio.sleep(ROUND_SECONDS if number else 0)
+        latest = await database.run(partial(read, heartbeats.with_for_update()), patience=START_PATIENCE)
+        if changed := [key for key, seen in latest.items() if seen != first.get(key)]:
+            return changed
+    return []
