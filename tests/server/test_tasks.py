@@ -10,6 +10,7 @@ import httpx2
 import pytest
 from endpoints import listening, obedient
 from servers import COMMAND, eventually, fake_engines, fake_server, journal_in, of_type, real_server
+from tooled import Shop
 
 from voice_server import Agent, tool
 from voice_server.testing import FakeReasoner, FakeRouter, use
@@ -138,5 +139,22 @@ def test_bad_tasks_are_refused_and_a_task_can_be_cancelled():
             assert (await http.get(place)).json()["status"] == "cancelled"
         async with fake_server() as http:
             assert "no tools" in (await http.post("/tasks", json={"text": "wait"})).text
+
+    asyncio.run(scenario())
+
+
+def test_a_task_that_no_server_can_take_over_can_be_cancelled():
+    async def scenario():
+        def server():
+            engines = fake_engines(reasoner=FakeReasoner(["Done."], delay=600), router=FakeRouter())
+            return fake_server(Shop().agent, engines, store_words=False)
+
+        async with server() as http:
+            place = (await http.post("/tasks", json={"text": "Go."})).headers["location"]
+        async with server() as http:
+            assert (await http.get(place)).json()["status"] == "working"
+            assert (await http.delete(place, timeout=30)).status_code == 204
+            task = (await http.get(place)).json()
+            assert task["status"] == "cancelled" and task["finished"]
 
     asyncio.run(scenario())

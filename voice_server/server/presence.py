@@ -105,15 +105,23 @@ class Presence:
         await self._stop(call_id, has_ended, "The call's server has been asked to hang up, and has not yet.")
 
     async def cancel_task(self, task_id: str) -> None:
-        """Cancel a task, whichever server holds it."""
+        """Cancel a task, whichever server holds it, or if none does."""
         ledger = self._backend.ledger
 
         async def has_stopped() -> bool:
             return not (task := await ledger.task(task_id)) or task.status != "working"
 
+        async def is_not_at_work() -> bool:
+            return await has_stopped() or await self._store.is_stranded(task_id)
+
         self._cancel_here(task_id)
         await ledger.saved(task_id)
-        await self._stop(task_id, has_stopped, "The task is to be cancelled, and is not yet stored as that.")
+        await self._stop(
+            task_id, is_not_at_work, "The task is to be cancelled, and is not yet stored as that."
+        )
+        if not await has_stopped():
+            await self._store.ask_to_stop(task_id)  # its server may only seem dead
+            await self._store.cancel_stranded(task_id)
 
     async def _stop(self, subject_id: str, has_stopped: Condition, otherwise: str) -> None:
         if not await has_stopped():

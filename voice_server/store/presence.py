@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import ColumnElement, Connection, select, update
 
 from voice_server.store import claims, schema
 from voice_server.store.database import Database
 from voice_server.store.projects import Project
-from voice_server.store.schema import calls
+from voice_server.store.schema import calls, tasks, workers
 
 MOST_WATCHED, MOST_MARKED = 500, 10_000  # calls in one statement
 STOP, PROBE = "stop", "presence"  # the names of claims; the first is followed by an id
@@ -32,7 +32,7 @@ class PresenceStore:
     """What one project's servers tell each other through the store. None of it holds a caller's words."""
 
     def __init__(self, database: Database, project: Project) -> None:
-        self._database = database
+        self._database, self._project = database, project
         self._unreported = select(
             calls.c.id, calls.c.agent, calls.c.caller, calls.c.started, calls.c.ended, calls.c.seen
         ).where(calls.c.to_post.is_(None), calls.c.agent.in_(project.readable))
@@ -78,6 +78,22 @@ class PresenceStore:
         query = select(name).where(name.between(STOP, f"{STOP}g"), until > self._database.now())
         names = await self._database.read(lambda connection: list(connection.scalars(query)))
         return [each.removeprefix(STOP) for each in names]
+
+    async def is_stranded(self, task_id: str) -> bool:
+        """Return whether a task is stored as working, although no server holds it or can take it over."""
+        query = select(tasks.c.id).where(self._stranded(task_id))
+        return bool(await self._database.read(lambda connection: connection.scalar(query)))
+
+    async def cancel_stranded(self, task_id: str) -> None:
+        """Store a task as cancelled, if it is stranded."""
+        change = update(tasks).where(self._stranded(task_id))
+        ended = change.values(status="cancelled", finished=self._database.now())
+        await self._database.run(lambda connection: connection.execute(ended))
+
+    def _stranded(self, task_id: str) -> ColumnElement[bool]:
+        can_be_adopted = (tasks.c.delivery == "pending") & tasks.c.agent.in_(self._project.workable)
+        is_held = tasks.c.worker.in_(select(workers.c.id))
+        return (tasks.c.id == task_id) & (tasks.c.status == "working") & ~is_held & ~can_be_adopted
 
     async def _hold_claim(self, name: str) -> None:
         until = self._database.now() + CLAIM_SECONDS
