@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 from scenarios import AGENT, virtual
 from servers import an_offer, fake_server, in_real_time, journal_in
+from stored import query
 
 from voice_server.journal import callers_view, events, journal, reading
 from voice_server.journal.journal import Journal
@@ -72,8 +73,8 @@ async def test_a_stored_journal_is_read_in_pages_and_not_at_all_to_see_that_it_e
     async with fake_server() as http:
         path = await a_long_call(http, monkeypatch)
         live = (await http.get(f"{path}/timeline")).json()
-    pages, read = [], Archive.journal
-    monkeypatch.setattr(Archive, "journal", spy)
+    pages, read = [], Archive.page
+    monkeypatch.setattr(Archive, "page", spy)
     async with fake_server() as http:
         assert (await http.delete(path)).status_code == 204
         assert (await http.post(f"{path}/events", json={"type": "paid"})).status_code == 409
@@ -85,7 +86,7 @@ async def test_a_stored_journal_is_read_in_pages_and_not_at_all_to_see_that_it_e
     assert readings[0].text == readings[1].text and journal_in(readings[0])[-1]["type"] == "call_ended"
     assert len(stored.json()["lanes"]["agent"]) == len(live["lanes"]["agent"]) == 5000
     assert {item[1] for item in stored.json()["lanes"]["tasks"]} == {stored.json()["seconds"]}
-    assert max(map(len, pages)) <= 500
+    assert max(len(page.lines) for page in pages if page) <= 500
 
 
 @virtual
@@ -137,3 +138,15 @@ def test_a_view_that_starts_late_shows_the_same_requests_as_one_from_the_start()
     whole = callers_view.callers_view([*turns, *tasks])[40:]
     assert [*map(callers_view.CallersView(reversed(turns)).of, tasks)] == whole
     assert (whole[0].request, whole[-1].request) == ("", "end 39.")
+
+
+@in_real_time
+async def test_a_stored_journal_whose_numbers_have_a_gap_gives_each_event_once(data_dir, monkeypatch):
+    async with fake_server() as http:
+        path = await a_long_call(http, monkeypatch)
+    query(data_dir, "DELETE FROM events WHERE number < 2000")
+    stored = [line for (line,) in query(data_dir, "SELECT json FROM events ORDER BY number")]
+    async with fake_server() as http:
+        assert (await http.get(f"{path}/events")).text.splitlines() == stored
+        drawn = (await http.get(f"{path}/timeline")).json()["lanes"]["agent"]
+    assert len(drawn) == sum(f'"{events.WordsHeard.type}"' in line for line in stored)

@@ -15,7 +15,7 @@ from voice_server.journal.reading import events_in
 from voice_server.profiler.timeline import timeline_of
 from voice_server.server.call_manager import CallManager
 from voice_server.store.archive import Archive
-from voice_server.store.journal_pages import PAGE_EVENTS, stored_lines
+from voice_server.store.journal_pages import stored_lines
 
 PAGE_BYTES = 64 * 1024
 LAST_NUMBER = 2**31 - 1  # that a database's integer holds
@@ -56,15 +56,16 @@ class JournalReader:
         view, knows_turns = CallersView(), not seen
         while True:
             async with self._turn:
-                if not (lines := await archive.journal(call_id, seen, PAGE_EVENTS)):
+                if not (stored := await archive.page(call_id, seen)):
                     return
+                lines = stored.lines
                 if for_caller and not knows_turns and any(line.startswith(A_TASKS_LINE) for line in lines):
                     turns = await archive.lines_before(call_id, seen, TurnEnded.type)
                     view, knows_turns = await self._view_after(events_in(reversed(turns))), True
                 page = await self._thread.run(
                     partial(_joined, map(view.of_stored, lines) if for_caller else lines)
                 )
-            seen += len(lines)
+            seen = stored.next_number
             yield page
 
     async def _view_after(self, newest_first: Iterable[Event]) -> CallersView:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, func, select, true
 
@@ -17,7 +18,7 @@ from voice_server.store.schema import calls, events, projects
 log = logging.getLogger("voice_server")
 
 WRITE_INTERVAL_SECONDS = 1.0
-PAGE_CHARACTERS = 256 * 1024
+PAGE_EVENTS, PAGE_CHARACTERS = 500, 256 * 1024
 LOOK_BACK_CHARACTERS = 2**20
 
 
@@ -29,6 +30,13 @@ class CallRow:
     agent: str  # its file
     started: float
     seconds: float | None  # None while it is live, or if its server crashed
+
+
+class Page(NamedTuple):
+    """Some of a stored journal's events, each as JSON."""
+
+    lines: list[str]
+    next_number: int  # numbers may have gaps, as after a deletion that was broken off
 
 
 class Archive:
@@ -83,18 +91,32 @@ class Archive:
         )
         return self._database.read(lambda db: [CallRow(*row) for row in db.execute(query.limit(count))])
 
-    async def journal(self, call_id: str, first: int = 0, limit: int | None = None) -> list[str] | None:
-        """Return a call's events from number `first` on, each as JSON, or None for an unknown call.
-
-        With a `limit`, it returns no more than that many, and stops once they make up `PAGE_CHARACTERS`.
-        """
-        query = select(events.c.json).where(events.c.call_id == call_id, events.c.number >= first)
+    async def journal(self, call_id: str) -> list[str] | None:
+        """Return all of a call's events, each as JSON, or None for an unknown call."""
+        query = select(events.c.json).filter_by(call_id=call_id).order_by(events.c.number)
 
         def read(connection: Connection) -> list[str] | None:
             if not connection.scalar(select(calls.c.id).filter_by(id=call_id).where(self._readable())):
                 return None
-            with connection.scalars(query.order_by(events.c.number).limit(limit)) as lines:
-                return list(lines) if limit is None else _up_to(PAGE_CHARACTERS, lines)
+            return list(connection.scalars(query))
+
+        return await self._database.read(read) if call_id.isalnum() else None
+
+    async def page(self, call_id: str, first: int) -> Page | None:
+        """Return a call's events from number `first` on, or None if it has none.
+
+        It stops at `PAGE_EVENTS`, or once they make up `PAGE_CHARACTERS`.
+        """
+        is_ours = select(calls.c.id).where(calls.c.id == call_id, self._readable()).exists()
+        query = select(events.c.json).order_by(events.c.number).limit(PAGE_EVENTS)
+        query = query.where(events.c.call_id == call_id, events.c.number >= first, is_ours)
+
+        def read(connection: Connection) -> Page | None:
+            with connection.scalars(query) as found:
+                if not (lines := _up_to(PAGE_CHARACTERS, found)):
+                    return None
+            last = query.with_only_columns(events.c.number).offset(len(lines) - 1).limit(1)
+            return Page(lines, connection.execute(last).scalar_one() + 1)
 
         return await self._database.read(read) if call_id.isalnum() else None
 

@@ -2,12 +2,12 @@
 
 from voice_server.store.archive import Archive
 
-PAGE_EVENTS = 500
-
 
 async def stored_lines(archive: Archive, call_id: str) -> list[str]:
     """Return each of a call's events as JSON."""
     lines: list[str] = []
-    while page := await archive.journal(call_id, len(lines), PAGE_EVENTS):
-        lines += page
+    first = 0
+    while page := await archive.page(call_id, first):
+        lines += page.lines
+        first = page.next_number
     return lines
