@@ -61,6 +61,8 @@ async def limited_text(pieces: AsyncGenerator[P], max_tokens: int, most_lag: flo
                     raise ProviderError(f"Its reply had not ended after {most:,} characters.", "request")
                 if isinstance(part, str):
                     lag = max(lag - len(part.strip()) / SLOW_SPEECH, 0)
+                elif room >= UNSPOKEN_CHARACTERS:  # a piece of a tool call, within a reply's length
+                    lag = max(lag - 1 / SLOW_SPEECH, 0)
                 yield cast(P, part)
                 await pace.take(max(_size(part), SLICE / PIECES_PER_SLICE))
 

@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import replace
 
 from voice_server.audio.utterance import Utterance
 from voice_server.errors import TimedOut, VoiceServerError
 from voice_server.jobs import within
-from voice_server.speaking.speech_text import Clause, Segmenter
+from voice_server.speaking.speech_text import Clause, Segmenter, spaced
 from voice_server.speaking.speech_text.tokens import STOPS, ends_with
 from voice_server.speaking.voicer import PAUSED_STREAM_SECONDS, Voicer
 from voice_server.speaking.voicing import Voicing
@@ -63,6 +62,10 @@ class CheckedVoicer:
         """Whether a whole sentence has yet to be heard."""
         return bool(self._unchecked) or (self._has_checked and self._voicer.has_words_to_say)
 
+    @property
+    def has_sentence(self) -> bool:
+        return self._has_begun.is_set()
+
     def add(self, clauses: Iterable[Clause]) -> None:
         for clause in clauses:
             if clause.written.startswith("\n"):
@@ -72,6 +75,14 @@ class CheckedVoicer:
                 self._voicer.add([clause])
             if ends_with(clause.spoken, STOPS):
                 self._end_sentence()
+
+    def add_first(self, sentence: list[Clause]) -> None:
+        """Put a sentence before the first, which is still unfinished."""
+        unfinished = self._open
+        self.drop_unfinished()
+        self.add(sentence)
+        self._end_sentence()
+        self._open = unfinished
 
     def close(self) -> None:
         self._end_sentence()
@@ -140,17 +151,6 @@ class CheckedVoicer:
             segmenter = Segmenter(self._language)
             sentence = segmenter.feed(f"{said}\n") + segmenter.finish()
         if is_changed or self.is_playable.is_set():
-            self._voicer.add(_spaced(sentence, after_words=self._has_passed))
+            self._voicer.add(spaced(sentence, after_words=self._has_passed))
         self._has_passed |= bool(sentence)
         self.is_playable.set()
-
-
-def _spaced(sentence: list[Clause], *, after_words: bool) -> list[Clause]:
-    """Return a sentence with a space before it if it follows another, and else with none."""
-    if not sentence:
-        return []
-    first, *others = sentence[0].words
-    written = first.written.lstrip()
-    if after_words:
-        written = first.written if written != first.written else f" {written}"
-    return [Clause((replace(first, written=written), *others)), *sentence[1:]]

@@ -25,7 +25,8 @@ from voice_server.speaking.call_voice import CallVoice
 from voice_server.speaking.checked_voicer import Check, CheckedVoicer
 from voice_server.speaking.relaying import relay_into
 from voice_server.speaking.reply_deadline import ReplyDeadline
-from voice_server.speaking.speech_text import Clause, Segmenter, Verbatim
+from voice_server.speaking.reply_text import ReplyText
+from voice_server.speaking.speech_text import Clause
 from voice_server.speaking.voicer import PAUSED_STREAM_SECONDS, Delivery, Voicer
 from voice_server.task_group import TaskGroup
 
@@ -34,7 +35,6 @@ ATTEMPTS = 2
 OVERDUE = 0.8  # of `llm_timeout`, which leaves time to voice a word within it
 LONGEST_FIXED = 50_000  # characters, or an hour of speech
 LONGEST_HELD = 1_000  # characters of fixed words, that are voiced whole before any is played
-FIRST_WORDS = 2  # that may be voiced as a streamed reply's first clause
 SIGN_OF_LIFE_SECONDS = 0.5  # how often a stream that waits yields None, which puts off `llm_timeout`
 SOUND_MARK = AGENT_RATE // 2  # a sound has no words to be confirmed by or to resume from, so it gets marks
 Ask = Callable[[], AsyncGenerator[Piece]]
@@ -84,10 +84,12 @@ class Reply:
             lambda: own._note_checked(),
             ahead=streamed and voices_ahead,
         )
-        self._voicer, self._segmenter = self._checked or self._new_voicer(), self._new_segmenter()
-        self._held: list[Clause] = []  # until the text is whole, if it is not streamed
-        self._has_written = self._is_alive = False
-        self._characters = self._own_characters = 0  # that are queued, and those that are not the model's
+        self._voicer = self._checked or self._new_voicer()
+        self._text = ReplyText(
+            self._voicer, self._delivery, active.language.spoken.code, lambda first: own._note_queued(first)
+        )
+        self._is_busy = False  # the model is writing, though there may be nothing to hear yet
+        self._longest = longest_reply(active.settings.llm_max_tokens)
         self._piece_at, self._adopted_at, self._begun_at = 0.0, 0.0, asyncio.get_running_loop().time()
         self._deadline = ReplyDeadline(None, self._begun_at)
 
@@ -97,7 +99,7 @@ class Reply:
 
     @property
     def has_words(self) -> bool:
-        return self._has_written or bool(self._held)
+        return self._text.has_queued or bool(self._text.held)
 
     def take_words(self) -> str:
         """Return the words that have been queued since this was last called."""
@@ -130,9 +132,9 @@ class Reply:
             log.warning("Only the first %d of a text's %d characters are said.", LONGEST_FIXED, len(text))
         clauses, pace = list[Clause](), ReadPace(2 * SLICE)
         for part in slices(text[:LONGEST_FIXED]):
-            clauses += self._segmenter.feed(part)
+            clauses += self._text.segmenter.feed(part)
             await pace.take(len(part))
-        self._queue(clauses + self._segmenter.finish())
+        self._text.queue(clauses + self._text.segmenter.finish())
         self._voicer.close()
         if len(text) > LONGEST_HELD:
             self._voicer.voicing.release()
@@ -167,18 +169,20 @@ class Reply:
             self._call_voice,
             self._delivery,
             Utterance(self.number, answers=self._answers),
-            lambda: own._queue(own._segmenter.hurry()),
+            lambda: own._text.hurry(),
             lambda queued: own._stage_done("first_audio", queued),
         )
 
-    def _new_segmenter(self) -> Segmenter | Verbatim:
-        if self._delivery.written and not self._checked:
-            return Verbatim()
-        return Segmenter(self._active.language.spoken.code, FIRST_WORDS if self._delivery.streamed else None)
-
     def _hurry_if_stalled(self) -> None:
         if self._events.now() - self._piece_at >= PAUSED_STREAM_SECONDS:
-            self._queue(self._segmenter.hurry())
+            self._text.hurry()
+
+    def _note_queued(self, is_first: bool) -> None:
+        if is_first:
+            self._checkable_since = self._events.now()
+            self._stage_done("first_clause")
+        if self._voicer.has_words_to_say and self._deadline.seconds_left < math.inf:
+            self._deadline.put_off()
 
     def _note_checked(self) -> None:
         self._events.send(Span("on_reply", self._checkable_since, reply=self.number))
@@ -191,10 +195,15 @@ class Reply:
         await asyncio.sleep(OVERDUE * self._active.settings.llm_timeout - waited)
         if self._voicer.voicing.holds_back:
             self._voicer.voicing.release()
-            self._queue_held(self._segmenter.hurry())
-        if acknowledge and self._is_alive and not (self._has_written or self._delivery.written):
-            self._queue(self._segmenter.feed(f"{self._acknowledgement} ") + self._segmenter.hurry())
-            self._own_characters = self._characters
+            self._text.release(self._text.segmenter.hurry())
+        if not acknowledge or self._delivery.written:
+            return
+        while not (self._is_busy or self._text.has_begun):
+            await asyncio.sleep(SIGN_OF_LIFE_SECONDS)
+        if not self._text.has_begun:
+            self._text.hurry()
+        if not self._text.has_begun:
+            self._text.acknowledge(self._acknowledgement)
 
     @property
     def _acknowledgement(self) -> str:
@@ -219,7 +228,7 @@ class Reply:
                     left = self._deadline.seconds_left
                     pause = pause_before_retry(error, at_most=left) if left > 0 else None
                     # Another try would say the words so far again.
-                    if self._has_written or pause is None or not attempts_left:
+                    if self._text.has_queued or pause is None or not attempts_left:
                         break
                 if pause:
                     await asyncio.sleep(pause)
@@ -228,14 +237,11 @@ class Reply:
             self._voicer.close()
 
     def _drop_unfinished(self) -> None:
-        """Forget the words that a failure has cut short."""
-        self._segmenter, self._held, self._is_alive = self._new_segmenter(), [], False
-        if self._checked:
-            self._has_written = self._checked.drop_unfinished()
+        self._text.drop_unfinished()
+        self._is_busy = False
 
     async def _read_model(self, pieces: AsyncGenerator[Piece], prompt_tokens: int, *, guess: bool) -> Thought:
-        clock, longest = asyncio.get_running_loop().time, longest_reply(self._active.settings.llm_max_tokens)
-        text, calls = "", []
+        clock, text, calls = asyncio.get_running_loop().time, "", []
         since, count = clock(), 0
         try:
             with working(Priority.TURN) as work, metering() as used:
@@ -246,56 +252,41 @@ class Reply:
                         text += piece if isinstance(piece, str) else ""
                         calls += [piece] if isinstance(piece, ToolCall) else []
                         await self._take(piece)
-                        if self._characters + _characters_in(self._held) > longest:
+                        if self._text.characters > self._longest:
                             log.warning(
-                                "A reply was cut off at %d characters. Raise llm_max_tokens.", longest
+                                "A reply was cut off at %d characters. Raise llm_max_tokens.", self._longest
                             )
                             break
         finally:
             seconds = round(clock() - since, 4)
             tokens = tokens_used(used) or (prompt_tokens, count)
             self._events.send(Generated(self.number, seconds, guess, *tokens))
-        self._queue_held(self._segmenter.finish())
-        has_answered = self._has_written and self._characters > self._own_characters
+        self._text.release(self._text.segmenter.finish())
+        has_answered = self._text.has_queued and self._text.characters
         if not (has_answered or calls or self.may_be_silent):
             cause = "had nothing in it to say" if text.strip() else "was empty"
             raise ProviderError(f"Its reply {cause}.", "request")
         return Thought(text, calls)
 
     async def _take(self, piece: Piece) -> None:
-        is_text = isinstance(piece, str)
-        self._held += self._segmenter.feed(piece) if isinstance(piece, str) else self._segmenter.hurry()
-        self._is_alive |= not is_text
-        if not self._voicer.voicing.holds_back:
-            self._queue_held([])
+        is_text, before = isinstance(piece, str), self._text.segmenter.answer_characters
+        self._text.take(piece)
+        # Code, a link or half a sentence is progress too, up to a reply's length. Thinking is none.
+        is_progress = not is_text or before < self._text.segmenter.answer_characters <= self._longest
+        self._is_busy |= is_progress
         if self._checked and not is_text:
             self._deadline.lift()
             await self._checked.catch_up()  # these words go into the history with the call
-        # Text that gives the caller nothing to hear, such as thinking, does not count.
-        if not is_text or self._held or self._voicer.has_words_to_say:
+        if is_progress or self._text.held or self._voicer.has_words_to_say:
             self._deadline.put_off()
 
     def _conclude(self, thought: Thought) -> None:
         """Publish the thought. One that starts work without a word is given an acknowledgement."""
         clients = self._active.client.tools
-        if not self._has_written and any(clients.topics or call not in clients for call in thought.calls):
-            text, segmenter = self._acknowledgement, self._new_segmenter()
-            self._queue(segmenter.feed(text) + segmenter.finish())
-            thought = Thought(text, thought.calls)
+        if not self.has_words and any(clients.topics or call not in clients for call in thought.calls):
+            self._text.acknowledge(self._acknowledgement)
+            thought = Thought(self._acknowledgement, thought.calls)
         self.thought.set_result(thought)
-
-    def _queue(self, clauses: list[Clause]) -> None:
-        if clauses and not self._has_written:
-            self._has_written, self._checkable_since = True, self._events.now()
-            self._stage_done("first_clause")
-        self._characters += _characters_in(clauses)
-        self._voicer.add(clauses)
-        if clauses and self._voicer.has_words_to_say and self._deadline.seconds_left < math.inf:
-            self._deadline.put_off()
-
-    def _queue_held(self, more: list[Clause]) -> None:
-        held, self._held = self._held, []
-        self._queue(held + more)
 
     def _finish(self, *, apologise: bool) -> None:
         if apologise:
@@ -313,7 +304,3 @@ class Reply:
             self._stages_done.add(stage)
             self._events.send(Span(stage, self._stage_since, round(queued, 4), self.number))
             self._stage_since = self._events.now()
-
-
-def _characters_in(clauses: list[Clause]) -> int:
-    return sum(len(clause.written) for clause in clauses)

@@ -65,3 +65,14 @@ def pronounced(clause: Clause, vocabulary: Sequence[str] | Mapping[str, str | No
                 words[start : start + count] = [replace(word, spoken="") for word in run]
                 words[start] = replace(run[0], spoken=re.sub(r"[\[\]]", " ", spoken))
     return Clause(tuple(words))
+
+
+def spaced(sentence: list[Clause], *, after_words: bool) -> list[Clause]:
+    """Return a sentence with a space before it if it follows another, and else with none."""
+    if not sentence:
+        return []
+    first, *others = sentence[0].words
+    written = first.written.lstrip()
+    if after_words:
+        written = first.written if written != first.written else f" {written}"
+    return [Clause((replace(first, written=written), *others)), *sentence[1:]]

@@ -45,6 +45,11 @@ class Segmenter:
         self._clauses = ClauseBuilder(self._language, first_words)
         self._reset()
 
+    @property
+    def answer_characters(self) -> int:
+        """Those that it has been fed, spoken or not, without reasoning and white space."""
+        return self._reasoning.passed
+
     def feed(self, delta: str) -> list[Clause]:
         """Take more text, and return the clauses that it completes."""
         for char in delta:
@@ -117,6 +122,10 @@ class Verbatim:
     def __init__(self) -> None:
         self._reasoning = _ReasoningFilter()
 
+    @property
+    def answer_characters(self) -> int:
+        return self._reasoning.passed
+
     def feed(self, text: str) -> list[Clause]:
         return _as_clause("".join(self._reasoning.push(char) or "" for char in text))
 
@@ -137,6 +146,7 @@ class _ReasoningFilter:
     def __init__(self) -> None:
         self._held = ""
         self._closing_tag = ""
+        self.passed = 0  # characters, without white space
 
     def push(self, char: str) -> str | None:
         """Return the text now known to be reply, or None if all before it turned out to be reasoning.
@@ -151,7 +161,10 @@ class _ReasoningFilter:
             text, self._held = "", text
         elif char == "<":
             text, self._held = text[:-1], char
-        return "" if self._closing_tag else text
+        if self._closing_tag:
+            return ""
+        self.passed += len(text.strip())
+        return text
 
     def finish(self) -> str:
         """Return a held "<", which is text. Drop a tag that the end of the stream has cut short."""
