@@ -3,17 +3,17 @@
 Run as a program, it tries that load, and prints what is wrong.
 """
 
-import ast
 import importlib
 import os
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from importlib.util import cache_from_source
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
-from voice_server.cli.agent_file import MODULE, describe_error, load_agent
+from voice_server.cli.agent_file import MODULE, load_agent
+from voice_server.cli.deferred_modules import DeferredModules
 from voice_server.errors import VoiceServerError
 from voice_server.server.agent_resolver import AgentSource
 
@@ -58,55 +58,15 @@ def drop_bytecode(path: Path) -> None:
                 Path(cache_from_source(file)).unlink()
 
 
-def load_whole(path: Path, also: Collection[str], excused: Collection[str]) -> AgentSource:
-    """Load the agent, the modules beside it that its functions will import, and `also` these."""
+def load_whole(
+    path: Path, also: Collection[str], excused: Collection[str]
+) -> tuple[AgentSource, dict[str, CodeType]]:
+    """Load the agent. Compile the modules beside it that its functions may import, and `also` these."""
     source = load_agent(path)
-    if failures := {name: why for name, why in import_deferred(path, also).items() if name not in excused}:
-        raise VoiceServerError(next(iter(failures.values())))
-    return source
-
-
-def import_deferred(path: Path, also: Collection[str] = ()) -> dict[str, str]:
-    """Import the modules in the folder that functions import only when they run. Return any failures.
-
-    A call would otherwise read such a module as it is on disk by then, which may be broken.
-    """
-    folder, failures, wanted = path.resolve().parent, dict[str, str](), set(also)
-    read, tried = set[str](), set[str]()
-    while True:
-        for name, module in modules_beside(path).items():
-            if name not in read:
-                read.add(name)
-                wanted.update(_imported_in_functions(module, path))
-        if not (names := sorted(name for name in wanted - tried if _is_in(folder, name))):
-            return failures
-        for name in names:
-            tried.add(name)
-            try:
-                importlib.import_module(name)
-            except (Exception, SystemExit) as error:
-                failures[name] = describe_error(error, path.resolve())
-
-
-def _imported_in_functions(module: ModuleType, agent_file: Path) -> Iterator[str]:
-    file = agent_file if module.__name__ == MODULE else vars(module).get("__file__")
-    try:
-        tree = ast.parse(Path(file).read_bytes() if file else "")
-    except (OSError, SyntaxError, ValueError):  # it has changed again, and will be loaded again
-        return
-    functions = (each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef))
-    for node in (node for function in functions for node in ast.walk(function)):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            package = (module.__package__ or "").rsplit(".", node.level - 1)[0] if node.level else ""
-            base = ".".join(filter(None, [package, node.module]))
-            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
-
-
-def _is_in(folder: Path, name: str) -> bool:
-    place = Path(folder, *name.split("."))
-    return bool(name) and (Path(f"{place}.py").is_file() or (place / "__init__.py").is_file())
+    deferred = DeferredModules(path, modules_beside(path), also)
+    if failures := [why for name, why in deferred.failures.items() if name not in excused]:
+        raise VoiceServerError(failures[0])
+    return source, deferred.code
 
 
 def _try_load(path: str, also: str, excused: str, *search_path: str) -> None:

@@ -4,9 +4,11 @@ import asyncio
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
+from importlib.machinery import PathFinder
 from pathlib import Path
 from subprocess import DEVNULL
 from tempfile import TemporaryFile
+from types import CodeType
 
 from voice_server.agent import Agent
 from voice_server.cli import authors_modules
@@ -14,11 +16,11 @@ from voice_server.cli.authors_modules import (
     LOADS,
     drop_bytecode,
     forget_modules_beside,
-    import_deferred,
     load_whole,
     modules_beside,
     put_back,
 )
+from voice_server.cli.deferred_modules import DeferredImports, DeferredModules
 from voice_server.errors import VoiceServerError
 from voice_server.folder_watch import changes_in
 from voice_server.server.agent_resolver import AgentResolver, AgentSource
@@ -37,8 +39,11 @@ class Reloader:
 
     def __init__(self, agent_file: Path, resolver: AgentResolver) -> None:
         self._file, self._resolver = agent_file, resolver
-        self._excused = set(import_deferred(agent_file))  # they failed at the start, so may be optional
         self._from_load = set(modules_beside(agent_file))
+        deferred = DeferredModules(agent_file, self._from_load)
+        self._excused = set(deferred.failures)  # they were broken at the start, so may be unused
+        self._imports = DeferredImports(agent_file, deferred.code)
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), self._imports)
 
     async def keep_reloading(self, equip: Equip, on_watching: Callable[[], None]) -> None:
         """Reload after each change. `equip` prepares a new agent for calls, or raises."""
@@ -60,26 +65,31 @@ class Reloader:
 
     async def reload(self, equip: Equip) -> None:
         """Replace the agent, or raise `VoiceServerError` with all as it was."""
-        by_name = modules_beside(self._file).keys() - self._from_load  # which calls got with `importlib`
+        imported = modules_beside(self._file).keys() - self._from_load  # by calls, maybe with `importlib`
+        also = imported | self._imports.earlier.keys()
         try:
             async with asyncio.timeout(LOAD_SECONDS):
-                await self._try_apart(by_name)
-            before = modules_beside(self._file)
-            loading = asyncio.ensure_future(self._load(by_name))
+                await self._try_apart(also)
+            before, old_code = modules_beside(self._file), self._imports.code
+            self._imports.code = {}
+            loading = asyncio.ensure_future(self._load(also))
             try:
-                source = await asyncio.shield(loading)
+                source, self._imports.code = await asyncio.shield(loading)
+                from_load = set(modules_beside(self._file))
+                self._imports.earlier |= {name: before[name] for name in before.keys() - self._from_load}
                 for agent in AgentResolver(source).likely:
                     await equip(agent)
             except BaseException:
                 await asyncio.wait([loading])  # a thread cannot be cancelled
                 put_back(self._file, before)
+                self._imports.code = old_code
                 raise
         except TimeoutError:
             raise VoiceServerError(f"{self._file} had not loaded after {LOAD_SECONDS} s.") from None
-        self._resolver.source, self._from_load = source, modules_beside(self._file).keys() - by_name
+        self._resolver.source, self._from_load = source, from_load
 
-    async def _load(self, also: set[str]) -> AgentSource:
-        def load() -> AgentSource:
+    async def _load(self, also: set[str]) -> tuple[AgentSource, dict[str, CodeType]]:
+        def load() -> tuple[AgentSource, dict[str, CodeType]]:
             forget_modules_beside(self._file)
             return load_whole(self._file, also, self._excused)
 

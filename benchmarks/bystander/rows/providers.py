@@ -24,6 +24,7 @@ TALKING = ("words", "giant-chunk")  # which are cut off, and then take minutes t
 AT_ONCE = 3
 FOLDERS, FILES_IN_EACH = 2000, 10
 SHOP = """
+import shop_words
 from voice_server import Agent
 
 def agent(call):
