@@ -1,5 +1,6 @@
 import asyncio
 import random
+import resource
 import sqlite3
 from contextlib import aclosing, closing
 
@@ -73,6 +74,24 @@ def test_damage_that_a_search_finds_is_named_once_and_mended(folder, tmp_path, d
 
     assert [each.text for each in asyncio.run(scenario())] == ["The car park is free."]
     assert len(caplog.messages) == 1 and cause in caplog.text
+
+
+def test_a_lack_of_file_descriptors_is_not_taken_for_damage(folder, tmp_path, caplog):
+    async def scenario():
+        async with aclosing(Library(folder, tmp_path / "home", None, Settings(), watches=False)) as library:
+            await library.until_indexed(60)
+            await library.search("parking")
+            usual = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (0, usual[1]))
+            try:
+                with pytest.raises(sqlite3.OperationalError, match="unable to open"):
+                    await library.search("parking")
+            finally:
+                resource.setrlimit(resource.RLIMIT_NOFILE, usual)
+            return await library.search("parking")
+
+    assert [each.text for each in asyncio.run(scenario())] == ["The car park is free."]
+    assert not caplog.messages
 
 
 def test_a_folder_full_of_unreadable_files_gets_a_short_report(folder, tmp_path):

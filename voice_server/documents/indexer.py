@@ -74,7 +74,7 @@ def _damage_in(index: Path) -> str | None:
             db.execute("INSERT INTO words (words) VALUES ('integrity-check')")
             db.execute("SELECT name, stamp FROM files").fetchall()
     except (sqlite3.Error, UnicodeDecodeError) as error:
-        if is_passing(error):
+        if is_passing(error, index):
             raise
         return str(error)
     return None

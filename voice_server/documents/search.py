@@ -21,7 +21,7 @@ WORDS_WEIGHT = 0.15  # of the best match by words, beside a cosine
 NEAR_ENOUGH, NEAR_WITH_WORDS, COVERED = 0.35, 0.25, 0.6
 PASSAGE = "SELECT file, page, vector, heading, text FROM passages JOIN words ON words.rowid = id WHERE id = ?"
 DAMAGED = "The index is damaged ({cause}), and is built again."
-NO_DAMAGE = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_NOMEM}
+DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR}  # the last, as of a lost table
 COMMON = re.compile(
     "a|an|the|and|or|but|if|so|of|to|in|on|at|by|for|with|from|about|as|is|are|was|were|be|been|am|do|does|did|"
     "have|has|had|can|could|will|would|should|may|must|i|me|my|we|us|our|you|your|it|its|they|them|their|"
@@ -43,16 +43,18 @@ class Unreadable(Exception):
     """The index is damaged or absent."""
 
 
-def is_passing(error: Exception) -> bool:
-    """Return whether an error of the database is one that building the index again would not mend."""
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF in NO_DAMAGE
+def is_passing(error: Exception, index: Path) -> bool:
+    """Return whether an error is the machine's, like a lack of file descriptors, and not the index's."""
+    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
+    is_damage = code & 0xFF in DAMAGE or code in (sqlite3.SQLITE_IOERR_READ, sqlite3.SQLITE_IOERR_SHORT_READ)
+    return not is_damage and index.exists()
 
 
 class Index:
     """A read-only view of the database that the indexer writes. Its methods block, or raise `Unreadable`."""
 
     def __init__(self, path: Path, embedder: Embedder | None) -> None:
-        self._address, self._embedder = f"{path.absolute().as_uri()}?mode=ro", embedder
+        self._path, self._embedder = path.absolute(), embedder
         self._vectors = np.zeros(0, np.int64), np.zeros((0, 1), np.float32)
 
     def reload(self) -> None:
@@ -77,10 +79,10 @@ class Index:
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(self._address, uri=True)) as db:
+            with closing(sqlite3.connect(f"{self._path.as_uri()}?mode=ro", uri=True)) as db:
                 yield db
         except (sqlite3.Error, ValueError, TypeError) as error:  # the last two come from a garbled row
-            if is_passing(error):
+            if is_passing(error, self._path):
                 raise
             raise Unreadable(str(error)) from None
 
