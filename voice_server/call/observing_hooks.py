@@ -19,7 +19,7 @@ LAST_SECONDS = 10  # after the call, for what is still queued
 # The documented events, but for `message_sent`: a hook that passes each event to the page would never end.
 FOR_ON_EVENT = {
     *("call_started", "call_connected", "call_ended", "line", "keys_pressed", "keys_sent"),
-    *("transfer_started", "speech_started", "speech_paused", "transcript", "turn_ended"),
+    *("transfer_started", "speech_started", "speech_paused", "audio_delayed", "transcript", "turn_ended"),
     *("turn_reopened", "turn_dropped", "turn_rewritten", "floor", "reply_started", "words_heard"),
     *("reply_ended", "murmured", "turn_timing", "client_played", "generated", "usage", "line_quality"),
     *("loop_lag", "error", "outside_event", "routed", "task", "task_progress", "reasoned"),
