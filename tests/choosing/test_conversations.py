@@ -350,7 +350,7 @@ async def test_a_helper_resumes_after_a_side_question_and_finds_a_name_in_a_sent
 async def test_a_helper_lets_go_of_a_caller_who_wants_something_else():
     async with call(script=HELPERS, tools=[sign_up, person]) as caller:
         said = await says(caller, "Sign me up.", "Can I talk to a person?")
-        assert said.startswith("Putting you through.") and statuses(caller) == ["cancelled", "done"]
+        assert said.endswith("Putting you through.") and statuses(caller) == ["cancelled", "done"]
 
 
 @virtual

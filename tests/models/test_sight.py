@@ -8,7 +8,6 @@ from functools import partial
 import pytest
 from hosted_models import HELLO, SYSTEM, WEATHER, in_real_time, model_at, said_by, started
 from PIL import Image
-from speech import unstarted
 from stand_ins.anthropic_messages import AnthropicMessages
 from stand_ins.chat_completions import ChatCompletions
 from stand_ins.gemini_api import GeminiApi
@@ -19,10 +18,13 @@ from stand_ins.responses import Responses
 from voice_server import Agent, TurnContext
 from voice_server.engines.entries import with_picture_parts
 from voice_server.engines.fallback import ChatModelPair
+from voice_server.engines.plugins import load_plugin
 from voice_server.engines.protocols import sees
+from voice_server.engines.scheduler import Scheduler
 from voice_server.engines.sight import UNSEEN, CannotSee
 from voice_server.errors import ProviderError
 from voice_server.journal.failures import logged_failure
+from voice_server.settings import Settings
 from voice_server.testing import FakeChatModel, simulate
 
 SEEING_OLLAMA = partial(Ollama, capabilities=("completion", "tools", "vision"))
@@ -86,7 +88,7 @@ async def test_a_chat_request_carries_its_pictures_in_the_makers_form(name):
 
 @pytest.mark.parametrize("name", ["llama", "gguf"])
 def test_the_local_models_do_not_see(name):
-    assert not sees(unstarted("chat model", name))
+    assert not sees(load_plugin("chat model", name)(Settings(), Scheduler()))
 
 
 @in_real_time

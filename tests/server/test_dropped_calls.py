@@ -12,5 +12,7 @@ async def test_calls_dropped_in_every_state_leave_nothing_and_each_gets_its_last
     async with instant_server() as server:
         before, after = await dropped(server, len(cases), cases), await dropped(server, 50, cases)
     assert (after["slots"], after["calls ended"]) == (0, len(cases) + 50)
-    assert after["tasks"] <= before["tasks"] and after["files and sockets"] <= before["files and sockets"]
+    assert after["tasks"] <= before["tasks"]
+    # The store opens its second connection, of two files, when a read and a write first meet.
+    assert after["files and sockets"] <= before["files and sockets"] + 2
     assert after["threads"] <= before["threads"] + 2  # the default pool grows as it is needed

@@ -67,6 +67,6 @@ class WebhookReceiver:
         except (WebhookVerificationError, json.JSONDecodeError) as error:
             self.violations.append(str(error))
             return 401
-        self.keys.append(headers["Idempotency-Key"])
+        self.keys.append(headers.get("Idempotency-Key"))
         self.messages.append(message)
         return self.answer(message)
