@@ -22,6 +22,7 @@ from voice_server.languages.cues import has_question_mark
 from voice_server.plain_text import without_surrogates
 from voice_server.tasks.call_audience import CallParts
 from voice_server.tasks.context import LONGEST_TEXT
+from voice_server.tasks.tool_scope import REQUESTS_BURST, REQUESTS_PER_SECOND, TOO_FREQUENT
 from voice_server.token_bucket import TokenBucket
 from voice_server.tools.call_control import CallError, CallSide, RelayedControl
 from voice_server.tools.conversation import Contributions, Image, RelayedConversation
@@ -32,7 +33,6 @@ from voice_server.turn_audio import TurnAudio
 
 T = TypeVar("T")
 DEADLINE_SECONDS = 30
-REQUESTS_PER_SECOND, REQUESTS_BURST = 100, 1000
 PACKAGE = Path(__file__).parents[1]
 
 
@@ -175,8 +175,7 @@ class HookContext(RelayedConversation):
 
     def _count_request(self) -> None:
         if not self._scope.requests.spend():
-            limit = f"{REQUESTS_PER_SECOND} times a second, after a burst of {REQUESTS_BURST}"
-            raise CallError(f"The hooks of a call may use their ctx {limit}.")
+            raise CallError(TOO_FREQUENT)
 
 
 class OnTurnContext(HookContext):

@@ -16,13 +16,7 @@ from voice_server.tasks.run_config import RunConfig
 from voice_server.tasks.small import Strategy
 from voice_server.tasks.task import Task
 from voice_server.tasks.toolbox import sole_driver
-from voice_server.tasks.trajectory import (
-    MOST_CALLS,
-    Trajectory,
-    clipped,
-    tokens_in,
-    within_limits,
-)
+from voice_server.tasks.trajectory import MOST_CALLS, Trajectory, clipped, tokens_in, within_limits
 
 log = logging.getLogger("voice_server")
 LONGEST_ADVICE = 400
@@ -43,9 +37,8 @@ class Loop:
     async def run(self) -> Ending:
         """Think and act until the task ends or is cancelled. Tool calls may be left in flight."""
         ending, task = await self._until_ended(), self._task
-        del task.record.entries[
-            : task.own_from
-        ]  # or each task of a call would keep a copy of the conversation
+        # Otherwise each task of a call would keep a copy of the conversation.
+        del task.record.entries[: task.own_from]
         task.own_from = 0
         return ending
 
