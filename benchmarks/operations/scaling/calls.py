@@ -59,7 +59,7 @@ class _ChatModel(protocols.ChatModel, protocols.Chat):
     context_tokens: int | None
 
     @property
-    def callsorder_tools(self) -> bool:
+    def calls_tools(self) -> bool:
         return not self.small
 
     def open(self) -> protocols.Chat:
