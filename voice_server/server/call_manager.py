@@ -18,6 +18,7 @@ from voice_server.errors import BadRequest, Unavailable, VoiceServerError
 from voice_server.journal.events import CALLER_HUNG_UP, SERVER_STOPPED
 from voice_server.server.backend import Backend
 from voice_server.server.call_limit import CallLimit
+from voice_server.server.free_memory import FreeMemory
 from voice_server.server.observers import Observers
 from voice_server.server.pending_offers import PendingOffers
 from voice_server.server.placement import refuse_if_held_elsewhere
@@ -46,6 +47,7 @@ class CallManager:
         self.backend: Backend | None = None  # once all is warm
         self.offers = PendingOffers(lambda: self._limit.calls, self._refusal)
         self._calls: dict[str, ManagedCall] = {}
+        self._free_memory = FreeMemory()
         self._tasks: set[asyncio.Task[None]] = set()
 
     def open(self, backend: Backend, reports: ReportWriter, limit: CallLimit) -> None:
@@ -197,6 +199,7 @@ class CallManager:
             await asyncio.sleep(DRAIN_POLL_SECONDS)
 
     async def _run_call(self, call: ManagedCall, backend: Backend) -> None:
+        self._free_memory.note_calls(len(self._calls))
         try:
             if call.info.metadata is SIDE_CALL:
                 await call.run()
@@ -205,3 +208,4 @@ class CallManager:
                 await self._reports.report_on(call)
         finally:
             del self._calls[call.id]
+            self._free_memory.note_calls(len(self._calls))
