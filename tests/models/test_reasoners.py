@@ -159,5 +159,5 @@ def test_a_first_fetch_runs_in_another_process_and_its_failure_is_named(tmp_path
     reasoner = load_plugin("reasoner", "llama")(
         Settings(reasoner_model=str(tmp_path), cache_dir=cache), Scheduler()
     )
-    with pytest.raises(EngineError, match="lacks .*tokenizer.json: check reasoner_model"):
+    with pytest.raises(EngineError, match=r"lacks .*tokenizer\.json: check reasoner_model"):
         using(reasoner, lambda model: model.ready())

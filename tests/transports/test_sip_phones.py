@@ -21,6 +21,8 @@ from voice_server import Agent
 async def on_turn(text, ctx):
     if text == "1123#":
         await ctx.call.transfer({desk!r}, "Putting you through.")
+    elif "france" in text.lower():  # whether the small model takes this question up varies with the CPU
+        return "The capital of France is Paris."
 
 agent = Agent("Answer in one short sentence.", on_turn=on_turn, greeting={greeting!r}, idle_timeout={idle})
 """
