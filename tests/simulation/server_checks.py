@@ -47,7 +47,9 @@ def consents_of(caller):
             case "reply_ended" if asked and asked.question in event.heard:
                 was_heard = True
             case "turn_ended":
-                is_yes = was_heard and "yes" in (words := words_in(event.text)) and words[-1] != "no"
+                words = words_in(event.text)
+                still_agrees = is_yes and words == ["okay"]
+                is_yes = still_agrees or (was_heard and "yes" in words and words[-1] != "no")
             case "approval_pressed" if asked and event.approval == asked.approval:
                 is_pressed = event.approved
             case "approval_closed" | "call_ended" if asked:  # a caller may well say yes and hang up
