@@ -1,130 +1,44 @@
 """Every setting. Each is also a flag, a `VOICE_SERVER_*` variable and a key in a TOML file."""
 
-import base64
-import ipaddress
-import json
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 
 from platformdirs import user_cache_path, user_data_path
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, SecretStr, model_validator
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from pydantic import Field, PrivateAttr, SecretStr, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from voice_server.engine_spec import CHOICE, NAMED_BY_SLASH, settings_in_choice, split_choice
+from voice_server.engine_spec import NAMED_BY_SLASH, settings_in_choice
 from voice_server.errors import VoiceServerError
 from voice_server.redaction import keep_secret
+from voice_server.setting_types import (
+    ANY_CASE,
+    Address,
+    AudioModelUrl,
+    CommaSeparated,
+    ExactUrl,
+    Fallback,
+    HeaderKey,
+    HttpUrl,
+    HttpUrls,
+    JsonOptions,
+    Name,
+    NameOrNone,
+    Networks,
+    PortsOrNone,
+    SigningKey,
+    SipAccount,
+    StunUrl,
+    TurnUrls,
+    UserPath,
+    Words,
+)
 
 PREFIX = "VOICE_SERVER_"
-EMBEDDED = "embedded"
-
-
-def _lower(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _split_words(value: object) -> object:
-    return value.replace(",", " ").split() if isinstance(value, str) else value
-
-
-def _parse_json(value: object) -> object:
-    return json.loads(value) if isinstance(value, str) else value
-
-
-def _exact_url(value: str) -> str:
-    parts = urlsplit(value.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("must be an address that starts with http:// or https://")
-    return parts.geturl()
-
-
-def _http_url(value: str) -> str:
-    """Check a base address. It loses its final slash, so that a path can be appended."""
-    return _exact_url(value).rstrip("/")
-
-
-def _audio_model_url(value: str) -> str:
-    parts = urlsplit(value.strip())
-    if (
-        parts.scheme not in ("http", "https", "ws", "wss", "moshi", "moshis")
-        or not parts.hostname
-        or parts.port == 0
-    ):
-        raise ValueError("must be an address that starts with http://, https:// or moshi://")
-    return parts.geturl().rstrip("/")
-
-
-def _stun_url(value: str) -> str:
-    if not value.startswith("stun:") or value.startswith("stun:/"):
-        raise ValueError("must look like stun:HOST:PORT")
-    return value
-
-
-def _turn_url(value: str) -> str:
-    if not re.fullmatch(r"turns?:[\w.-]+(:[0-9]{1,5})?(\?transport=(udp|tcp))?", value, re.ASCII):
-        raise ValueError("must look like turn:HOST:PORT or turns:HOST:PORT?transport=tcp")
-    return value
-
-
-def _port_range(value: object) -> object:
-    if isinstance(value, str) and (found := re.fullmatch(r"\s*([0-9]+)(?:\s*[-–:]\s*([0-9]+))?\s*", value)):
-        value = int(found[1]), int(found[2] or found[1])
-    match value:
-        case [int(first), int(last)] if 1 <= first <= last <= 65535:
-            return value
-    raise ValueError("must look like 40000-40199")
-
-
-def _fallback(value: str) -> str:
-    if _lower(value) == EMBEDDED:
-        return EMBEDDED
-    if CHOICE.fullmatch(value):
-        return "/".join(filter(None, split_choice(value)))
-    try:
-        return _http_url(value)
-    except ValueError as error:
-        raise ValueError(f"{error}, ENGINE/MODEL, or the word {EMBEDDED}") from None
-
-
-def _header_value(value: SecretStr) -> SecretStr:
-    """Check that a key can go in a header. It is stripped, since one from a file often ends in a newline."""
-    if not re.fullmatch(r"[!-~]+", key := value.get_secret_value().strip()):
-        raise ValueError("must be ASCII letters, digits and punctuation, with no spaces")
-    return SecretStr(key)
-
-
-def _split_commas(value: object) -> object:
-    """Split a string at commas, and not at spaces, which people write inside phone numbers."""
-    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
-
-
-def _sip_account(value: str) -> str:
-    account = re.sub(r"(?i)^sip:", "", value.strip())
-    if not re.fullmatch(r"[\w.+-]+@[\w.-]+(:[0-9]{1,5})?", account, re.ASCII):
-        raise ValueError("must look like USER@HOST or USER@HOST:PORT")
-    return account
-
-
-def _signing_key(value: SecretStr) -> SecretStr:
-    if (key := value.get_secret_value()).startswith("whsec_") and not base64.b64decode(key[6:] + "=="):
-        raise ValueError("must have a key in base64 after whsec_")
-    return value
 
 
 def default_data_dir() -> Path:
     return user_data_path("voice-server")
-
-
-Name = Annotated[str, BeforeValidator(_lower)]
-NameOrNone = Annotated[Name | None, AfterValidator(lambda name: None if name == "none" else name)]
-HttpUrl = Annotated[str, AfterValidator(_http_url)]
-ExactUrl = Annotated[str, AfterValidator(_exact_url)]
-Address = Annotated[str, AfterValidator(lambda value: str(ipaddress.ip_address(value.strip())))]
-Network = Annotated[str, AfterValidator(lambda value: str(ipaddress.ip_network(value, strict=False)))]
-Fallback = Annotated[str, AfterValidator(_fallback)]
-UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
 class Settings(BaseSettings):
@@ -136,7 +50,7 @@ class Settings(BaseSettings):
 
     host: str = Field(default="127.0.0.1", description="Address to listen on.")
     port: int = Field(default=8000, ge=0, le=65535, description="Port to listen on; 0 picks a free one.")
-    api_key: Annotated[SecretStr, AfterValidator(_header_value)] | None = Field(
+    api_key: HeaderKey | None = Field(
         default=None, description="The server's own key. With one, routes need it or a token."
     )
     allow_no_key: bool = Field(
@@ -145,7 +59,7 @@ class Settings(BaseSettings):
     public_url: HttpUrl | None = Field(
         default=None, description="Its address, with any prefix, behind a proxy or for Twilio."
     )
-    trusted_proxies: Annotated[list[Network], NoDecode, BeforeValidator(_split_words)] = Field(
+    trusted_proxies: Networks = Field(
         default=["127.0.0.1", "::1"], description="Addresses or networks whose X-Forwarded-For is believed."
     )
     tls_certificate: UserPath | None = Field(default=None, description="A PEM chain, which turns HTTPS on.")
@@ -153,20 +67,20 @@ class Settings(BaseSettings):
     media_address: Address | None = Field(
         default=None, description="Gather ICE candidates on this address only."
     )
-    media_ports: Annotated[Annotated[tuple[int, int], BeforeValidator(_port_range)] | None, NoDecode] = Field(
+    media_ports: PortsOrNone = Field(
         default=None, description="The UDP ports for audio, as 40000-40199. By default, any."
     )
     public_address: Address | None = Field(
         default=None, description="The address that callers are given for audio and SIP, behind 1:1 NAT."
     )
-    turn_url: Annotated[
-        list[Annotated[str, AfterValidator(_turn_url)]], NoDecode, BeforeValidator(_split_words)
-    ] = Field(default=[], description="TURN servers, as turn:HOST:PORT, separated by commas.")
+    turn_url: TurnUrls = Field(
+        default=[], description="TURN servers, as turn:HOST:PORT, separated by commas."
+    )
     turn_secret: SecretStr | None = Field(default=None, description="Their static-auth-secret.")
-    stun_url: Annotated[str, AfterValidator(_stun_url)] | None = Field(
+    stun_url: StunUrl | None = Field(
         default=None, description="A STUN server, as stun:HOST:PORT. None is used otherwise."
     )
-    allowed_origins: Annotated[list[HttpUrl], NoDecode, BeforeValidator(_split_words)] = Field(
+    allowed_origins: HttpUrls = Field(
         default=[], description="Other sites whose pages may place calls, separated by commas."
     )
     max_calls: int | None = Field(
@@ -198,10 +112,8 @@ class Settings(BaseSettings):
         default=None, gt=0, description="Calls and tasks are deleted after this."
     )
     call_webhook: ExactUrl | None = Field(default=None, description="Gets each call's report.")
-    webhook_secret: Annotated[SecretStr, AfterValidator(_signing_key)] | None = Field(
-        default=None, description="Signs what the webhooks get."
-    )
-    log_format: Annotated[Literal["text", "json"], BeforeValidator(_lower)] = Field(
+    webhook_secret: SigningKey | None = Field(default=None, description="Signs what the webhooks get.")
+    log_format: Annotated[Literal["text", "json"], ANY_CASE] = Field(
         default="text", description="Log lines as text or json."
     )
     log_transcripts: bool = Field(default=False, description="Whether the log holds what was said.")
@@ -212,7 +124,7 @@ class Settings(BaseSettings):
         default_factory=lambda: user_cache_path("voice-server"), description="Folder for models."
     )
 
-    allowed_destinations: Annotated[list[str], NoDecode, BeforeValidator(_split_commas)] = Field(
+    allowed_destinations: CommaSeparated = Field(
         default=[], description="Whom the agent may dial or transfer to, as +4420*,sip:*@pbx.example."
     )
     twilio_auth_token: SecretStr | None = Field(default=None, description="Turns Twilio's routes on.")
@@ -225,10 +137,10 @@ class Settings(BaseSettings):
     sip_address: Address | None = Field(
         default=None, description="Address for SIP and its audio; by default media_address, or host."
     )
-    sip_peers: Annotated[list[str], NoDecode, BeforeValidator(_split_words)] = Field(
+    sip_peers: Words = Field(
         default=[], description="Addresses, networks or hosts that may send SIP, besides the account's."
     )
-    sip_account: Annotated[str, AfterValidator(_sip_account)] | None = Field(
+    sip_account: SipAccount | None = Field(
         default=None, description="USER@HOST[:PORT] at a PBX or trunk, which outbound calls go through."
     )
     sip_password: SecretStr | None = Field(default=None, description="That account's password.")
@@ -254,7 +166,7 @@ class Settings(BaseSettings):
     apology: str | None = Field(
         default=None, min_length=1, description="Said when a model fails, instead of the language's own."
     )
-    audio_model_url: Annotated[str, AfterValidator(_audio_model_url)] | None = Field(
+    audio_model_url: AudioModelUrl | None = Field(
         default=None, description="For omni and native: an OpenAI-style base URL, or moshi://HOST:PORT."
     )
     audio_model: str | None = Field(default=None, description="That endpoint's model.")
@@ -312,7 +224,7 @@ class Settings(BaseSettings):
         "reports, or 32,000.",
     )
 
-    arrangement: Annotated[Literal["auto", "delegate", "advise", "single"], BeforeValidator(_lower)] = Field(
+    arrangement: Annotated[Literal["auto", "delegate", "advise", "single"], ANY_CASE] = Field(
         default="auto", description="How the models share the work: auto, delegate, advise or single."
     )
     understanding: NameOrNone = Field(
@@ -360,7 +272,7 @@ class Settings(BaseSettings):
         default=7 * 86400, gt=0, description="Seconds after which an untold result is stale."
     )
 
-    device: Annotated[Literal["cpu", "cuda"], BeforeValidator(_lower)] = Field(
+    device: Annotated[Literal["cpu", "cuda"], ANY_CASE] = Field(
         default="cpu", description="Where models run: cpu or cuda."
     )
     threads: int | None = Field(
@@ -368,9 +280,7 @@ class Settings(BaseSettings):
         ge=1,
         description="Threads for each model, shared out among workers; by default the cores, up to 8 each.",
     )
-    engine_options: Annotated[dict[str, dict[str, Any]], NoDecode, BeforeValidator(_parse_json)] = Field(
-        default={}, description="Further options by engine name, as JSON."
-    )
+    engine_options: JsonOptions = Field(default={}, description="Further options by engine name, as JSON.")
 
     _written_as: dict[str, str] = PrivateAttr(default_factory=dict)
 

@@ -16,7 +16,8 @@ from voice_server.engines.protocols import ChatModel, Reasoner
 from voice_server.engines.scheduler import Scheduler
 from voice_server.errors import VoiceServerError
 from voice_server.hosts import is_http
-from voice_server.settings import EMBEDDED, Settings
+from voice_server.setting_types import EMBEDDED
+from voice_server.settings import Settings
 
 KINDS = {
     "recogniser": "recogniser",
