@@ -2,8 +2,8 @@
 
 Ten times the turns is ten times the job, and so are ten times the tools, which each request carries. Work
 beside ten times the stored calls is the same job. Memory is the most that Python holds beyond the start.
-Each prompt holds the call so far until the context is full, so a capable model's prompts add up to more than
-ten times as much.
+Each prompt holds the call so far until the context is full, so the last column shows how many times as many
+messages the chat model was sent.
 """
 
 import argparse
@@ -29,14 +29,15 @@ TURNS_WITH_TOOLS, REPEATS = 20, 20
 class Job:
     name: str
     usual_size: int
-    run: Callable[[int, Meter], Coroutine[Any, Any, None]]
+    run: Callable[[int, Meter], Coroutine[Any, Any, int | None]]  # may count the messages sent
 
 
-async def _turns(way: Way, tools: int, spoken: bool, turns: int, meter: Meter) -> None:
+async def _turns(way: Way, tools: int, spoken: bool, turns: int, meter: Meter) -> int | None:
     async with talk(way, tools, spoken=spoken) as call:
         await call.take_turns(1)
         with meter:
             await call.take_turns(turns)
+    return call.model.messages_read if call.model and way == "capable" else None
 
 
 async def _tools(way: Way, tools: int, meter: Meter) -> None:
@@ -57,11 +58,10 @@ async def _stored(
 
 JOBS = {
     "turns": [
-        Job("turns, small", TURNS, partial(_turns, "small", 0, True)),
-        Job("turns, capable", TURNS, partial(_turns, "capable", 0, True)),
-        Job("turns with a tool, small", TURNS, partial(_turns, "small", 2, True)),
-        Job("turns with a tool, capable", TURNS, partial(_turns, "capable", 2, True)),
-        Job("typed turns with no audio in, capable", TURNS, partial(_turns, "capable", 0, False)),
+        Job("spoken turns, small", TURNS, partial(_turns, "small", 0, True)),
+        Job("spoken turns, capable", TURNS, partial(_turns, "capable", 0, True)),
+        Job("typed turns with a tool, small", TURNS, partial(_turns, "small", 2, False)),
+        Job("typed turns with a tool, capable", TURNS, partial(_turns, "capable", 2, False)),
     ],
     "stored": [
         Job("stored calls: listing", STORED_CALLS, partial(_stored, StoredCalls.list_calls, REPEATS)),
@@ -93,13 +93,14 @@ def _megabytes(figures: list[float]) -> Iterator[None]:
         tracemalloc.stop()
 
 
-def _columns(job: Job, meter: Callable[[list[float]], Meter]) -> str:
-    figures: list[float] = []
+def _columns(job: Job, meter: Callable[[list[float]], Meter]) -> tuple[str, str]:
+    """Return the meter's figures at both sizes with their ratio, and the ratio of the messages sent."""
+    figures, messages = list[float](), list[int | None]()
     for size in (job.usual_size, 10 * job.usual_size):
         gc.collect()
-        run(job.run(size, meter(figures)))
-    usual, tenfold = figures
-    return f"{usual:.2f} | {tenfold:.2f} | {tenfold / usual:.1f}"
+        messages.append(run(job.run(size, meter(figures))))
+    (usual, tenfold), (few, many) = figures, messages
+    return f"{usual:.2f} | {tenfold:.2f} | {tenfold / usual:.1f}", f"{many / few:.0f}" if few and many else ""
 
 
 def main() -> None:
@@ -107,11 +108,13 @@ def main() -> None:
     parser.add_argument("subjects", nargs="*", help=", ".join(JOBS))
     if unknown := set(subjects := parser.parse_args().subjects or JOBS) - JOBS.keys():
         parser.error(f"there is no {unknown.pop()}")
-    print("| | 1x | CPU s at 1x | at 10x | ratio | MB at 1x | at 10x | ratio |\n" + "|---" * 8 + "|")
+    print(
+        "| | 1x | CPU s at 1x | at 10x | ratio | MB at 1x | at 10x | ratio | messages |\n" + "|---" * 9 + "|"
+    )
     for job in (job for subject in subjects for job in JOBS[subject]):
         # Tracing memory is slow, so time is taken in runs of its own.
-        figures = " | ".join(_columns(job, meter) for meter in (_cpu_seconds, _megabytes))
-        print(f"| {job.name} | {job.usual_size:,} | {figures} |", flush=True)
+        (seconds, messages), (memory, _) = _columns(job, _cpu_seconds), _columns(job, _megabytes)
+        print(f"| {job.name} | {job.usual_size:,} | {seconds} | {memory} | {messages} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -57,6 +57,7 @@ class _Recogniser(protocols.Recogniser, protocols.Recognition):
 class _ChatModel(protocols.ChatModel, protocols.Chat):
     small: bool
     context_tokens: int | None
+    messages_read: int = 0
 
     @property
     def calls_tools(self) -> bool:
@@ -66,9 +67,11 @@ class _ChatModel(protocols.ChatModel, protocols.Chat):
         return self
 
     async def reply(self, messages: Sequence[protocols.Message]) -> AsyncGenerator[str]:
+        self.messages_read += len(messages)
         yield "Yes."
 
     async def act(self, messages: Sequence[Entry], tools: Sequence[ToolSpec]) -> AsyncGenerator[Piece]:
+        self.messages_read += len(messages)
         yield LOOK_UP if tools and messages[-1]["role"] == "user" else "Yes."
 
 
@@ -95,6 +98,7 @@ class Talk:
 
     call: ManagedCall
     spoken: bool
+    model: _ChatModel | None = None
     turns: int = 0
 
     async def take_turns(self, count: int) -> None:
@@ -119,13 +123,14 @@ class Talk:
 async def talk(way: Way, tools: int, *, spoken: bool = False, context: int = 0) -> AsyncIterator[Talk]:
     """Hold a call whose journal is stored. Afterwards, raise unless each turn went as it was meant to."""
     is_small = way == "small"
+    model = _ChatModel(is_small, context or CONTEXT_TOKENS[way])
     async with (
         open_database(None) as database,
         simulated_server(
             Agent("Be brief.", tools=order_tools(tools)),
             recogniser=_Recogniser(),
             synthesiser=instant_engines().synthesiser,
-            chat_model=_ChatModel(is_small, context or CONTEXT_TOKENS[way]),
+            chat_model=model,
             reasoner=Reasoner(small=is_small),
             database=database,
         ) as new_call,
@@ -135,7 +140,7 @@ async def talk(way: Way, tools: int, *, spoken: bool = False, context: int = 0) 
         jobs = [asyncio.create_task(job) for job in (call.run(), storing)]
         call.connect()
         try:
-            yield (held := Talk(call, spoken))
+            yield (held := Talk(call, spoken, model))
         finally:
             call.send(HangUp(CALLER_HUNG_UP))
             await asyncio.gather(*jobs)
