@@ -208,7 +208,7 @@ class Composer:
             return limited_text(pieces, self._active.settings.llm_max_tokens, FUNCTION_LAG_SECONDS)
 
         reply.may_be_silent = True
-        await reply.generate(text, tokens_in(*self._prompts.so_far("")), guess=False, patience=None)
+        await reply.generate(text, lambda: tokens_in(*self._prompts.so_far("")), guess=False, patience=None)
 
     async def _generate(
         self,
@@ -221,19 +221,18 @@ class Composer:
         guess: bool = False,
     ) -> None:
         """Have the chat model write a reply. Each request has a new prompt, since tools add to it."""
-        active, conductor = self._active, self._conductor
-
-        def prompt() -> list[Entry]:
-            return self._prompts.for_reply(reply.number, findings, open_turn(), answers=answers)
+        active, conductor, prompt = self._active, self._conductor, list[Entry]()
 
         def ask() -> AsyncGenerator[Piece]:
-            fast = fast_model_for(active.engines.chat_model)
-            return fast.ask(
-                active, LimitedChat(self._open_chat(), active.settings), prompt(), conductor.tools
-            )
+            nonlocal prompt
+            prompt = self._prompts.for_reply(reply.number, findings, open_turn(), answers=answers)
+            chat = LimitedChat(self._open_chat(), active.settings)
+            return fast_model_for(active.engines.chat_model).ask(active, chat, prompt, conductor.tools)
 
         request = partial(conductor.converse, reply, ask, results) if conductor.is_in_charge else ask
-        await reply.generate(request, tokens_in(*prompt()), guess=guess, patience=active.settings.llm_timeout)
+        await reply.generate(
+            request, lambda: tokens_in(*prompt), guess=guess, patience=active.settings.llm_timeout
+        )
 
     async def _retrieve(self, turn: str, number: int) -> Findings | None:
         if not turn or not (retriever := self._active.retriever):

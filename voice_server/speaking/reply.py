@@ -38,6 +38,7 @@ LONGEST_HELD = 1_000  # characters of fixed words, that are voiced whole before 
 SIGN_OF_LIFE_SECONDS = 0.5  # how often a stream that waits yields None, which puts off `llm_timeout`
 SOUND_MARK = AGENT_RATE // 2  # a sound has no words to be confirmed by or to resume from, so it gets marks
 Ask = Callable[[], AsyncGenerator[Piece]]
+Estimate = Callable[[], int]  # of tokens, called only if the provider reports none
 
 
 class AlreadyReported(Exception):
@@ -113,7 +114,9 @@ class Reply:
         if self._checked:
             await self._checked.is_playable.wait()
 
-    async def generate(self, ask: Ask, prompt_tokens: int, *, guess: bool, patience: float | None) -> None:
+    async def generate(
+        self, ask: Ask, prompt_tokens: Estimate, *, guess: bool, patience: float | None
+    ) -> None:
         """Voice what a model writes. `ask` makes the request, and is called again if that fails."""
         self._stage_since, self._deadline = self._events.now(), ReplyDeadline(patience, self._begun_at)
         async with TaskGroup() as group:
@@ -209,7 +212,7 @@ class Reply:
     def _acknowledgement(self) -> str:
         return self._active.language.spoken.acknowledgements[0]
 
-    async def _write(self, ask: Ask, prompt_tokens: int, attempts: int, *, guess: bool) -> bool:
+    async def _write(self, ask: Ask, prompt_tokens: Estimate, attempts: int, *, guess: bool) -> bool:
         reported: list[object] = []
         try:
             for attempts_left in reversed(range(attempts)):
@@ -240,7 +243,9 @@ class Reply:
         self._text.drop_unfinished()
         self._is_busy = False
 
-    async def _read_model(self, pieces: AsyncGenerator[Piece], prompt_tokens: int, *, guess: bool) -> Thought:
+    async def _read_model(
+        self, pieces: AsyncGenerator[Piece], prompt_tokens: Estimate, *, guess: bool
+    ) -> Thought:
         clock, text, calls = asyncio.get_running_loop().time, "", []
         since, count = clock(), 0
         try:
@@ -259,7 +264,7 @@ class Reply:
                             break
         finally:
             seconds = round(clock() - since, 4)
-            tokens = tokens_used(used) or (prompt_tokens, count)
+            tokens = tokens_used(used) or (prompt_tokens(), count)
             self._events.send(Generated(self.number, seconds, guess, *tokens))
         self._text.release(self._text.segmenter.finish())
         has_answered = self._text.has_queued and self._text.characters
