@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import aclosing, closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,7 +14,7 @@ from voice_server.audio.utterance import Utterance
 from voice_server.call.ending import Ending
 from voice_server.call.line import Line
 from voice_server.conversation.active_agent import ActiveAgent
-from voice_server.engines.limits import LimitedChat
+from voice_server.engines.asking import answer_of
 from voice_server.engines.streaming_synthesis import is_streaming
 from voice_server.errors import NoVoice, ProviderError, TimedOut
 from voice_server.jobs import Jobs
@@ -126,10 +126,8 @@ class AuthorsFloor:
         )
 
     async def ask(self, instructions: str, text: str) -> str:
-        messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
-        with closing(LimitedChat(self._active.engines.chat_model.open(), self._active.settings)) as chat:
-            async with asyncio.timeout(ANSWER_SECONDS), aclosing(chat.reply(messages)) as pieces:
-                return "".join([piece async for piece in pieces]).strip()
+        model, settings = self._active.engines.chat_model, self._active.settings
+        return await answer_of(model, settings, instructions, text, seconds=ANSWER_SECONDS)
 
     def _say_own(self, text: str) -> None:
         self.say(text, language=self._active.language.spoken.code)

@@ -5,10 +5,9 @@ The request holds only the question and the answer, so no tool's result and no p
 
 import asyncio
 import json
-from contextlib import aclosing, closing
 
 from voice_server.conversation.active_agent import ActiveAgent
-from voice_server.engines.limits import LimitedChat
+from voice_server.engines.asking import answer_of
 from voice_server.engines.protocols import calls_tools
 from voice_server.journal.sink import EventSink
 from voice_server.languages.cues import plain
@@ -58,20 +57,13 @@ class ConsentJudge:
         if not plain(text):
             return "unclear"
         shown = json.dumps({"question": question, "answer": text}, ensure_ascii=False)
-        messages, reply = (
-            [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": shown}],
-            "",
-        )
+        model, settings = self._active.engines.chat_model, self._active.settings
         try:
-            async with asyncio.timeout(self._active.settings.llm_timeout):
-                with closing(
-                    LimitedChat(self._active.engines.chat_model.open(), self._active.settings)
-                ) as chat:
-                    async with aclosing(chat.reply(messages)) as pieces:
-                        async for piece in pieces:
-                            if len(reply := reply + piece) > LONGEST_REPLY:
-                                break
+            reply = await answer_of(
+                model, settings, INSTRUCTIONS, shown, seconds=settings.llm_timeout, enough=LONGEST_REPLY
+            )
         except Exception as error:
             self._events.report("chat model", error)
-        is_capable = calls_tools(self._active.engines.chat_model)  # a small fallback may have answered
+            return None
+        is_capable = calls_tools(model)  # a small fallback may have answered
         return VERDICTS.get(plain(reply)) if is_capable else None

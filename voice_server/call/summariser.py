@@ -1,12 +1,9 @@
 """Summarises the oldest turns of a long call before they fall out of the prompt, while nobody waits."""
 
-import asyncio
-from contextlib import aclosing, closing
-
 from voice_server.call.small import fast_model_for
 from voice_server.conversation.active_agent import ActiveAgent
 from voice_server.conversation.history import History, OldTalk
-from voice_server.engines.limits import LimitedChat
+from voice_server.engines.asking import answer_of
 from voice_server.engines.scheduler import Priority, working
 from voice_server.jobs import Jobs, Slot
 from voice_server.journal.sink import EventSink
@@ -36,15 +33,10 @@ class Summariser:
     async def _summarise(self, old: OldTalk) -> None:
         settings = self._active.settings
         instructions = INSTRUCTIONS.format(words=round(settings.llm_max_tokens * WORDS_PER_TOKEN))
-        messages = [{"role": "system", "content": instructions}, {"role": "user", "content": old.text}]
+        model, seconds = self._active.engines.chat_model, PATIENCE * settings.llm_timeout
         try:
-            chat = LimitedChat(self._active.engines.chat_model.open(), settings)
-            with working(Priority.AHEAD), closing(chat):
-                async with (
-                    asyncio.timeout(PATIENCE * settings.llm_timeout),
-                    aclosing(chat.reply(messages)) as pieces,
-                ):
-                    summary = "".join([piece async for piece in pieces]).strip()
+            with working(Priority.AHEAD):
+                summary = await answer_of(model, settings, instructions, old.text, seconds=seconds)
         except Exception as error:
             self._events.report("summary", error)
             return

@@ -1,12 +1,10 @@
 """Summarises a call for its report, by quoting it or by asking the chat model."""
 
-import asyncio
 import json
 from collections.abc import Iterable, Sequence
-from contextlib import aclosing, closing
 from itertools import accumulate, takewhile
 
-from voice_server.engines.limits import LimitedChat
+from voice_server.engines.asking import answer_of
 from voice_server.engines.protocols import ChatModel
 from voice_server.journal import events
 from voice_server.settings import Settings
@@ -62,10 +60,8 @@ async def written_summary(
     sizes = accumulate(len(line["content"]) + len(line["role"]) for line in reversed(transcript))
     last = 1 + sum(1 for _ in takewhile(lambda size: size < TRANSCRIPT_CHARACTERS, sizes))
     ending = json.dumps(transcript[-last:], ensure_ascii=False)[-TRANSCRIPT_CHARACTERS:]
-    messages = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": ending}]
-    with closing(LimitedChat(model.open(), settings)) as chat:
-        async with asyncio.timeout(DEADLINE_SECONDS), aclosing(chat.reply(messages)) as pieces:
-            written = "".join([piece async for piece in pieces]).rpartition("</think>")[2].strip()
+    answer = await answer_of(model, settings, INSTRUCTIONS, ending, seconds=DEADLINE_SECONDS)
+    written = answer.rpartition("</think>")[2].strip()
     # The transcript cannot tell how these end.
     unfinished = [quoted_task(task) for task in tasks if task["status"] == "working"]
     return written and " ".join([_shortened(written), *unfinished])
