@@ -1,7 +1,6 @@
 """One whole server, as a Ray Serve replica."""
 
 import asyncio
-import gc
 import logging
 from contextlib import AsyncExitStack, aclosing
 from pathlib import Path
@@ -16,6 +15,7 @@ from voice_server.engines.engines import Engines
 from voice_server.errors import VoiceServerError
 from voice_server.server.agent_resolver import AgentResolver
 from voice_server.server.call_manager import calls_begun
+from voice_server.server.collector import freeze_loaded
 from voice_server.server.relay import Relay
 from voice_server.server.service import Service
 from voice_server.server.serving import listen, routing
@@ -46,7 +46,7 @@ class Replica:
         self._directory = Directory(service.call_manager.ready(), *listener.getsockname()[:2])
         await stack.enter_async_context(self._directory.registered())
         self._relay = await stack.enter_async_context(aclosing(Relay()))
-        gc.freeze()
+        freeze_loaded()
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         async def app(scope: Scope, receive: Receive, send: Send) -> None:  # uvicorn misreads a method

@@ -1,7 +1,6 @@
 """Runs the server: listens at once, takes calls when the models are warm, and drains before it exits."""
 
 import asyncio
-import gc
 import signal
 import socket
 import ssl
@@ -18,8 +17,10 @@ from websockets.frames import Frame
 from voice_server.errors import VoiceServerError
 from voice_server.hosts import is_loopback
 from voice_server.server.auth import Exposure, exposure_of
+from voice_server.server.collector import freeze_loaded
 from voice_server.server.http_connections import HttpConnection
 from voice_server.server.service import Service
+from voice_server.server.thread_pool import keep_name_lookups_apart
 from voice_server.settings import Settings
 from voice_server.transports.openai.wire import MAX_AUDIO_EVENT_BYTES
 from voice_server.transports.sockets import MOST_UNSENT_BYTES
@@ -168,9 +169,9 @@ async def serve(
 
     with suppress(NotImplementedError):
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, on_signal)
+    keep_name_lookups_apart()
     async with serving(service, listener) as url:
-        gc.freeze()  # a full collection over all that is loaded would hold up audio for a tenth of a second
-        gc.collect()  # or what is frozen still counts, and puts collections off until much has piled up
+        freeze_loaded()
         async with asyncio.TaskGroup() as group:
             beside = group.create_task(once_ready(url))
             await signals.get()

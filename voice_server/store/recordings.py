@@ -5,6 +5,7 @@ import os
 import struct
 import wave
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -38,8 +39,9 @@ class Recordings:
 
     def __init__(self) -> None:
         self._thread = PacedThread("recordings")
+        disk = self._disk = ThreadPoolExecutor(1, "recording files")  # so that one that hangs fills no pool
         self._backlog = Backlog[Callable[[], None]](
-            lambda write: asyncio.get_running_loop().run_in_executor(None, write), MOST_UNWRITTEN_BYTES
+            lambda write: asyncio.get_running_loop().run_in_executor(disk, write), MOST_UNWRITTEN_BYTES
         )
 
     async def record(
@@ -79,7 +81,10 @@ class Recordings:
                     await self._backlog.add(each, "silence", partial(file.silence, spans), 0, PATIENCE)
 
     async def aclose(self) -> None:
-        await self._backlog.aclose()
+        try:
+            await self._backlog.aclose()
+        finally:
+            self._disk.shutdown(wait=False, cancel_futures=True)
 
 
 def _spans_with_cards(journal: Sequence[events.Event]) -> list[tuple[float, float]]:

@@ -1,7 +1,6 @@
 """Runs one worker's server, and obeys its parent."""
 
 import asyncio
-import gc
 import json
 import shutil
 import signal
@@ -10,8 +9,10 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 
 from voice_server.errors import VoiceServerError
+from voice_server.server.collector import freeze_loaded
 from voice_server.server.service import Service
 from voice_server.server.serving import routing, url_of
+from voice_server.server.thread_pool import keep_name_lookups_apart
 from voice_server.workers.assignment import DRAIN, HURRY
 from voice_server.workers.others import Others
 from voice_server.workers.routing import Router
@@ -30,6 +31,7 @@ class Worker:
     async def run(self, parent: socket.socket) -> None:
         # A service manager may signal every process. The parent counts the signals, and this does not.
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._told_to_drain.set)
+        keep_name_lookups_apart()
         reader, writer = await asyncio.open_connection(sock=parent.dup())
         serving = asyncio.create_task(self._serve(writer))
         obeying = asyncio.create_task(self._obey(reader, serving))
@@ -61,7 +63,7 @@ class Worker:
             routing(router.from_client, self._listener, settings),
             self._service.running(),
         ):
-            gc.freeze()  # a full collection over all that is loaded would hold up audio
+            freeze_loaded()
             parent.write(json.dumps({"url": url_of(self._listener, settings)}).encode() + b"\n")
             self._waiting = asyncio.create_task(self._until_drained())
             await asyncio.wait([self._waiting])
