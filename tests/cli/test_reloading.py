@@ -72,6 +72,20 @@ def test_broken_code_leaves_the_old_agent_whole(shop, tmp_path, monkeypatch, fil
     assert modules_beside(tmp_path / "shop.py") == before and instructions(resolver) == "old 1"
 
 
+def test_a_module_that_was_broken_at_the_start_is_excused_only_until_it_is_mended(shop, tmp_path):
+    resolver, first = shop
+    sys.meta_path.remove(first._imports)
+    (base := tmp_path / "shop_parts" / "base.py").write_text("PRICE = (")
+    reloader = Reloader(tmp_path / "shop.py", resolver)
+    asyncio.run(reloader.reload(fits))
+    base.write_text("PRICE = 2")
+    asyncio.run(reloader.reload(fits))
+    base.write_text("PRICE = (")
+    with pytest.raises(VoiceServerError, match="SyntaxError"):
+        asyncio.run(reloader.reload(fits))
+    assert instructions(resolver) == "old 2"
+
+
 def test_an_agent_is_taken_up_only_if_it_can_be_equipped(shop, tmp_path):
     async def lacks_a_voice(agent):
         raise VoiceServerError("No voice.")

@@ -87,6 +87,7 @@ class Reloader:
         except TimeoutError:
             raise VoiceServerError(f"{self._file} had not loaded after {LOAD_SECONDS} s.") from None
         self._resolver.source, self._from_load = source, from_load
+        self._excused -= from_load | self._imports.code.keys()
 
     async def _load(self, also: set[str]) -> tuple[AgentSource, dict[str, CodeType]]:
         def load() -> tuple[AgentSource, dict[str, CodeType]]:
