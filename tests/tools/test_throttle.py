@@ -67,6 +67,24 @@ class Spinner:
 
 
 @pytest.fixture
+def soon_stopped(monkeypatch):
+    monkeypatch.setattr(throttle, "SPARED_SECONDS", 0)
+    monkeypatch.setattr(throttle, "CLEAN_UP_SECONDS", 0.01)
+
+
+def compute_for(seconds):
+    began = time.thread_time()
+    while time.thread_time() - began < seconds:
+        pass
+
+
+async def cancel_once(started, running):
+    task = asyncio.create_task(running)
+    await until(started)
+    task.cancel()
+
+
+@pytest.fixture
 def spinner():
     yield (spinner := Spinner())
     spinner.release = True
@@ -76,9 +94,7 @@ def spinner():
     "way",
     ["plainly", "catching_errors", "on_one_line", "on_the_loop", "in_a_thread_of_its_own", "polling"],
 )
-def test_a_tool_that_computes_after_its_end_is_stopped_and_named(way, spinner, caplog, monkeypatch):
-    monkeypatch.setattr(throttle, "CLEAN_UP_SECONDS", 0.01)
-
+def test_a_tool_that_computes_after_its_end_is_stopped_and_named(way, spinner, caplog, soon_stopped):
     async def main():
         with closing(ToolThreads()) as threads:
             function = getattr(spinner, way)
@@ -112,15 +128,12 @@ def test_a_tool_that_only_waits_past_its_end_finishes_its_work():
     asyncio.run(main())
 
 
-def test_a_task_that_a_cancelled_run_has_started_goes_on_serving_others(monkeypatch):
-    monkeypatch.setattr(throttle, "CLEAN_UP_SECONDS", 0.01)
+def test_a_task_that_a_cancelled_run_has_started_goes_on_serving_others(soon_stopped):
     workers, cancelled = [], threading.Event()
 
     async def serve_others():
         await until(cancelled.is_set)
-        began = time.thread_time()
-        while time.thread_time() - began < 0.1:
-            pass
+        compute_for(0.1)
         return "served"
 
     async def hook():
@@ -138,6 +151,68 @@ def test_a_task_that_a_cancelled_run_has_started_goes_on_serving_others(monkeypa
             return await threads.hook("llm", lambda: workers[0])
 
     assert asyncio.run(main()) == "served"
+
+
+def test_a_thread_that_others_wait_for_outlives_the_run_that_started_it(soon_stopped):
+    loading, cancelled = [], threading.Event()
+
+    def load():
+        cancelled.wait()
+        compute_for(0.2)
+        return "loaded"
+
+    async def hook():
+        loading[:] = loading or [asyncio.create_task(asyncio.to_thread(load))]
+        try:
+            return await asyncio.shield(loading[0])
+        finally:
+            asyncio.get_running_loop().call_soon(cancelled.set)
+
+    async def main():
+        with closing(ToolThreads(hooks_apart=True)) as threads:
+            await cancel_once(lambda: loading, threads.hook("on_reply", hook))
+            return await threads.hook("on_reply", hook)
+
+    assert asyncio.run(main()) == "loaded"
+
+
+def test_a_cancelled_run_that_computes_for_a_moment_is_left_to_finish(monkeypatch):
+    monkeypatch.setattr(throttle, "CLEAN_UP_SECONDS", 0.01)
+    monkeypatch.setattr(throttle, "SPARED_SECONDS", 600)
+    steps = []
+
+    async def hook():
+        steps.append("begun")
+        compute_for(0.3)
+        steps.append("done")
+
+    async def main():
+        with closing(ToolThreads(hooks_apart=True)) as threads:
+            await cancel_once(lambda: steps, threads.hook("on_reply", hook))
+            await threads.hook("on_reply", lambda: asyncio.sleep(0))
+            await until(lambda: steps == ["begun", "done"])
+
+    asyncio.run(main())
+
+
+def test_a_run_is_stopped_only_after_its_import(soon_stopped, spinner, tmp_path, monkeypatch):
+    slow = "import time\nwhile time.thread_time() < 0.3:\n    pass\nIS_WHOLE = True\n"
+    (tmp_path / "slow_to_import.py").write_text(slow)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def tool():
+        try:
+            __import__("slow_to_import")
+            spinner.plainly()
+        finally:
+            spinner.ended.set()
+
+    async def main():
+        await cancel_once(lambda: "slow_to_import" in sys.modules, ToolThreads().call(tool, is_async=False))
+        await until(spinner.ended.is_set)
+
+    asyncio.run(main())
+    assert sys.modules.pop("slow_to_import").IS_WHOLE
 
 
 def test_runs_go_back_to_the_first_loop_and_wait_for_it_once_it_has_recovered(monkeypatch):

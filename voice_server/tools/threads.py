@@ -18,6 +18,10 @@ T = TypeVar("T")
 log = logging.getLogger("voice_server")
 STUCK_SECONDS = 2.0
 POOL_THREADS = 64
+BLOCKING = (
+    "%s is blocking its event loop. Others now run on a new one, and an asyncio client works only on the "
+    "loop that made it. Give such work to asyncio.to_thread."
+)
 
 
 class LoopThread:
@@ -82,7 +86,7 @@ class _SharedLoop:
                 return loop
         if self._loops:
             culprit = self._loops[-1].busy_with
-            log.warning("%s is blocking its event loop. Give such work to asyncio.to_thread.", culprit)
+            log.warning(BLOCKING, culprit)
         self._loops.append(LoopThread(self._name))
         return self._loops[-1]
 
@@ -143,18 +147,9 @@ class NoThreads(ToolThreads):
 
 async def in_thread(function: Callable[[], T]) -> T:
     """Run a function in a new, throttled thread. If it hangs, it holds up neither a pool nor the exit."""
-    outcome: Future[T] = Future()
-    job = _throttled_job(partial(copy_context().run, function), asyncio.get_running_loop())
-
-    def work() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(job())
-            except Exception as error:
-                outcome.set_exception(error)
-
-    threading.Thread(target=work, name="tool", daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+    job = _Job(partial(copy_context().run, function), asyncio.get_running_loop())
+    threading.Thread(target=job.work, name="tool", daemon=True).start()
+    return await asyncio.wrap_future(job)
 
 
 class _ThrottledExecutor(ThreadPoolExecutor):
@@ -165,23 +160,39 @@ class _ThrottledExecutor(ThreadPoolExecutor):
         self._gives_way_to = gives_way_to
 
     def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
-        return super().submit(_throttled_job(partial(function, *arguments, **keywords), self._gives_way_to))
+        job = _Job(partial(function, *arguments, **keywords), self._gives_way_to)
+        super().submit(job.work)
+        return job
 
 
-def _throttled_job(function: Callable[[], T], gives_way_to: asyncio.AbstractEventLoop) -> Callable[[], T]:
-    """Return a job for another thread, which stays part of the run that is under way in this one."""
-    run = run_under_way()
+class _Job(Future[T]):
+    """A function for another thread to call, throttled, and its outcome.
 
-    def job() -> T:
-        try:
-            with throttled(gives_way_to, run):
-                return function()
-        except BaseException as error:
-            if (ordinary := _ordinary(error)) is error:
-                raise
-            raise ordinary from None
+    It is part of the run that made it. If that ends and the job is not cancelled, it may be serving other
+    calls, as a shared load behind `asyncio.shield` does, and so is never stopped.
+    """
 
-    return job
+    def __init__(self, function: Callable[[], T], gives_way_to: asyncio.AbstractEventLoop) -> None:
+        super().__init__()
+        self._function, self._gives_way_to = function, gives_way_to
+        self._run, self._is_given_up = run_under_way(), False
+
+    def cancel(self) -> bool:
+        self._is_given_up = True
+        return super().cancel()
+
+    def work(self) -> None:
+        if self.set_running_or_notify_cancel():
+            try:
+                with throttled(self._gives_way_to, self._its_run):
+                    result = self._function()
+            except BaseException as error:
+                self.set_exception(_ordinary(error))
+            else:
+                self.set_result(result)
+
+    def _its_run(self) -> Run | None:
+        return run if (run := self._run) and (run.is_under_way or self._is_given_up) else None
 
 
 @contextmanager

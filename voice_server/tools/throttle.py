@@ -13,10 +13,10 @@ import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
 
@@ -28,6 +28,7 @@ TURN_SECONDS, REST_SECONDS, LONGEST_REST_SECONDS = 0.002, 0.001, 0.02
 COMPUTING_SECONDS = 0.0005  # of processor time from one checkpoint to the next
 NAMED_AFTER_SECONDS = 5.0  # of processor time, as is the next
 CLEAN_UP_SECONDS = 0.25
+SPARED_SECONDS = 5.0  # from a run's start, so that an interruption breaks off no loading on first use
 
 
 class Runaway(BaseException):
@@ -42,6 +43,7 @@ class Run:
     """
 
     name: str
+    began: float = field(default_factory=time.monotonic)
     is_under_way: bool = False
     is_abandoned: bool = False
     seconds: float = 0.0  # of processor time, as sampled
@@ -67,8 +69,8 @@ class Run:
         if self.seconds > NAMED_AFTER_SECONDS and not self.is_named:
             self.is_named = True
             log.warning("%s has computed for %d s, and is at %s, line %s.", self.name, self.seconds, *place)
-        # An error from within asyncio could leave a loop that others share in disorder.
-        if self.seconds_abandoned > CLEAN_UP_SECONDS and frame.f_globals.get("__package__") != "asyncio":
+        is_spared = time.monotonic() - self.began < SPARED_SECONDS
+        if self.seconds_abandoned > CLEAN_UP_SECONDS and not is_spared and _may_stop_at(frame):
             if not self.is_stopped:
                 self.is_stopped = True
                 log.error("%s ran on after its end, and was stopped at %s, line %s.", self.name, *place)
@@ -76,6 +78,7 @@ class Run:
             raise Runaway
 
 
+FindRun = Callable[[], Run | None]
 _current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)
 
 
@@ -87,7 +90,7 @@ def run_under_way() -> Run | None:
 class _Thread:
     """A throttled thread."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, run: Run | None, waiting: deque["_Thread"]) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, run: FindRun, waiting: deque["_Thread"]) -> None:
         self.loop, self.turn, self._waiting = loop, threading.Semaphore(0), waiting
         self.checkpoints = Checkpoints(self._at_checkpoint)
         self.is_running = True  # and neither at a checkpoint nor ending
@@ -103,7 +106,7 @@ class _Thread:
             if used > COMPUTING_SECONDS:
                 self._waiting.append(self)
                 self.turn.acquire()
-            if run := run_under_way() or self._run:
+            if run := run_under_way() or self._run():
                 run.charge(used, frame)
         finally:
             self.is_running = True
@@ -118,8 +121,8 @@ class _Throttle:
         self._lock, self._is_running = threading.Lock(), False
 
     @contextmanager
-    def applied(self, loop: asyncio.AbstractEventLoop, run: Run | None = None) -> Iterator[None]:
-        """Make the calling thread give way to `loop` within the block, and charge its time to `run`."""
+    def applied(self, loop: asyncio.AbstractEventLoop, run: FindRun = run_under_way) -> Iterator[None]:
+        """Make the calling thread give way to `loop` within the block, and charge its time to `run()`."""
         thread = _Thread(loop, run, self._waiting)
         with self._lock:
             if not self._is_running:
@@ -172,6 +175,13 @@ def _wait_for_loop(loop: asyncio.AbstractEventLoop) -> None:
     with suppress(RuntimeError):  # it has closed
         loop.call_soon_threadsafe(caught_up.set)
         caught_up.wait(LONGEST_REST_SECONDS)
+
+
+def _may_stop_at(frame: FrameType) -> bool:
+    """Return False within asyncio or an import, where an error would spoil what other calls share."""
+    files = (each.f_code.co_filename for each, _ in traceback.walk_stack(frame))
+    is_importing = "<frozen importlib._bootstrap>" in files
+    return not is_importing and frame.f_globals.get("__package__") != "asyncio"
 
 
 def _is_logging(frame: FrameType) -> bool:
