@@ -159,6 +159,8 @@ def simulate(seed):
         stack.enter_context(world.disk.failing())
         stack.enter_context(_logging_to(world.log))
         stack.enter_context(patch.object(service, "ToolThreads", lambda **_: NoThreads()))
+        # No write can land while a read blocks the only thread. So reads overtake, as they do slow writes.
+        stack.enter_context(patch("voice_server.store.database.OWN_WRITES_SECONDS", 0))
         if not world.posts_a_task:
             stack.enter_context(patch.object(service, "create_app", lambda *_, **__: None))
         run_repeatably(seed, _logged(world.run()))
