@@ -47,6 +47,37 @@ async def test_the_longer_turn_gets_the_outcome_of_the_change_and_does_not_make_
         assert begun == ["red", "red"]  # a later turn is a new request
 
 
+@pytest.mark.parametrize("small", [False, True])
+@virtual
+async def test_a_turn_that_is_typed_before_the_longer_one_ends_does_not_have_the_change_made_again(small):
+    class OnRequest(Shipper):
+        async def think(self, entries, tools):
+            return Thought("Noted.") if entries[-1]["content"] == "1" else await super().think(entries, tools)
+
+    shipped = []
+
+    @tool
+    async def ship(order: str) -> str:
+        """Send an order out."""
+        shipped.append(order)
+        return "It has left the warehouse."
+
+    engines = {"reasoner": OnRequest(small=small), "chat_model": FakeChatModel(small=small)}
+    async with simulate(Agent("Be brief.", tools=[ship]), **engines) as caller:
+        await caller.say("ship the red one.")
+        await caller.until("agent")
+        speaking = asyncio.create_task(
+            caller.ask("as soon as you can, and by the quickest way that there is.")
+        )
+        while not caller.events("turn_reopened"):
+            await asyncio.sleep(0.02)
+        caller.type("1")
+        await speaking
+        await caller.wait()
+        assert [turn.source for turn in caller.events("turn_ended")] == ["speech", "text", "speech"]
+        assert shipped == ["red"]
+
+
 class Counter(FakeReasoner):
     """Adds one apple, or two if asked for another, and tries again a call that has failed."""
 

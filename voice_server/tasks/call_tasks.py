@@ -202,13 +202,14 @@ class CallTasks:
         match happened:
             case events.OutsideEvent() if self.enabled:
                 self._outside.take(happened)
-            case events.TurnEnded():
-                self._begun, self._to_follow = [], ""
-                self._earlier, self._reopened = self._reopened, []
+            case events.TurnEnded(source=source):
+                self._begun, self._earlier, self._to_follow = [], [], ""
+                if source == "speech":  # a turn may be typed while the reopened one is still being spoken
+                    self._earlier, self._reopened = self._reopened, []
             case events.CallEnded():
                 self.audience.control = None  # which holds this in turn
             case events.TurnReopened():
-                self._reopened = [*self._earlier, *self._begun]
+                self._reopened += [*self._earlier, *self._begun]
                 for action in (action for task in self._begun for action in task.running):
                     action.is_kept = True
                 for task in [task for task in self._begun if task.record.delivery == "pending"]:
