@@ -40,16 +40,18 @@ def runs_no_action_twice(world):
 def consents_of(caller):
     """Yield each question that was agreed to, and when: by a press, or by a last turn after it was heard."""
     asked, was_heard, is_yes, is_pressed = None, False, False, False
+    acknowledged_at = None  # when a reply to the yes was last heard out; a turn that comes then is too late
     for event in caller.journal:
         match event.type:
             case "approval_requested":
                 asked, was_heard, is_yes, is_pressed = event, False, False, False
             case "reply_ended" if asked and asked.question in event.heard:
                 was_heard = True
-            case "turn_ended":
+            case "reply_ended" if is_yes and not event.cut:
+                acknowledged_at = event.at
+            case "turn_ended" if event.at != acknowledged_at:
                 words = words_in(event.text)
-                still_agrees = is_yes and words == ["okay"]
-                is_yes = still_agrees or (was_heard and "yes" in words and words[-1] != "no")
+                is_yes = was_heard and (words == ["okay"] or ("yes" in words and words[-1] != "no"))
             case "approval_pressed" if asked and event.approval == asked.approval:
                 is_pressed = event.approved
             case "approval_closed" | "call_ended" if asked:  # a caller may well say yes and hang up
