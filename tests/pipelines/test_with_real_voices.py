@@ -106,7 +106,9 @@ def test_the_agent_talks_through_a_backchannel_and_a_noise(sound):
 def test_a_lone_yes_is_a_turn_on_a_narrow_line_too(rate, detector):
     audio = Converter(16000).convert(spoken("Yes.", rate), rate)
     caller = converse(lambda caller: caller.play(audio), detector=detector, noise_suppression=rate == 16000)
-    assert [words(turn) for turn in turns(caller)] == ["yes"]
+    (heard,) = map(words, turns(caller))
+    # At 8 kHz most of the "s" is gone, and which word Whisper writes turns on where the frames fall.
+    assert heard == "yes" if rate == 16000 else len(heard.split()) == 1
 
 
 @pytest.mark.slow
