@@ -10,6 +10,21 @@ from voice_server.engines.protocols import Thought
 from voice_server.testing import FakeChatModel, FakeReasoner, simulate, use
 
 
+def shipping(seconds):
+    """Return a tool, and the lists of the orders that it has begun and ended."""
+    begun, ended = [], []
+
+    @tool
+    async def ship(order: str) -> str:
+        """Send an order out."""
+        begun.append(order)
+        await asyncio.sleep(seconds)
+        ended.append(order)
+        return "It has left the warehouse."
+
+    return ship, begun, ended
+
+
 class Shipper(FakeReasoner):
     async def think(self, entries, tools):
         last = entries[-1]
@@ -22,16 +37,7 @@ class Shipper(FakeReasoner):
 @pytest.mark.parametrize("seconds", [0, 5])
 @virtual
 async def test_the_longer_turn_gets_the_outcome_of_the_change_and_does_not_make_it_again(seconds, small):
-    begun, ended = [], []
-
-    @tool
-    async def ship(order: str) -> str:
-        """Send an order out."""
-        begun.append(order)
-        await asyncio.sleep(seconds)
-        ended.append(order)
-        return "It has left the warehouse."
-
+    ship, begun, ended = shipping(seconds)
     engines = {"reasoner": Shipper(small=small), "chat_model": FakeChatModel(small=small)}
     async with simulate(Agent("Be brief.", tools=[ship]), **engines) as caller:
         await caller.say("ship the red one.")
@@ -54,14 +60,7 @@ async def test_a_turn_that_is_typed_before_the_longer_one_ends_does_not_have_the
         async def think(self, entries, tools):
             return Thought("Noted.") if entries[-1]["content"] == "1" else await super().think(entries, tools)
 
-    shipped = []
-
-    @tool
-    async def ship(order: str) -> str:
-        """Send an order out."""
-        shipped.append(order)
-        return "It has left the warehouse."
-
+    ship, shipped, _ = shipping(0)
     engines = {"reasoner": OnRequest(small=small), "chat_model": FakeChatModel(small=small)}
     async with simulate(Agent("Be brief.", tools=[ship]), **engines) as caller:
         await caller.say("ship the red one.")

@@ -99,9 +99,8 @@ def test_a_tool_that_computes_after_its_end_is_stopped_and_named(way, spinner, c
         with closing(ToolThreads()) as threads:
             function = getattr(spinner, way)
             is_async = inspect.iscoroutinefunction(function)
-            running = asyncio.create_task(threads.call(function, is_async=is_async, name="The tool spin"))
-            await until(spinner.started.is_set)
-            running.cancel()
+            running = threads.call(function, is_async=is_async, name="The tool spin")
+            await cancel_once(spinner.started.is_set, running)
             await until(spinner.ended.is_set)
             assert await threads.call(lambda: asyncio.sleep(0, "fine"), is_async=True) == "fine"
 
@@ -118,9 +117,7 @@ def test_a_tool_that_only_waits_past_its_end_finishes_its_work():
         done.append(sum(range(100_000)))
 
     async def main():
-        running = asyncio.create_task(ToolThreads().call(pay, is_async=False))
-        await until(lambda: done)
-        running.cancel()
+        await cancel_once(lambda: done, ToolThreads().call(pay, is_async=False))
         await asyncio.sleep(0.4)
         answered.set()
         await until(lambda: len(done) == 2)
@@ -145,9 +142,7 @@ def test_a_task_that_a_cancelled_run_has_started_goes_on_serving_others(soon_sto
 
     async def main():
         with closing(ToolThreads(hooks_apart=True)) as threads:
-            running = asyncio.create_task(threads.hook("llm", hook))
-            await until(lambda: workers)
-            running.cancel()
+            await cancel_once(lambda: workers, threads.hook("llm", hook))
             return await threads.hook("llm", lambda: workers[0])
 
     assert asyncio.run(main()) == "served"
